@@ -1,0 +1,106 @@
+// Decides which place each rank of a job belongs to.
+#pragma once
+
+#include <coppice/core/error.hpp>
+#include <coppice/network/description.hpp>
+#include <coppice/network/place_graph.hpp>
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace coppice::detail {
+
+inline constexpr int most_ranks = 1 << 24;
+
+/// The place that lists each rank and each host. If a place and one inside it both do, the inner.
+class membership {
+ public:
+  membership(const network_description& in, const place_graph& places) : in_(in), places_(places) {
+    for (const place& entry : in.places) {
+      const int id = places.find(entry.name);
+      for (const int rank : entry.ranks) {
+        if (rank < 0 || rank >= most_ranks) {
+          reject(in, entry.line, {"rank ", rank, " is not between 0 and ", most_ranks - 1});
+        }
+        if (rank >= listed_ranks()) of_rank_.resize(rank + 1, place_graph::world);
+        claim(of_rank_[rank], id, entry, "rank ", rank);
+      }
+      for (const std::string& host : entry.hosts) claim(of_host_[host], id, entry, "host ", host);
+    }
+  }
+
+  int place_of(int rank, const location& where) const {
+    if (!where.place.empty()) {
+      const int id = places_.find(where.place);
+      if (id < 0) reject(in_, 0, {"rank ", rank, " is in the unknown place \"", where.place, "\""});
+      return id;
+    }
+    if (rank < listed_ranks() && of_rank_[rank] != place_graph::world) return of_rank_[rank];
+    for (const std::string& name : {where.host, where.host.substr(0, where.host.find('.'))}) {
+      if (const auto found = of_host_.find(name); found != of_host_.end()) return found->second;
+    }
+    reject(in_, 0, {"no place lists rank ", rank, " or its host \"", where.host, "\""});
+  }
+
+  /// A job that fills the description. Hosts of places that list no ranks take the free numbers.
+  std::vector<location> imagine_job(int ranks_per_host) const {
+    std::vector<location> job(of_rank_.size());
+    std::size_t next = 0;
+    for (const place& entry : in_.places) {
+      if (!entry.ranks.empty()) {
+        deal_ranks(entry, ranks_per_host, job);
+        continue;
+      }
+      for (const std::string& host : entry.hosts) {
+        if (of_host_.at(host) != places_.find(entry.name)) continue;
+        for (int slot = 0; slot < ranks_per_host; ++slot, ++next) {
+          while (next < of_rank_.size() && of_rank_[next] != place_graph::world) ++next;
+          if (next >= most_ranks) reject(in_, 0, {"more than ", most_ranks, " ranks"});
+          if (next == job.size()) job.emplace_back();
+          job[next] = {.host = host, .place = entry.name};
+        }
+      }
+    }
+    if (job.empty()) reject(in_, 0, {"no place has ranks or hosts"});
+    for (std::size_t rank = 0; rank < job.size(); ++rank) {
+      if (job[rank].place.empty()) reject(in_, 0, {"no place lists rank ", rank});
+    }
+    return job;
+  }
+
+ private:
+  int listed_ranks() const { return static_cast<int>(of_rank_.size()); }
+
+  void claim(int& owner, int id, const place& entry, const char* kind, text_piece member) const {
+    if (owner == id) {
+      reject(in_, entry.line, {"\"", entry.name, "\" lists ", kind, member, " twice"});
+    }
+    if (places_.contains(owner, id)) {
+      owner = id;
+    } else if (!places_.contains(id, owner)) {
+      reject(in_, entry.line,
+             {kind, member, " is in two places, \"", places_.nodes()[owner].name, "\" and \"",
+              entry.name, "\""});
+    }
+  }
+
+  void deal_ranks(const place& entry, int ranks_per_host, std::vector<location>& job) const {
+    const int id = places_.find(entry.name);
+    for (std::size_t i = 0; i < entry.ranks.size(); ++i) {
+      if (of_rank_[entry.ranks[i]] != id) continue;
+      job[entry.ranks[i]] = {.host = entry.hosts.empty()
+                                         ? concat({entry.name, "-", i / ranks_per_host})
+                                         : entry.hosts[i * entry.hosts.size() / entry.ranks.size()],
+                             .place = entry.name};
+    }
+  }
+
+  const network_description& in_;
+  const place_graph& places_;
+  std::vector<int> of_rank_;
+  std::map<std::string, int> of_host_;
+};
+
+}  // namespace coppice::detail
