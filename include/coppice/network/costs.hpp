@@ -65,15 +65,20 @@ class costs {
   costs among(std::span<const int> nodes) const {
     costs subset(0, source_);
     for (const int node : nodes) {
-      if (node < 0 || node >= size()) {
-        detail::fail(errc::invalid_argument, {"node ", node, " is not among ", size(), " nodes"});
-      }
+      require_node(node);
       subset.ids_.push_back(ids_[node]);
     }
     return subset;
   }
 
   int size() const { return static_cast<int>(ids_.size()); }
+
+  /// Throws unless there is such a node. The functions below take that for granted.
+  void require_node(int node) const {
+    if (node < 0 || node >= size()) {
+      detail::fail(errc::invalid_argument, {"node ", node, " is not among ", size(), " nodes"});
+    }
+  }
 
   bool linked(int from, int to) const { return from != to && gap(from, to, 0) < forever; }
 

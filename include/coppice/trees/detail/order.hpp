@@ -1,0 +1,51 @@
+// The one heap and the one sort of the tree builders. Ties go to the lowest id.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace coppice::detail {
+
+class min_queue {
+ public:
+  struct entry {
+    std::int64_t key = 0;
+    int id = 0;
+  };
+
+  bool empty() const { return heap_.empty(); }
+
+  void push(std::int64_t key, int id) {
+    heap_.push_back({key, id});
+    std::push_heap(heap_.begin(), heap_.end(), later{});
+  }
+
+  entry pop() {
+    std::pop_heap(heap_.begin(), heap_.end(), later{});
+    const entry least = heap_.back();
+    heap_.pop_back();
+    return least;
+  }
+
+ private:
+  struct later {
+    bool operator()(const entry& a, const entry& b) const {
+      return a.key != b.key ? a.key > b.key : a.id > b.id;
+    }
+  };
+
+  std::vector<entry> heap_;
+};
+
+/// The indices of `keys`, by increasing key.
+inline std::vector<int> ascending(std::span<const std::int64_t> keys) {
+  min_queue queue;
+  for (int index = 0; index < std::ssize(keys); ++index) queue.push(keys[index], index);
+  std::vector<int> order(keys.size());
+  for (int& index : order) index = queue.pop().id;
+  return order;
+}
+
+}  // namespace coppice::detail
