@@ -12,7 +12,7 @@
 
 namespace coppice::detail {
 
-inline constexpr int most_ranks = 1 << 24;
+inline constexpr int most_ranks = 1 << 22;
 
 /// The place that lists each rank and each host. If a place and one inside it both do, the inner.
 class membership {

@@ -1,0 +1,355 @@
+// Reads coppice's own network files. docs/networks.md has the format.
+#pragma once
+
+#include <coppice/core/error.hpp>
+#include <coppice/core/quantities.hpp>
+#include <coppice/formats/hostlist.hpp>
+#include <coppice/network/description.hpp>
+#include <coppice/network/place_graph.hpp>
+#include <coppice/network/placement.hpp>
+
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+namespace coppice {
+namespace detail {
+
+inline constexpr std::size_t largest_file = std::size_t{32} << 20;
+
+/// The file's bytes. It may be a pipe.
+inline std::string read_text_file(const std::string& path) {
+  const auto refuse = [&](const std::string& cause) {
+    fail(errc::invalid_network, {"cannot read \"", path, "\": ", cause});
+  };
+  const auto close = [](std::FILE* open) { static_cast<void>(std::fclose(open)); };
+  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"), close);
+  if (!file) refuse(std::generic_category().message(errno));
+  constexpr std::size_t chunk = std::size_t{1} << 16;
+  std::string text;
+  while (std::feof(file.get()) == 0) {
+    const std::size_t had = text.size();
+    text.resize(had + chunk);
+    text.resize(had + std::fread(text.data() + had, 1, chunk, file.get()));
+    if (std::ferror(file.get()) != 0) refuse(std::generic_category().message(errno));
+    if (text.size() > largest_file) refuse("it is larger than " + format_size(largest_file));
+  }
+  return text;
+}
+
+class network_reader {
+ public:
+  explicit network_reader(std::string_view source) { result_.source = source; }
+
+  network_description read(std::string_view text) && {
+    const toml::table file = parse_toml(text);
+    // The version comes first: a newer file is bound to have unknown keys.
+    if (const toml::node* version = file.get("version")) check_version({"version", *version});
+    for (const auto& [key, value] : file) {
+      const setting item{key.str(), value};
+      if (item.key == "routing") {
+        result_.routing = routing_of(item);
+      } else if (!is_one_of(item.key, {"version", "place", "link"})) {
+        refuse_key(item, "the top level has version, routing, [[place]] and [[link]]");
+      }
+    }
+    for (const toml::node& entry : entries(file, "place")) read_place(*entry.as_table());
+    if (result_.places.empty()) reject(result_, 0, {"there is no [[place]]"});
+    const place_graph places = check_places();
+    for (const toml::node& entry : entries(file, "link")) read_link(*entry.as_table(), places);
+    static_cast<void>(place_graph(result_));  // checks the links against each other
+    return std::move(result_);
+  }
+
+ private:
+  struct setting {
+    std::string_view key;
+    const toml::node& value;
+  };
+
+  static int line_of(const toml::node& node) { return static_cast<int>(node.source().begin.line); }
+
+  static std::string shown(const toml::node& value) {
+    if (const auto* text = value.as_string()) return in_quotes(text->get());
+    if (const auto* number = value.as_integer()) return concat({number->get()});
+    if (const auto* truth = value.as_boolean()) return truth->get() ? "true" : "false";
+    if (const auto* real = value.as_floating_point()) {
+      std::string digits = std::to_string(real->get());
+      while (digits.ends_with('0') && !digits.ends_with(".0")) digits.pop_back();
+      return digits;
+    }
+    if (value.is_array()) return "[...]";
+    return value.is_table() ? "{...}" : "a date or time";
+  }
+
+  [[noreturn]] void refuse(const setting& item, std::string_view cause) const {
+    reject(result_, line_of(item.value), {item.key, " = ", shown(item.value), " ", cause});
+  }
+
+  [[noreturn]] void refuse_key(const setting& item, std::string_view known) const {
+    reject(result_, line_of(item.value),
+           {"unknown key ", in_quotes(item.key), " (set to ", shown(item.value), "); ", known});
+  }
+
+  /// Gives a value's own complaint, which starts by quoting the value, its line and key.
+  [[noreturn]] void refuse(const setting& item, const error& complaint) const {
+    reject(result_, line_of(item.value), {item.key, " = ", complaint.what()});
+  }
+
+  /// toml++ recurses once per part of a dotted key, without limit.
+  void check_key_depth(std::string_view text) const {
+    constexpr int most_dots = 256;
+    int line = 1;
+    int dots = 0;
+    char closer = 0;  // what ends the string or comment that we are in
+    for (std::size_t i = 0; i < text.size(); ++i) {
+      const char c = text[i];
+      if (c == '\n') {
+        ++line;
+        dots = 0;
+        closer = 0;
+      } else if (closer != 0) {
+        if (closer == '"' && c == '\\' && !text.substr(i + 1).starts_with('\n')) ++i;
+        if (c == closer) closer = 0;
+      } else if (c == '"' || c == '\'' || c == '#') {
+        closer = c == '#' ? '\n' : c;
+      } else if (c == ',') {
+        dots = 0;
+      } else if (c == '.' && ++dots > most_dots) {
+        reject(result_, line, {"a key has more than ", most_dots, " parts"});
+      }
+    }
+  }
+
+  static std::string_view line_at(std::string_view text, int line) {
+    for (; line > 1; --line) text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
+    return trimmed(text.substr(0, text.find('\n')));
+  }
+
+  toml::table parse_toml(std::string_view text) const {
+    if (text.size() > largest_file) {
+      reject(result_, 0, {"it is larger than ", format_size(largest_file)});
+    }
+    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
+        text.substr(0, 2).find('\0') != std::string_view::npos) {
+      reject(result_, 0, {"it is UTF-16 or not text; save it as UTF-8"});
+    }
+    consume(text, "\xEF\xBB\xBF");
+    check_key_depth(text);
+    try {
+      return toml::parse(text);
+    } catch (const toml::parse_error& mistake) {
+      const auto line = static_cast<int>(mistake.source().begin.line);
+      reject(result_, line,
+             {in_quotes(line_at(text, line)), " is not valid TOML: ", mistake.description()});
+    }
+  }
+
+  const toml::array& entries(const toml::table& file, std::string_view key) const {
+    const toml::node* value = file.get(key);
+    if (!value) return no_entries_;
+    const toml::array* list = value->as_array();
+    if (!list || !(list->empty() || list->is_array_of_tables())) {
+      reject(result_, line_of(*value), {"each ", key, " must start with [[", key, "]]"});
+    }
+    return *list;
+  }
+
+  void check_version(const setting& item) const {
+    const auto* number = item.value.as_integer();
+    if (!number || number->get() < 1) refuse(item, "is not a version; write version = 1");
+    if (number->get() > 1) refuse(item, "is newer than this coppice, which reads version 1");
+  }
+
+  routing routing_of(const setting& item) const {
+    const std::string word = lower_case(text_of(item));
+    if (word == "direct") return routing::direct;
+    if (word != "network") refuse(item, R"(must be "network" or "direct")");
+    return routing::network;
+  }
+
+  std::string_view text_of(const setting& item) const {
+    const auto* text = item.value.as_string();
+    if (!text) refuse(item, "must be text in quotes");
+    return trimmed(text->get());
+  }
+
+  std::string name_of(const setting& item) const {
+    const std::string_view name = text_of(item);
+    if (name.empty()) refuse(item, "is empty");
+    if (name.size() > longest_name) refuse(item, concat({"is over ", longest_name, " bytes long"}));
+    for (const char c : name) {
+      if (static_cast<unsigned char>(c) < ' ') refuse(item, "has a control character");
+    }
+    return std::string(name);
+  }
+
+  template <class Quantity>
+  Quantity parsed(const setting& item, Quantity (&parse)(std::string_view)) const {
+    const std::string text(item.value.is_number() ? shown(item.value) : text_of(item));
+    try {
+      return parse(text);
+    } catch (const error& complaint) {
+      refuse(item, complaint);
+    }
+  }
+
+  cost_table table_of(const setting& item) const {
+    constexpr const char* form = R"(must list sizes and times, like [[0, "5 us"], ["1M", "1 ms"]])";
+    const toml::array* rows = item.value.as_array();
+    if (!rows || rows->empty()) refuse(item, form);
+    cost_table table;
+    for (const toml::node& row : *rows) {
+      const toml::array* pair = row.as_array();
+      if (!pair || pair->size() != 2) refuse({item.key, row}, form);
+      const setting size{item.key, pair->front()};
+      const std::uint64_t bytes = parsed(size, parse_size);
+      if (!table.empty() && bytes <= table.points.back().bytes) {
+        refuse(size, "must be larger than the size before it");
+      }
+      table.points.push_back({bytes, parsed({item.key, pair->back()}, parse_duration)});
+    }
+    return table;
+  }
+
+  /// Whether the key is one of the tables'.
+  bool read_table(const setting& item, cost_tables& tables) const {
+    cost_table* table = nullptr;
+    if (item.key == "send_overhead") table = &tables.send;
+    if (item.key == "receive_overhead") table = &tables.receive;
+    if (item.key == "gap") table = &tables.gap;
+    if (table) *table = table_of(item);
+    return table != nullptr;
+  }
+
+  void read_list(const setting& item, place& entry) {
+    const bool of_ranks = item.key == "ranks";
+    const std::string text(of_ranks && item.value.is_integer() ? shown(item.value) : text_of(item));
+    try {
+      const list_reader list(text);
+      if (of_ranks) {
+        list.append_ranks(entry.ranks, most_ranks - listed_ranks_ - entry.ranks.size());
+      } else {
+        list.append_hosts(entry.hosts, most_hosts - listed_hosts_ - entry.hosts.size());
+      }
+    } catch (const error& complaint) {
+      refuse(item, complaint);
+    }
+  }
+
+  void read_members(const setting& item, place& entry) {
+    const toml::array* lists = item.value.as_array();
+    if (!lists) {
+      read_list(item, entry);
+      return;
+    }
+    for (const toml::node& list : *lists) read_list({item.key, list}, entry);
+  }
+
+  void read_place_key(const setting& item, place& entry) {
+    if (item.key == "name") {
+      entry.name = name_of(item);
+    } else if (item.key == "ranks" || item.key == "hosts") {
+      read_members(item, entry);
+    } else if (item.key == "latency") {
+      entry.latency = parsed(item, parse_duration);
+    } else if (item.key == "startup") {
+      entry.startup = parsed(item, parse_duration);
+    } else if (item.key == "port") {
+      entry.port = parsed(item, parse_rate);
+      if (entry.port == rate{0}) refuse(item, "would cut every host off");
+    } else if (item.key == "uplink") {
+      entry.uplink = parsed(item, parse_rate);
+    } else if (item.key == "downlink") {
+      entry.downlink = parsed(item, parse_rate);
+    } else if (item.key == "gateway") {
+      entry.gateway = name_of(item);
+    } else if (!read_table(item, entry.tables)) {
+      refuse_key(item,
+                 "a place has name, ranks, hosts, latency, port, uplink, downlink, startup, "
+                 "gateway, send_overhead, receive_overhead and gap");
+    }
+  }
+
+  void read_place(const toml::table& table) {
+    place entry{.line = line_of(table)};
+    for (const auto& [key, value] : table) read_place_key({key.str(), value}, entry);
+    const toml::node* name = table.get("name");
+    if (!name) reject(result_, entry.line, {"this place has no name"});
+    const toml::node* members = table.get(table.contains("ranks") ? "ranks" : "hosts");
+    name_lines_.push_back(line_of(*name));
+    member_lines_.push_back(members ? line_of(*members) : entry.line);
+    listed_ranks_ += entry.ranks.size();
+    listed_hosts_ += entry.hosts.size();
+    result_.places.push_back(std::move(entry));
+  }
+
+  void swap_lines(std::vector<int>& lines) {
+    for (std::size_t i = 0; i < lines.size(); ++i) std::swap(result_.places[i].line, lines[i]);
+  }
+
+  /// Runs the model's own checks, pointing each at the line of the key that it is about.
+  place_graph check_places() {
+    swap_lines(name_lines_);
+    place_graph places(result_);
+    swap_lines(name_lines_);
+    swap_lines(member_lines_);
+    static_cast<void>(membership(result_, places));
+    swap_lines(member_lines_);
+    return places;
+  }
+
+  void read_link(const toml::table& table, const place_graph& places) {
+    network_link entry{.line = line_of(table)};
+    for (const auto& [key, value] : table) {
+      const setting item{key.str(), value};
+      if (item.key == "from" || item.key == "to") {
+        std::string& end = item.key == "from" ? entry.from : entry.to;
+        end = name_of(item);
+        if (places.find(end) < 0) refuse(item, "is an unknown place");
+      } else if (item.key == "latency") {
+        entry.latency = parsed(item, parse_duration);
+      } else if (item.key == "bandwidth") {
+        entry.bandwidth = parsed(item, parse_rate);
+      } else if (!read_table(item, entry.tables)) {
+        refuse_key(item,
+                   "a link has from, to, latency, bandwidth, send_overhead, receive_overhead and "
+                   "gap");
+      }
+    }
+    if (entry.from.empty() || entry.to.empty()) {
+      reject(result_, entry.line,
+             {"this link has no \"", entry.from.empty() ? "from" : "to", "\""});
+    }
+    result_.links.push_back(std::move(entry));
+  }
+
+  network_description result_;
+  toml::array no_entries_;
+  std::vector<int> name_lines_;
+  std::vector<int> member_lines_;
+  std::size_t listed_ranks_ = 0;
+  std::size_t listed_hosts_ = 0;
+};
+
+}  // namespace detail
+
+/// Reads the text of a network file. A mistake throws `errc::invalid_network`, with `source_name`,
+/// the line and the cause.
+inline network_description parse_network(std::string_view text, std::string_view source_name) {
+  return detail::network_reader(source_name).read(text);
+}
+
+inline network_description read_network(const std::string& path) {
+  return parse_network(detail::read_text_file(path), path);
+}
+
+}  // namespace coppice
