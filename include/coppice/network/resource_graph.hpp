@@ -43,6 +43,7 @@ struct demand {
 /// Each demand, cut into slices that travel their own ways.
 struct packing {
   static constexpr int whole = 4096;
+  static constexpr double unlimited = 0x1p200;  ///< The rate when nothing is loaded.
 
   struct slice {
     int share = 0;  ///< Positive; a demand's shares sum to `whole`.
