@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# The set-up that examples/demo, tests/run and .ci/run share. Source it from the repository's root.
+
+build_dir=${COPPICE_BUILD_DIR:-build}
+
+has_command() { command -v "$1" >/dev/null; }
+
+has_header() {
+  has_command "${CXX:-c++}" &&
+    printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" |
+    "${CXX:-c++}" -x c++ -E - >/dev/null 2>&1
+}
+
+# Whether the system has what this Debian package gives, however it got there.
+is_present() {
+  case $1 in
+    g++) has_command "${CXX:-c++}" ;;
+    ninja-build) has_command ninja ;;
+    iproute2) has_command ip ;;
+    python3-pytest) has_command pytest-3 || has_command pytest ;;
+    python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
+    libboost-dev) has_header boost/asio.hpp ;;
+    libtomlplusplus-dev) pkg-config --exists tomlplusplus 2>/dev/null ;;
+    libcli11-dev) has_header CLI/CLI.hpp ;;
+    doctest-dev) has_header doctest/doctest.h ;;
+    nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
+    lib*-dev) dpkg-query -W -f '${Status}' "$1" 2>/dev/null | grep -q 'ok installed' ;;
+    *) has_command "$1" ;;
+  esac
+}
+
+# Installs those of the Debian packages that are missing, or lists them and fails.
+need() {
+  local package missing=() as_root=()
+  for package; do is_present "$package" || missing+=("$package"); done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  if ! has_command apt-get || ! has_command "${as_root[0]:-apt-get}"; then
+    echo "Install these, or your system's equivalents, and run this again: ${missing[*]}" >&2
+    return 1
+  fi
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+need_to_build() {
+  need g++ meson ninja-build pkg-config libboost-dev libtomlplusplus-dev libcli11-dev "$@"
+}
+
+need_to_test() {
+  need_to_build doctest-dev nlohmann-json3-dev python3-pytest iproute2
+}
+
+# Sets up the build folder with these Meson options, and shows Meson's output only if it fails.
+configure() {
+  local output again=()
+  [[ ! -f $build_dir/build.ninja ]] || again=(--reconfigure)
+  output=$(meson setup "${again[@]}" "$@" "$build_dir" 2>&1) || {
+    echo "$output" >&2
+    return 1
+  }
+}

@@ -1,0 +1,41 @@
+# Debian's doctest has no pkg-config file.
+has_doctest = meson.get_compiler('cpp').has_header('doctest/doctest.h', required: wanted['tests'])
+json_dep = dependency('nlohmann_json', required: wanted['tests'])
+if not (has_doctest and json_dep.found())
+  subdir_done()
+endif
+
+# Each folder adds its files to `unit_sources`, and runs as one Meson test.
+unit_folders = []
+unit_sources = files('main.cpp')
+foreach folder : ['network', 'algorithms', 'packing', 'schedule', 'runtime']
+  if fs.is_file(folder / 'meson.build')
+    subdir(folder)
+    unit_folders += folder
+  endif
+endforeach
+
+unit = executable(
+  'unit',
+  unit_sources,
+  cpp_args: '-DCOPPICE_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
+  dependencies: [coppice_compiled_dep, json_dep],
+  override_options: ['optimization=1'],  # compiling takes longer than running
+)
+foreach folder : unit_folders
+  test(folder, unit, args: '--source-file=*tests/@0@/*'.format(folder), timeout: 600)
+endforeach
+
+pytest = find_program('pytest-3', 'pytest', required: wanted['tests'])
+if pytest.found() and cli11_dep.found()
+  test(
+    'processes',
+    pytest,
+    args: ['-ra', '-p', 'no:cacheprovider', '--junitxml', meson.current_build_dir() / 'pytest.xml'],
+    workdir: meson.current_source_dir(),
+    env: {'COPPICE_BUILD_DIR': meson.project_build_root()},
+    depends: tested_programs,
+    is_parallel: false,
+    timeout: 900,
+  )
+endif
