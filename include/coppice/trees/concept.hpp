@@ -13,9 +13,9 @@ namespace coppice {
 /// Its laws, which `check_tree_builder` tests:
 /// - Spanning: the tree has the size of the costs and the given root, which reaches every node.
 /// - Deterministic: equal arguments give equal trees, in every process.
-/// - Honest refusal: it throws only `coppice::error`. The code is `invalid_argument` for a root
-///   that is no node, `invalid_network` if it needs an edge that is missing, and `unsupported` for
-///   a case beyond it, which one or two linked nodes never are.
+/// - Honest refusal: it throws only `coppice::error`, with the code `invalid_network` if it needs
+///   an edge that is missing, or `unsupported` for a case beyond it, which one or two linked nodes
+///   never are.
 ///
 /// A tree may use an edge that the costs lack. Such a transfer is relayed.
 template <class Builder>

@@ -1,0 +1,1 @@
+unit_sources += files('schedulers.cpp', 'segmenters.cpp', 'trees.cpp')
