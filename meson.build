@@ -15,7 +15,7 @@ add_project_arguments('-Wshadow', language: 'cpp')
 standard = get_option('cpp_std').contains('++2') ? [] : ['-std=c++20']
 
 libraries = [
-  dependency('boost', version: '>=1.74', include_type: 'system'),
+  dependency('boost', version: '>=1.74'),
   dependency('threads'),
   dependency('tomlplusplus', version: '>=3.3'),
 ]

@@ -1,4 +1,4 @@
-cli11_dep = dependency('CLI11', required: wanted['commands'], include_type: 'system')
+cli11_dep = dependency('CLI11', required: wanted['commands'])
 if cli11_dep.found()
   subdir('command')
 endif
