@@ -107,10 +107,11 @@ TEST_CASE("switch-ordered schedules share no link of the tree, wherever the node
       graph.links.push_back({id, random.below(id)});
       if (random.below(3) == 0) graph.links.push_back({id, random.below(graph.switches)});
     }
+    numbers sizes(graph.switches);
+    for (const int id : graph.switch_of) ++sizes[id];
     int most_steps = 0;
-    for (const int id : graph.switch_of) {
-      const int n = std::count(graph.switch_of.begin(), graph.switch_of.end(), id);
-      most_steps = std::max(most_steps, (graph.nodes() + n - 1) / n * n);
+    for (const int n : sizes) {
+      if (n > 0) most_steps = std::max(most_steps, (graph.nodes() + n - 1) / n * n);
     }
     for (const transfer_list& transfers : {switch_ring{}(graph), link_scheduling{}(graph)}) {
       CHECK_NOTHROW(validate(graph, transfers));
@@ -123,7 +124,7 @@ TEST_CASE("switch-ordered schedules share no link of the tree, wherever the node
 TEST_CASE("the first receiver of a stage is the first sender of the next") {
   const transfer_list transfers = link_scheduling{}(in_a_line({3, 3, 3}));
   const auto has = [&](const block_transfer& wanted) {
-    return std::find(transfers.begin(), transfers.end(), wanted) != transfers.end();
+    return std::ranges::find(transfers, wanted) != transfers.end();
   };
   CHECK(has({0, 0, 5, {0}}));
   CHECK(has({3, 5, 6, {0}}));

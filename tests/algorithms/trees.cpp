@@ -59,7 +59,7 @@ nodes messages_per_level(const tree& shape, const std::vector<nodes>& paths, std
     if (node == shape.root()) continue;
     const nodes& a = paths[node];
     const nodes& b = paths[shape.parent(node)];
-    ++counts.at(std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin());
+    ++counts.at(std::ranges::mismatch(a, b).in1 - a.begin());
   }
   return counts;
 }

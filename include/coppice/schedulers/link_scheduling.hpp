@@ -14,9 +14,7 @@ namespace coppice::schedulers {
 /// of switches share no link, and unlike in a ring of nodes, few sends wait for the last receive.
 struct link_scheduling {
   std::vector<block_transfer> operator()(const switch_graph& graph) const {
-    using detail::switch_streams;
-    return switch_streams(detail::nodes_in_switch_order(graph), switch_streams::turns::alternating)
-        .transfers();
+    return detail::switch_streams(detail::nodes_in_switch_order(graph)).transfers();
   }
 };
 

@@ -38,7 +38,7 @@ class switch_routes {
     for (int state = arrival_[from][to]; state != none; state = previous_[from][state]) {
       switches.push_back(state / 2);
     }
-    std::reverse(switches.begin(), switches.end());
+    std::ranges::reverse(switches);
     return switches;
   }
 

@@ -11,17 +11,16 @@
 
 namespace coppice::schedulers {
 
-/// Link scheduling for nodes on at most two switches (LS2). No block is passed on twice, so every
-/// stage takes its turns in the same order.
+/// LS2, the case of link scheduling with nodes on at most two switches. No block is passed on
+/// twice, so every stage takes its turns in the same order.
 struct two_switch {
   std::vector<block_transfer> operator()(const switch_graph& graph) const {
-    using detail::switch_streams;
     std::vector<std::vector<int>> groups = detail::nodes_in_switch_order(graph);
     if (groups.size() > 2) {
       detail::fail(errc::unsupported,
                    {"two-switch scheduling cannot serve nodes on ", groups.size(), " switches"});
     }
-    return switch_streams(std::move(groups), switch_streams::turns::repeating).transfers();
+    return detail::switch_streams(std::move(groups)).transfers();
   }
 };
 

@@ -12,7 +12,8 @@ namespace coppice::trees {
 /// The tree of least latency under the start-up model, by dynamic programming.
 ///
 /// The work is exponential in the number of distinct start-up costs. It serves 16 nodes that all
-/// differ, 64 of three speeds or 256 of two, and throws `errc::unsupported` well beyond that.
+/// differ, 64 of three speeds or 256 of two, and throws `errc::unsupported` for more work than
+/// that.
 struct optimal {
   tree operator()(const costs& among, int root, std::uint64_t segment) const {
     among.require_node(root);

@@ -58,7 +58,7 @@ struct routed_binomial {
     if (distance[to] == forever) detail::fail_unreachable(from, to);
     std::vector<int> nodes;
     for (int node = to; node != tree::none; node = previous[node]) nodes.push_back(node);
-    std::reverse(nodes.begin(), nodes.end());
+    std::ranges::reverse(nodes);
     return nodes;
   }
 };

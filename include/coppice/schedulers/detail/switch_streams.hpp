@@ -14,14 +14,8 @@ namespace coppice::detail {
 /// others pass theirs around the switch, leaving one node free to receive from the previous.
 class switch_streams {
  public:
-  enum class turns {
-    repeating,
-    /// Odd stages run backwards, which makes the first to receive the next stage's first to send.
-    alternating,
-  };
-
-  switch_streams(std::vector<std::vector<int>> ring, turns order)
-      : ring_(std::move(ring)), order_(order), streams_(ring_.size()) {
+  explicit switch_streams(std::vector<std::vector<int>> ring)
+      : ring_(std::move(ring)), streams_(ring_.size()) {
     for (int s = 0; s < switches(); ++s) {
       for (int back = 0; back < switches(); ++back) {
         const std::vector<int>& own = ring_[(s - back + switches()) % switches()];
@@ -54,9 +48,9 @@ class switch_streams {
     return (blocks() - std::min(size(s), size(successor(s))) + size(s) - 1) / size(s);
   }
 
-  int turn(int n, int t) const {
-    return order_ == turns::alternating && t / n % 2 == 1 ? n - 1 - t % n : t % n;
-  }
+  /// Odd stages run backwards, which makes the first to receive the next stage's first to send.
+  /// Two switches pass on only their own blocks, and stall less without that.
+  int turn(int n, int t) const { return switches() > 2 && t / n % 2 == 1 ? n - 1 - t % n : t % n; }
 
   /// Which of `n` nodes first has an item of their stream.
   int holder(int n, int item) const { return item < n ? item : n - 1 - turn(n, item - n); }
@@ -83,7 +77,6 @@ class switch_streams {
   }
 
   std::vector<std::vector<int>> ring_;  // the nodes of each switch
-  turns order_;
   std::vector<std::vector<int>> streams_;
 };
 

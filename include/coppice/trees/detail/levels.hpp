@@ -46,7 +46,7 @@ class level_by_level {
     int holding = 0;
     for (int index = 0; index < std::ssize(parts); ++index) {
       const std::vector<int>& part = parts[index];
-      const bool holds = std::find(part.begin(), part.end(), holder) != part.end();
+      const bool holds = std::ranges::find(part, holder) != part.end();
       masters[index] = holds ? holder : part.front();
       if (holds) holding = index;
     }

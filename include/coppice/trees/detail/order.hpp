@@ -19,11 +19,11 @@ class min_queue {
 
   void push(std::int64_t key, int id) {
     heap_.push_back({key, id});
-    std::push_heap(heap_.begin(), heap_.end(), later{});
+    std::ranges::push_heap(heap_, later{});
   }
 
   entry pop() {
-    std::pop_heap(heap_.begin(), heap_.end(), later{});
+    std::ranges::pop_heap(heap_, later{});
     const entry least = heap_.back();
     heap_.pop_back();
     return least;
