@@ -118,7 +118,7 @@ class place_graph {
 
  private:
   struct path {
-    duration latency = forever;
+    duration latency = duration::max();  // until one is found; a real path's stops at `forever`
     std::vector<int> links{};
 
     bool better_than(const path& other) const {
