@@ -5,9 +5,8 @@ endif
 
 if wanted['benchmarks'].allowed()
   json_dep = dependency('nlohmann_json', required: wanted['benchmarks'], disabler: true)
-  foreach folder : ['packing', 'papers', 'race', 'testbed']
-    if fs.is_file(folder / 'meson.build')
-      subdir(folder)
-    endif
-  endforeach
+  subdir('packing')
+  subdir('papers')
+  subdir('race')
+  subdir('testbed')
 endif

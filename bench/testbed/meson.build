@@ -1,0 +1,4 @@
+tested_programs += [
+  executable('describe', 'describe.cpp', dependencies: [coppice_dep, json_dep]),
+  executable('wire', 'wire.cpp', dependencies: coppice_core_dep),
+]

@@ -1,0 +1,224 @@
+// The emulated network: one TAP device per host, joined by rate-limited queues and delays.
+//
+// Usage: wire COUNTER_FILE. The description comes on standard input, one item per line:
+//   host NAMESPACE_PATH                            host N, from 0, has the address x.x.x.(N + 1)
+//   queue BYTES_PER_SECOND                         numbered from 0
+//   route FROM TO DELAY_NS BETWEEN_SITES QUEUE...
+//   go
+// It prints "ready" once the devices exist, and ends when standard input closes.
+#include <linux/if.h>
+#include <linux/if_tun.h>
+#include <malloc.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+
+#include <chrono>
+#include <iostream>
+#include <map>
+#include <sstream>
+#include <stdexcept>
+#include <thread>
+
+#include "counters.hpp"
+#include "frames.hpp"
+
+namespace testbed {
+namespace {
+
+using namespace std::chrono_literals;
+using clock = std::chrono::steady_clock;
+using std::chrono::nanoseconds;
+
+constexpr std::size_t queue_bytes = std::size_t{16} << 20;
+constexpr double burst_seconds = 0.001;  // bursts are cut to this much of the slowest queue's time
+constexpr std::size_t bulk_load = 64;    // packets in flight from which work is done in batches
+constexpr nanoseconds batch_interval = 400us;
+
+struct queue {
+  double bytes_per_second = 0;
+  clock::time_point free_at{};
+
+  nanoseconds time_for(std::size_t bytes) const {
+    return nanoseconds{static_cast<std::int64_t>(1e9 * bytes / bytes_per_second)};
+  }
+};
+
+struct route {
+  int device = -1;  // the receiver's, or -1 if there is no way
+  nanoseconds delay{0};
+  bool between_sites = false;
+  std::size_t burst_frames = 64;
+  std::vector<std::size_t> queues;
+};
+
+struct packet {
+  burst frames;
+  const route* way = nullptr;
+  std::size_t hop = 0;
+  clock::time_point tail;  // when its last byte reaches the next hop
+};
+
+int open_device(const std::string& name_space) {
+  const int home = checked(open(name_space.c_str(), O_RDONLY), name_space);
+  checked(setns(home, CLONE_NEWNET), "enter " + name_space);
+  close(home);
+  const int device = checked(open("/dev/net/tun", O_RDWR | O_NONBLOCK), "/dev/net/tun");
+  ifreq request{};
+  std::strcpy(request.ifr_name, "wire0");
+  request.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR;
+  checked(ioctl(device, TUNSETIFF, &request), "make a TAP device");
+  checked(ioctl(device, TUNSETOFFLOAD, TUN_F_CSUM | TUN_F_TSO4), "turn on offloading");
+  return device;
+}
+
+void deliver(const route& way, std::span<const char> frame) {
+  // EIO: the device is not up yet.
+  if (write(way.device, frame.data(), frame.size()) < 0 && errno != EIO) std::perror("wire");
+}
+
+class wire {
+ public:
+  wire(std::istream& description, counters& counts) : counts_(counts) {
+    for (std::string line; std::getline(description, line) && line != "go";) add(line);
+    watched_.push_back({STDIN_FILENO, POLLIN, 0});
+  }
+
+  void run() {
+    while (watched_.back().revents == 0) {
+      wait();
+      for (std::size_t host = 0; host < routes_.size(); ++host) receive(host);
+      advance(clock::now());
+    }
+  }
+
+ private:
+  void add(const std::string& line) {
+    std::istringstream in(line);
+    std::string word;
+    in >> word;
+    if (word == "host" && in >> word) {
+      watched_.push_back({open_device(word), POLLIN, 0});
+      routes_.emplace_back(256);
+    } else if (word == "queue" && queues_.size() < counts_.queues.size()) {
+      in >> queues_.emplace_back().bytes_per_second;
+    } else if (word == "route") {
+      add_route(in);
+    } else {
+      throw std::runtime_error("cannot use the line: " + line);
+    }
+  }
+
+  void add_route(std::istream& in) {
+    std::size_t from = 0;
+    std::size_t to = 0;
+    std::int64_t delay = 0;
+    in >> from >> to >> delay;
+    route& way = routes_.at(from).at(to + 1);
+    way.device = watched_.at(to).fd;
+    way.delay = nanoseconds{delay};
+    in >> way.between_sites;
+    for (std::size_t id = 0; in >> id;) {
+      const double frames = queues_.at(id).bytes_per_second * burst_seconds / full_frame;
+      way.burst_frames =
+          std::clamp<std::size_t>(static_cast<std::size_t>(frames), 1, way.burst_frames);
+      way.queues.push_back(id);
+    }
+  }
+
+  void wait() {
+    if (pending_.size() > bulk_load) {  // waking for each packet would cost more than moving it
+      std::this_thread::sleep_for(batch_interval -
+                                  clock::now().time_since_epoch() % batch_interval);
+    }
+    const nanoseconds left =
+        pending_.empty() ? 1s : std::max<nanoseconds>(0s, pending_.begin()->first - clock::now());
+    const timespec timeout{left / 1s, (left % 1s).count()};
+    ppoll(watched_.data(), watched_.size(), &timeout, nullptr);
+  }
+
+  void receive(std::size_t host) {
+    if ((watched_[host].revents & POLLERR) != 0) throw std::runtime_error("a device went away");
+    for (int turn = 0; watched_[host].revents != 0 && turn < 64; ++turn) {
+      const ssize_t size = read(watched_[host].fd, buffer_.data(), buffer_.size());
+      if (size < static_cast<ssize_t>(ip_offset + sizeof(iphdr))) return;
+      const std::span<const char> frame(buffer_.data(), size);
+      const auto ip = load<iphdr>(frame, ip_offset);
+      const route& way = routes_[host][ntohl(ip.daddr) & 0xff];
+      if (ip.version == 4 && way.device >= 0) admit(way, frame);
+    }
+  }
+
+  void admit(const route& way, std::span<const char> frame) {
+    if (way.queues.empty() && way.delay == 0s && !way.between_sites) {
+      deliver(way, frame);
+      return;
+    }
+    const clock::time_point now = clock::now();
+    cut(frame, way.burst_frames, [&](burst piece) {
+      pending_.emplace(way.queues.empty() ? now + way.delay : now,
+                       packet{std::move(piece), &way, 0, now});
+    });
+  }
+
+  /// Moves each packet that is due through its next queue, or hands it to its host.
+  void advance(clock::time_point now) {
+    while (!pending_.empty() && pending_.begin()->first <= now) {
+      auto entry = pending_.extract(pending_.begin());
+      packet& item = entry.mapped();
+      if (item.hop == item.way->queues.size()) {
+        count_arrival(item, entry.key());
+        deliver(*item.way, item.frames.data);
+      } else if (pass_queue(item, entry.key())) {
+        pending_.insert(std::move(entry));
+      }
+    }
+  }
+
+  void count_arrival(const packet& item, clock::time_point due) {
+    ++counts_.packets;
+    if (clock::now() - due > 2ms) ++counts_.late_packets;
+    if (item.way->between_sites) counts_.bytes_between_sites += item.frames.wire_bytes;
+  }
+
+  /// Moves `due` on to the next hop. False if the queue is full.
+  bool pass_queue(packet& item, clock::time_point& due) {
+    const std::size_t id = item.way->queues[item.hop++];
+    queue& through = queues_[id];
+    const clock::time_point start = std::max(due, through.free_at);
+    if (start - due > through.time_for(queue_bytes)) {
+      ++counts_.queues[id].drops;
+      return false;
+    }
+    counts_.queues[id].bytes += item.frames.wire_bytes;
+    // The next queue may start on a burst as soon as its first frame is through this one.
+    const nanoseconds first = through.time_for(std::min(item.frames.wire_bytes, full_frame));
+    through.free_at = start + through.time_for(item.frames.wire_bytes);
+    item.tail = std::max(through.free_at, item.tail + first);
+    due = item.hop == item.way->queues.size() ? item.tail + item.way->delay : start + first;
+    return true;
+  }
+
+  counters& counts_;
+  std::vector<pollfd> watched_;             // each host's device, then standard input
+  std::vector<std::vector<route>> routes_;  // by sender, then by the last byte of the address
+  std::vector<queue> queues_;
+  std::multimap<clock::time_point, packet> pending_;  // by when each is due at its next hop
+  std::vector<char> buffer_ = std::vector<char>(66'000);
+};
+
+}  // namespace
+}  // namespace testbed
+
+int main(int argc, char** argv) try {
+  if (argc != 2) throw std::runtime_error("usage: wire COUNTER_FILE < DESCRIPTION");
+  testbed::wire network(std::cin, testbed::map_file<testbed::counters>(argv[1]));
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);  // page faults on each new burst would make packets late
+  const sched_param priority{10};
+  if (sched_setscheduler(0, SCHED_FIFO, &priority) < 0) std::perror("wire: no real-time priority");
+  std::cout << "ready\n" << std::flush;
+  network.run();
+} catch (const std::exception& failure) {
+  std::cerr << "wire: " << failure.what() << '\n';
+  return 1;
+}
