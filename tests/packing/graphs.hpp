@@ -1,9 +1,9 @@
 // Networks and demands for the packer's tests and benchmark. Times are whole numbers.
 #pragma once
 
+#include <coppice/core/hash.hpp>
 #include <coppice/network/resource_graph.hpp>
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string_view>
@@ -79,18 +79,18 @@ inline resource_graph six_uplinks(const matrix& delays = {}) {
 
 inline resource_graph two_switches() { return graph_of({{8, 100}, {8, 100}}, filled(2, 100)); }
 
-/// The same numbers under every standard library.
 class dice {
  public:
-  explicit dice(std::uint64_t seed) : state_(seed * 0x9e3779b97f4a7c15U) {}
+  explicit dice(std::uint64_t seed) : seed_(seed) {}
 
   int between(int least, int most) {
-    state_ = state_ * 6364136223846793005U + 1442695040888963407U;
-    return least + static_cast<int>((state_ >> 33) % (most - least + 1));
+    const std::uint64_t bits = coppice::detail::mix(coppice::detail::mix(0, seed_), ++rolls_);
+    return least + static_cast<int>((bits >> 33U) % (most - least + 1));
   }
 
  private:
-  std::uint64_t state_;
+  std::uint64_t seed_;
+  std::uint64_t rolls_ = 0;
 };
 
 /// Uneven links. With `access`, most sites also have an uplink and a downlink that may bind.

@@ -93,6 +93,9 @@ struct proof {
   reals prices;
   real least_peak = 0;
 
+  /// The margin covers rounding.
+  double rate() const { return rate_at(least_peak * (1 - 0x1p-40)); }
+
   /// Takes `candidate` if it proves more.
   [[gnu::noinline]] void offer(const problem& in, reals candidate) {
     normalize(candidate);
@@ -263,7 +266,5 @@ struct optimum {
   result.parts = generator.solution();
   return result;
 }
-
-inline double rate_at(real peak) { return peak > 0 ? (1 / peak).value() : packing::unlimited; }
 
 }  // namespace coppice::detail::packer

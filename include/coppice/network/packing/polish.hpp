@@ -25,18 +25,33 @@ class polisher {
     for (int r = 0; r < in.resources; ++r) strain_[r] = strain(load_[r] *= unit_);
   }
 
-  /// Replaces each tree of `part` with a cheaper one if it finds one, and adds those it lacks.
-  [[gnu::noinline]] void rebuild(slice& part, int turn) {
+  /// Gives trees to a slice that has none yet.
+  [[gnu::noinline]] void lay(slice& part, int turn) {
+    // A lone root's edges look plentiful to the first trees, but every later tree needs one too.
+    const bool spare_root = in_.demand_count() == 1 && !in_.is(0, demand::shape::in_and_out);
+    for (const int side : {inward, outward}) {
+      if (!take_up(part, side)) continue;
+      const int depth = depth_for(in_, part, side, depth_, turn);
+      reals prices = edge_prices();
+      for (const int e : in_.choices[1 - side][part.root]) prices[e] *= spare_root ? 0x1p20 : 1;
+      part.edges[side] = cheap_tree(part, side, prices, depth, true);
+      put(part.edges[side], 1);
+      if (!spare_root) reparent(side, part.edges[side], depth);
+    }
+  }
+
+  /// Replaces each tree of `part` if it finds a cheaper one, near it or `afresh`.
+  [[gnu::noinline]] void rebuild(slice& part, bool afresh) {
     for (const int side : {inward, outward}) {
       if (!take_up(part, side)) continue;
       ints& tree = part.edges[side];
       put(tree, -1);
-      const int depth = tree.empty() ? depth_for(in_, part, side, depth_, turn) : room(part, side);
-      ints other = cheap_tree(part, side, depth);
+      const int depth = room(part, side);
+      ints other = cheap_tree(part, side, edge_prices(), depth, afresh);
       put(other, 1);
       reparent(side, other, depth);
       const real price = 0 - put(other, -1);
-      if (put(tree, 1) <= price && !tree.empty()) continue;
+      if (put(tree, 1) <= price) continue;
       put(tree, -1);
       tree.swap(other);
       put(tree, 1);
@@ -135,16 +150,24 @@ class polisher {
     return change;
   }
 
-  ints cheap_tree(const slice& part, int side, int depth) {
+  [[gnu::noinline]] reals edge_prices() {
     reals prices(in_.edges);
     for (int e = 0; e < in_.edges; ++e) prices[e] = price_of(e);
     in_.work += 4 * (in_.edges + std::ssize(in_.used));
+    return prices;
+  }
+
+  [[gnu::noinline]] ints cheap_tree(const slice& part, int side, const reals& prices, int depth,
+                                    bool afresh) const {
     const price_matrix matrix(in_, side, prices);
-    const bool limited = depth < in_.nodes - 1;
-    const ints& old = part.edges[side];
-    const ints start =
-        limited && !old.empty() ? old : arborescences(in_, side, matrix).from(part.root);
-    return limited ? shallow_tree(in_, side, matrix, part.root, depth).near(start) : start;
+    if (depth >= in_.nodes - 1) return arborescences(in_, side, matrix).from(part.root);
+    shallow_tree finder(in_, side, matrix, part.root, depth);
+    if (!afresh) return finder.near(part.edges[side]);
+    int hub = 0;
+    for (int node = 1; node < in_.nodes; ++node) {
+      if (matrix.at(node, part.root) < matrix.at(hub, part.root)) hub = node;
+    }
+    return finder.through(hub);
   }
 
   /// Sets each node's level, or `any_depth` for `top` and those under it. Returns their height.

@@ -3,6 +3,7 @@
 
 #include <coppice/core/error.hpp>
 #include <coppice/core/portable_real.hpp>
+#include <coppice/network/packing/list.hpp>
 #include <coppice/network/resource_graph.hpp>
 
 #include <algorithm>
@@ -14,8 +15,8 @@
 
 namespace coppice::detail::packer {
 
-using ints = std::vector<int>;
-using reals = std::vector<real>;
+using ints = list<int>;
+using reals = list<real>;
 
 inline constexpr int none = -1;
 inline constexpr int any_depth = 1 << 20;
@@ -34,13 +35,15 @@ struct slice {
   std::array<ints, 2> edges{};
 };
 
-using plan = std::vector<slice>;
+using plan = list<slice>;
 
 [[gnu::noinline]] inline real largest(const reals& values) {
   real most = 0;
   for (const real value : values) most = greater(most, value);
   return most;
 }
+
+inline double rate_at(real peak) { return peak > 0 ? (1 / peak).value() : packing::unlimited; }
 
 /// Scales `values` to sum to 1, unless all are 0.
 [[gnu::noinline]] inline void normalize(reals& values) {
@@ -71,7 +74,7 @@ struct problem {
     if (nodes < 1 || resources < 0) {
       fail(errc::invalid_argument, {"a graph has ", nodes, " nodes and ", resources, " resources"});
     }
-    for (const int side : {inward, outward}) choices[side].resize(nodes);
+    for (const int side : {inward, outward}) choices[side] = list<ints>(nodes);
     for (int e = 0; e < edges; ++e) add_edge(e, graph.edges[e]);
     list_uses(graph);
     count_hops();
@@ -169,11 +172,11 @@ struct problem {
   int resources;
   int edges;
   std::span<const demand> demands;
-  reals amount;                              // by demand
-  std::array<ints, 2> child;                 // by side and edge: the end away from the root
-  std::array<std::vector<ints>, 2> choices;  // by side and node: its edges to possible parents
-  reals delay;                               // by edge
-  ints first_use{0};                         // by edge: where its uses start in the next two
+  reals amount;                       // by demand
+  std::array<ints, 2> child;          // by side and edge: the end away from the root
+  std::array<list<ints>, 2> choices;  // by side and node: its edges to possible parents
+  reals delay;                        // by edge
+  ints first_use = ints(1);           // by edge: where its uses start in the next two
   ints used;
   reals time;
   ints hops;                   // from row to column
@@ -204,12 +207,13 @@ struct problem {
     }
     child[inward].push_back(edge.from);
     child[outward].push_back(edge.to);
-    delay.emplace_back(edge.delay);
+    delay.push_back(edge.delay);
     if (edge.from == edge.to) return;
     for (const int side : {inward, outward}) choices[side][child[side][e]].push_back(e);
   }
 
-  /// Leaves out each resource that has room even when all its edges run at their full rate.
+  /// Leaves out each resource that has room even when all its edges run at their full rate,
+  /// and adds up an edge's uses of one resource.
   void list_uses(const resource_graph& graph) {
     reals fullest(resources);
     for (const auto& edge : graph.edges) {
@@ -220,8 +224,13 @@ struct problem {
     for (const auto& edge : graph.edges) {
       for (const auto& use : edge.uses) {
         if (use.time == 0 || fullest[use.resource] < 1) continue;
-        used.push_back(use.resource);
-        time.emplace_back(use.time);
+        int u = first_use.back();
+        while (u < std::ssize(used) && used[u] != use.resource) ++u;
+        if (u == std::ssize(used)) {
+          used.push_back(use.resource);
+          time.push_back(0);
+        }
+        time[u] += use.time;
       }
       first_use.push_back(static_cast<int>(used.size()));
     }
@@ -253,9 +262,11 @@ struct problem {
   void add_demand(const demand& each) {
     const int d = static_cast<int>(amount.size());
     const bool any_root = is(d, demand::shape::in_and_out);
-    if ((!any_root && !has_node(each.root)) || !in_range(each.amount) ||
-        (is(d, demand::shape::path) && !has_node(each.target))) {
-      fail(errc::invalid_argument, {"demand ", d, " has a node or an amount out of range"});
+    if (!any_root && !has_node(each.root)) {
+      fail(errc::invalid_argument, {"root ", each.root, " is not among ", nodes, " nodes"});
+    }
+    if (!in_range(each.amount) || (is(d, demand::shape::path) && !has_node(each.target))) {
+      fail(errc::invalid_argument, {"demand ", d, " has a target or an amount out of range"});
     }
     int depth = any_root ? any_depth : least_depth(d, each.root);
     for (int root = 0; any_root && root < nodes; ++root) {
@@ -263,14 +274,14 @@ struct problem {
     }
     if (depth >= any_depth) reject(d, any_root ? 0 : each.root);
     shallowest = std::max(shallowest, depth);
-    amount.emplace_back(each.amount);
+    amount.push_back(each.amount);
   }
 
   [[noreturn]] void reject(int d, int root) const {
     const int side = has_tree(d, inward) && radius[inward][root] == any_depth ? inward : outward;
     int node = is(d, demand::shape::path) ? demands[d].target : 0;
     while (hops_to(side, root, node) != any_depth) ++node;
-    fail(errc::invalid_network, {"no way leads from node ", side == inward ? node : root,
+    fail(errc::invalid_network, {"no path leads from node ", side == inward ? node : root,
                                  " to node ", side == inward ? root : node});
   }
 };

@@ -1,7 +1,6 @@
 // From real shares to whole ones.
 #pragma once
 
-#include <coppice/network/packing/column_generation.hpp>
 #include <coppice/network/packing/problem.hpp>
 
 namespace coppice::detail::packer {

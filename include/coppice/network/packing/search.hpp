@@ -6,7 +6,8 @@
 #include <coppice/network/packing/problem.hpp>
 #include <coppice/network/packing/rounding.hpp>
 
-#include <vector>
+#include <cstdint>
+#include <utility>
 
 namespace coppice::detail::packer {
 
@@ -16,15 +17,17 @@ class search {
       : in_(in),
         most_slices_(most_slices),
         effort_(std::min<std::int64_t>(40'000'000, 4'000'000 + 25'000LL * in.edges)),
-        best_(solve(in, 0.003, 3 * effort_)) {}
+        best_(solve(in, 0.003, 2 * effort_)) {}
 
   /// A plan for each depth up to the first that loses next to nothing, and one with a single slice
   /// for each demand.
-  [[gnu::noinline]] std::vector<packing> candidates() {
+  [[gnu::noinline]] list<packing> candidates() {
     plan deepest = best_.parts;
-    if (!best_.reached) keep_better(deepest, greedy(any_depth));
+    if (in_.peak_of(deepest) > best_.bound.least_peak * 1.02) {
+      crowded_ = try_greedy(deepest, 4 * in_.shallowest);
+    }
     const real goal = in_.peak_of(deepest) * 1.015;
-    const std::int64_t deadline = in_.work + 10 * effort_;
+    const std::int64_t deadline = in_.work + 230'000'000;
     plan parts = first_plan(in_, in_.delay, in_.shallowest);
     real last_peak = unreachable;
     for (int depth = in_.shallowest; last_peak > goal; depth += std::max(1, depth / 2)) {
@@ -40,14 +43,17 @@ class search {
     plan single = heaviest(deepest, 0, 1);
     polish(single, any_depth, effort_ / 2);
     record(single);
+    for (packing& each : found_) each.bound = best_.bound.rate();
     return std::move(found_);
   }
 
  private:
   int size_of(const plan& parts) const { return static_cast<int>(parts.size()); }
 
-  [[gnu::noinline]] void keep_better(plan& best, const plan& other) const {
-    if (in_.peak_of(other) < in_.peak_of(best)) best = other;
+  [[gnu::noinline]] bool keep_better(plan& best, const plan& other) const {
+    if (in_.peak_of(other) >= in_.peak_of(best)) return false;
+    best = other;
+    return true;
   }
 
   [[gnu::noinline]] plan best_within(int depth, plan parts) {
@@ -60,22 +66,23 @@ class search {
       }
     }
     column_generation generator(in_, parts, depth, best_.bound);
-    const bool reached = generator.run(0.005, effort_);
+    const bool reached = generator.run(0.005, crowded_ ? effort_ / 4 : effort_);
     keep_better(parts, generator.solution());
     parts = heaviest(parts, size_of(parts), any_depth);
-    if (!reached) keep_better(parts, greedy(depth));
+    if (!reached) try_greedy(parts, depth);
     return parts;
   }
 
   /// For when too many resources are tight for the simplex: lays down ever thinner trees, so that
-  /// the last ones fill the gaps that the first ones leave.
-  [[gnu::noinline]] plan greedy(int depth) {
+  /// the last ones fill the gaps that the first ones leave. Returns whether that beat `best`.
+  [[gnu::noinline]] bool try_greedy(plan& best, int depth) {
     plan parts;
     for (const slice& part : first_plan(in_, in_.delay, depth)) {
       if (in_.is(part.demand, demand::shape::path)) parts.push_back(part);
     }
     const int trees = in_.demand_count() - size_of(parts);
-    const int count = trees == 0 ? 0 : std::min(most_slices_, std::max(4, 3 * in_.nodes / trees));
+    if (trees == 0) return false;
+    const int count = std::min(most_slices_, std::max(4, (3 * in_.nodes + 16) / trees));
     reals shares(count);
     for (int i = 0; i < count; ++i) shares[i] = real(3 * count - 2 * i).squared(1);
     normalize(shares);
@@ -84,11 +91,12 @@ class search {
       for (int d = 0; d < in_.demand_count(); ++d) {
         if (in_.is(d, demand::shape::path)) continue;
         parts.push_back({d, in_.root_for(d, depth, i), shares[i]});
-        builder.rebuild(parts.back(), i);
+        builder.lay(parts.back(), i);
       }
     }
+    if (in_.peak_of(parts) > in_.peak_of(best) * 1.5) return false;
     polish(parts, depth, 2 * effort_);
-    return parts;
+    return keep_better(best, parts);
   }
 
   /// Reshapes the trees under an ever sharper measure of the peak, and weighs them anew.
@@ -97,7 +105,7 @@ class search {
     for (const int sharpness : {3, 4, 5, 6}) {
       const std::int64_t deadline = in_.work + effort / 4;
       polisher smith(in_, parts, depth, sharpness, in_.peak_of(parts));
-      for (slice& part : parts) smith.rebuild(part, 0);
+      for (slice& part : parts) smith.rebuild(part, sharpness % 2 == 1);
       bool moved = true;
       for (int sweep = 0; moved && sweep < 6 && in_.work < deadline; ++sweep) {
         moved = false;
@@ -137,7 +145,7 @@ class search {
     if (size_of(best) < size_of(parts)) polish(best, depth, effort_);
     const real peak = in_.peak_of(best);
     const real allowed = peak <= goal ? lesser(goal, peak * 1.01) : peak * 1.01;
-    const std::int64_t deadline = in_.work + effort_ / 2;
+    const std::int64_t deadline = in_.work + (crowded_ && peak > goal ? 0 : effort_ / 2);
     for (int too_few = in_.demand_count() - 1;
          too_few + 1 < size_of(best) && in_.work < deadline;) {
       const int total = (too_few + size_of(best)) / 2;
@@ -171,10 +179,8 @@ class search {
   int most_slices_;
   std::int64_t effort_;  // the work that one step may take
   optimum best_;
-  std::vector<packing> found_;
-
- public:
-  double bound() const { return rate_at(best_.bound.least_peak * (1 - 1e-12)); }
+  bool crowded_ = false;  // the greedy method beats the simplex
+  list<packing> found_;
 };
 
 }  // namespace coppice::detail::packer

@@ -9,7 +9,8 @@ namespace coppice::detail::packer {
 /// a time to the level that suits it and its possible children best (after Gruber and Raidl).
 class shallow_tree {
  public:
-  shallow_tree(const problem& in, int side, const price_matrix& prices, int root, int depth)
+  [[gnu::noinline]] shallow_tree(const problem& in, int side, const price_matrix& prices, int root,
+                                 int depth)
       : in_(in),
         prices_(prices),
         side_(side),
@@ -17,7 +18,9 @@ class shallow_tree {
         depth_(std::min(depth, in.nodes - 1)),
         level_(in.nodes),
         parent_(in.nodes, none),
-        other_(in.nodes, none) {}
+        other_(in.nodes, none),
+        entry_(depth_ + 1),
+        saving_(depth_ + 1) {}
 
   /// Starts from `tree`, with whatever is too deep pulled up.
   [[gnu::noinline]] ints near(const ints& tree) {
@@ -82,8 +85,8 @@ class shallow_tree {
   /// Prices the node's way in from each level, and what each level saves by having it as a parent.
   /// Returns the deepest level that leaves nobody without a parent.
   int survey(int node) {
-    entry_.assign(depth_ + 1, unreachable);
-    saving_.assign(depth_ + 1, 0);
+    std::fill(entry_.begin(), entry_.end(), unreachable);
+    std::fill(saving_.begin(), saving_.end(), 0);
     int deepest = depth_;
     for (int other = 0; other < in_.nodes; ++other) {
       const int level = level_[other];

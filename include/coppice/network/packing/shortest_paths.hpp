@@ -17,10 +17,10 @@ class shortest_paths {
     reals before(n, unreachable);
     reals best = before;
     best[source] = 0;
-    ints reached{source};
+    ints reached(1, source);
     for (int hop = 0; hop < most_hops && !reached.empty(); ++hop) {
       before = best;
-      last_edge_.resize((hop + 1) * n, none);
+      for (int node = 0; node < n; ++node) last_edge_.push_back(none);
       for (const int node : reached) {
         for (const int e : in.choices[inward][node]) {
           const int to = in.child[outward][e];

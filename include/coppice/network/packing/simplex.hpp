@@ -39,17 +39,17 @@ class simplex {
     for (int r = 0; r < in.resources; ++r) slack_[r] += real(1 + r * 7919LL % 10007) * 1e-13;
     peak_ = largest(slack_);
     for (int r = 0; r < in.resources; ++r) {
-      if (slack_[r] == peak_) tight_ = {r};
+      if (slack_[r] == peak_) tight_ = ints(1, r);
       slack_[r] = peak_ - slack_[r];
     }
     row_of_[tight_[0]] = 0;
-    basic_ = {none};
-    inverse_.emplace_back(1, -1);
+    basic_.push_back(none);
+    inverse_.push_back(reals(1, -1));
   }
 
   [[gnu::noinline]] void add(const slice& part) {
-    column& added = columns_.emplace_back();
-    added.part = part;
+    columns_.push_back({part});
+    column& added = columns_.back();
     std::fill(change_.begin(), change_.end(), 0);
     in_.add_load(part, unit_, change_);
     for (int r = 0; r < in_.resources; ++r) {
@@ -116,8 +116,8 @@ class simplex {
 
   struct column {
     slice part;
-    ints rows;
-    reals loads;
+    ints rows{};
+    reals loads{};
     real share = 0;
     bool basic = false;
     int idle = 0;
@@ -192,14 +192,14 @@ class simplex {
   /// How fast the kernel's variables, the keys' shares and the slacks fall as `entering` rises.
   void find_direction(variable entering) {
     std::fill(change_.begin(), change_.end(), 0);
-    key_fall_.assign(key_.size(), 0);
+    key_fall_ = reals(key_.size());
     if (entering.is_slack) {
       change_[entering.index] = 1;
     } else {
       scatter(entering.index, 1, change_);
       scatter(key_[demand_of(entering.index)], -1, change_);
     }
-    fall_.assign(size(), 0);
+    fall_ = reals(size());
     for (int i = 0; i < size(); ++i) {
       const real entry = change_[tight_[i]];
       if (entry == 0) continue;
@@ -325,12 +325,12 @@ class simplex {
   const problem& in_;
   real unit_ = 1;  // scales loads to about 1, which the tolerances assume
   real peak_ = 0;
-  std::vector<column> columns_;
-  ints key_;                    // by demand
-  ints basic_;                  // by position; the peak itself is at 0
-  ints tight_;                  // by kernel row
-  ints row_of_;                 // by resource
-  std::vector<reals> inverse_;  // by position and kernel row
+  list<column> columns_;
+  ints key_;             // by demand
+  ints basic_;           // by position; the peak itself is at 0
+  ints tight_;           // by kernel row
+  ints row_of_;          // by resource
+  list<reals> inverse_;  // by position and kernel row
   reals slack_;
   reals change_;
   reals prices_;

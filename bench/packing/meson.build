@@ -1,0 +1,6 @@
+executable(
+  'coppice-packing-bench',
+  'main.cpp',
+  include_directories: include_directories('../../tests'),
+  dependencies: coppice_core_dep,
+)

@@ -1,0 +1,57 @@
+// Prints a hash of many packings. Every compiler and set of flags must print the same.
+#include <coppice/core/hash.hpp>
+#include <coppice/trees/packed.hpp>
+
+#include "../packing/graphs.hpp"
+
+#include <bit>
+#include <cinttypes>
+#include <cstdio>
+#include <exception>
+
+namespace {
+
+using namespace packing_samples;
+
+std::uint64_t hash_of(const packing& result, std::uint64_t hash) {
+  const auto add = [&](std::uint64_t value) { hash = coppice::detail::mix(hash, value); };
+  for (const double value : {result.rate, result.bound, result.delay}) {
+    add(std::bit_cast<std::uint64_t>(value));
+  }
+  for (const auto& slices : result.slices) {
+    for (const packing::slice& slice : slices) {
+      add(slice.share);
+      add(slice.root);
+      for (const int e : slice.in) add(e);
+      for (const int e : slice.out) add(e);
+    }
+  }
+  return hash;
+}
+
+void print(const char* name, const resource_graph& graph) {
+  std::uint64_t hash = 0;
+  for (const std::string_view collective : collectives) {
+    const std::vector<demand> demands = demands_of(collective, graph.nodes);
+    for (const packing& each : coppice::trees::packed{}.alternatives(graph, demands)) {
+      hash = hash_of(each, hash);
+    }
+  }
+  std::printf("%s, %d nodes: %016" PRIx64 "\n", name, graph.nodes, hash);
+}
+
+}  // namespace
+
+int main() try {
+  print("mesh", mesh(8));
+  print("das", das());
+  print("uplinks", six_uplinks());
+  print("switches", two_switches());
+  for (int seed = 0; seed < 32; ++seed) {
+    print("uneven", uneven(seed, 3 + seed % 8, seed / 8 % 2 == 0 ? 1 : 3, seed < 16));
+  }
+  print("uneven", uneven(1, 24, 1, false));
+} catch (const std::exception& failure) {
+  std::fprintf(stderr, "%s\n", failure.what());
+  return 1;
+}
