@@ -183,7 +183,7 @@ class supervisor {
   void become_rank(int rank) const {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     setpgid(0, job_group_);  // so that the terminal treats it as part of the command
-    if (rank > 0) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    if (rank > 0 && !std::freopen("/dev/null", "r", stdin)) return;
     signals_.restore();
     std::vector<std::string> words = options_.program;
     std::vector<char*> arguments(words.size() + 1);
@@ -194,7 +194,7 @@ class supervisor {
   void reap(pid_t which) {
     int status = 0;
     for (pid_t pid = 0; (pid = waitpid(which, &status, WNOHANG)) > 0;) {
-      const auto found = std::find(pids_.begin(), pids_.end(), pid);
+      const auto found = std::ranges::find(pids_, pid);
       if (found == pids_.end()) continue;  // an adopted orphan
       *found = 0;
       --running_;

@@ -12,7 +12,7 @@ struct run_options {
   int ranks = 1;
   /// How long ranks get to end by themselves, after a failure and again after a signal.
   duration grace = std::chrono::seconds{2};
-  std::vector<std::string> program{};  ///< With its arguments.
+  std::vector<std::string> program;  ///< With its arguments.
 };
 
 /// Returns 0, or the exit code of the first rank to fail (128 + the signal, if one ended it). No

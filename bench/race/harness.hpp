@@ -145,7 +145,7 @@ class trial {
     ++salt_;
     const int rank = tested_.rank();
     for (std::size_t i = 0; i < in_.size(); ++i) in_[i] = value(rank, i);
-    std::fill(out_.begin(), out_.end(), 0);
+    std::ranges::fill(out_, 0);
     if (kind_.name == "broadcast" && rank == 0) out_ = in_;
   }
 
@@ -200,7 +200,7 @@ inline timing measure(trial& subject, meeting& all, std::size_t repetitions) {
     if (round > 0) result.seconds.push_back(std::chrono::duration<double>(taken).count());
   }
   result.correct = all.largest(result.correct ? 0 : 1) == 0;
-  std::sort(result.seconds.begin(), result.seconds.end());
+  std::ranges::sort(result.seconds);
   return result;
 }
 

@@ -37,7 +37,7 @@ constexpr nanoseconds batch_interval = 400us;
 
 struct queue {
   double bytes_per_second = 0;
-  clock::time_point free_at{};
+  clock::time_point free_at;
 
   nanoseconds time_for(std::size_t bytes) const {
     return nanoseconds{static_cast<std::int64_t>(1e9 * bytes / bytes_per_second)};

@@ -193,16 +193,15 @@ inline rate parse_rate(std::string_view text) {
   std::uint64_t factor = consume_multiple(unit, 1000);
   const std::string_view as_written =
       std::string_view(given.unit()).substr(lowered.size() - unit.size());
+  if (is_one_of(as_written, {"BPS", "B/S", "B/SEC"})) {
+    given.refuse("could be bits or bytes; write bit/s or B/s");
+  }
   if (consume(unit, "bits") || consume(unit, "bit")) {
     if (unit.empty()) unit = "/s";  // "100mbit", as tc has it
-  } else if (consume(unit, "bytes") || consume(unit, "byte")) {
-    factor *= 8;
-  } else if (is_one_of(as_written, {"BPS", "B/S", "B/SEC"})) {
-    given.refuse("could be bits or bytes; write bit/s or B/s");
-  } else if (!consume(unit, "b")) {
-    given.refuse_unit();
-  } else if (as_written.front() == 'B') {
-    factor *= 8;
+  } else {
+    const bool spelt_out = consume(unit, "bytes") || consume(unit, "byte");
+    if (!spelt_out && !consume(unit, "b")) given.refuse_unit();
+    if (spelt_out || as_written.front() == 'B') factor *= 8;
   }
   if (!is_one_of(unit, {"/s", "ps", "/sec", "/second"})) given.refuse_unit();
   const rate result{given.scaled(factor, rate{}.bits_per_second - 1)};
