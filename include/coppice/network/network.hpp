@@ -30,6 +30,15 @@ class network {
     model_ = std::make_shared<detail::topology>(description, job, 1);
   }
 
+  /// The job of some of these ranks, as a multicast plans it: its rank i is `ranks[i]`.
+  network among(std::span<const int> ranks) const {
+    if (ranks.empty()) detail::fail(errc::invalid_argument, {"a job needs at least one rank"});
+    for (const int rank : ranks) checked(rank);
+    network part = *this;
+    part.model_ = std::make_shared<detail::topology>(*model_, ranks);
+    return part;
+  }
+
   int size() const { return model_->size(); }
 
   const std::string& place_of(int rank) const {

@@ -96,6 +96,21 @@ class topology {
     list_resources();
   }
 
+  /// The job of some of another's ranks.
+  topology(const topology& whole, std::span<const int> ranks) : places_(whole.copy_of_places()) {
+    std::vector<int> host_ids(whole.hosts_.size(), -1);
+    for (const int rank : ranks) {
+      int& id = host_ids[whole.host_of(rank)];
+      if (id < 0) {
+        id = static_cast<int>(hosts_.size());
+        hosts_.push_back({whole.hosts_[whole.host_of(rank)].name, whole.place_of(rank)});
+      }
+      hosts_[id].ranks.push_back(size());
+      host_of_.push_back(id);
+    }
+    list_resources();
+  }
+
   int size() const { return static_cast<int>(host_of_.size()); }
   const place_graph& graph() const { return places_; }
   const std::vector<place_graph::node>& places() const { return places_.nodes(); }
@@ -122,8 +137,16 @@ class topology {
 
   // Each of these is directly followed by its inward twin.
   int uplink_of(int place) const { return first_uplink_ + 2 * place; }
-  int port_of(int host) const { return first_port_ + 2 * host; }
+  int port_of(int host_id) const { return first_port_ + 2 * host_id; }
   int memory_of(int rank) const { return first_memory_ + 2 * rank; }
+
+  /// The resource that carries the other direction, or -1.
+  int opposite_of(int id) const {
+    if (id >= first_uplink_) return first_uplink_ + ((id - first_uplink_) ^ 1);
+    const auto& link = places_.links()[id];
+    const std::vector<int>& back = crossing_between(link.head, link.tail).links;
+    return back.size() == 1 ? back.front() : -1;
+  }
 
   route route_between(int from, int to) const {
     if (host_of(from) == host_of(to)) return {&within_host_, memory_of(from), memory_of(to) + 1};
@@ -184,6 +207,11 @@ class topology {
   }
 
  private:
+  place_graph copy_of_places() const {
+    const std::scoped_lock lock(mutex_);
+    return places_;
+  }
+
   /// The rate that a gap table tends to for long messages.
   static rate rate_of(const cost_table& gap) {
     constexpr std::uint64_t large = std::uint64_t{1} << 34;

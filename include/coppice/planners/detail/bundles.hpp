@@ -1,0 +1,95 @@
+// Scatter and gather along a tree: an edge carries the blocks of all ranks beyond it, together.
+#pragma once
+
+#include <coppice/planners/detail/builder.hpp>
+#include <coppice/planners/detail/rank_tree.hpp>
+
+#include <algorithm>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail {
+
+/// A tree's ranks in depth-first order, so that each subtree is one run.
+class subtrees {
+ public:
+  subtrees(const rank_tree& shape, int ranks)
+      : order_(shape.edges.size() + 1), first_(ranks), count_(ranks, 1) {
+    for (auto e = shape.edges.rbegin(); e != shape.edges.rend(); ++e) {
+      count_[e->parent] += count_[e->child];
+    }
+    std::vector<int> placed(ranks, 1);
+    order_[0] = shape.root;
+    for (const rank_tree::edge& e : shape.edges) {
+      first_[e.child] = first_[e.parent] + placed[e.parent];
+      placed[e.parent] += count_[e.child];
+      order_[first_[e.child]] = e.child;
+    }
+  }
+
+  /// The rank itself comes first.
+  std::span<const int> of(int rank) const {
+    return std::span(order_).subspan(first_[rank], count_[rank]);
+  }
+
+  /// How many of the ranks beyond `parent` precede `child`.
+  int before(int parent, int child) const { return first_[child] - first_[parent] - 1; }
+
+ private:
+  std::vector<int> order_;
+  std::vector<int> first_;
+  std::vector<int> count_;
+};
+
+/// The call is a scatter or a gather. Ranks on the way hold others' blocks in scratch.
+inline void relay_blocks(builder& out, const rank_tree& shape) {
+  const bool scatter = out.what().kind == collective::scatter;
+  const int whole = scatter ? byte_range::input : byte_range::output;
+  const std::uint64_t block = out.what().bytes();
+  const byte_range own{scatter ? byte_range::output : byte_range::input, 0, block};
+  const subtrees beyond(shape, out.net().size());
+  std::vector<byte_range> held(out.net().size());
+  for (const rank_tree::edge& e : shape.edges) {
+    const std::size_t others = beyond.of(e.child).size() - 1;
+    if (others > 0) held[e.child] = out.scratch(e.child, others * block);
+  }
+  const auto move = [&](int parent, int child, range_view above, range_view below) {
+    out.add(scatter ? transfer{parent, child, above, below}
+                    : transfer{child, parent, below, above});
+  };
+  for (std::size_t i = 0; i < shape.edges.size(); ++i) {
+    const rank_tree::edge& e = shape.edges[scatter ? i : shape.edges.size() - 1 - i];
+    const std::span<const int> ranks = beyond.of(e.child);
+    range_list below{own};
+    append(below, held[e.child]);
+    const range_list above =
+        e.parent == shape.root
+            ? blocks_of(whole, ranks, block)
+            : range_list{{held[e.parent].buffer, beyond.before(e.parent, e.child) * block,
+                          ranks.size() * block}};
+    move(e.parent, e.child, above, below);
+  }
+  move(shape.root, shape.root, block_of(whole, shape.root, block), own);
+}
+
+/// The first part of an allgather: the tree's blocks reach their places in its root's output.
+inline void collect_blocks(builder& out, const rank_tree& shape) {
+  const std::uint64_t block = out.what().bytes();
+  const subtrees beyond(shape, out.net().size());
+  for (auto e = shape.edges.rbegin(); e != shape.edges.rend(); ++e) {
+    const range_list blocks = blocks_of(byte_range::output, beyond.of(e->child), block);
+    out.add({e->child, e->parent, blocks, blocks});
+  }
+}
+
+/// Puts each rank's input in its place in its own output.
+inline void place_own_blocks(builder& out) {
+  const std::uint64_t block = out.what().bytes();
+  for (int rank = 0; rank < out.net().size(); ++rank) {
+    out.local(action::copy, rank, byte_range{byte_range::input, 0, block},
+              block_of(byte_range::output, rank, block));
+  }
+}
+
+}  // namespace coppice::detail

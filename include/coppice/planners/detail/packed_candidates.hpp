@@ -1,0 +1,137 @@
+// The packed plans that the default planner tries: among sites first, and among smaller teams only
+// if something inside the sites is what limits them.
+#pragma once
+
+#include <coppice/planners/detail/candidates.hpp>
+#include <coppice/planners/detail/contest.hpp>
+#include <coppice/planners/detail/team_packing.hpp>
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail {
+
+class packed_shapes {
+ public:
+  explicit packed_shapes(network net) : net_(std::move(net)), model_(topology_of(net_)) {}
+
+  void enter_all(contest& field, const call& what) {
+    if (what.order != operand_order::any || what.kind == collective::barrier) return;
+    if (!field.demands("packed") && !(field.admits("packed") && wants_bandwidth(field, what)))
+      return;
+    const std::size_t most = what.kind == collective::alltoall ? most_for_alltoall : most_teams;
+    std::size_t tried = 1;
+    for (const grain level : {grain::sites, grain::places, grain::hosts}) {
+      std::vector<team> teams = teams_at(level);
+      if (teams.size() <= tried || teams.size() > most) continue;
+      tried = teams.size();
+      const team_packing* packed = packing_for(what, level, std::move(teams));
+      if (packed && !enter_alternatives(field, what, *packed, level)) break;
+    }
+  }
+
+ private:
+  enum class grain { sites, places, hosts };
+
+  static constexpr std::size_t most_teams = 64;
+  static constexpr std::size_t most_host_teams = 32;
+  static constexpr std::size_t most_for_alltoall = 12;
+  static constexpr std::size_t most_edges = 5'000'000;
+  static constexpr std::size_t most_remembered = 64;
+
+  struct memo {
+    collective kind;
+    int root;
+    grain level;
+    std::unique_ptr<const team_packing> packed;  // null if the teams cannot reach each other
+  };
+
+  static bool wants_bandwidth(const contest& field, const call& what) {
+    const candidate& best = field.favourite();
+    return what.bytes() >= 256 && best.period > best.estimate / 8;
+  }
+
+  std::vector<team> teams_at(grain level) const {
+    if (level == grain::sites) return outer_teams(model_);
+    std::vector<team> places = place_teams(model_, place_graph::deepest);
+    if (level == grain::places) return places;
+    if (model_.hosts().size() <= most_host_teams) return host_teams(model_);
+    if (places.size() < most_host_teams) {
+      return place_teams(model_, place_graph::deepest, most_host_teams - places.size());
+    }
+    return places;
+  }
+
+  const team_packing* packing_for(const call& what, grain level, std::vector<team> teams) {
+    for (const memo& known : memos_) {
+      if (known.kind == what.kind && known.root == what.root && known.level == level) {
+        return known.packed.get();
+      }
+    }
+    if (memos_.size() == most_remembered) memos_.erase(memos_.begin());
+    const int root_team = put_first(teams, model_, what.root);
+    memo made{what.kind, what.root, level, nullptr};
+    try {
+      made.packed = std::make_unique<team_packing>(model_, what.kind, std::move(teams), root_team);
+    } catch (const error& failure) {
+      if (failure.code() != errc::invalid_network) throw;  // other candidates relay, or say why not
+    }
+    return memos_.emplace_back(std::move(made)).packed.get();
+  }
+
+  /// Returns whether smaller teams might do better.
+  bool enter_alternatives(contest& field, const call& what, const team_packing& packed,
+                          grain level) const {
+    const std::vector<team>& teams = packed.teams();
+    const bool lone_hosts = teams.size() == model_.hosts().size();
+    bool crowded = true;
+    for (const packing& option : packed.alternatives()) {
+      std::size_t count = 0;
+      for (const auto& slices : option.slices) count += slices.size();
+      const std::string among = concat({" among ", teams.size(), lone_hosts ? " hosts" : " teams"});
+      if (moves_parcels(what.kind)) {
+        field.enter({"packed", concat({count, " paths", among}),
+                     std::make_shared<relayed_parcels>(packed.paths_of(option))});
+        crowded = false;
+        continue;
+      }
+      if (count * net_.size() > most_edges) continue;
+      const team_plan plan = packed.trees_of(option);
+      for (const team_shape shape : {team_shape::quick, team_shape::binary, team_shape::chain}) {
+        if (shape != team_shape::chain && (lone_hosts || level == grain::hosts)) continue;
+        const std::string inside = lone_hosts ? "" : concat({", ", name_of(shape), " inside"});
+        const traffic totals =
+            field.enter({"packed", concat({count, count == 1 ? " tree" : " trees", among, inside}),
+                         std::make_shared<forest>(forest_of(plan, net_, what, teams, shape))});
+        crowded = crowded_inside(totals);
+        if (!crowded) break;
+      }
+    }
+    return crowded;
+  }
+
+  /// Whether a port, or something else that sites do not share, is nearly the busiest resource.
+  bool crowded_inside(const traffic& totals) const {
+    const duration enough = totals.period(nominal_segment) * 3 / 4;
+    for (int id = 0; id < std::ssize(model_.resources()); ++id) {
+      if (totals.bytes_on(id) == 0 || totals.busy(id, nominal_segment) < enough) continue;
+      const resource& item = model_.resources()[id];
+      if (item.kind >= resource_kind::port_out) return true;
+      if (item.kind == resource_kind::link) {
+        const auto& link = model_.graph().links()[item.owner];
+        if (model_.places()[link.tail].depth + model_.places()[link.head].depth > 2) return true;
+      } else if (model_.places()[item.owner].depth > 1) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  network net_;
+  const topology& model_;
+  std::vector<memo> memos_;
+};
+
+}  // namespace coppice::detail

@@ -1,0 +1,139 @@
+// Poses a collective among teams to the packer, and reads its answers.
+#pragma once
+
+#include <coppice/network/resource_graph.hpp>
+#include <coppice/planners/detail/parcels.hpp>
+#include <coppice/planners/detail/team_forests.hpp>
+#include <coppice/trees/packed.hpp>
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail {
+
+constexpr bool moves_parcels(collective kind) {
+  return kind == collective::scatter || kind == collective::gather || kind == collective::alltoall;
+}
+
+/// It does not depend on the message's size, so one serves many calls.
+class team_packing {
+ public:
+  team_packing(const topology& net, collective kind, std::vector<team> teams, int root_team)
+      : teams_(std::move(teams)) {
+    add_edges(net, moves_parcels(kind));
+    add_demands(kind, root_team);
+    alternatives_ = trees::packed{}.alternatives(graph_, demands_);
+    for (resource_graph::edge& edge : graph_.edges) edge.uses = {};
+  }
+
+  const std::vector<team>& teams() const { return teams_; }
+
+  /// By rising rate.
+  const std::vector<packing>& alternatives() const { return alternatives_; }
+
+  team_plan trees_of(const packing& chosen) const {
+    team_plan plan;
+    for (const std::vector<packing::slice>& slices : chosen.slices) {
+      plan.emplace_back();
+      for (const packing::slice& slice : slices) {
+        plan.back().push_back({static_cast<std::uint64_t>(slice.share),
+                               tree_of(slice.root, slice.in, true),
+                               tree_of(slice.root, slice.out, false)});
+      }
+    }
+    return plan;
+  }
+
+  relayed_parcels paths_of(const packing& chosen) const {
+    relayed_parcels plan;
+    plan.teams = teams_;
+    for (std::size_t i = 0; i < demands_.size(); ++i) {
+      plan.flows.push_back({demands_[i].root, demands_[i].target});
+      for (const packing::slice& slice : chosen.slices[i]) {
+        relayed_parcels::path way{static_cast<std::uint64_t>(slice.share)};
+        for (const int edge : slice.out) way.via.push_back(graph_.edges[edge].to);
+        way.via.pop_back();
+        plan.flows.back().paths.push_back(std::move(way));
+      }
+    }
+    for (const int inside : own_flows_) plan.flows.push_back({inside, inside, {{}}});
+    return plan;
+  }
+
+ private:
+  /// A team stands in the graph as its first host. Parcels use all of its hosts' ports.
+  void add_edges(const topology& net, bool pool_ports) {
+    constexpr std::uint64_t unit = std::uint64_t{1} << 24;
+    constexpr std::uint64_t typical_segment = 4096;
+    std::vector<std::int64_t> ports;
+    for (const team& members : teams_) {
+      std::int64_t hosts = 1;
+      for (std::size_t i = 1; pool_ports && i < members.size(); ++i) {
+        hosts += net.host_of(members[i]) != net.host_of(members[i - 1]) ? 1 : 0;
+      }
+      ports.push_back(hosts);
+    }
+    std::vector<int> ids(net.resources().size(), -1);
+    graph_.nodes = static_cast<int>(teams_.size());
+    for (int a = 0; a < graph_.nodes; ++a) {
+      for (int b = 0; b < graph_.nodes; ++b) {
+        const route way = net.route_between(teams_[a].front(), teams_[b].front());
+        if (a == b || !way.exists()) continue;
+        const duration delay = way.latency() + net.gap(way, typical_segment) +
+                               net.overheads_of(teams_[a].front(), way, typical_segment).send;
+        resource_graph::edge edge{a, b, {}, static_cast<double>(delay.count())};
+        way.for_each_resource([&](int id) {
+          std::int64_t time = net.resources()[id].occupancy(unit).count();
+          if (id == way.out || id == way.in) time /= ports[id == way.out ? a : b];
+          if (time == 0) return;
+          if (ids[id] < 0) ids[id] = graph_.resources++;
+          edge.uses.push_back({ids[id], static_cast<double>(time)});
+        });
+        graph_.edges.push_back(std::move(edge));
+      }
+    }
+  }
+
+  void add_demands(collective kind, int root) {
+    using enum demand::shape;
+    const auto add = [&](demand::shape shape, int from, int to, std::size_t blocks) {
+      if (shape == path && from == to) {
+        own_flows_.push_back(from);
+      } else {
+        demands_.push_back({shape, from, to, static_cast<double>(blocks)});
+      }
+    };
+    if (kind == collective::broadcast) add(out_tree, root, 0, 1);
+    if (kind == collective::reduce) add(in_tree, root, 0, 1);
+    if (kind == collective::allreduce) add(in_and_out, 0, 0, 1);
+    for (int a = 0; a < graph_.nodes; ++a) {
+      const std::size_t size = teams_[a].size();
+      if (kind == collective::allgather) add(out_tree, a, 0, size);
+      if (kind == collective::reduce_scatter) add(in_tree, a, 0, size);
+      if (kind == collective::scatter) add(path, root, a, size);
+      if (kind == collective::gather) add(path, a, root, size);
+      for (int b = 0; kind == collective::alltoall && b < graph_.nodes; ++b) {
+        add(path, a, b, size * teams_[b].size());
+      }
+    }
+  }
+
+  std::optional<tree> tree_of(int root, const std::vector<int>& edges, bool inward) const {
+    if (edges.empty()) return std::nullopt;
+    tree shape(graph_.nodes, root);
+    for (const int id : edges) {
+      const resource_graph::edge& edge = graph_.edges[id];
+      shape.attach(inward ? edge.to : edge.from, inward ? edge.from : edge.to);
+    }
+    return shape;
+  }
+
+  std::vector<team> teams_;
+  resource_graph graph_;
+  std::vector<demand> demands_;
+  std::vector<int> own_flows_;  // teams whose ranks send to each other
+  std::vector<packing> alternatives_;
+};
+
+}  // namespace coppice::detail

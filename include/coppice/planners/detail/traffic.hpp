@@ -1,0 +1,152 @@
+// Sums up a plan's transfers as they are made, to estimate its time without simulating it.
+#pragma once
+
+#include <coppice/core/units.hpp>
+#include <coppice/network/topology.hpp>
+
+#include <algorithm>
+#include <vector>
+
+namespace coppice::detail {
+
+/// A pipeline takes as long as its busiest resource, plus the time that it needs to fill.
+class traffic {
+ public:
+  /// The transfers will be made with this segment size; estimates for others are scaled from it.
+  traffic(const topology& net, std::uint64_t segment)
+      : net_(net), segment_(segment), loads_(net.resources().size()), ranks_(net.size()) {}
+
+  /// Later transfers carry other data, so they wait for none of the earlier ones.
+  void next_slice() { ++slice_; }
+
+  /// Until `end_round`, what arrives holds up no transfer.
+  void begin_round() { in_round_ = true; }
+
+  void end_round() {
+    in_round_ = false;
+    for (rank_load& rank : ranks_) rank.ready = later(rank.ready, rank.arrived);
+  }
+
+  /// Returns when the transfer's first segment can leave.
+  duration add(int from, int to, const route& way, std::uint64_t bytes, std::uint64_t segment) {
+    segment = std::min(segment, bytes);
+    longest_ = std::max(longest_, bytes);
+    const overheads cost = net_.overheads_of(from, way, segment);
+    way.for_each_resource([&](int id) {
+      loads_[id].bytes += bytes;
+      loads_[id].framing += mul_div(cost.framing, bytes, segment);
+    });
+    rank_load& sender = current(from);
+    rank_load& receiver = current(to);
+    sender.add_work(cost.send, bytes, segment);
+    receiver.add_work(cost.receive, bytes, segment);
+
+    const fill start = sender.ready;
+    const duration gap = net_.gap(way, segment);
+    const duration busy = cost.within_gap ? duration{0} : cost.send + cost.receive;
+    fill arrival = start.after(way.latency() + busy, gap);
+    sender.ready =
+        start.after(std::min(cost.send, busy), net_.resources()[way.out].occupancy(segment));
+    if (receiver.arrived.total() > duration{0}) {
+      const duration port = net_.resources()[way.in].occupancy(segment);
+      arrival = later(arrival, receiver.arrived.after(cost.receive, port));
+    }
+    receiver.arrived = arrival;
+    if (!in_round_) receiver.ready = later(receiver.ready, arrival);
+    deepest_ = later(deepest_, arrival);
+    return start.total();
+  }
+
+  std::uint64_t bytes_on(int resource) const { return loads_[resource].bytes; }
+  std::uint64_t longest_transfer() const { return longest_; }
+  duration time_to_fill() const { return deepest_.total(); }
+
+  /// How long a resource is busy.
+  duration busy(int id, std::uint64_t segment) const {
+    const resource& item = net_.resources()[id];
+    const load& carried = loads_[id];
+    segment = effective(segment);
+    if (item.gap) return times(ceil_div(carried.bytes, segment), item.occupancy(segment));
+    const std::uint64_t framing = mul_div(carried.framing, effective(segment_), segment);
+    return transfer_time(carried.bytes + framing, item.capacity);
+  }
+
+  duration period(std::uint64_t segment) const {
+    duration longest{0};
+    for (int id = 0; id < std::ssize(loads_); ++id) {
+      if (loads_[id].bytes > 0) longest = std::max(longest, busy(id, segment));
+    }
+    return longest;
+  }
+
+  /// Processor time is added although it overlaps with the wire's: it is the application's time
+  /// too, and this keeps segments from shrinking for a gain that is too small to matter.
+  duration estimate(std::uint64_t segment) const {
+    const auto scaled = [](duration time, std::uint64_t by, std::uint64_t over) {
+      return saturate(mul_div(static_cast<std::uint64_t>(time.count()), by, over));
+    };
+    const std::uint64_t made = effective(segment_);
+    const std::uint64_t asked = effective(segment);
+    duration processor{0};
+    for (const rank_load& rank : ranks_) {
+      const duration work = scaled(rank.work, made, asked);
+      processor = std::max(processor, work - std::min(work, rank.first_segments));
+    }
+    const duration filling = scaled(deepest_.gaps - deepest_.widest_gap, asked, made);
+    return detail::add(detail::add(period(segment), processor),
+                       detail::add(deepest_.fixed, filling));
+  }
+
+ private:
+  /// The way of one segment: what does not depend on its size, and what does.
+  struct fill {
+    duration fixed{0};
+    duration gaps{0};
+    duration widest_gap{0};
+
+    duration total() const { return fixed + gaps; }
+    fill after(duration delay, duration gap) const {
+      return {detail::add(fixed, delay), detail::add(gaps, gap), std::max(widest_gap, gap)};
+    }
+  };
+
+  struct load {
+    std::uint64_t bytes = 0;
+    std::uint64_t framing = 0;
+  };
+
+  struct rank_load {
+    duration work{0};
+    duration first_segments{0};  // the part of `work` that the fill already counts
+    int slice = 0;
+    fill ready{};
+    fill arrived{};
+
+    void add_work(duration each, std::uint64_t bytes, std::uint64_t segment) {
+      const std::uint64_t all = mul_div(static_cast<std::uint64_t>(each.count()), bytes, segment);
+      work = detail::add(work, saturate(all));
+      first_segments = detail::add(first_segments, each);
+    }
+  };
+
+  static fill later(const fill& a, const fill& b) { return b.total() > a.total() ? b : a; }
+
+  std::uint64_t effective(std::uint64_t segment) const { return std::min(segment, longest_); }
+
+  rank_load& current(int id) {
+    rank_load& rank = ranks_[id];
+    if (rank.slice != slice_) rank = {rank.work, rank.first_segments, slice_};
+    return rank;
+  }
+
+  const topology& net_;
+  std::uint64_t segment_;
+  std::vector<load> loads_;
+  std::vector<rank_load> ranks_;
+  std::uint64_t longest_ = 1;
+  fill deepest_{};
+  int slice_ = 0;
+  bool in_round_ = false;
+};
+
+}  // namespace coppice::detail
