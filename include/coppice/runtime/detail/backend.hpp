@@ -1,0 +1,45 @@
+// The seam between a communicator's typed calls and all that does them, which sees only bytes.
+#pragma once
+
+#include <coppice/core/collective.hpp>
+#include <coppice/core/kernels.hpp>
+#include <coppice/runtime/options.hpp>
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+namespace coppice::detail {
+
+/// A call as the user made it, unchecked.
+struct invocation {
+  collective kind = collective::barrier;
+  std::size_t element_size = 1;
+  std::span<const std::byte> input{};
+  std::span<std::byte> output{};
+  int root = 0;  // of a send or a receive: the peer
+  reducer reduction{};
+  bool sends = false;      // a send_receive that is the send
+  bool multicast = false;  // a broadcast among `members`
+  std::span<const int> members{};
+};
+
+struct plan_summary {
+  std::string_view algorithm;
+  std::uint64_t segment = 0;
+};
+
+class backend {
+ public:
+  virtual ~backend() = default;
+
+  /// Runs the calls at once, and returns when all are complete.
+  virtual void run(std::span<const invocation> calls, const options& how) = 0;
+  virtual void poll() = 0;
+  virtual void close() = 0;
+
+  virtual const network& job_network() const = 0;
+  virtual plan_summary last_plan() const = 0;
+};
+
+}  // namespace coppice::detail

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <coppice/runtime/detail/arguments.hpp>
+#include <coppice/runtime/detail/backend.hpp>
+#include <coppice/runtime/detail/engine.hpp>
+#include <coppice/runtime/detail/plan_cache.hpp>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail {
+
+/// Turns users' calls into the engine's operations.
+class dispatcher {
+ public:
+  dispatcher(int rank, const network& net, planning_defaults defaults, bool reproducible)
+      : rank_(rank),
+        ranks_(net.size()),
+        reproducible_(reproducible),
+        plans_(rank, net, std::move(defaults)) {}
+
+  /// Checks and plans the calls. If this throws, nothing has changed.
+  void prepare(std::span<const invocation> calls, const options& how) {
+    pending_.clear();
+    for (const invocation& made : calls) {
+      const checked_call checked =
+          argument_checker(made, rank_, ranks_).check(how.reproducible || reproducible_);
+      pending next{.channel = collective_channel(how.key),
+                   .data = {made.input.data(), made.output.data(), made.reduction}};
+      group_.clear();
+      if (made.kind == collective::barrier) {
+        next.data = {token_.data(), &token_[1], {ignore}};
+      } else if (made.kind == collective::send_receive) {
+        group_.assign({checked.what.root, made.sends ? made.root : rank_});
+        next.channel = pair_channel(group_[0], group_[1], how.key);
+        next.peer = made.root;
+        if (made.sends) next.data.output = const_cast<std::byte*>(made.input.data());  // only read
+      } else if (made.multicast) {
+        if (!join_group(made)) continue;
+        next.channel = group_channel(group_, made.root, how.key);
+      }
+      next.plan = plans_.find(checked, how.planner, group_);
+      pending_.push_back(std::move(next));
+    }
+  }
+
+  void start(engine& runner, instant now) {
+    for (const pending& next : pending_)
+      runner.start(next.plan, next.channel, next.peer, next.data, now);
+  }
+
+  plan_summary last_plan() const {
+    if (pending_.empty()) return {};
+    return {pending_.back().plan->algorithm, pending_.back().plan->segment};
+  }
+
+ private:
+  struct pending {
+    std::shared_ptr<const prepared> plan{};
+    std::uint64_t channel = 0;
+    int peer = -1;
+    operands data{};
+  };
+
+  static void ignore(void* /*state*/, const std::byte* /*left*/, const std::byte* /*right*/,
+                     std::byte* out, std::size_t bytes) {
+    std::fill_n(out, bytes, std::byte{0});
+  }
+
+  /// Returns whether this rank is in it.
+  bool join_group(const invocation& made) {
+    group_.assign(made.members.begin(), made.members.end());
+    group_.push_back(made.root);
+    std::sort(group_.begin(), group_.end());
+    group_.erase(std::unique(group_.begin(), group_.end()), group_.end());
+    return std::binary_search(group_.begin(), group_.end(), rank_);
+  }
+
+  int rank_;
+  int ranks_;
+  bool reproducible_;
+  plan_cache plans_;
+  std::vector<pending> pending_;
+  std::vector<int> group_;
+  std::array<std::byte, 2> token_{};  // a barrier's input and output
+};
+
+}  // namespace coppice::detail

@@ -1,0 +1,124 @@
+// What the engine's parts share.
+#pragma once
+
+#include <coppice/core/error.hpp>
+#include <coppice/network/network.hpp>
+#include <coppice/runtime/detail/ledger.hpp>
+#include <coppice/runtime/detail/operation.hpp>
+#include <coppice/runtime/detail/peer.hpp>
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail {
+
+inline constexpr duration default_timeout = std::chrono::minutes(5);
+
+struct engine_settings {
+  duration timeout = default_timeout;  // `forever` for none
+  bool pacing = true;
+  std::uint64_t allowance_pool = 16U << 20U;  // for all peers, beyond their initial allowances
+};
+
+/// Why a communicator ended.
+struct fault {
+  errc code = errc::peer_failed;
+  int rank = -1;
+  std::string cause{};
+  bool second_hand = false;
+};
+
+struct engine_state {
+  /// A fault that is held back for a moment, in case a better explanation is on its way.
+  struct suspicion {
+    fault what;
+    duration grace{0};
+    std::optional<instant> until{};
+  };
+
+  engine_state(int me, network job, const engine_settings& chosen)
+      : rank(me),
+        net(std::move(job)),
+        settings(chosen),
+        pool_(chosen.allowance_pool),
+        by_rank_(net.size()) {}
+
+  int rank;
+  network net;
+  engine_settings settings;
+  instant now{};
+  ledger calls;
+  std::vector<peer*> peers;  // those met so far
+  std::vector<peer*> to_write;
+  std::vector<operation*> active;
+  std::optional<fault> failure;
+  std::optional<suspicion> suspected;
+  bool closing = false;
+
+  // Progress anywhere in the job shows as a rising epoch, so a deadlock shows as a steady one.
+  std::uint64_t epoch = 0;
+  bool moved_since_epoch = false;
+  bool moved = false;  // since the watchdog last looked
+
+  peer& peer_at(int other) { return by_rank_[other] ? *by_rank_[other] : meet(other); }
+
+  void want_write(peer& to) {
+    if (!std::exchange(to.listed, true)) to_write.push_back(&to);
+  }
+
+  void note_progress() { moved = moved_since_epoch = true; }
+
+  operation* find(operation_id id, int other) const {
+    for (operation* op : active) {
+      if (op->entry.id == id && op->entry.peer == ledger::key_of(id.channel, other).second)
+        return op;
+    }
+    return nullptr;
+  }
+
+  std::string name_of(int other) const {
+    return concat({"rank ", other, " (host ", net.host_of(other), ")"});
+  }
+
+  fault blame(errc code, int other, std::initializer_list<text_piece> deed) const {
+    return {code, other, concat({name_of(other), " ", concat(deed)})};
+  }
+
+  void raise(fault what) {
+    if (!failure) failure = std::move(what);
+  }
+
+  void suspect(fault what, duration grace) {
+    if (!suspected) suspected = suspicion{std::move(what), grace};
+  }
+
+ private:
+  /// An allowance covers what is in flight until the first grant arrives.
+  peer& meet(int other) {
+    constexpr std::uint64_t usual = 262144;
+    const bool routed = net.reaches(other, rank);
+    const duration round_trip = routed ? 2 * net.latency(other, rank) : duration{0};
+    const std::uint64_t sites = topology_of(net).places().front().children.size();
+    const std::uint64_t in_flight =
+        std::min(bytes_in(round_trip, net.bandwidth(other, rank)), settings.allowance_pool / sites);
+    const std::uint64_t extra = std::min(std::max(usual, in_flight), pool_ / 2) / 8 * 8;
+    pool_ -= extra;
+    peer& met = *(by_rank_[other] = std::make_unique<peer>());
+    met.rank = other;
+    met.bandwidth = net.reaches(rank, other) ? net.bandwidth(rank, other) : rate{};
+    met.waiting.set_capacity(initial_allowance + extra);
+    met.owed = extra;
+    peers.push_back(&met);
+    to_write.reserve(2 * peers.capacity());
+    return met;
+  }
+
+  std::uint64_t pool_;
+  std::vector<std::unique_ptr<peer>> by_rank_;
+};
+
+}  // namespace coppice::detail

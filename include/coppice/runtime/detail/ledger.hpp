@@ -1,0 +1,109 @@
+// Numbers the calls, and keeps a running hash of them so that ranks notice when they disagree.
+#pragma once
+
+#include <coppice/core/collective.hpp>
+#include <coppice/core/error.hpp>
+#include <coppice/core/hash.hpp>
+#include <coppice/runtime/detail/frame.hpp>
+
+#include <array>
+#include <map>
+#include <span>
+#include <string>
+#include <utility>
+
+namespace coppice::detail {
+
+// The top two bits of a channel tell what kind it is.
+constexpr std::uint64_t collective_channel(std::uint32_t key) { return key; }
+
+constexpr std::uint64_t pair_channel(int from, int to, std::uint32_t key) {
+  return std::uint64_t{1} << 62U | std::uint64_t{from < to ? 1U : 0U} << 32U | key;
+}
+
+/// `members` are in increasing order.
+constexpr std::uint64_t group_channel(std::span<const int> members, int root, std::uint32_t key) {
+  std::uint64_t hash = mix(key, root);
+  for (const int member : members) hash = mix(hash, member);
+  return std::uint64_t{2} << 62U | hash >> 2U;
+}
+
+/// A call as it travels in a probe.
+struct call_record {
+  std::uint64_t signature = 0;  // of this call and all before it in its channel
+  std::uint64_t count = 0;
+  std::uint64_t element_size = 0;
+  std::uint64_t plan = 0;
+  std::int32_t root = 0;
+  std::uint32_t kind = 0;
+
+  bool same_call_as(const call_record& other) const {
+    return count == other.count && element_size == other.element_size && plan == other.plan &&
+           root == other.root && kind == other.kind;
+  }
+
+  std::string describe() const {
+    const auto what = static_cast<collective>(kind);
+    if (what == collective::barrier) return concat({"barrier (plan ", plan % 100'000, ")"});
+    const std::string data = concat({count, " elements of ", element_size, " bytes"});
+    if (what == collective::send_receive) return "a send or receive of " + data;
+    return concat({name_of(what), " of ", data, has_root(what) ? concat({" with root ", root}) : "",
+                   " (plan ", plan % 100'000, ")"});
+  }
+};
+
+class ledger {
+ public:
+  struct entry {
+    operation_id id{};
+    int peer = -1;
+    call_record record{};
+  };
+
+  struct channel {
+    std::uint32_t next = 0;
+    std::uint64_t signature = 0;
+  };
+
+  entry enter(std::uint64_t channel_id, int peer, const call& what, std::uint64_t plan) {
+    channel& state = channels_[key_of(channel_id, peer)];
+    const auto kind = static_cast<std::uint32_t>(what.kind);
+    const std::uint64_t shape = mix(mix(mix(kind, what.root), what.count), what.element_size);
+    state.signature = mix(mix(state.signature, shape), plan);
+    return recent_[entered_++ % recent_.size()] = {
+               {channel_id, state.next++},
+               key_of(channel_id, peer).second,
+               {state.signature, what.count, what.element_size, plan, what.root, kind}};
+  }
+
+  channel state_of(std::uint64_t channel_id, int peer) const {
+    const auto found = channels_.find(key_of(channel_id, peer));
+    return found == channels_.end() ? channel{} : found->second;
+  }
+
+  bool has_begun(operation_id id, int peer) const {
+    return static_cast<std::int32_t>(id.sequence - state_of(id.channel, peer).next) < 0;
+  }
+
+  /// The call, if it is among the last few.
+  const entry* find(operation_id id, int peer) const {
+    for (std::size_t i = 0; i < recent_.size() && i < entered_; ++i) {
+      if (recent_[i].id == id && recent_[i].peer == key_of(id.channel, peer).second) {
+        return &recent_[i];
+      }
+    }
+    return nullptr;
+  }
+
+  /// Each pair of ranks has its own channels for sends and receives.
+  static std::pair<std::uint64_t, int> key_of(std::uint64_t channel_id, int peer) {
+    return {channel_id, channel_id >> 62U == 1 ? peer : -1};
+  }
+
+ private:
+  std::map<std::pair<std::uint64_t, int>, channel> channels_;
+  std::array<entry, 64> recent_{};
+  std::size_t entered_ = 0;
+};
+
+}  // namespace coppice::detail

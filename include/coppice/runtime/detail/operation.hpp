@@ -1,0 +1,154 @@
+#pragma once
+
+#include <coppice/core/kernels.hpp>
+#include <coppice/runtime/detail/ledger.hpp>
+#include <coppice/runtime/detail/raw_memory.hpp>
+#include <coppice/runtime/detail/transport.hpp>
+#include <coppice/schedule/detail/program.hpp>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail {
+
+/// A call, planned and compiled for this rank.
+struct prepared {
+  call what{};
+  std::uint64_t fingerprint = 0;
+  std::string algorithm{};
+  std::uint64_t segment = 0;
+  program code{};
+};
+
+struct operands {
+  const std::byte* input = nullptr;
+  std::byte* output = nullptr;
+  reducer reduction{};
+};
+
+/// First in, first out, with room for each task once.
+class task_queue {
+ public:
+  void reset(std::size_t tasks) {
+    ids_.resize(tasks);
+    first_ = count_ = 0;
+  }
+
+  bool empty() const { return count_ == 0; }
+  int front() const { return ids_[first_]; }
+  void push(int id) { ids_[wrap(first_ + count_++)] = id; }
+
+  void pop() {
+    first_ = wrap(first_ + 1);
+    --count_;
+  }
+
+ private:
+  std::size_t wrap(std::size_t at) const { return at < ids_.size() ? at : at - ids_.size(); }
+
+  std::vector<int> ids_;
+  std::size_t first_ = 0;
+  std::size_t count_ = 0;
+};
+
+/// One run of a prepared call. It is reused, with its memory, for later calls.
+struct operation {
+  struct task_state {
+    std::uint64_t moved = 0;  // put in frames, or announced by them
+    std::uint64_t ready = 0;  // what its dependencies allow
+    std::uint64_t granted = 0;
+    bool windowed = false;  // a send that must keep within its grant
+    bool woken = false;
+  };
+
+  struct link_state {
+    std::size_t unfinished = 0;
+    instant next_send{};  // by its pace
+  };
+
+  std::shared_ptr<const prepared> plan;
+  ledger::entry entry;
+  operands data;
+  instant started{};
+  std::vector<std::uint64_t> done;
+  std::vector<task_state> states;
+  std::vector<link_state> links;
+  task_queue woken;  // tasks whose dependencies have moved
+  std::size_t unfinished = 0;
+  raw_memory scratch;
+
+  const program& code() const { return plan->code; }
+  const task& task_at(int id) const { return plan->code.tasks[id]; }
+
+  void reset(std::shared_ptr<const prepared> next, const operands& buffers, instant now) {
+    plan = std::move(next);
+    data = buffers;
+    started = now;
+    unfinished = code().tasks.size();
+    scratch.reserve(code().scratch_bytes);
+    done.assign(unfinished, 0);
+    states.assign(unfinished, {});
+    links.clear();
+    for (const program::link& link : code().links) {
+      links.push_back({link.sends.size() + link.receives.size()});
+    }
+    woken.reset(unfinished);
+    for (int id = 0; id < std::ssize(done); ++id) wake(id);
+  }
+
+  void wake(int id) {
+    if (!std::exchange(states[id].woken, true)) woken.push(id);
+  }
+
+  void advance(int id, std::uint64_t bytes) {
+    const task& work = task_at(id);
+    done[id] += bytes;
+    for (const int waiting : work.wakes) wake(waiting);
+    if (done[id] < work.length) return;
+    --unfinished;
+    if (work.link >= 0) --links[work.link].unfinished;
+  }
+
+  const_bytes readable(const std::vector<piece>& pieces, std::uint64_t position,
+                       std::uint64_t most) const {
+    const byte_range run = code().locate(pieces, position);
+    const std::byte* base = run.buffer == byte_range::input ? data.input : writable_base(run);
+    return {base + run.offset, std::min(run.size, most)};
+  }
+
+  /// Where a task's next bytes go.
+  std::span<std::byte> room(int id, std::uint64_t most) const {
+    const byte_range run = code().locate(task_at(id).target, done[id]);
+    return {writable_base(run) + run.offset, std::min(run.size, most)};
+  }
+
+  /// Copies or combines up to `bytes` more.
+  void work_locally(int id, std::uint64_t bytes) {
+    const task& work = task_at(id);
+    while (bytes > 0) {
+      const std::span<std::byte> out = room(id, bytes);
+      const const_bytes left = readable(work.left, done[id], out.size());
+      std::size_t count = left.size();
+      if (work.kind == action::combine) {
+        const const_bytes right = readable(work.right, done[id], count);
+        count = right.size();
+        data.reduction.apply(data.reduction.state, left.data(), right.data(), out.data(), count);
+      } else if (out.data() != left.data()) {
+        std::memcpy(out.data(), left.data(), count);
+      }
+      advance(id, count);
+      bytes -= count;
+    }
+  }
+
+ private:
+  std::byte* writable_base(const byte_range& run) const {
+    return run.buffer == byte_range::output ? data.output : scratch.data();
+  }
+};
+
+}  // namespace coppice::detail

@@ -1,0 +1,144 @@
+#pragma once
+
+#include <coppice/core/hash.hpp>
+#include <coppice/planners/any_planner.hpp>
+#include <coppice/planners/detail/chooser.hpp>
+#include <coppice/planners/planner.hpp>
+#include <coppice/runtime/detail/arguments.hpp>
+#include <coppice/runtime/detail/operation.hpp>
+#include <coppice/schedule/detail/compile.hpp>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail {
+
+/// What a job plans with when a call names no planner.
+struct planning_defaults {
+  any_planner forced{};
+  unsigned forced_for = 0;  // a bit for each collective
+  std::uint64_t segment = 0;
+};
+
+/// Plans this rank's part of calls, and keeps those used last.
+class plan_cache {
+ public:
+  plan_cache(int rank, const network& net, planning_defaults defaults)
+      : rank_(rank),
+        net_(net),
+        defaults_(std::move(defaults)),
+        chooser_(net, {}, defaults_.segment),
+        window_budget_(window_budget_of(topology_of(net))) {}
+
+  /// `group` is empty, or the ranks of a multicast in increasing order, or the two of a send.
+  const std::shared_ptr<const prepared>& find(const checked_call& made, const any_planner& how,
+                                              std::span<const int> group) {
+    const call& what = made.what;
+    std::uint64_t hash = mix(mix(static_cast<std::uint64_t>(what.kind), what.count), what.root);
+    for (const int member : group) hash = mix(hash, member);
+    for (std::size_t slot = 0; slot < entries_.size(); ++slot) {
+      if (hashes_[slot] != hash) continue;
+      entry& known = entries_[slot];
+      if (known.made.what == what && known.made.in_place == made.in_place && known.how == how &&
+          std::equal(group.begin(), group.end(), known.group.begin(), known.group.end())) {
+        known.last_use = ++uses_;
+        return known.plan;
+      }
+    }
+    entry fresh{made, how, {group.begin(), group.end()}, prepare(made, how, group), ++uses_};
+    if (entries_.size() < hashes_.size()) entries_.emplace_back();
+    const auto older = [](const entry& a, const entry& b) { return a.last_use < b.last_use; };
+    const auto oldest = std::min_element(entries_.begin(), entries_.end(), older);
+    hashes_[oldest - entries_.begin()] = hash;
+    return (*oldest = std::move(fresh)).plan;
+  }
+
+ private:
+  struct entry {
+    checked_call made{};
+    any_planner how{};
+    std::vector<int> group{};
+    std::shared_ptr<const prepared> plan{};
+    std::uint64_t last_use = 0;
+  };
+
+  /// Windows must cover a few round trips, and are quickest while they fit in the cache.
+  static std::uint64_t window_budget_of(const topology& net) {
+    duration latency{0};
+    for (const place& home : net.places())
+      latency = std::max(latency, home.latency.value_or(latency));
+    for (const network_link& link : net.graph().links()) latency = std::max(latency, link.latency);
+    const rate port = net.resources()[net.port_of(0)].capacity;
+    return std::clamp<std::uint64_t>(bytes_in(times(16, latency), port), 2U << 20U, 32U << 20U);
+  }
+
+  std::shared_ptr<const prepared> prepare(const checked_call& made, const any_planner& how,
+                                          std::span<const int> group) {
+    planned part = made.what.kind == collective::send_receive ? plan_pair(made.what, group)
+                   : group.empty()                            ? plan_all(made.what, how)
+                                                              : plan_group(made.what, how, group);
+    program code = compile(part.plan.ranks.front(), made.what,
+                           {rank_, net_.size(), made.in_place, window_budget_});
+    return std::make_shared<prepared>(prepared{made.what, part.fingerprint,
+                                               std::move(part.plan.algorithm), part.plan.segment,
+                                               std::move(code)});
+  }
+
+  const any_planner& planner_for(const call& what, const any_planner& asked) const {
+    const bool forced = (defaults_.forced_for >> static_cast<unsigned>(what.kind) & 1U) != 0;
+    return forced && !asked ? defaults_.forced : asked;
+  }
+
+  planned plan_all(const call& what, const any_planner& asked) {
+    const any_planner& how = planner_for(what, asked);
+    if (!how) return chooser_.plan(normalized(what, net_.size()), rank_);
+    planned part;
+    plan_with(how, net_, normalized(what, net_.size()), rank_, part);
+    return part;
+  }
+
+  planned plan_group(call what, const any_planner& asked, std::span<const int> group) const {
+    const auto index_of = [&](int rank) {
+      return static_cast<int>(std::find(group.begin(), group.end(), rank) - group.begin());
+    };
+    const network among = net_.among(group);
+    what.root = index_of(what.root);
+    planned part;
+    if (const any_planner& how = planner_for(what, asked)) {
+      plan_with(how, among, what, index_of(rank_), part);
+    } else {
+      part = chooser(among, {}, defaults_.segment).plan(what, index_of(rank_));
+    }
+    for (step& next : part.plan.ranks.front().steps) {
+      if (next.peer >= 0) next.peer = group[next.peer];
+    }
+    for (rank_schedule::pace& pace : part.plan.ranks.front().paces) pace.peer = group[pace.peer];
+    return part;
+  }
+
+  /// One stream, with no relay: no other rank takes part in the call.
+  planned plan_pair(const call& what, std::span<const int> ends) const {
+    const range_list data{{byte_range::output, 0, what.bytes()}};
+    rank_schedule mine;
+    if (what.count > 0) {
+      mine.steps.push_back(rank_ == ends[0] ? step{action::send, ends[1], data}
+                                            : step{action::receive, ends[0], {}, data});
+    }
+    return {{what, "direct", what.bytes(), {std::move(mine)}}};
+  }
+
+  int rank_;
+  network net_;
+  planning_defaults defaults_;
+  chooser chooser_;
+  std::uint64_t window_budget_;
+  std::array<std::uint64_t, 128> hashes_{};
+  std::vector<entry> entries_;
+  std::uint64_t uses_ = 0;
+};
+
+}  // namespace coppice::detail

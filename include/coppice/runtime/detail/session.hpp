@@ -1,0 +1,152 @@
+// The blocking side of a communicator: it waits on the engine, and turns its faults into errors.
+#pragma once
+
+#include <coppice/runtime/detail/backend.hpp>
+#include <coppice/runtime/detail/dispatcher.hpp>
+#include <coppice/runtime/detail/engine.hpp>
+#include <coppice/runtime/detail/transport.hpp>
+
+#include <algorithm>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+namespace coppice::detail {
+
+struct session_settings {
+  engine_settings engine{};
+  planning_defaults planning{};
+  bool reproducible = false;
+  duration spin{0};  // how long a wait polls before it sleeps
+};
+
+class session final : public backend {
+ public:
+  session(int rank, network net, const session_settings& settings, std::unique_ptr<transport> pipes)
+      : rank_(rank),
+        net_(std::move(net)),
+        spin_(settings.spin),
+        pipes_(std::move(pipes)),
+        engine_(rank, net_, settings.engine, *pipes_),
+        dispatcher_(rank, net_, settings.planning, settings.reproducible) {}
+
+  session(const session&) = delete;
+  session& operator=(const session&) = delete;
+
+  ~session() override {
+    try {
+      if (!ended_) close();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): close() is there for those who want to know
+    }
+  }
+
+  void run(std::span<const invocation> calls, const options& how) override {
+    if (calls.empty()) return;
+    const std::string_view name = name_of(calls.front());
+    check_usable(name);
+    dispatcher_.prepare(calls, how);
+    guarded(name, [&] {
+      const instant now = clock::now();
+      // A rank whose calls all complete locally must still answer its peers.
+      if (now - last_poll_ > std::chrono::milliseconds(1)) poll_pipes(now);
+      dispatcher_.start(engine_, now);
+      wait_until_idle(now, how.deadline.value_or(instant::max()));
+    });
+  }
+
+  void poll() override {
+    check_usable("poll");
+    guarded("poll", [&] {
+      constexpr int most_rounds = 64;
+      for (int round = 0; round < most_rounds && !engine_.failure(); ++round) {
+        const instant now = clock::now();
+        const bool happened = poll_pipes(now);
+        if (!engine_.advance(now) && !happened) break;
+      }
+    });
+  }
+
+  void close() override {
+    if (ended_) return;
+    guarded("close", [&] {
+      const instant now = clock::now();
+      poll_pipes(now);
+      engine_.begin_close(now);
+      wait_until_idle(now, instant::max());
+      engine_.check_accounts();
+      // A peer that is merely busy has all that it needs from this rank, and is left in peace.
+      const auto& failure = engine_.failure();
+      end(failure && failure->code != errc::timed_out);
+    });
+  }
+
+  const network& job_network() const override { return net_; }
+  plan_summary last_plan() const override { return dispatcher_.last_plan(); }
+
+ private:
+  void check_usable(std::string_view name) const {
+    if (const auto& failure = engine_.failure()) {
+      throw error(failure->code, concat({name, ": ", failure->cause}), failure->rank);
+    }
+    if (ended_) fail(errc::closed, {name, ": the communicator is closed"});
+  }
+
+  /// However `work` fails, the transport lets go of the user's buffers before the user hears.
+  template <class Work>
+  void guarded(std::string_view name, Work work) {
+    try {
+      work();
+    } catch (...) {
+      engine_.raise(
+          {errc::peer_failed, rank_, engine_.name_of(rank_) + " threw an exception in mid-call"});
+      end(true);
+      throw;
+    }
+    if (!engine_.failure()) return;
+    end(true);
+    check_usable(name);
+  }
+
+  void end(bool tell) {
+    if (!std::exchange(ended_, true)) engine_.shut_down(tell);
+  }
+
+  bool poll_pipes(instant now) {
+    last_poll_ = now;
+    return pipes_->poll();
+  }
+
+  void wait_until_idle(instant now, instant deadline) {
+    for (instant busy_at = now;; now = clock::now()) {
+      const bool more = engine_.advance(now);
+      if (engine_.failure() || engine_.idle()) return;
+      if (now >= deadline) return miss_deadline();
+      if (more) busy_at = now;
+      if (more || now - busy_at < spin_) {
+        if (poll_pipes(now)) busy_at = now;
+      } else {
+        pipes_->wait(std::min(deadline, engine_.next_deadline()));
+        last_poll_ = busy_at = clock::now();
+      }
+    }
+  }
+
+  void miss_deadline() {
+    const int awaited = engine_.awaited();
+    engine_.raise(
+        {errc::timed_out, awaited < 0 ? rank_ : awaited,
+         concat({"the deadline of ", engine_.name_of(rank_), " passed",
+                 awaited < 0 ? "" : " while it waited for " + engine_.name_of(awaited)})});
+  }
+
+  int rank_;
+  network net_;
+  duration spin_;
+  std::unique_ptr<transport> pipes_;
+  engine engine_;
+  dispatcher dispatcher_;
+  instant last_poll_{};
+  bool ended_ = false;
+};
+
+}  // namespace coppice::detail

@@ -1,0 +1,11 @@
+// With COPPICE_SEPARATE_COMPILATION, exactly one file of a program includes this.
+#pragma once
+
+#include <coppice/connect.hpp>
+
+#ifdef COPPICE_SEPARATE_COMPILATION
+#include <coppice/detail/start.hpp>
+
+// NOLINTNEXTLINE(misc-definitions-in-headers): this is the one definition
+coppice::communicator coppice::connect() { return detail::connect_from_environment(); }
+#endif

@@ -1,0 +1,181 @@
+#pragma once
+
+#include <coppice/runtime/detail/frame.hpp>
+#include <coppice/runtime/detail/transport.hpp>
+#include <coppice/tcp/reactor.hpp>
+#include <coppice/tcp/sockets.hpp>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace coppice::detail::tcp {
+
+/// An ordered stream of bytes each way between two ranks.
+///
+/// One socket's window caps a long fat path, so a writer may deal its stream out in stripes over
+/// several lanes, which the reader visits in the same order. Lane 0 serves both directions. A
+/// writer dials its other lanes itself, once it has shown that it has much to say.
+class pipe : public std::enable_shared_from_this<pipe> {
+ public:
+  static constexpr int most_lanes = 16;
+  static constexpr std::uint64_t stripe = 131072;
+
+  struct shape {
+    int lanes = 1;
+    int unsent_limit = 0;  // what may wait in the kernel, ahead of something urgent
+  };
+
+  pipe(reactor& loop, transport_events& events, int peer, shape out)
+      : loop_(loop), events_(&events), peer_(peer), out_(out), lanes_out_(out.lanes) {
+    loop.pool().add_blocks(2);
+  }
+
+  int lanes() const { return out_.lanes; }
+  bool is_open() const { return lanes_out_[0] != nullptr; }
+
+  /// True once, when the other lanes should be dialled.
+  bool wants_lanes() {
+    return out_.lanes > 1 && written_ > stripe / 4 && !std::exchange(lanes_asked_, true);
+  }
+
+  void open(socket first, int lanes_in) {
+    lanes_in_[0] = adopt(std::move(first));
+    lanes_out_[0] = lanes_in_[0];
+    lane_count_in_ = std::clamp(lanes_in, 1, most_lanes);
+    read_next();
+    events_->writable(peer_);
+  }
+
+  void add_lane_in(int lane, socket opened) {
+    if (lane >= most_lanes || lanes_in_[lane]) return;
+    lanes_in_[lane] = adopt(std::move(opened));
+    if (std::exchange(reader_waits_, false)) read_next();
+  }
+
+  void add_lane_out(int lane, socket opened) {
+    lanes_out_[lane] = adopt(std::move(opened));
+    if (std::exchange(writer_waits_, false)) on_writable({});
+  }
+
+  bool write(std::span<const const_bytes> pieces) {
+    unwritten_ = pieces;
+    skip_ = 0;
+    return write_more();
+  }
+
+  void shut_down() {
+    events_ = nullptr;
+    for (const auto& lane : sockets_) close(*lane);
+  }
+
+ private:
+  /// An array of buffers, in the form that Asio takes.
+  struct buffer_list {
+    const asio::const_buffer* begin() const { return items.data(); }
+    const asio::const_buffer* end() const { return items.data() + count; }
+
+    std::array<asio::const_buffer, transport::most_pieces> items{};
+    std::size_t count = 0;
+  };
+
+  socket* adopt(socket opened) {
+    set_option(opened.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, out_.unsent_limit);
+    return sockets_.emplace_back(std::make_unique<socket>(std::move(opened))).get();
+  }
+
+  static std::uint64_t left_in_stripe(std::uint64_t position, int lanes) {
+    return lanes == 1 ? ~std::uint64_t{0} : stripe - position % stripe;
+  }
+
+  /// A failed write is left unfinished: the reader reports the loss, once it has read all there is.
+  bool write_more() {
+    while (!unwritten_.empty()) {
+      socket* const lane = lanes_out_[written_ / stripe % out_.lanes];
+      writer_waits_ = lane == nullptr;
+      if (writer_waits_) return false;
+      gather(left_in_stripe(written_, out_.lanes));
+      error_code result;
+      const std::size_t count = gathered_.count == 1 ? lane->write_some(gathered_.items[0], result)
+                                                     : lane->write_some(gathered_, result);
+      if (result == asio::error::would_block) {
+        lane->async_wait(socket::wait_write, loop_.on<&pipe::on_writable>(shared_from_this()));
+      }
+      if (result && result != asio::error::interrupted) return false;
+      written_ += count;
+      for (skip_ += count; !unwritten_.empty() && skip_ >= unwritten_.front().size();) {
+        skip_ -= unwritten_.front().size();
+        unwritten_ = unwritten_.subspan(1);
+      }
+    }
+    return true;
+  }
+
+  void gather(std::uint64_t most) {
+    gathered_.count = 0;
+    for (const_bytes piece : unwritten_) {
+      if (gathered_.count == 0) piece = piece.subspan(skip_);
+      const std::size_t size = std::min<std::uint64_t>(piece.size(), most);
+      gathered_.items[gathered_.count++] = {piece.data(), size};
+      if ((most -= size) == 0) break;
+    }
+  }
+
+  void on_writable(const error_code& result) {
+    if (events_ && !result && write_more()) events_->writable(peer_);
+  }
+
+  /// Payload goes straight to its place. After a long one, only the next header is read with it, so
+  /// that the following payload can too.
+  void read_next() {
+    socket* const lane = lanes_in_[read_ / stripe % lane_count_in_];
+    reader_waits_ = lane == nullptr;
+    if (reader_waits_) return;
+    const std::uint64_t most = left_in_stripe(read_, lane_count_in_);
+    const std::span<std::byte> room = events_->room(peer_);
+    direct_ = std::min<std::uint64_t>(room.size(), most);
+    const std::size_t spare =
+        room.size() > staging_.size() ? sizeof(frame_header) : staging_.size();
+    const std::array buffers{
+        asio::mutable_buffer(room.data(), direct_),
+        asio::mutable_buffer(staging_.data(), std::min<std::uint64_t>(spare, most - direct_))};
+    lane->async_read_some(buffers, loop_.on<&pipe::on_read>(shared_from_this()));
+  }
+
+  void on_read(const error_code& result, std::size_t bytes) {
+    if (!events_) return;
+    if (result) {
+      return events_->lost(peer_, result == asio::error::eof ? "went away without saying goodbye"
+                                                             : "was lost: " + result.message());
+    }
+    read_ += bytes;
+    if (direct_ > 0) events_->filled(peer_, std::min(bytes, direct_));
+    if (bytes > direct_) events_->received(peer_, std::span(staging_).first(bytes - direct_));
+    read_next();
+  }
+
+  reactor& loop_;
+  transport_events* events_;
+  int peer_;
+  shape out_;
+  std::vector<std::unique_ptr<socket>> sockets_;
+
+  std::vector<socket*> lanes_out_;
+  std::span<const const_bytes> unwritten_;
+  std::size_t skip_ = 0;  // of its first piece
+  buffer_list gathered_;
+  std::uint64_t written_ = 0;
+  bool writer_waits_ = false;  // for a lane
+  bool lanes_asked_ = false;
+
+  std::array<socket*, most_lanes> lanes_in_{};
+  int lane_count_in_ = 1;
+  std::uint64_t read_ = 0;
+  std::size_t direct_ = 0;
+  bool reader_waits_ = false;
+  std::array<std::byte, 16384> staging_{};
+};
+
+}  // namespace coppice::detail::tcp

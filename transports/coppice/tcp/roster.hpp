@@ -1,0 +1,87 @@
+// Who is in a job and where, and how that travels.
+#pragma once
+
+#include <coppice/core/error.hpp>
+#include <coppice/network/description.hpp>
+#include <coppice/tcp/reactor.hpp>
+
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace coppice::detail::tcp {
+
+struct member {
+  location where{};
+  endpoint listener{};
+};
+
+struct roster {
+  std::uint64_t job = 0;
+  std::vector<member> members{};
+  std::string network_name{};
+  std::string network_text{};
+};
+
+class field_writer {
+ public:
+  void put(std::uint64_t number) {
+    bytes.append(reinterpret_cast<const char*>(&number), sizeof number);
+  }
+
+  void put(std::string_view text) {
+    put(text.size());
+    bytes += text;
+  }
+
+  void put(const member& one) {
+    put(one.where.host);
+    put(one.where.machine);
+    put(one.where.place);
+    put(one.listener.address().to_string());
+    put(one.listener.port());
+  }
+
+  std::string bytes;
+};
+
+/// After a malformed field, `good` is false and all fields are empty.
+class field_reader {
+ public:
+  explicit field_reader(std::string_view bytes) : rest_(bytes) {}
+
+  bool good() const { return good_; }
+
+  std::uint64_t number() {
+    std::uint64_t value = 0;
+    const std::string_view raw = take(sizeof value);
+    if (good_) std::memcpy(&value, raw.data(), sizeof value);
+    return value;
+  }
+
+  std::string text() { return std::string(take(number())); }
+
+  member one_member() {
+    member one{{text(), text(), text()}};
+    error_code result;
+    one.listener.address(asio::ip::make_address(text(), result));
+    one.listener.port(static_cast<std::uint16_t>(number()));
+    good_ = good_ && !result;
+    return one;
+  }
+
+ private:
+  std::string_view take(std::uint64_t size) {
+    good_ = good_ && size <= rest_.size();
+    if (!good_) return {};
+    const std::string_view taken = rest_.substr(0, size);
+    rest_.remove_prefix(size);
+    return taken;
+  }
+
+  std::string_view rest_;
+  bool good_ = true;
+};
+
+}  // namespace coppice::detail::tcp

@@ -1,0 +1,211 @@
+// Pipes over TCP, dialled when they are first needed.
+#pragma once
+
+#include <coppice/network/network.hpp>
+#include <coppice/runtime/detail/transport.hpp>
+#include <coppice/tcp/greeting.hpp>
+#include <coppice/tcp/pipe.hpp>
+#include <coppice/tcp/rendezvous.hpp>
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail::tcp {
+
+class transport final : public detail::transport, handshake::owner {
+ public:
+  /// `one_host`: the ranks really share a host, whatever the network says.
+  transport(std::unique_ptr<reactor> loop, int rank, admission admitted, network net, bool one_host)
+      : loop_(std::move(loop)),
+        rank_(rank),
+        job_(admitted.job.job),
+        door_(std::move(admitted.door)),
+        net_(std::move(net)),
+        one_host_(one_host),
+        peers_(net_.size()) {
+    for (std::size_t other = 0; other < admitted.job.members.size(); ++other) {
+      peers_[other].address = admitted.job.members[other].listener;
+    }
+  }
+
+  transport(const transport&) = delete;
+  transport& operator=(const transport&) = delete;
+  ~transport() override { close_all(); }
+
+  void attach(transport_events& events) override {
+    events_ = &events;
+    if (door_) door_->start(*this);
+  }
+
+  void open(int peer) override {
+    if (peers_[peer].stream) return;
+    pipe_to(peer);
+    peers_[peer].dialling = dial(peer, 0);
+  }
+
+  bool write(int peer, std::span<const const_bytes> pieces) override {
+    const bool complete = peers_[peer].stream->write(pieces);
+    dial_lanes(peer);
+    return complete;
+  }
+
+  bool poll() override { return loop_->poll(); }
+  void wait(instant until) override { loop_->wait(until); }
+
+  void shut_down(std::span<const int> peers, std::string_view message) override {
+    constexpr std::size_t longest_notice = 8192;
+    notice_ = message.substr(0, longest_notice);
+    for (const int peer : peers) dial(peer, notice_lane);
+    untold_ = peers.size();
+    for (const instant until = clock::now() + std::chrono::seconds(1);
+         untold_ > 0 && clock::now() < until;) {
+      loop_->wait(until);
+    }
+    close_all();
+  }
+
+ private:
+  static constexpr int notice_lane = -1;
+
+  struct remote {
+    endpoint address{};
+    std::shared_ptr<pipe> stream{};
+    std::shared_ptr<handshake> dialling{};  // our own call for lane 0
+  };
+
+  /// A socket carries about 3 MB per round trip under Linux's default limits, and less after a
+  /// loss. Lanes are rationed, since each takes a descriptor at both ends.
+  pipe::shape shape_for(int peer) {
+    constexpr std::uint64_t per_lane = 1U << 20U;
+    if (one_host_ || !net_.reaches(rank_, peer)) return {1, 1 << 22};
+    const rate speed = net_.bandwidth(rank_, peer);
+    const std::uint64_t in_flight = bytes_in(2 * net_.latency(rank_, peer), speed);
+    const int extra = static_cast<int>(
+        std::min<std::uint64_t>({in_flight / per_lane, pipe::most_lanes - 1, spare_lanes_ / 4}));
+    spare_lanes_ -= extra;
+    const std::uint64_t least = extra > 0 ? 2 * pipe::stripe : 32768;
+    const std::uint64_t unsent = bytes_in(std::chrono::milliseconds(4), speed) / (1 + extra);
+    return {1 + extra, static_cast<int>(std::clamp<std::uint64_t>(unsent, least, 1U << 22U))};
+  }
+
+  pipe& pipe_to(int peer) {
+    std::shared_ptr<pipe>& stream = peers_[peer].stream;
+    if (!stream) stream = std::make_shared<pipe>(*loop_, *events_, peer, shape_for(peer));
+    return *stream;
+  }
+
+  std::shared_ptr<handshake> dial(int peer, int lane) {
+    std::erase_if(calls_, [](const auto& call) { return call->over(); });
+    const auto call = std::make_shared<handshake>(*loop_, static_cast<handshake::owner&>(*this));
+    calls_.push_back(call);
+    call->peer = peer;
+    call->lane = lane;
+    call->dial(peers_[peer].address);
+    return call;
+  }
+
+  void dial_lanes(int peer) {
+    pipe& stream = *peers_[peer].stream;
+    if (!stream.wants_lanes()) return;
+    for (int lane = 1; lane < stream.lanes(); ++lane) dial(peer, lane);
+  }
+
+  greeting greet(purpose why, int peer, int lane = 0) {
+    return {.why = why,
+            .lane = static_cast<std::uint8_t>(lane),
+            .lanes = static_cast<std::uint8_t>(pipe_to(peer).lanes()),
+            .job = job_,
+            .rank = rank_};
+  }
+
+  void connected(handshake& call) override {
+    if (call.lane == notice_lane)
+      return call.say({.why = purpose::notice, .job = job_, .rank = rank_}, notice_);
+    call.say(greet(purpose::pipe, call.peer, call.lane));
+  }
+
+  void said(handshake& call) override {
+    const bool ours = call.theirs.why != purpose::pipe;
+    if (call.lane == notice_lane) {
+      --untold_;
+      call.drop();
+    } else if (ours && call.lane == 0) {
+      call.listen(0);
+    } else if (ours) {
+      pipe_to(call.peer).add_lane_out(call.lane, call.release());
+    } else if (call.peer >= 0) {
+      pipe_to(call.peer).open(call.release(), call.theirs.lanes);
+    } else {
+      call.drop();
+    }
+  }
+
+  void heard(handshake& call) override {
+    const greeting& theirs = call.theirs;
+    const bool of_this_job = theirs.incompatibility().empty() && theirs.job == job_ &&
+                             theirs.rank >= 0 && theirs.rank < net_.size() && theirs.rank != rank_;
+    if (call.peer >= 0) return heard_answer(call, of_this_job && theirs.rank == call.peer);
+    if (of_this_job && theirs.why == purpose::pipe) return heard_dial(call);
+    if (of_this_job && theirs.why == purpose::notice) events_->notified(call.body);
+    call.drop();
+  }
+
+  void heard_answer(handshake& call, bool from_peer) {
+    peers_[call.peer].dialling.reset();
+    if (from_peer && call.theirs.why == purpose::accepted) {
+      return pipe_to(call.peer).open(call.release(), call.theirs.lanes);
+    }
+    call.drop();
+    if (!from_peer || call.theirs.why != purpose::crossed) {
+      events_->lost(call.peer, "is gone, and another program has its port");
+    }
+  }
+
+  /// When two ranks dial each other at once, the lower one's call is kept.
+  void heard_dial(handshake& call) {
+    const int peer = call.theirs.rank;
+    pipe& stream = pipe_to(peer);
+    if (call.theirs.lane > 0) return stream.add_lane_in(call.theirs.lane, call.release());
+    std::shared_ptr<handshake>& ours = peers_[peer].dialling;
+    if (stream.is_open() || (ours && rank_ < peer)) return call.say(greet(purpose::crossed, peer));
+    if (ours) std::exchange(ours, nullptr)->drop();
+    call.peer = peer;
+    call.say(greet(purpose::accepted, peer));
+  }
+
+  void failed(handshake& call, const error_code& why) override {
+    if (call.lane == notice_lane) {
+      --untold_;
+    } else if (call.peer == doorman::broken || why == asio::error::no_descriptors) {
+      events_->broken("cannot open another connection: " + why.message());
+    } else if (call.peer >= 0) {
+      events_->lost(call.peer, concat({"cannot be reached at ", text_of(peers_[call.peer].address),
+                                       ": ", why.message()}));
+    }
+  }
+
+  void close_all() {
+    if (door_) door_->stop();
+    for (const auto& call : calls_) call->drop();
+    for (const remote& other : peers_) {
+      if (other.stream) other.stream->shut_down();
+    }
+  }
+
+  std::unique_ptr<reactor> loop_;
+  int rank_;
+  std::uint64_t job_;
+  std::shared_ptr<doorman> door_;
+  network net_;
+  bool one_host_;
+  std::vector<remote> peers_;
+  std::vector<std::shared_ptr<handshake>> calls_;
+  transport_events* events_ = nullptr;
+  std::uint64_t spare_lanes_ = 128;
+  std::string notice_;
+  std::size_t untold_ = 0;
+};
+
+}  // namespace coppice::detail::tcp
