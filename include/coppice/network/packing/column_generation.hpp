@@ -62,8 +62,8 @@ class market {
 
  private:
   [[gnu::noinline]] const price_matrix& matrix(int side) {
-    if (!matrices_[side]) matrices_[side].emplace(in_, side, prices_);
-    return *matrices_[side];
+    std::optional<price_matrix>& known = matrices_[side];
+    return known ? *known : known.emplace(in_, side, prices_);
   }
 
   shallow_tree shallow(const slice& part, int side, int turn) {
@@ -73,8 +73,8 @@ class market {
   [[gnu::noinline]] void fill(slice& part, int turn) {
     for (const int side : {inward, outward}) {
       if (!in_.has_tree(part.demand, side)) continue;
-      if (!trees_[side]) trees_[side].emplace(in_, side, matrix(side));
-      part.edges[side] = trees_[side]->from(part.root);
+      std::optional<arborescences>& known = trees_[side];
+      part.edges[side] = (known ? *known : known.emplace(in_, side, matrix(side))).from(part.root);
     }
     if (depth_ != any_depth) part = near(part, turn + turn / in_.nodes);
   }
@@ -108,22 +108,30 @@ struct proof {
   }
 };
 
+/// The units that must leave each node, for the inward side, or enter it.
+inline reals units_at_nodes(const problem& in, int side) {
+  reals units(in.nodes);
+  for (int d = 0; d < in.demand_count(); ++d) {
+    const demand& each = in.demands[d];
+    if (each.kind == demand::shape::path) {
+      if (each.root != each.target) units[side == inward ? each.root : each.target] += each.amount;
+      continue;
+    }
+    for (int node = 0; node < in.nodes; ++node) {
+      if (each.kind == demand::shape::in_and_out || (node != each.root) == in.has_tree(d, side)) {
+        units[node] += each.amount;
+      }
+    }
+  }
+  return units;
+}
+
 /// The best of the bounds set by what enters one node, what leaves one, and all traffic together.
 [[gnu::noinline]] inline proof prove_by_cuts(const problem& in) {
   proof best;
   best.offer(in, reals(in.resources, 1));
   for (const int side : {inward, outward}) {
-    reals need(in.nodes);
-    for (int d = 0; d < in.demand_count(); ++d) {
-      const demand& each = in.demands[d];
-      for (int node = 0; node < in.nodes; ++node) {
-        const bool crosses = in.is(d, demand::shape::path)
-                                 ? node == (side == inward ? each.root : each.target)
-                                 : in.is(d, demand::shape::in_and_out) ||
-                                       (node != each.root) == in.has_tree(d, side);
-        if (crosses) need[node] += each.amount;
-      }
-    }
+    const reals need = units_at_nodes(in, side);
     reals all(in.resources);
     reals tightest;
     real longest = 0;

@@ -301,7 +301,7 @@ struct price_matrix {
     in.work += nodes * nodes + 2 * in.edges;
   }
 
-  real at(int node, int parent) const { return price[node * nodes + parent]; }
+  real at(int child, int parent) const { return price[child * nodes + parent]; }
 
   int nodes;
   reals price;

@@ -48,7 +48,7 @@ class search {
   }
 
  private:
-  int size_of(const plan& parts) const { return static_cast<int>(parts.size()); }
+  static int size_of(const plan& parts) { return static_cast<int>(parts.size()); }
 
   [[gnu::noinline]] bool keep_better(plan& best, const plan& other) const {
     if (in_.peak_of(other) >= in_.peak_of(best)) return false;

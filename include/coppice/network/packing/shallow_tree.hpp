@@ -39,15 +39,15 @@ class shallow_tree {
   }
 
  private:
-  real price(int node, int parent) const {
-    return parent == none ? unreachable : prices_.at(node, parent);
+  real price(int child, int parent) const {
+    return parent == none ? unreachable : prices_.at(child, parent);
   }
 
-  [[gnu::noinline]] int best_parent(int node, int except) const {
+  [[gnu::noinline]] int best_parent(int child, int except) const {
     int best = none;
     real least = unreachable;
     for (int other = 0; other < in_.nodes; ++other) {
-      const real each = level_[other] < level_[node] ? prices_.at(node, other) : unreachable;
+      const real each = level_[other] < level_[child] ? prices_.at(child, other) : unreachable;
       if (each >= least || other == except) continue;
       least = each;
       best = other;
