@@ -1,5 +1,3 @@
 foreach name : ['hello']
-  if fs.is_file(name + '.cpp')
-    tested_programs += executable(name, name + '.cpp', dependencies: coppice_compiled_dep)
-  endif
+  tested_programs += executable(name, name + '.cpp', dependencies: coppice_compiled_dep)
 endforeach
