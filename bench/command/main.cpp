@@ -1,6 +1,7 @@
 // The `coppice` command's arguments. CLI11 is slow to compile, so only this file includes it.
 #include <coppice/core/error.hpp>
 #include <coppice/core/quantities.hpp>
+#include <coppice/schedule/detail/render_text.hpp>
 
 #include <CLI/CLI.hpp>
 
@@ -9,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "bench.hpp"
+#include "plan.hpp"
 #include "run.hpp"
 
 namespace coppice::command {
@@ -18,9 +21,9 @@ constexpr int failure_code = 1;
 constexpr int usage_code = 2;
 
 /// An option whose value the library parses, such as a time or a size.
-template <class Value>
+template <class Value, class Parsed>
 CLI::Option* add_parsed(CLI::App& app, const std::string& name, Value& value,
-                        Value (*parse)(std::string_view), const std::string& help) {
+                        Parsed (*parse)(std::string_view), const std::string& help) {
   const auto store = [&value, parse, name](const std::string& text) {
     try {
       value = parse(text);
@@ -29,6 +32,16 @@ CLI::Option* add_parsed(CLI::App& app, const std::string& name, Value& value,
     }
   };
   return app.add_option_function<std::string>(name, store, help);
+}
+
+std::uint64_t parse_segment(std::string_view text) {
+  const std::uint64_t bytes = detail::parse_size(text);
+  if (bytes == 0) detail::fail(errc::invalid_argument, {"a segment needs at least one byte"});
+  return bytes;
+}
+
+void complain(std::string_view cause) {
+  std::fprintf(stderr, "coppice: %s\n", detail::printable(cause).c_str());
 }
 
 CLI::App& add_run(CLI::App& app, run_options& options) {
@@ -41,6 +54,72 @@ CLI::App& add_run(CLI::App& app, run_options& options) {
       ->type_name("TIME");
   command.footer("After the options comes PROGRAM, and all that follows it is the program's.");
   return command;
+}
+
+CLI::Validator at_least(int least) { return CLI::Range(least, 100'000'000).description(""); }
+
+void add_bench(CLI::App& app, bench_options& options) {
+  CLI::App& command =
+      *app.add_subcommand("bench", "Time calls and check their data, at every rank");
+  command
+      .add_option("COLLECTIVE", options.benchmark,
+                  "Named as its function; or all, latency, bandwidth or bibandwidth")
+      ->required();
+  add_parsed(command, "--sizes", options.sizes, parse_sizes,
+             "Of the whole vector; 8:1M doubles and 8:1M:4 quadruples (8,1K,64K,1M)")
+      ->type_name("SIZES");
+  command.add_option("--warmup", options.warmup, "Untimed calls after the first (up to 15)")
+      ->check(at_least(0));
+  command.add_option("--iterations", options.iterations, "Timed calls (3 to 1000, by the budget)")
+      ->check(at_least(1));
+  add_parsed(command, "--budget", options.budget, detail::parse_duration,
+             "About how long to time each row (1s)")
+      ->type_name("TIME");
+  command.add_option("--type", options.type,
+                     "uint8, int32, int64, float or double (float to reduce, otherwise uint8)");
+  command.add_option("--op", options.op, "sum, prod, min or max (sum)");
+  command.add_option("--root", options.root, "The root, or the first of a pair (0)")
+      ->check(at_least(0));
+  command.add_option("--peer", options.peer, "The second of a pair (the last rank)")
+      ->check(at_least(0));
+  command.add_option("--window", options.window, "Messages to a receipt, for bandwidth (up to 64)")
+      ->check(at_least(1));
+  command.add_option("--members", options.members, "Of a multicast, as 0,4-7 (the odd ranks)");
+  command.add_flag("--in-place", options.in_place, "One buffer for input and output");
+  command.add_option("--algorithm", options.algorithm, "A name from `plan --list`, or all");
+  add_parsed(command, "--segment", options.segment, parse_segment, "Impose a segment size")
+      ->type_name("SIZE");
+  command.add_option("--format", options.format, "(table)")
+      ->check(CLI::IsMember({"table", "csv", "json"}));
+  command.callback([&options] { bench(options); });
+}
+
+void add_plan(CLI::App& app, plan_options& options) {
+  CLI::App& command = *app.add_subcommand("plan", "Explain a call on a described network");
+  command.add_option("COLLECTIVE", options.collective, "Named as its function");
+  command.add_option("--network", options.network_file, "The network file")->type_name("FILE");
+  add_parsed(command, "--size", options.size, detail::parse_size, "Of the whole vector, as 8M")
+      ->type_name("SIZE");
+  command.add_option("--root", options.root, "(0, or a multicast's first member)")
+      ->check(at_least(0));
+  command.add_option("--algorithm", options.algorithm, "A name from --list, or all (auto)");
+  add_parsed(command, "--segment", options.segment, parse_segment, "Impose a segment size")
+      ->type_name("SIZE");
+  command.add_option("--ranks-per-host", options.ranks_per_host, "(1)")->check(at_least(1));
+  command.add_option("--members", options.members, "Of a multicast, as 0,4-7");
+  command.add_flag("--verify", options.verify, "Prove the schedule right");
+  command.add_flag("--list", options.list, "List the algorithms, or those of COLLECTIVE");
+  command.add_option("--format", options.format, "(text)")
+      ->check(CLI::IsMember({"text", "json", "dot", "svg"}));
+  command.add_option("-o,--output", options.output, "(the standard output)")->type_name("FILE");
+  command.callback([&options] {
+    if (!options.list) {
+      if (options.collective.empty()) throw CLI::RequiredError("COLLECTIVE");
+      if (options.network_file.empty()) throw CLI::RequiredError("--network");
+      if (!options.size && options.collective != "barrier") throw CLI::RequiredError("--size");
+    }
+    plan(options);
+  });
 }
 
 /// Moves the program and its arguments out of `coppice run`'s, so that CLI11 never reads them.
@@ -70,13 +149,19 @@ int dispatch(std::vector<std::string> words) {
     code = run(to_run);
   });
 
+  bench_options to_bench;
+  add_bench(app, to_bench);
+  plan_options to_plan;
+  add_plan(app, to_plan);
+
   try {
     app.parse(std::vector(words.rbegin(), words.rend()));  // CLI11 takes them from the back
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
   } catch (const CLI::Success& request) {
     return app.exit(request);  // --help or --version
   } catch (const CLI::ParseError& mistake) {
-    std::fprintf(stderr, "coppice: %s\nRun with --help for the usage.\n", mistake.what());
+    complain(mistake.what());
+    std::fputs("Run with --help for the usage.\n", stderr);
     return usage_code;
   }
   return code;
@@ -89,7 +174,7 @@ int main(int argc, char** argv) {
   try {
     return coppice::command::dispatch({argv + 1, argv + argc});
   } catch (const std::exception& failure) {
-    std::fprintf(stderr, "coppice: %s\n", failure.what());
+    coppice::command::complain(failure.what());
     return coppice::command::failure_code;
   }
 }

@@ -1,8 +1,14 @@
 coppice_command = executable(
   'coppice',
-  files('main.cpp', 'run.cpp'),
+  files('algorithms.cpp', 'json.cpp', 'main.cpp', 'run.cpp', 'text.cpp'),
+  files('bench.cpp', 'bench_text.cpp', 'pattern.cpp', 'sampler.cpp', 'stopwatch.cpp', 'workload.cpp'),
+  files('plan.cpp', 'plan_text.cpp'),
   cpp_args: '-DCOPPICE_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: [coppice_compiled_dep, cli11_dep],
+  dependencies: [
+    coppice_compiled_dep,
+    cli11_dep,
+    dependency('nlohmann_json', required: wanted['commands'], disabler: true),
+  ],
   install: true,
 )
 tested_programs += coppice_command

@@ -1,0 +1,209 @@
+#include "bench.hpp"
+
+#include <coppice/connect.hpp>
+#include <coppice/core/quantities.hpp>
+#include <coppice/formats/hostlist.hpp>
+
+#include <algorithm>
+#include <utility>
+
+#include "algorithms.hpp"
+#include "sampler.hpp"
+#include "text.hpp"
+
+namespace coppice::command {
+namespace {
+
+using detail::concat;
+using detail::fail;
+using style = benchmark::style;
+
+/// Removes and returns what precedes the first `separator`, or all.
+std::string_view take_until(std::string_view& text, char separator) {
+  const std::string_view head = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(head.size() + 1, text.size()));
+  return head;
+}
+
+std::vector<benchmark> benchmarks_named(const std::string& name) {
+  const benchmark multicast{"multicast", style::multicast, collective::broadcast};
+  for (const benchmark& special :
+       {multicast, benchmark{"latency", style::latency}, benchmark{"bandwidth", style::bandwidth},
+        benchmark{"bibandwidth", style::bibandwidth}}) {
+    if (special.name == name) return {special};
+  }
+  if (name != "all") {
+    const collective kind = collective_named(name, ", all, latency, bandwidth, bibandwidth");
+    return {{name_of(kind), style::collective, kind}};
+  }
+  std::vector<benchmark> all;
+  for (const collective kind : all_collectives()) {
+    all.push_back({name_of(kind), style::collective, kind});
+  }
+  all.push_back(multicast);
+  return all;
+}
+
+std::vector<named_planner> planners_for(const bench_options& options) {
+  if (options.algorithm == "all") return all_planners(options.segment);
+  if (!options.algorithm.empty()) return {planner_named(options.algorithm, options.segment)};
+  if (options.segment > 0) return {planner_named("auto", options.segment)};
+  return {named_planner{}};
+}
+
+/// Finds what mistakes it can before any rank waits for another.
+void check_options(const bench_options& options, const std::vector<benchmark>& benchmarks) {
+  if (!options.type.empty()) type_named(options.type);
+  reduction_named(options.op);
+  if (options.members) detail::expand_ranks(*options.members);
+  const benchmark& last = benchmarks.back();
+  const auto refuse_if = [&](bool misplaced, const char* option) {
+    if (misplaced) fail(errc::invalid_argument, {option, " does not apply to ", options.benchmark});
+  };
+  refuse_if(options.in_place && benchmarks.size() == 1 && !last.works_in_place(), "--in-place");
+  refuse_if(options.members && last.form != style::multicast, "--members");
+  refuse_if(options.peer && !last.is_pairwise(), "--peer");
+  refuse_if(options.window && last.form < style::bandwidth, "--window");
+  refuse_if(!options.algorithm.empty() && last.is_pairwise(), "--algorithm");
+  refuse_if(options.segment > 0 && last.is_pairwise(), "--segment");
+}
+
+class bench_run {
+ public:
+  bench_run(const bench_options& options, communicator& comm, duration connecting)
+      : options_(options), comm_(comm), watch_(comm), prints_(comm.rank() == 0) {
+    const auto hosts = static_cast<int>(topology_of(net()).hosts().size());
+    job_ = {"tcp", comm.size(), hosts, connecting, watch_.clock_error()};
+  }
+
+  void run(const benchmark& what, const std::vector<named_planner>& planners) {
+    for (const std::uint64_t size : options_.sizes) {
+      workload work(comm_, settings_for(what, size));
+      for (const named_planner& how : planners) {
+        if (planners.size() == 1 || how.plans(what.kind)) report(measure(work, how));
+      }
+      if (what.kind == collective::barrier) break;
+    }
+  }
+
+  void finish() {
+    comm_.close();
+    if (!prints_) return;  // or the launcher might end rank 0 before its verdict is out
+    if (options_.format == "json") write_text(as_json(job_, rows_));
+    std::uint64_t wrong = 0;
+    bool measured = false;
+    for (const measurement& row : rows_) {
+      wrong += row.wrong;
+      measured = measured || row.refusal.empty();
+    }
+    if (wrong > 0) fail(errc::mismatch, {"wrong elements arrived: ", wrong, " in all"});
+    if (!measured) fail(errc::unsupported, {"nothing was measured: ", rows_.front().refusal});
+  }
+
+ private:
+  const network& net() const { return backend_of(comm_).job_network(); }
+
+  int checked(const char* role, int rank) const {
+    if (rank < comm_.size()) return rank;
+    fail(errc::invalid_argument, {role, " ", rank, " is not among ", comm_.size(), " ranks"});
+  }
+
+  workload_settings settings_for(const benchmark& what, std::uint64_t size) const {
+    const char* usual_type = what.reduces() ? "float" : "uint8";
+    workload_settings settings{
+        .what = what,
+        .size = size,
+        .type = &type_named(options_.type.empty() ? usual_type : options_.type),
+        .op = what.reduces() ? reduction_named(options_.op) : reduction::sum,
+        .root = checked("root", options_.root),
+        .in_place = options_.in_place && what.works_in_place()};
+    if (what.form == style::multicast) settings.members = members();
+    if (what.is_pairwise()) {
+      const int last = comm_.size() - 1;
+      settings.peer = checked("peer", options_.peer.value_or(settings.root == last ? 0 : last));
+      if (settings.peer == settings.root) {
+        fail(errc::invalid_argument, {what.name, " needs two different ranks"});
+      }
+      // OSU's 64 messages could take minutes on a wide-area link.
+      const std::uint64_t affordable =
+          detail::bytes_in(options_.budget / 3, net().bandwidth(settings.root, settings.peer));
+      settings.window = options_.window.value_or(
+          std::clamp<std::uint64_t>(affordable / std::max<std::uint64_t>(size, 1), 1, 64));
+    }
+    return settings;
+  }
+
+  std::vector<int> members() const {
+    std::vector<int> ranks;
+    if (options_.members) ranks = detail::expand_ranks(*options_.members);
+    for (int rank = 1; !options_.members && rank < comm_.size(); rank += 2) ranks.push_back(rank);
+    for (const int rank : ranks) checked("member", rank);
+    return ranks;
+  }
+
+  measurement measure(workload& work, const named_planner& how) {
+    const workload_settings& settings = work.settings();
+    measurement row{.collective = settings.what.name,
+                    .bytes = work.bytes(),
+                    .type = settings.type->name,
+                    .op = settings.what.reduces() ? std::string_view(options_.op) : "",
+                    .in_place = settings.in_place,
+                    .requested = how.name};
+    progress line(prints_, concat({row.collective, " of ", detail::format_size(row.bytes),
+                                   how.name.empty() ? "" : " by ", how.name}));
+    sampler(comm_, watch_, options_, work, {.planner = how.planner}, line).measure(row);
+    return row;
+  }
+
+  void report(measurement row) {
+    if (prints_ && options_.format == "table") {
+      write_text((rows_.empty() ? table_heading(job_) : "") + table_line(row));
+    } else if (prints_ && options_.format == "csv") {
+      write_text((rows_.empty() ? csv_heading() : "") + csv_line(job_, row));
+    }
+    rows_.push_back(std::move(row));
+  }
+
+  const bench_options& options_;
+  communicator& comm_;
+  stopwatch watch_;
+  bool prints_;
+  job_summary job_;
+  std::vector<measurement> rows_;
+};
+
+}  // namespace
+
+std::vector<std::uint64_t> parse_sizes(std::string_view text) {
+  std::vector<std::uint64_t> sizes;
+  do {
+    const std::string_view item = take_until(text, ',');
+    std::string_view rest = item;
+    const std::uint64_t first = detail::parse_size(take_until(rest, ':'));
+    const bool range = item.find(':') != std::string_view::npos;
+    const std::uint64_t last = range ? detail::parse_size(take_until(rest, ':')) : first;
+    const std::uint64_t factor = rest.empty() ? 2 : detail::parse_size(rest);
+    if (last < first || factor < 2) {
+      fail(errc::invalid_argument, {"the range ", detail::in_quotes(item), " does not rise"});
+    }
+    for (std::uint64_t size = first; size <= last;
+         size = size == 0 ? 1 : detail::mul_div(size, factor, 1)) {
+      sizes.push_back(size);
+    }
+  } while (!text.empty());
+  return sizes;
+}
+
+void bench(const bench_options& options) {
+  const std::vector<benchmark> benchmarks = benchmarks_named(options.benchmark);
+  const std::vector<named_planner> planners = planners_for(options);
+  check_options(options, benchmarks);
+
+  const auto begin = std::chrono::steady_clock::now();
+  communicator comm = connect();
+  bench_run job(options, comm, std::chrono::steady_clock::now() - begin);
+  for (const benchmark& what : benchmarks) job.run(what, planners);
+  job.finish();
+}
+
+}  // namespace coppice::command

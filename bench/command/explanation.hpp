@@ -1,0 +1,38 @@
+// All that `coppice plan` found out, and its formats.
+#pragma once
+
+#include <coppice/network/network.hpp>
+#include <coppice/schedule/schedule.hpp>
+#include <coppice/schedule/simulate.hpp>
+
+#include <string>
+#include <vector>
+
+#include "algorithms.hpp"
+
+namespace coppice::command {
+
+struct explanation {
+  network net;               ///< Of a multicast: its members alone.
+  std::vector<int> ranks{};  ///< What the whole job calls each rank of `net`.
+  std::string_view collective{};
+  std::uint64_t bytes = 0;  ///< The whole vector.
+  schedule plan{};
+  prediction predicted{};  ///< With the busiest resource first.
+  duration bound{0};
+  duration transfer_bound{0};
+  duration latency_bound{0};
+  std::string limit{};
+  bool verified = false;
+  std::vector<alternative> candidates{};  ///< The default planner's, fastest first.
+  std::vector<alternative> algorithms{};  ///< With `--algorithm all`, fastest first.
+};
+
+std::string headline_of(const explanation& found);
+std::string as_text(const explanation& found);
+std::string as_json(const explanation& found);
+
+std::string as_text(const std::vector<named_planner>& planners);
+std::string as_json(const std::vector<named_planner>& planners);
+
+}  // namespace coppice::command
