@@ -4,15 +4,22 @@
 // <coppice/src.hpp>. Planners are then included by those who name them.
 #pragma once
 
-#include <coppice/runtime/communicator.hpp>
-
-#include <functional>
-
 #ifndef COPPICE_SEPARATE_COMPILATION
+#include <coppice/core/kernels.hpp>
+#include <coppice/detail/dependencies.hpp>
+
+#include <coppice/core/detail/quick_build_begin.hpp>
+
 #include <coppice/detail/start.hpp>
 #include <coppice/segmenters/exhaustive.hpp>
 #include <coppice/segmenters/whole.hpp>
+
+#include <coppice/core/detail/quick_build_end.hpp>
 #endif
+
+#include <coppice/runtime/communicator.hpp>
+
+#include <functional>
 
 namespace coppice {
 

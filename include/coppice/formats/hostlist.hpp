@@ -3,6 +3,7 @@
 #pragma once
 
 #include <coppice/core/error.hpp>
+#include <coppice/core/list.hpp>
 #include <coppice/core/quantities.hpp>
 #include <coppice/network/placement.hpp>
 
@@ -31,7 +32,7 @@ class list_reader {
   explicit list_reader(std::string_view text) : text_(text) {}
 
   void append_ranks(std::vector<int>& ranks, std::size_t room) const {
-    const std::vector<number_range> ranges = read_ranges(text_);
+    const list<number_range> ranges = read_ranges(text_);
     for (const number_range& range : ranges) {
       if (range.last >= most_ranks) {
         refuse({"has rank ", range.last, ", and the highest possible is ", most_ranks - 1});
@@ -70,7 +71,7 @@ class list_reader {
     return !rest.empty();
   }
 
-  static std::uint64_t count(const std::vector<number_range>& ranges) {
+  static std::uint64_t count(const list<number_range>& ranges) {
     std::uint64_t total = 0;
     for (const number_range& range : ranges) total = std::min(total + range.size(), too_many);
     return total;
@@ -91,8 +92,8 @@ class list_reader {
     return value;
   }
 
-  std::vector<number_range> read_ranges(std::string_view rest) const {
-    std::vector<number_range> ranges;
+  list<number_range> read_ranges(std::string_view rest) const {
+    list<number_range> ranges;
     for (rest = trimmed(rest); skip_separators(rest);) {
       number_range range{.width = rest.size()};
       range.first = range.last = take_number(rest);
@@ -131,7 +132,7 @@ class list_reader {
     return literal;
   }
 
-  std::vector<number_range> take_brackets(std::string_view& pattern) const {
+  list<number_range> take_brackets(std::string_view& pattern) const {
     const std::string_view inside = pattern.substr(1, pattern.find(']') - 1);
     pattern.remove_prefix(inside.size() + 2);
     return read_ranges(inside);
@@ -141,7 +142,7 @@ class list_reader {
     std::uint64_t total = 1;
     std::size_t length = take_literal(pattern).size();
     while (!pattern.empty()) {
-      const std::vector<number_range> ranges = take_brackets(pattern);
+      const list<number_range> ranges = take_brackets(pattern);
       total = std::min(total * count(ranges), too_many);
       length += ranges.back().width + take_literal(pattern).size();
     }
@@ -153,7 +154,7 @@ class list_reader {
   void expand(std::string_view pattern, std::vector<std::string>& hosts) const {
     std::vector<std::string> names(1, std::string(take_literal(pattern)));
     while (!pattern.empty()) {
-      const std::vector<number_range> ranges = take_brackets(pattern);
+      const list<number_range> ranges = take_brackets(pattern);
       const std::string_view literal = take_literal(pattern);
       std::vector<std::string> longer;
       for (const std::string& name : names) {

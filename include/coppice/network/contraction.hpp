@@ -2,6 +2,7 @@
 // limits are limits of the real one too.
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/core/portable_real.hpp>
 #include <coppice/core/units.hpp>
 #include <coppice/network/resource_graph.hpp>
@@ -123,7 +124,7 @@ class contraction {
 
   const topology& net_;
   bool by_site_ = false;
-  std::vector<node> nodes_;
+  list<node> nodes_;
   std::vector<int> node_of_;  // by place
   resource_graph graph_;
   std::vector<int> resource_ids_;

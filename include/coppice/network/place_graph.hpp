@@ -2,14 +2,14 @@
 #pragma once
 
 #include <coppice/core/error.hpp>
+#include <coppice/core/list.hpp>
+#include <coppice/core/min_queue.hpp>
 #include <coppice/core/units.hpp>
 #include <coppice/network/description.hpp>
 
 #include <algorithm>
 #include <map>
-#include <queue>
 #include <string>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -72,8 +72,8 @@ class place_graph {
     add_links(in);
   }
 
-  const std::vector<node>& nodes() const { return nodes_; }
-  const std::vector<directed_link>& links() const { return links_; }
+  const list<node>& nodes() const { return nodes_; }
+  const list<directed_link>& links() const { return links_; }
 
   /// The place of that name, or -1.
   int find(const std::string& name) const {
@@ -207,7 +207,7 @@ class place_graph {
     path best;
     for (const int start : starts) {
       if (nodes_[start].links_out.empty()) continue;
-      const std::vector<path>& paths = paths_from(start);
+      const list<path>& paths = paths_from(start);
       for (const int goal : goals) {
         if (paths[goal].better_than(best)) best = paths[goal];
       }
@@ -215,23 +215,23 @@ class place_graph {
     return best.links;
   }
 
-  const std::vector<path>& paths_from(int start) {
-    std::vector<path>& paths = paths_[start];
+  const list<path>& paths_from(int start) {
+    paths_.resize(nodes_.size());
+    list<path>& paths = paths_[start];
     if (!paths.empty()) return paths;
     paths.resize(nodes_.size());
     paths[start].latency = duration{0};
-    using entry = std::tuple<duration, std::size_t, int>;
-    std::priority_queue<entry, std::vector<entry>, std::greater<>> queue;
-    for (queue.emplace(duration{0}, 0, start); !queue.empty();) {
-      const auto [latency, hops, at] = queue.top();
-      queue.pop();
-      if (latency != paths[at].latency || hops != paths[at].links.size()) continue;
+    min_queue queue;
+    for (queue.push(0, start); !queue.empty();) {  // a place comes again if a tie is broken anew
+      const auto [key, at] = queue.pop();
+      const duration latency = paths[at].latency;
+      if (key != latency.count()) continue;
       for (const int id : nodes_[at].links_out) {
         const directed_link& link = links_[id];
         path longer{add(latency, link.latency), paths[at].links};
         longer.links.push_back(id);
         if (!longer.better_than(paths[link.head])) continue;
-        queue.emplace(longer.latency, hops + 1, link.head);
+        queue.push(longer.latency.count(), link.head);
         paths[link.head] = std::move(longer);
       }
     }
@@ -239,11 +239,11 @@ class place_graph {
   }
 
   bool direct_;
-  std::vector<node> nodes_;
-  std::vector<directed_link> links_;
+  list<node> nodes_;
+  list<directed_link> links_;
   std::map<std::string, int> ids_;
   std::map<std::pair<int, int>, int> link_ids_;
-  std::map<int, std::vector<path>> paths_;
+  list<list<path>> paths_;  // by start, once searched
 };
 
 }  // namespace coppice::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coppice/core/error.hpp>
+#include <coppice/core/list.hpp>
 #include <coppice/core/units.hpp>
 #include <coppice/network/description.hpp>
 #include <coppice/network/place_graph.hpp>
@@ -9,10 +10,10 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <span>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 namespace coppice::detail {
@@ -34,7 +35,7 @@ struct resource {
   bool stated = false;  // the capacity is from the description, not a default
   const cost_table* gap = nullptr;
 
-  duration occupancy(std::uint64_t bytes) const {
+  [[gnu::noinline]] duration occupancy(std::uint64_t bytes) const {
     const duration plain = transfer_time(bytes, capacity);
     return gap ? std::max(plain, (*gap)(bytes)) : plain;
   }
@@ -113,9 +114,9 @@ class topology {
 
   int size() const { return static_cast<int>(host_of_.size()); }
   const place_graph& graph() const { return places_; }
-  const std::vector<place_graph::node>& places() const { return places_.nodes(); }
-  const std::vector<host>& hosts() const { return hosts_; }
-  const std::vector<resource>& resources() const { return resources_; }
+  const list<place_graph::node>& places() const { return places_.nodes(); }
+  const list<host>& hosts() const { return hosts_; }
+  const list<resource>& resources() const { return resources_; }
   int host_of(int rank) const { return host_of_[rank]; }
   int place_of(int rank) const { return hosts_[host_of_[rank]].place; }
 
@@ -148,35 +149,37 @@ class topology {
     return back.size() == 1 ? back.front() : -1;
   }
 
-  route route_between(int from, int to) const {
+  [[gnu::noinline]] route route_between(int from, int to) const {
     if (host_of(from) == host_of(to)) return {&within_host_, memory_of(from), memory_of(to) + 1};
     return {&crossing_between(place_of(from), place_of(to)), port_of(host_of(from)),
             port_of(host_of(to)) + 1};
   }
 
-  const crossing& crossing_between(int from_place, int to_place) const {
+  [[gnu::noinline]] const crossing& crossing_between(int from_place, int to_place) const {
     const std::scoped_lock lock(mutex_);
-    const std::uint64_t key = std::uint64_t{places().size()} * from_place + to_place;
-    const auto found = crossings_.find(key);
-    if (found != crossings_.end()) return found->second;
-    return crossings_.emplace(key, find_crossing(from_place, to_place)).first->second;
+    if (crossings_.empty()) crossings_.resize(places().size());
+    list<std::unique_ptr<crossing>>& row = crossings_[from_place];
+    if (row.empty()) row.resize(places().size());
+    if (!row[to_place])
+      row[to_place] = std::make_unique<crossing>(find_crossing(from_place, to_place));
+    return *row[to_place];
   }
 
-  rate bottleneck(const route& way) const {
+  [[gnu::noinline]] rate bottleneck(const route& way) const {
     rate slowest{};
     way.for_each_resource([&](int id) { slowest = std::min(slowest, resources_[id].capacity); });
     return slowest;
   }
 
   /// How long a message holds the slowest resource of its route.
-  duration gap(const route& way, std::uint64_t bytes) const {
+  [[gnu::noinline]] duration gap(const route& way, std::uint64_t bytes) const {
     duration longest{0};
     way.for_each_resource(
         [&](int id) { longest = std::max(longest, resources_[id].occupancy(bytes)); });
     return longest;
   }
 
-  overheads overheads_of(int from, const route& way, std::uint64_t bytes) const {
+  [[gnu::noinline]] overheads overheads_of(int from, const route& way, std::uint64_t bytes) const {
     if (const auto& startup = places()[place_of(from)].startup) return {.send = *startup};
     if (const cost_tables* tables = way.between->tables) {
       return {tables->send(bytes), tables->receive(bytes), 0, !tables->gap.empty()};
@@ -275,15 +278,15 @@ class topology {
   }
 
   mutable place_graph places_;  // remembers the paths that it has searched
-  std::vector<host> hosts_;
+  list<host> hosts_;
   std::vector<int> host_of_;
-  std::vector<resource> resources_;
+  list<resource> resources_;
   int first_uplink_ = 0;
   int first_port_ = 0;
   int first_memory_ = 0;
   crossing within_host_;
   mutable std::mutex mutex_;
-  mutable std::unordered_map<std::uint64_t, crossing> crossings_;
+  mutable list<list<std::unique_ptr<crossing>>> crossings_;  // by both places, once asked for
 };
 
 }  // namespace coppice::detail

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <coppice/core/detail/quick_build_begin.hpp>
+
 #include <coppice/planners/detail/chooser.hpp>
 #include <coppice/planners/planner.hpp>
 
@@ -15,3 +17,5 @@ struct automatic {
 };
 
 }  // namespace coppice
+
+#include <coppice/core/detail/quick_build_end.hpp>

@@ -1,6 +1,9 @@
 // Kielmann, Bal, Gorlatch, Verstoep and Hofman's tuned collectives, on Karonis's multilevel trees.
 #pragma once
 
+#include <coppice/core/detail/quick_build_begin.hpp>
+
+#include <coppice/core/list.hpp>
 #include <coppice/network/plogp_model.hpp>
 #include <coppice/planners/detail/parcels.hpp>
 #include <coppice/planners/detail/single_tree.hpp>
@@ -9,7 +12,6 @@
 #include <coppice/segmenters/plogp.hpp>
 
 #include <algorithm>
-#include <memory>
 #include <utility>
 #include <vector>
 
@@ -57,7 +59,7 @@ class slowest_route {
   int from_ = 0;
 };
 
-inline plogp_model two_layer_model(const topology& net, const std::vector<team>& clusters) {
+inline plogp_model two_layer_model(const topology& net, const list<team>& clusters) {
   slowest_route between(net);
   slowest_route local(net);
   std::size_t largest = 1;
@@ -73,16 +75,16 @@ inline plogp_model two_layer_model(const topology& net, const std::vector<team>&
 }
 
 struct tuned_recipe {
-  std::shared_ptr<const recipe> how;
+  shared_recipe how;
   std::uint64_t segment = 0;
 };
 
-inline rank_tree tree_of_degrees(const network& net, std::vector<team> clusters, int root,
+inline rank_tree tree_of_degrees(const network& net, list<team> clusters, int root,
                                  plogp_model::broadcast_shape degrees) {
   const int first = put_first(clusters, topology_of(net), root);
   const costs all(net);
   const trees::multilevel<trees::k_ary> local{trees::k_ary{std::max(1, degrees.local_degree)}};
-  std::vector<team_tree> inside;
+  list<team_tree> inside;
   std::vector<int> leaders;
   for (const team& members : clusters) {
     inside.push_back({flatten(local(all.among(members), 0, 0), members), members.front()});
@@ -94,27 +96,27 @@ inline rank_tree tree_of_degrees(const network& net, std::vector<team> clusters,
 
 inline tuned_recipe tune_by_plogp(const network& net, const call& what) {
   const topology& model = topology_of(net);
-  const std::vector<team> clusters = outer_teams(model);
+  const list<team> clusters = outer_teams(model);
   const plogp_model times = two_layer_model(model, clusters);
   const std::uint64_t block = what.bytes();
   const auto search = [&](std::uint64_t bytes, segment_cost cost) {
     return segmenters::plogp{}(bytes, what.element_size, cost);
   };
   if (what.kind == collective::gather) {
-    return {std::make_shared<direct_parcels>(),
+    return {share(direct_parcels{}),
             search(block, [&](std::uint64_t m) { return times.gather(block, m); })};
   }
   if (what.kind == collective::scatter || what.kind == collective::alltoall) {
-    return {std::make_shared<direct_parcels>(),
+    return {share(direct_parcels{}),
             search(block, [&](std::uint64_t m) { return times.scatter(block, m); })};
   }
   if (has_blocks(what.kind) && what.order == operand_order::any) {
-    const std::uint64_t share = ceil_div(net.size(), clusters.size()) * block;
+    const std::uint64_t each = ceil_div(net.size(), clusters.size()) * block;
     const team_plan stars =
         rotating_plan(pattern::stars, what.kind, static_cast<int>(clusters.size()));
-    return {std::make_shared<forest>(forest_of(stars, net, what, clusters, team_shape::binary)),
-            search(share, [&](std::uint64_t m) {
-              return add(times.exchange(share, m), times.best_broadcast(share, m).time);
+    return {share(forest_of(stars, net, what, clusters, team_shape::binary)),
+            search(each, [&](std::uint64_t m) {
+              return add(times.exchange(each, m), times.best_broadcast(each, m).time);
             })};
   }
   const std::uint64_t segment =
@@ -122,7 +124,7 @@ inline tuned_recipe tune_by_plogp(const network& net, const call& what) {
   const auto tree_at = [&](int root) {
     return tree_of_degrees(net, clusters, root, times.best_broadcast(block, segment));
   };
-  return {std::make_shared<forest>(over_one_tree(model, what, tree_at)), segment};
+  return {share(over_one_tree(model, what, tree_at)), segment};
 }
 
 }  // namespace detail
@@ -141,3 +143,5 @@ struct plogp_planner {
 };
 
 }  // namespace coppice
+
+#include <coppice/core/detail/quick_build_end.hpp>

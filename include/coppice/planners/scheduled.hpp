@@ -1,5 +1,7 @@
 #pragma once
 
+#include <coppice/core/detail/quick_build_begin.hpp>
+
 #include <coppice/planners/detail/bundles.hpp>
 #include <coppice/planners/planner.hpp>
 #include <coppice/schedulers/concept.hpp>
@@ -87,3 +89,5 @@ struct scheduled {
 };
 
 }  // namespace coppice
+
+#include <coppice/core/detail/quick_build_end.hpp>

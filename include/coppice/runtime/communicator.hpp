@@ -3,6 +3,7 @@
 #include <coppice/core/buffers.hpp>
 #include <coppice/core/error.hpp>
 #include <coppice/core/kernels.hpp>
+#include <coppice/core/list.hpp>
 #include <coppice/core/operators.hpp>
 #include <coppice/runtime/detail/backend.hpp>
 #include <coppice/runtime/options.hpp>
@@ -11,7 +12,6 @@
 #include <memory>
 #include <span>
 #include <utility>
-#include <vector>
 
 namespace coppice {
 
@@ -171,7 +171,7 @@ class communicator {
   int rank_;
   int size_;
   std::unique_ptr<detail::backend> backend_;
-  std::vector<detail::invocation> multicasts_;  // kept, so that repeating them allocates nothing
+  detail::list<detail::invocation> multicasts_;  // kept, so that repeating them allocates nothing
 };
 
 }  // namespace coppice

@@ -3,6 +3,7 @@
 
 #include <coppice/core/collective.hpp>
 #include <coppice/core/error.hpp>
+#include <coppice/core/list.hpp>
 #include <coppice/schedule/detail/compile.hpp>
 #include <coppice/schedule/detail/interval_map.hpp>
 #include <coppice/schedule/schedule.hpp>
@@ -151,7 +152,7 @@ class verifier {
   }
 
   void check_ended(int rank) const {
-    const std::vector<task>& tasks = programs_[rank].tasks;
+    const list<task>& tasks = programs_[rank].tasks;
     for (std::size_t id = 0; id < tasks.size(); ++id) {
       if (states_[rank].done[id] < tasks[id].length) reject(rank, tasks[id], "never ends");
     }
@@ -194,7 +195,7 @@ class verifier {
 
   call what_;
   int ranks_;
-  std::vector<program> programs_;
+  list<program> programs_;
   std::vector<state> states_;
   expressions terms_;
   std::vector<std::pair<int, int>> ready_;  // ranks and tasks that may be able to go on

@@ -2,9 +2,9 @@
 // Workstations.
 #pragma once
 
+#include <coppice/core/min_queue.hpp>
 #include <coppice/core/units.hpp>
 #include <coppice/trees/concept.hpp>
-#include <coppice/trees/detail/order.hpp>
 #include <coppice/trees/detail/senders.hpp>
 
 #include <cstdint>

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <coppice/core/error.hpp>
+#include <coppice/core/min_queue.hpp>
 #include <coppice/core/tree.hpp>
 #include <coppice/core/units.hpp>
 #include <coppice/network/costs.hpp>
 #include <coppice/trees/detail/graph.hpp>
-#include <coppice/trees/detail/order.hpp>
 #include <coppice/trees/routed_binomial.hpp>
 
 #include <algorithm>

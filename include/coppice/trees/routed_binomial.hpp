@@ -1,10 +1,10 @@
 // The baseline of Beaumont, Marchal and Robert, Broadcast Trees for Heterogeneous Platforms.
 #pragma once
 
+#include <coppice/core/min_queue.hpp>
 #include <coppice/core/units.hpp>
 #include <coppice/trees/concept.hpp>
 #include <coppice/trees/detail/graph.hpp>
-#include <coppice/trees/detail/order.hpp>
 #include <coppice/trees/detail/shapes.hpp>
 
 #include <algorithm>

@@ -1,6 +1,7 @@
 // Puts a communicator together: the environment, the meeting, the network and the transport.
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/detail/environment.hpp>
 #include <coppice/formats/network_file.hpp>
 #include <coppice/network/assumed.hpp>
@@ -77,7 +78,7 @@ inline communicator start_job() {
       here.rank == 0 ? host_job(*loop, here, at, net) : tcp::guest(*loop, at).join();
   if (!net) net = network_of(admitted.job);
 
-  const std::vector<tcp::member>& members = admitted.job.members;
+  const list<tcp::member>& members = admitted.job.members;
   const bool one_host = std::all_of(members.begin(), members.end(), [&](const tcp::member& one) {
     return one.where.machine == here.where.machine && one.where.host == here.where.host;
   });

@@ -1,6 +1,7 @@
 // The first thing that each side of a connection says.
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/tcp/reactor.hpp>
 #include <coppice/tcp/sockets.hpp>
 
@@ -10,7 +11,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 namespace coppice::detail::tcp {
 
@@ -187,7 +187,7 @@ class doorman : public std::enable_shared_from_this<doorman> {
 
   /// The handshake is now its owner's to keep.
   void let_in(const handshake& call) {
-    std::erase_if(waiting_, [&](const auto& other) { return other.get() == &call; });
+    waiting_.remove_if([&](const auto& other) { return other.get() == &call; });
   }
 
  private:
@@ -204,7 +204,7 @@ class doorman : public std::enable_shared_from_this<doorman> {
         call->peer = broken;
         return owner_->failed(*call, result);
       }
-      std::erase_if(waiting_, [](const auto& other) { return other->over(); });
+      waiting_.remove_if([](const auto& other) { return other->over(); });
       if (waiting_.size() == most_waiting_) waiting_.front()->drop();
       prepare(call->connection);
       waiting_.push_back(call);
@@ -216,7 +216,7 @@ class doorman : public std::enable_shared_from_this<doorman> {
   acceptor listener_;
   std::size_t most_waiting_;
   handshake::owner* owner_ = nullptr;
-  std::vector<std::shared_ptr<handshake>> waiting_;
+  list<std::shared_ptr<handshake>> waiting_;
 };
 
 }  // namespace coppice::detail::tcp

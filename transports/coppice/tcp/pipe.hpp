@@ -1,5 +1,6 @@
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/runtime/detail/frame.hpp>
 #include <coppice/runtime/detail/transport.hpp>
 #include <coppice/tcp/reactor.hpp>
@@ -9,7 +10,6 @@
 #include <array>
 #include <memory>
 #include <span>
-#include <vector>
 
 namespace coppice::detail::tcp {
 
@@ -83,7 +83,7 @@ class pipe : public std::enable_shared_from_this<pipe> {
 
   socket* adopt(socket opened) {
     set_option(opened.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, out_.unsent_limit);
-    return sockets_.emplace_back(std::make_unique<socket>(std::move(opened))).get();
+    return sockets_.push_back(std::make_unique<socket>(std::move(opened))).get();
   }
 
   static std::uint64_t left_in_stripe(std::uint64_t position, int lanes) {
@@ -160,9 +160,9 @@ class pipe : public std::enable_shared_from_this<pipe> {
   transport_events* events_;
   int peer_;
   shape out_;
-  std::vector<std::unique_ptr<socket>> sockets_;
+  list<std::unique_ptr<socket>> sockets_;
 
-  std::vector<socket*> lanes_out_;
+  list<socket*> lanes_out_;
   std::span<const const_bytes> unwritten_;
   std::size_t skip_ = 0;  // of its first piece
   buffer_list gathered_;

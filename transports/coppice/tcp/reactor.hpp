@@ -3,6 +3,7 @@
 
 #include <utility>  // first, or Boost 1.74 does not compile as C++20
 
+#include <coppice/core/list.hpp>
 #include <coppice/runtime/detail/transport.hpp>
 
 #include <boost/asio/executor_work_guard.hpp>
@@ -13,7 +14,6 @@
 #include <array>
 #include <cstddef>
 #include <memory>
-#include <vector>
 
 namespace coppice::detail::tcp {
 
@@ -53,8 +53,8 @@ class block_pool {
     std::array<std::byte, block_size> bytes;
   };
 
-  std::vector<std::unique_ptr<block>> blocks_;
-  std::vector<void*> free_;
+  list<std::unique_ptr<block>> blocks_;
+  list<void*> free_;
   std::size_t listed_ = 0;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coppice/core/error.hpp>
+#include <coppice/core/list.hpp>
 #include <coppice/core/quantities.hpp>
 #include <coppice/tcp/greeting.hpp>
 #include <coppice/tcp/roster.hpp>
@@ -14,7 +15,6 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace coppice::detail::tcp {
 
@@ -34,11 +34,11 @@ struct admission {
 };
 
 /// IPv4 comes first, so that all ranks mean the same by `localhost`.
-inline std::vector<endpoint> resolve(const meeting& at, std::string& failure) {
+inline list<endpoint> resolve(const meeting& at, std::string& failure) {
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
-  std::vector<endpoint> all;
+  list<endpoint> all;
   if (const int code = ::getaddrinfo(at.address.c_str(), nullptr, &hints, &found); code != 0) {
     failure = concat({"MASTER_ADDR \"", at.address, "\" does not resolve: ", ::gai_strerror(code)});
     return all;
@@ -59,7 +59,7 @@ class host final : handshake::owner {
  public:
   host(reactor& loop, const meeting& at) : loop_(loop), at_(at), guests_(at.size) {
     std::string failure;
-    const std::vector<endpoint> addresses = resolve(at, failure);
+    const list<endpoint> addresses = resolve(at, failure);
     if (addresses.empty()) fail(errc::invalid_environment, {failure});
     near_ = addresses.front().address();
     door_ = std::make_shared<doorman>(loop, listen_near(loop, near_, at.port), at.size);
@@ -77,7 +77,7 @@ class host final : handshake::owner {
   }
 
   /// Waits for all ranks, and returns them by rank.
-  std::vector<member> gather() {
+  list<member> gather() {
     members_.resize(at_.size);
     const instant deadline = clock::now() + at_.timeout;
     while (arrived_ < at_.size && !failure_ && clock::now() < deadline) loop_.wait(deadline);
@@ -207,8 +207,8 @@ class host final : handshake::owner {
   asio::ip::address near_;
   std::shared_ptr<doorman> door_;
   std::shared_ptr<doorman> own_door_;
-  std::vector<std::shared_ptr<handshake>> guests_;  // by rank, and then any impostors
-  std::vector<member> members_;
+  list<std::shared_ptr<handshake>> guests_;  // by rank, and then any impostors
+  list<member> members_;
   int arrived_ = 1;
   int unanswered_ = 0;
   greeting answer_{};

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <coppice/core/error.hpp>
+#include <coppice/core/list.hpp>
 #include <coppice/network/description.hpp>
 #include <coppice/tcp/reactor.hpp>
 
 #include <cstring>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace coppice::detail::tcp {
 
@@ -19,7 +19,7 @@ struct member {
 
 struct roster {
   std::uint64_t job = 0;
-  std::vector<member> members{};
+  list<member> members{};
   std::string network_name{};
   std::string network_text{};
 };

@@ -1,6 +1,7 @@
 // Pipes over TCP, dialled when they are first needed.
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/runtime/detail/transport.hpp>
 #include <coppice/tcp/greeting.hpp>
@@ -10,7 +11,6 @@
 #include <algorithm>
 #include <memory>
 #include <utility>
-#include <vector>
 
 namespace coppice::detail::tcp {
 
@@ -97,7 +97,7 @@ class transport final : public detail::transport, handshake::owner {
   }
 
   std::shared_ptr<handshake> dial(int peer, int lane) {
-    std::erase_if(calls_, [](const auto& call) { return call->over(); });
+    calls_.remove_if([](const auto& call) { return call->over(); });
     const auto call = std::make_shared<handshake>(*loop_, static_cast<handshake::owner&>(*this));
     calls_.push_back(call);
     call->peer = peer;
@@ -200,8 +200,8 @@ class transport final : public detail::transport, handshake::owner {
   std::shared_ptr<doorman> door_;
   network net_;
   bool one_host_;
-  std::vector<remote> peers_;
-  std::vector<std::shared_ptr<handshake>> calls_;
+  list<remote> peers_;
+  list<std::shared_ptr<handshake>> calls_;
   transport_events* events_ = nullptr;
   std::uint64_t spare_lanes_ = 128;
   std::string notice_;

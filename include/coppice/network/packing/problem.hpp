@@ -2,8 +2,8 @@
 #pragma once
 
 #include <coppice/core/error.hpp>
+#include <coppice/core/list.hpp>
 #include <coppice/core/portable_real.hpp>
-#include <coppice/network/packing/list.hpp>
 #include <coppice/network/resource_graph.hpp>
 
 #include <algorithm>

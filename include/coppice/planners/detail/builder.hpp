@@ -11,6 +11,7 @@
 #include <coppice/planners/detail/traffic.hpp>
 #include <coppice/schedule/schedule.hpp>
 
+#include <memory>
 #include <span>
 #include <string>
 #include <utility>
@@ -189,6 +190,15 @@ struct recipe {
   virtual ~recipe() = default;
   virtual void lower(builder& out) const = 0;
 };
+
+using shared_recipe = std::shared_ptr<const recipe>;
+
+/// Owns it as a base, so that all recipes share one kind of control block.
+template <class Recipe>
+shared_recipe share(Recipe how) {
+  const recipe* const owned = new Recipe(std::move(how));
+  return shared_recipe(owned);
+}
 
 /// A segment size at which a plan's costs are summed up, to be scaled to others.
 inline constexpr std::uint64_t nominal_segment = 16384;

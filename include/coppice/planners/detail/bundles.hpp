@@ -16,8 +16,9 @@ class subtrees {
  public:
   subtrees(const rank_tree& shape, int ranks)
       : order_(shape.edges.size() + 1), first_(ranks), count_(ranks, 1) {
-    for (auto e = shape.edges.rbegin(); e != shape.edges.rend(); ++e) {
-      count_[e->parent] += count_[e->child];
+    for (std::size_t i = shape.edges.size(); i-- > 0;) {
+      const rank_tree::edge& e = shape.edges[i];
+      count_[e.parent] += count_[e.child];
     }
     std::vector<int> placed(ranks, 1);
     order_[0] = shape.root;
@@ -77,9 +78,10 @@ inline void relay_blocks(builder& out, const rank_tree& shape) {
 inline void collect_blocks(builder& out, const rank_tree& shape) {
   const std::uint64_t block = out.what().bytes();
   const subtrees beyond(shape, out.net().size());
-  for (auto e = shape.edges.rbegin(); e != shape.edges.rend(); ++e) {
-    const range_list blocks = blocks_of(byte_range::output, beyond.of(e->child), block);
-    out.add({e->child, e->parent, blocks, blocks});
+  for (std::size_t i = shape.edges.size(); i-- > 0;) {
+    const rank_tree::edge& e = shape.edges[i];
+    const range_list blocks = blocks_of(byte_range::output, beyond.of(e.child), block);
+    out.add({e.child, e.parent, blocks, blocks});
   }
 }
 

@@ -1,6 +1,7 @@
 // The fixed shapes that the default planner tries. Limits on sizes keep planning itself quick.
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/contest.hpp>
 #include <coppice/planners/detail/exchange.hpp>
 #include <coppice/planners/detail/parcels.hpp>
@@ -10,10 +11,8 @@
 #include <coppice/planners/scheduled.hpp>
 #include <coppice/schedulers/combining.hpp>
 
-#include <memory>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace coppice::detail {
 
@@ -47,11 +46,11 @@ class fixed_shapes {
 
   template <class Recipe>
   void enter(std::string_view family, std::string variant, Recipe how, std::uint64_t segment = 0) {
-    field_.enter({family, std::move(variant), std::make_shared<Recipe>(std::move(how)), segment});
+    field_.enter({family, std::move(variant), share(std::move(how)), segment});
   }
 
   rank_tree whole_tree(int root, team_shape shape) const {
-    std::vector<team> all = merged(host_teams(model_), 1);
+    list<team> all = merged(host_teams(model_), 1);
     put_first(all, model_, root);
     return trees_of(net_, all, shape, std::min(what_.bytes(), nominal_segment)).front().inside;
   }
@@ -63,7 +62,7 @@ class fixed_shapes {
   void enter_bundled() {
     constexpr std::uint64_t most_held = 1U << 22U;
     if (!field_.admits("multilevel") || ranks_ > 2 * most_for_rings) return;
-    std::vector<team> teams = outer_teams(model_);
+    list<team> teams = outer_teams(model_);
     if (teams.size() == 1) teams = host_teams(model_);
     for (const team& members : teams) {
       if (wide{members.size()} * ranks_ * what_.bytes() > most_held) return;
@@ -84,17 +83,17 @@ class fixed_shapes {
   }
 
   /// The units that rings and exchanges join: hosts, or the ranks of the only host.
-  std::vector<team> units() const {
+  list<team> units() const {
     return model_.hosts().size() > 1 ? host_teams(model_) : rank_teams(model_);
   }
 
   void enter_rotations() {
-    const std::vector<team> all = units();
+    const list<team> all = units();
     for (const pattern form : {pattern::stars, pattern::ring}) {
       const bool ring = form == pattern::ring;
       const char* family = ring ? "ring" : "direct";
       if (!field_.admits(family) || (!ring && all.size() > most_for_stars)) continue;
-      const std::vector<team> teams = merged(all, most_for_rings);
+      const list<team> teams = merged(all, most_for_rings);
       const team_plan plan = rotating_plan(form, what_.kind, static_cast<int>(teams.size()));
       enter(family, "", forest_of(plan, net_, what_, teams, team_shape::chain));
     }
@@ -103,10 +102,10 @@ class fixed_shapes {
   void enter_exchanges() {
     constexpr std::size_t most_in_one_round = 64;
     if (!field_.admits("exchange")) return;
-    const std::vector<team> outer = outer_teams(model_);
-    const std::vector<team> parts = outer.size() > 1 ? outer : units();
+    const list<team> outer = outer_teams(model_);
+    const list<team> parts = outer.size() > 1 ? outer : units();
     const auto add = [&](std::size_t count, std::size_t radix) {
-      const std::vector<team> teams = merged(parts, count);
+      const list<team> teams = merged(parts, count);
       enter("exchange", concat({"radix ", radix, " among ", count}),
             exchange(trees_of(net_, teams, team_shape::quick, 0), static_cast<int>(radix)));
     };
@@ -134,7 +133,7 @@ class fixed_shapes {
     }
     if (field_.admits("exchange") && what_.kind == collective::allreduce &&
         ranks_ <= most_for_stars) {
-      std::vector<team_tree> alone;
+      list<team_tree> alone;
       alone.reserve(ranks_);
       for (int rank = 0; rank < ranks_; ++rank) alone.push_back({{rank}, rank});
       enter("exchange", "among all", exchange(std::move(alone), ranks_));

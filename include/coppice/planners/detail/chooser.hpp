@@ -1,5 +1,6 @@
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/candidates.hpp>
 #include <coppice/planners/detail/contest.hpp>
 #include <coppice/planners/detail/packed_candidates.hpp>
@@ -8,7 +9,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 namespace coppice::detail {
 
@@ -49,15 +49,15 @@ class chooser {
     for (const auto& [known, choice] : choices_) {
       if (known == typical) return choice;
     }
-    if (choices_.size() == most_choices) choices_.erase(choices_.begin());
-    return choices_.emplace_back(typical, hold_contest(what).winner()).second;
+    if (choices_.size() == most_choices) choices_.remove_first(1);
+    return choices_.push_back({typical, hold_contest(what).winner()}).second;
   }
 
   network net_;
   std::string_view family_;
   std::uint64_t segment_;
   packed_shapes packed_;
-  std::vector<std::pair<call, candidate>> choices_;
+  list<std::pair<call, candidate>> choices_;
 };
 
 }  // namespace coppice::detail

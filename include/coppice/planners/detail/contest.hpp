@@ -1,22 +1,21 @@
 // Ranks ways to do one call by their predicted times.
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/builder.hpp>
 #include <coppice/schedule/detail/simulator.hpp>
 
 #include <algorithm>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 namespace coppice::detail {
 
 struct candidate {
   std::string_view family;
   std::string variant{};
-  std::shared_ptr<const recipe> how{};
+  shared_recipe how{};
   std::uint64_t segment = 0;
   duration estimate{0};
   duration period{0};  // the part of the estimate that more bandwidth would shorten
@@ -30,7 +29,7 @@ class contest {
 
   bool admits(std::string_view family) const { return family_.empty() || family_ == family; }
   bool demands(std::string_view family) const { return family_ == family; }
-  const std::vector<candidate>& entries() const { return entries_; }
+  const list<candidate>& entries() const { return entries_; }
 
   /// Picks the entry's segment size, unless it has one, and estimates its time.
   traffic enter(candidate entry) {
@@ -101,7 +100,7 @@ class contest {
   call what_;
   std::string_view family_;
   std::uint64_t segment_;
-  std::vector<candidate> entries_;
+  list<candidate> entries_;
 };
 
 }  // namespace coppice::detail

@@ -1,12 +1,10 @@
 #pragma once
 
+#include <coppice/core/min_queue.hpp>
 #include <coppice/core/tree.hpp>
 #include <coppice/network/costs.hpp>
 
 #include <algorithm>
-#include <functional>
-#include <queue>
-#include <utility>
 #include <vector>
 
 namespace coppice::detail {
@@ -58,21 +56,18 @@ struct earliest_first {
   }
 
   static tree by_senders(const costs& among, int root, std::uint64_t bytes) {
-    using entry = std::pair<duration, int>;
-    using heap = std::priority_queue<entry, std::vector<entry>, std::greater<>>;
-    heap waiting;
-    for (int v = 0; v < among.size(); ++v) {
-      if (v != root) waiting.emplace(among.startup(v, bytes), v);
-    }
+    std::vector<std::int64_t> startups(among.size());
+    for (int v = 0; v < among.size(); ++v) startups[v] = among.startup(v, bytes).count();
     tree shape(among.size(), root);
-    heap senders;
-    for (senders.emplace(among.startup(root, bytes), root); !waiting.empty(); waiting.pop()) {
-      const auto [sent, parent] = senders.top();
-      const auto [startup, child] = waiting.top();
-      senders.pop();
+    min_queue senders;
+    senders.push(startups[root], root);
+    for (const int child : ascending(startups)) {
+      if (child == root) continue;
+      const auto [sent, parent] = senders.pop();
       shape.attach(parent, child);
-      senders.emplace(add(sent, among.startup(parent, bytes)), parent);
-      senders.emplace(add(add(sent, among.latency(parent, child)), startup), child);
+      const duration arrival = add(duration{sent}, among.latency(parent, child));
+      senders.push(add(duration{sent}, duration{startups[parent]}).count(), parent);
+      senders.push(add(arrival, duration{startups[child]}).count(), child);
     }
     return shape;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/fan.hpp>
 #include <coppice/planners/detail/teams.hpp>
 
@@ -13,7 +14,7 @@ namespace coppice::detail {
 /// leader tells its team. The number of teams is a power of the radix.
 class exchange final : public recipe {
  public:
-  exchange(std::vector<team_tree> teams, int radix) : teams_(std::move(teams)), radix_(radix) {}
+  exchange(list<team_tree> teams, int radix) : teams_(std::move(teams)), radix_(radix) {}
 
   void lower(builder& out) const override {
     const range_list input{{byte_range::input, 0, out.what().bytes()}};
@@ -40,7 +41,7 @@ class exchange final : public recipe {
   range_list round(builder& out, const range_list& sums, std::size_t stride) const {
     range_list next;
     std::vector<int> ranks(radix_);
-    std::vector<range_view> values(radix_);
+    list<range_view> values(radix_);
     out.totals().begin_round();
     for (std::size_t i = 0; i < teams_.size(); ++i) {
       const std::size_t first = i - i / stride % radix_ * stride;
@@ -54,7 +55,7 @@ class exchange final : public recipe {
     return next;
   }
 
-  std::vector<team_tree> teams_;
+  list<team_tree> teams_;
   std::size_t radix_;
 };
 

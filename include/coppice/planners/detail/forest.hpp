@@ -1,6 +1,7 @@
 // Collectives over trees: the data is cut into slices, and each slice has its own.
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/builder.hpp>
 #include <coppice/planners/detail/bundles.hpp>
 #include <coppice/planners/detail/fan.hpp>
@@ -22,12 +23,12 @@ class forest final : public recipe {
   /// An allgather or a reduce-scatter has one group for each set of ranks whose blocks travel
   /// together. Other collectives have one group, and need only its slices.
   struct group {
-    std::vector<slice> slices{};
+    list<slice> slices{};
     std::vector<int> ranks{};
     rank_tree gathering{};  // how an allgather's blocks reach the root of the slices
   };
 
-  std::vector<group> groups;
+  list<group> groups;
   bool in_turn = false;  // whole messages go to one child after another, as the papers have it
 
   void lower(builder& out) const override {
@@ -108,7 +109,7 @@ class forest final : public recipe {
     if (folds(out, shape)) {
       std::vector<int> ranks(out.net().size());
       std::iota(ranks.begin(), ranks.end(), 0);
-      return fold(out, shape.root, ranks, std::vector<range_view>(ranks.size(), data));
+      return fold(out, shape.root, ranks, list<range_view>(ranks.size(), data));
     }
     const byte_range sum = out.scratch(shape.root, range_view(data).bytes());
     fan_in(out, shape, data, {sum});

@@ -1,6 +1,7 @@
 // Trees for operators that are not commutative.
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/network/topology.hpp>
 #include <coppice/planners/detail/rank_tree.hpp>
 
@@ -21,7 +22,7 @@ inline rank_tree ordered_tree(const topology& net, int root, int degree) {
   for (int rank = 0; rank < net.size(); ++rank) paths.push_back(net.path_of(rank));
 
   rank_tree shape{root};
-  for (std::vector<run> pending{{0, net.size(), root, 0}}; !pending.empty();) {
+  for (list<run> pending{{0, net.size(), root, 0}}; !pending.empty();) {
     const auto [begin, end, holder, level] = pending.back();
     pending.pop_back();
     if (end - begin == 1) continue;

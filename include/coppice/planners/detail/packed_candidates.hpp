@@ -2,6 +2,7 @@
 // if something inside the sites is what limits them.
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/candidates.hpp>
 #include <coppice/planners/detail/contest.hpp>
 #include <coppice/planners/detail/team_packing.hpp>
@@ -9,7 +10,6 @@
 #include <algorithm>
 #include <memory>
 #include <utility>
-#include <vector>
 
 namespace coppice::detail {
 
@@ -24,7 +24,7 @@ class packed_shapes {
     const std::size_t most = what.kind == collective::alltoall ? most_for_alltoall : most_teams;
     std::size_t tried = 1;
     for (const grain level : {grain::sites, grain::places, grain::hosts}) {
-      std::vector<team> teams = teams_at(level);
+      list<team> teams = teams_at(level);
       if (teams.size() <= tried || teams.size() > most) continue;
       tried = teams.size();
       const team_packing* packed = packing_for(what, level, std::move(teams));
@@ -53,9 +53,9 @@ class packed_shapes {
     return what.bytes() >= 256 && best.period > best.estimate / 8;
   }
 
-  std::vector<team> teams_at(grain level) const {
+  list<team> teams_at(grain level) const {
     if (level == grain::sites) return outer_teams(model_);
-    std::vector<team> places = place_teams(model_, place_graph::deepest);
+    list<team> places = place_teams(model_, place_graph::deepest);
     if (level == grain::places) return places;
     if (model_.hosts().size() <= most_host_teams) return host_teams(model_);
     if (places.size() < most_host_teams) {
@@ -64,13 +64,13 @@ class packed_shapes {
     return places;
   }
 
-  const team_packing* packing_for(const call& what, grain level, std::vector<team> teams) {
+  const team_packing* packing_for(const call& what, grain level, list<team> teams) {
     for (const memo& known : memos_) {
       if (known.kind == what.kind && known.root == what.root && known.level == level) {
         return known.packed.get();
       }
     }
-    if (memos_.size() == most_remembered) memos_.erase(memos_.begin());
+    if (memos_.size() == most_remembered) memos_.remove_first(1);
     const int root_team = put_first(teams, model_, what.root);
     memo made{what.kind, what.root, level, nullptr};
     try {
@@ -78,13 +78,13 @@ class packed_shapes {
     } catch (const error& failure) {
       if (failure.code() != errc::invalid_network) throw;  // other candidates relay, or say why not
     }
-    return memos_.emplace_back(std::move(made)).packed.get();
+    return memos_.push_back(std::move(made)).packed.get();
   }
 
   /// Returns whether smaller teams might do better.
   bool enter_alternatives(contest& field, const call& what, const team_packing& packed,
                           grain level) const {
-    const std::vector<team>& teams = packed.teams();
+    const list<team>& teams = packed.teams();
     const bool lone_hosts = teams.size() == model_.hosts().size();
     bool crowded = true;
     for (const packing& option : packed.alternatives()) {
@@ -92,8 +92,7 @@ class packed_shapes {
       for (const auto& slices : option.slices) count += slices.size();
       const std::string among = concat({" among ", teams.size(), lone_hosts ? " hosts" : " teams"});
       if (moves_parcels(what.kind)) {
-        field.enter({"packed", concat({count, " paths", among}),
-                     std::make_shared<relayed_parcels>(packed.paths_of(option))});
+        field.enter({"packed", concat({count, " paths", among}), share(packed.paths_of(option))});
         crowded = false;
         continue;
       }
@@ -104,7 +103,7 @@ class packed_shapes {
         const std::string inside = lone_hosts ? "" : concat({", ", name_of(shape), " inside"});
         const traffic totals =
             field.enter({"packed", concat({count, count == 1 ? " tree" : " trees", among, inside}),
-                         std::make_shared<forest>(forest_of(plan, net_, what, teams, shape))});
+                         share(forest_of(plan, net_, what, teams, shape))});
         crowded = crowded_inside(totals);
         if (!crowded) break;
       }
@@ -131,7 +130,7 @@ class packed_shapes {
 
   network net_;
   const topology& model_;
-  std::vector<memo> memos_;
+  list<memo> memos_;
 };
 
 }  // namespace coppice::detail

@@ -1,6 +1,7 @@
 // Scatter, gather and alltoall, in which each block has one origin and one destination.
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/builder.hpp>
 #include <coppice/planners/detail/teams.hpp>
 
@@ -46,11 +47,11 @@ struct relayed_parcels final : recipe {
   struct flow {
     int from = 0;
     int to = 0;
-    std::vector<path> paths{};
+    list<path> paths{};
   };
 
-  std::vector<team> teams;  // a root is the first of its team
-  std::vector<flow> flows;
+  list<team> teams;  // a root is the first of its team
+  list<flow> flows;
 
   void lower(builder& out) const override {
     out.allow_pacing();
@@ -94,7 +95,7 @@ struct relayed_parcels final : recipe {
 /// segments, because a leader sorts what it holds.
 class bundled_parcels final : public recipe {
  public:
-  explicit bundled_parcels(std::vector<team> teams) : teams_(std::move(teams)) {}
+  explicit bundled_parcels(list<team> teams) : teams_(std::move(teams)) {}
 
   void lower(builder& out) const override {
     const std::uint64_t block = out.what().bytes();
@@ -111,7 +112,7 @@ class bundled_parcels final : public recipe {
       }
     }
     out.totals().begin_round();
-    std::vector<range_list> from_team(teams_.size());  // at each leader, by destination and origin
+    list<range_list> from_team(teams_.size());  // at each leader, by destination and origin
     for (std::size_t to = 0, first = 0; to < teams_.size(); first += teams_[to++].size()) {
       for (const team& senders : teams_) {
         range_list bundle;
@@ -143,7 +144,7 @@ class bundled_parcels final : public recipe {
     }
   }
 
-  std::vector<team> teams_;
+  list<team> teams_;
 };
 
 }  // namespace coppice::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <coppice/core/error.hpp>
+#include <coppice/core/list.hpp>
 #include <coppice/core/tree.hpp>
 
 #include <span>
@@ -17,7 +18,7 @@ struct rank_tree {
   };
 
   int root = 0;
-  std::vector<edge> edges{};
+  list<edge> edges{};
   std::vector<std::vector<int>> detours{};  // the ranks that an edge passes through
 
   std::span<const int> via(const edge& e) const {
@@ -59,11 +60,12 @@ inline bool keeps_rank_order(const rank_tree& shape, int ranks) {
   std::vector<int> low(ranks);
   for (int rank = 0; rank < ranks; ++rank) low[rank] = rank;
   std::vector<int> high = low;
-  for (auto e = shape.edges.rbegin(); e != shape.edges.rend(); ++e) {
-    if (high[e->child] + 1 == low[e->parent]) {
-      low[e->parent] = low[e->child];
-    } else if (low[e->child] == high[e->parent] + 1) {
-      high[e->parent] = high[e->child];
+  for (std::size_t i = shape.edges.size(); i-- > 0;) {
+    const rank_tree::edge& e = shape.edges[i];
+    if (high[e.child] + 1 == low[e.parent]) {
+      low[e.parent] = low[e.child];
+    } else if (low[e.child] == high[e.parent] + 1) {
+      high[e.parent] = high[e.child];
     } else {
       return false;
     }

@@ -1,6 +1,7 @@
 // Poses a collective among teams to the packer, and reads its answers.
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/network/resource_graph.hpp>
 #include <coppice/planners/detail/parcels.hpp>
 #include <coppice/planners/detail/team_forests.hpp>
@@ -19,7 +20,7 @@ constexpr bool moves_parcels(collective kind) {
 /// It does not depend on the message's size, so one serves many calls.
 class team_packing {
  public:
-  team_packing(const topology& net, collective kind, std::vector<team> teams, int root_team)
+  team_packing(const topology& net, collective kind, list<team> teams, int root_team)
       : teams_(std::move(teams)) {
     add_edges(net, moves_parcels(kind));
     add_demands(kind, root_team);
@@ -27,7 +28,7 @@ class team_packing {
     for (resource_graph::edge& edge : graph_.edges) edge.uses = {};
   }
 
-  const std::vector<team>& teams() const { return teams_; }
+  const list<team>& teams() const { return teams_; }
 
   /// By rising rate.
   const std::vector<packing>& alternatives() const { return alternatives_; }
@@ -129,7 +130,7 @@ class team_packing {
     return shape;
   }
 
-  std::vector<team> teams_;
+  list<team> teams_;
   resource_graph graph_;
   std::vector<demand> demands_;
   std::vector<int> own_flows_;  // teams whose ranks send to each other

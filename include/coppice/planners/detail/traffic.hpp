@@ -1,11 +1,11 @@
 // Sums up a plan's transfers as they are made, to estimate its time without simulating it.
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/core/units.hpp>
 #include <coppice/network/topology.hpp>
 
 #include <algorithm>
-#include <vector>
 
 namespace coppice::detail {
 
@@ -141,8 +141,8 @@ class traffic {
 
   const topology& net_;
   std::uint64_t segment_;
-  std::vector<load> loads_;
-  std::vector<rank_load> ranks_;
+  list<load> loads_;
+  list<rank_load> ranks_;
   std::uint64_t longest_ = 1;
   fill deepest_{};
   int slice_ = 0;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <coppice/core/list.hpp>
+#include <coppice/core/min_queue.hpp>
 #include <coppice/runtime/detail/arguments.hpp>
 #include <coppice/runtime/detail/backend.hpp>
 #include <coppice/runtime/detail/engine.hpp>
@@ -73,10 +75,12 @@ class dispatcher {
 
   /// Returns whether this rank is in it.
   bool join_group(const invocation& made) {
-    group_.assign(made.members.begin(), made.members.end());
-    group_.push_back(made.root);
-    std::sort(group_.begin(), group_.end());
-    group_.erase(std::unique(group_.begin(), group_.end()), group_.end());
+    sorter_.push(made.root, made.root);
+    for (const int member : made.members) sorter_.push(member, member);
+    while (!sorter_.empty()) {
+      const int member = sorter_.pop().id;
+      if (group_.empty() || group_.back() != member) group_.push_back(member);
+    }
     return std::binary_search(group_.begin(), group_.end(), rank_);
   }
 
@@ -84,8 +88,9 @@ class dispatcher {
   int ranks_;
   bool reproducible_;
   plan_cache plans_;
-  std::vector<pending> pending_;
+  list<pending> pending_;
   std::vector<int> group_;
+  min_queue sorter_;
   std::array<std::byte, 2> token_{};  // a barrier's input and output
 };
 

@@ -2,6 +2,7 @@
 // can run a whole job in one thread, in simulated time.
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/runtime/detail/engine_state.hpp>
 #include <coppice/runtime/detail/inbox.hpp>
 #include <coppice/runtime/detail/outbox.hpp>
@@ -55,7 +56,7 @@ class engine final : transport_events {
     for (operation* op : state_.active) run_woken(*op);
     bool more = outbox_.write_round();
     for (const operation* op : state_.active) more |= !op->woken.empty();
-    std::erase_if(state_.active, [](const operation* op) { return op->unfinished == 0; });
+    state_.active.remove_if([](const operation* op) { return op->unfinished == 0; });
     return more;
   }
 
@@ -220,7 +221,7 @@ class engine final : transport_events {
   inbox inbox_{state_};
   outbox outbox_{state_, pipes_};
   watchdog watchdog_{state_};
-  std::vector<std::unique_ptr<operation>> operations_;
+  list<std::unique_ptr<operation>> operations_;
 };
 
 }  // namespace coppice::detail

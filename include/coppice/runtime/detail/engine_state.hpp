@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coppice/core/error.hpp>
+#include <coppice/core/list.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/runtime/detail/ledger.hpp>
 #include <coppice/runtime/detail/operation.hpp>
@@ -12,7 +13,6 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace coppice::detail {
 
@@ -52,9 +52,9 @@ struct engine_state {
   engine_settings settings;
   instant now{};
   ledger calls;
-  std::vector<peer*> peers;  // those met so far
-  std::vector<peer*> to_write;
-  std::vector<operation*> active;
+  list<peer*> peers;  // those met so far
+  list<peer*> to_write;
+  list<operation*> active;
   std::optional<fault> failure;
   std::optional<suspicion> suspected;
   bool closing = false;
@@ -118,7 +118,7 @@ struct engine_state {
   }
 
   std::uint64_t pool_;
-  std::vector<std::unique_ptr<peer>> by_rank_;
+  list<std::unique_ptr<peer>> by_rank_;
 };
 
 }  // namespace coppice::detail

@@ -53,7 +53,7 @@ class inbox {
 
   /// Takes what the peer sent for an operation before it began here.
   void adopt(peer& from, operation& op) {
-    std::erase_if(from.early_grants, [&](const frame_header& grant) {
+    from.early_grants.remove_if([&](const frame_header& grant) {
       if (state_.find(grant.id(), from.rank) != &op) return false;
       apply_grant(from, op, grant);
       return true;

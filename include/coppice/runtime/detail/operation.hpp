@@ -1,6 +1,7 @@
 #pragma once
 
 #include <coppice/core/kernels.hpp>
+#include <coppice/core/list.hpp>
 #include <coppice/runtime/detail/ledger.hpp>
 #include <coppice/runtime/detail/raw_memory.hpp>
 #include <coppice/runtime/detail/transport.hpp>
@@ -75,8 +76,8 @@ struct operation {
   operands data;
   instant started{};
   std::vector<std::uint64_t> done;
-  std::vector<task_state> states;
-  std::vector<link_state> links;
+  list<task_state> states;
+  list<link_state> links;
   task_queue woken;  // tasks whose dependencies have moved
   std::size_t unfinished = 0;
   raw_memory scratch;
@@ -113,7 +114,7 @@ struct operation {
     if (work.link >= 0) --links[work.link].unfinished;
   }
 
-  const_bytes readable(const std::vector<piece>& pieces, std::uint64_t position,
+  const_bytes readable(const list<piece>& pieces, std::uint64_t position,
                        std::uint64_t most) const {
     const byte_range run = code().locate(pieces, position);
     const std::byte* base = run.buffer == byte_range::input ? data.input : writable_base(run);

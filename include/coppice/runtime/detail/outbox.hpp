@@ -45,7 +45,7 @@ class outbox {
       to.listed = false;
       if (to.writable && !to.said_last && !to.gone) write(to);
     }
-    state_.to_write.erase(state_.to_write.begin(), state_.to_write.begin() + count);
+    state_.to_write.remove_first(count);
     return !state_.to_write.empty();
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/core/units.hpp>
 #include <coppice/runtime/detail/batch.hpp>
 #include <coppice/runtime/detail/frame.hpp>
@@ -7,7 +8,6 @@
 #include <coppice/runtime/detail/parking.hpp>
 
 #include <optional>
-#include <vector>
 
 namespace coppice::detail {
 
@@ -26,7 +26,7 @@ struct peer {
   // Sending.
   batch outgoing{};
   std::uint64_t credit = initial_allowance;
-  std::vector<frame_header> early_grants{};  // for operations that have not begun here
+  list<frame_header> early_grants{};  // for operations that have not begun here
 
   // Receiving.
   frame_header header{};

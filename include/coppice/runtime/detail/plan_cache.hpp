@@ -1,6 +1,7 @@
 #pragma once
 
 #include <coppice/core/hash.hpp>
+#include <coppice/core/list.hpp>
 #include <coppice/planners/any_planner.hpp>
 #include <coppice/planners/detail/chooser.hpp>
 #include <coppice/planners/planner.hpp>
@@ -137,7 +138,7 @@ class plan_cache {
   chooser chooser_;
   std::uint64_t window_budget_;
   std::array<std::uint64_t, 128> hashes_{};
-  std::vector<entry> entries_;
+  list<entry> entries_;
   std::uint64_t uses_ = 0;
 };
 

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <coppice/core/error.hpp>
+#include <coppice/core/list.hpp>
+#include <coppice/core/min_queue.hpp>
 #include <coppice/schedule/detail/interval_map.hpp>
 #include <coppice/schedule/detail/program.hpp>
 #include <coppice/schedule/schedule.hpp>
@@ -54,7 +56,7 @@ class compiler {
   struct history {
     touch first_write{};
     touch last_write{};
-    std::vector<touch> reads{};  // since the last write
+    list<touch> reads{};  // since the last write
   };
 
   struct buffer {
@@ -72,8 +74,8 @@ class compiler {
     return static_cast<int>(buffers_.size()) - 1;
   }
 
-  std::vector<piece> pieces_of(const std::vector<byte_range>& ranges) const {
-    std::vector<piece> pieces;
+  list<piece> pieces_of(const std::vector<byte_range>& ranges) const {
+    list<piece> pieces;
     std::uint64_t position = 0;
     for (byte_range range : ranges) {
       if (range.buffer < 0 ||
@@ -90,7 +92,7 @@ class compiler {
     return pieces;
   }
 
-  static std::uint64_t length_of(const std::vector<piece>& pieces) {
+  static std::uint64_t length_of(const list<piece>& pieces) {
     return pieces.empty() ? 0 : pieces.back().position + pieces.back().size;
   }
 
@@ -131,7 +133,7 @@ class compiler {
 
   void add_task(task added, int peer) {
     const int id = static_cast<int>(out_.tasks.size());
-    task& work = out_.tasks.emplace_back(std::move(added));
+    task& work = out_.tasks.push_back(std::move(added));
     for (const piece& part : work.left) record(id, part, false);
     for (const piece& part : work.right) record(id, part, false);
     for (const piece& part : work.target) record(id, part, true);
@@ -211,10 +213,13 @@ class compiler {
   }
 
   void finish_task(int id) {
-    std::vector<dependency>& needs = out_.tasks[id].needs;
-    std::sort(needs.begin(), needs.end(),
-              [](const dependency& a, const dependency& b) { return a.position < b.position; });
-    for (const dependency& need : needs) {
+    list<dependency> unsorted;
+    unsorted.swap(out_.tasks[id].needs);
+    for (int i = 0; i < std::ssize(unsorted); ++i) {
+      by_position_.push(static_cast<std::int64_t>(unsorted[i].position), i);
+    }
+    while (!by_position_.empty()) {
+      const dependency& need = out_.tasks[id].needs.push_back(unsorted[by_position_.pop().id]);
       std::vector<int>& wakes = out_.tasks[need.task].wakes;
       if (wakes.empty() || wakes.back() != id) wakes.push_back(id);
     }
@@ -223,8 +228,9 @@ class compiler {
   const rank_schedule& part_;
   std::uint64_t element_;
   compile_options options_;
-  std::vector<buffer> buffers_;
+  list<buffer> buffers_;
   std::vector<int> last_task_of_;
+  min_queue by_position_;
   int step_ = 0;
   program out_;
 };
@@ -236,7 +242,7 @@ inline program compile(const rank_schedule& part, const call& what,
 }
 
 /// The task at the other end of a send or a receive of `rank`, or -1.
-inline int counterpart(const std::vector<program>& all, int rank, const task& work) {
+inline int counterpart(const list<program>& all, int rank, const task& work) {
   const program& theirs = all[all[rank].links[work.link].peer];
   const int link = theirs.link_to(rank);
   if (link < 0) return -1;
@@ -246,10 +252,9 @@ inline int counterpart(const std::vector<program>& all, int rank, const task& wo
 }
 
 /// Compiles every rank, and checks that sends and receives pair up.
-inline std::vector<program> compile_all(const schedule& plan, bool in_place,
-                                        std::uint64_t window_budget) {
+inline list<program> compile_all(const schedule& plan, bool in_place, std::uint64_t window_budget) {
   const int ranks = static_cast<int>(plan.ranks.size());
-  std::vector<program> all;
+  list<program> all;
   all.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     const bool aliased = in_place && shape_of(plan.what, rank, ranks).output > 0;

@@ -2,6 +2,7 @@
 // verifier all run this form, so they cannot disagree about what a schedule means.
 #pragma once
 
+#include <coppice/core/list.hpp>
 #include <coppice/schedule/schedule.hpp>
 
 #include <algorithm>
@@ -34,10 +35,10 @@ struct task {
   std::uint64_t segment = 1;
   std::uint64_t lead = 0;
   std::uint64_t window = 0;  // of the scratch that a receive fills, if smaller than that scratch
-  std::vector<piece> left{};
-  std::vector<piece> right{};
-  std::vector<piece> target{};
-  std::vector<dependency> needs{};  // by position
+  list<piece> left{};
+  list<piece> right{};
+  list<piece> target{};
+  list<dependency> needs{};  // by position
   std::vector<int> wakes{};
 };
 
@@ -55,10 +56,10 @@ struct program {
     std::uint64_t window = 0;
   };
 
-  std::vector<task> tasks;
-  std::vector<link> links;   // in order of first use
+  list<task> tasks;
+  list<link> links;          // in order of first use
   std::vector<int> by_peer;  // the links' indices, by increasing peer
-  std::vector<ring> scratch;
+  list<ring> scratch;
   std::uint64_t scratch_bytes = 0;
 
   std::size_t position_of(int peer) const {
@@ -73,7 +74,7 @@ struct program {
   }
 
   /// The longest run of real memory at `position`; all of scratch is one buffer here.
-  byte_range locate(const std::vector<piece>& pieces, std::uint64_t position) const {
+  byte_range locate(const list<piece>& pieces, std::uint64_t position) const {
     const auto begun = [&](const piece& p) { return p.position <= position; };
     const piece& found = *(std::partition_point(pieces.begin() + 1, pieces.end(), begun) - 1);
     const std::uint64_t skipped = position - found.position;

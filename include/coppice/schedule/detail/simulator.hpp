@@ -2,13 +2,14 @@
 #pragma once
 
 #include <coppice/core/error.hpp>
+#include <coppice/core/list.hpp>
+#include <coppice/core/min_queue.hpp>
 #include <coppice/core/units.hpp>
 #include <coppice/network/topology.hpp>
 #include <coppice/schedule/detail/compile.hpp>
 #include <coppice/schedule/schedule.hpp>
 
 #include <algorithm>
-#include <queue>
 #include <vector>
 
 namespace coppice::detail {
@@ -41,18 +42,17 @@ class simulator {
     }
     for (int rank = 0; rank < net.size(); ++rank) begin(rank);
     while (!events_.empty()) {
-      const event next = events_.top();
-      events_.pop();
-      now_ = next.time;
-      cause_ = next.message;
-      happen(next.what, next.message);
+      const auto [time, id] = events_.pop();
+      now_ = duration{time};
+      cause_ = id / stages;
+      happen(static_cast<stage>(id % stages), id / stages);
     }
     for (int rank = 0; rank < net.size(); ++rank) check_ended(rank);
   }
 
   duration time() const { return last_ < 0 ? duration{0} : messages_[last_].end; }
   int last_message() const { return last_; }
-  const std::vector<message>& messages() const { return messages_; }
+  const list<message>& messages() const { return messages_; }
   const std::vector<duration>& busy() const { return busy_; }
   const std::vector<std::uint64_t>& carried() const { return carried_; }
   const task& task_of(const message& m) const { return programs_[m.from].tasks[m.task]; }
@@ -61,16 +61,7 @@ class simulator {
  private:
   enum class stage { transmit, release, arrive, deliver };
 
-  struct event {
-    duration time;
-    std::uint64_t serial;
-    int message;
-    stage what;
-
-    bool operator<(const event& other) const {
-      return time != other.time ? time > other.time : serial > other.serial;
-    }
-  };
+  static constexpr int stages = 4;
 
   struct connection {
     route way{};
@@ -81,7 +72,7 @@ class simulator {
     std::vector<std::uint64_t> done;
     std::vector<std::uint64_t> moved;  // sends: issued; receives: arrived
     std::vector<std::uint64_t> ready;
-    std::vector<connection> connections;
+    list<connection> connections;
     duration processor_free{0};
   };
 
@@ -103,7 +94,7 @@ class simulator {
   /// Does all that the woken tasks of a rank now can.
   void settle(int rank) {
     rank_state& state = ranks_[rank];
-    const std::vector<task>& tasks = programs_[rank].tasks;
+    const list<task>& tasks = programs_[rank].tasks;
     for (std::size_t next = 0; next < woken_.size(); ++next) {
       const int id = woken_[next];
       const task& work = tasks[id];
@@ -126,7 +117,7 @@ class simulator {
   void try_send(int rank, int link) {
     rank_state& state = ranks_[rank];
     if (state.connections[link].busy) return;
-    const std::vector<task>& tasks = programs_[rank].tasks;
+    const list<task>& tasks = programs_[rank].tasks;
     int best = -1;
     for (const int id : programs_[rank].links[link].sends) {
       if (state.ready[id] == state.moved[id]) continue;
@@ -140,8 +131,7 @@ class simulator {
     state.moved[best] += bytes;
     state.connections[link].busy = true;
     const duration start = std::max(now_, state.processor_free);
-    const overheads cost =
-        overheads_of(messages_.emplace_back(message{rank, best, cause_, bytes, start}));
+    const overheads cost = overheads_of(messages_.push_back({rank, best, cause_, bytes, start}));
     state.processor_free = add(start, cost.send);
     post(cost.within_gap ? start : state.processor_free, stage::transmit,
          static_cast<int>(messages_.size()) - 1);
@@ -162,7 +152,9 @@ class simulator {
             each.within_gap};
   }
 
-  void post(duration time, stage what, int id) { events_.push({time, serial_++, id, what}); }
+  void post(duration time, stage what, int id) {
+    events_.push(time.count(), id * stages + static_cast<int>(what));
+  }
 
   void happen(stage what, int id) {
     const message m = messages_[id];
@@ -225,15 +217,14 @@ class simulator {
 
   const topology& net_;
   std::uint64_t batch_;
-  std::vector<program> programs_;
-  std::vector<rank_state> ranks_;
+  list<program> programs_;
+  list<rank_state> ranks_;
   std::vector<duration> free_at_;
   std::vector<duration> busy_;
   std::vector<std::uint64_t> carried_;
-  std::vector<message> messages_;
+  list<message> messages_;
   std::vector<int> woken_;
-  std::priority_queue<event> events_;
-  std::uint64_t serial_ = 0;
+  min_queue events_;  // a message and its stage
   duration now_{0};
   int cause_ = -1;
   int last_ = -1;

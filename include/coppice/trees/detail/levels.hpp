@@ -1,10 +1,10 @@
 #pragma once
 
 #include <coppice/core/error.hpp>
+#include <coppice/core/min_queue.hpp>
 #include <coppice/core/tree.hpp>
 #include <coppice/network/costs.hpp>
 #include <coppice/trees/concept.hpp>
-#include <coppice/trees/detail/order.hpp>
 
 #include <algorithm>
 #include <cstdint>

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <coppice/core/list.hpp>
+#include <coppice/core/min_queue.hpp>
 #include <coppice/core/tree.hpp>
 #include <coppice/network/costs.hpp>
 #include <coppice/trees/detail/graph.hpp>
-#include <coppice/trees/detail/order.hpp>
 
 #include <cstdint>
 #include <span>
@@ -116,7 +117,7 @@ inline tree prune_most_loaded(const costs& among, int root, std::uint64_t segmen
 
   // Each node's untried edges form a stack with the slowest on top.
   std::vector<std::vector<int>> untried(among.size());
-  std::vector<port_load> with_those_below(edges.size());
+  list<port_load> with_those_below(edges.size());
   const std::vector<int> order = slowest_first(edges);
   for (auto index = std::ssize(order) - 1; index >= 0; --index) {
     const int id = order[index];
@@ -126,7 +127,7 @@ inline tree prune_most_loaded(const costs& among, int root, std::uint64_t segmen
     stack.push_back(id);
   }
 
-  std::vector<port_load> kept(among.size());
+  list<port_load> kept(among.size());
   min_queue busiest;
   const auto enqueue = [&](int node) {
     if (untried[node].empty()) return;

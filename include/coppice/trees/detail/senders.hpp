@@ -1,7 +1,7 @@
 #pragma once
 
+#include <coppice/core/min_queue.hpp>
 #include <coppice/network/costs.hpp>
-#include <coppice/trees/detail/order.hpp>
 
 #include <cstdint>
 #include <vector>

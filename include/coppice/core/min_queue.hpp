@@ -1,5 +1,7 @@
-// The one heap and the one sort of the tree builders. Ties go to the lowest id.
+// The one heap and the one sort of the planners. Ties go to the lowest id.
 #pragma once
+
+#include <coppice/core/list.hpp>
 
 #include <algorithm>
 #include <cstdint>
@@ -19,11 +21,11 @@ class min_queue {
 
   void push(std::int64_t key, int id) {
     heap_.push_back({key, id});
-    std::ranges::push_heap(heap_, later{});
+    std::push_heap(heap_.begin(), heap_.end(), later{});
   }
 
   entry pop() {
-    std::ranges::pop_heap(heap_, later{});
+    std::pop_heap(heap_.begin(), heap_.end(), later{});
     const entry least = heap_.back();
     heap_.pop_back();
     return least;
@@ -36,7 +38,7 @@ class min_queue {
     }
   };
 
-  std::vector<entry> heap_;
+  list<entry> heap_;
 };
 
 /// The indices of `keys`, by increasing key.
