@@ -86,18 +86,21 @@ class bench_run {
     }
   }
 
-  void finish() {
+  /// Returns the exit code. Rank 0 alone gives the cause of a failure, by throwing.
+  int finish() {
+    if (prints_ && options_.format == "json") write_text(as_json(job_, rows_));
+    comm_.barrier();  // once a rank has failed, a launcher may end the others
     comm_.close();
-    if (!prints_) return;  // or the launcher might end rank 0 before its verdict is out
-    if (options_.format == "json") write_text(as_json(job_, rows_));
     std::uint64_t wrong = 0;
     bool measured = false;
     for (const measurement& row : rows_) {
       wrong += row.wrong;
       measured = measured || row.refusal.empty();
     }
+    if (wrong == 0 && measured) return 0;
+    if (!prints_) return 1;
     if (wrong > 0) fail(errc::mismatch, {"wrong elements arrived: ", wrong, " in all"});
-    if (!measured) fail(errc::unsupported, {"nothing was measured: ", rows_.front().refusal});
+    fail(errc::unsupported, {"nothing was measured: ", rows_.front().refusal});
   }
 
  private:
@@ -194,7 +197,7 @@ std::vector<std::uint64_t> parse_sizes(std::string_view text) {
   return sizes;
 }
 
-void bench(const bench_options& options) {
+int bench(const bench_options& options) {
   const std::vector<benchmark> benchmarks = benchmarks_named(options.benchmark);
   const std::vector<named_planner> planners = planners_for(options);
   check_options(options, benchmarks);
@@ -203,7 +206,7 @@ void bench(const bench_options& options) {
   communicator comm = connect();
   bench_run job(options, comm, std::chrono::steady_clock::now() - begin);
   for (const benchmark& what : benchmarks) job.run(what, planners);
-  job.finish();
+  return job.finish();
 }
 
 }  // namespace coppice::command

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coppice/network/network.hpp>
+#include <coppice/schedule/detail/render_picture.hpp>
 #include <coppice/schedule/schedule.hpp>
 #include <coppice/schedule/simulate.hpp>
 
@@ -26,9 +27,14 @@ struct explanation {
   bool verified = false;
   std::vector<alternative> candidates{};  ///< The default planner's, fastest first.
   std::vector<alternative> algorithms{};  ///< With `--algorithm all`, fastest first.
+
+  detail::scene scene() const {
+    const std::span<const int> members = ranks;
+    return {plan,  net,   predicted,
+            bound, limit, collective == "multicast" ? members : members.first(0)};
+  }
 };
 
-std::string headline_of(const explanation& found);
 std::string as_text(const explanation& found);
 std::string as_json(const explanation& found);
 

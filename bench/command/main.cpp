@@ -58,7 +58,7 @@ CLI::App& add_run(CLI::App& app, run_options& options) {
 
 CLI::Validator at_least(int least) { return CLI::Range(least, 100'000'000).description(""); }
 
-void add_bench(CLI::App& app, bench_options& options) {
+CLI::App& add_bench(CLI::App& app, bench_options& options) {
   CLI::App& command =
       *app.add_subcommand("bench", "Time calls and check their data, at every rank");
   command
@@ -91,7 +91,7 @@ void add_bench(CLI::App& app, bench_options& options) {
       ->type_name("SIZE");
   command.add_option("--format", options.format, "(table)")
       ->check(CLI::IsMember({"table", "csv", "json"}));
-  command.callback([&options] { bench(options); });
+  return command;
 }
 
 void add_plan(CLI::App& app, plan_options& options) {
@@ -150,7 +150,7 @@ int dispatch(std::vector<std::string> words) {
   });
 
   bench_options to_bench;
-  add_bench(app, to_bench);
+  add_bench(app, to_bench).callback([&] { code = bench(to_bench); });
   plan_options to_plan;
   add_plan(app, to_plan);
 

@@ -103,21 +103,9 @@ std::string names_of(const std::vector<collective>& kinds) {
 
 }  // namespace
 
-std::string headline_of(const explanation& found) {
-  const call& what = found.plan.what;
-  std::string line(found.collective);
-  if (what.kind != collective::barrier) line += " of " + format_size(found.bytes);
-  if (detail::has_root(what.kind)) {
-    const bool outwards = what.kind == collective::broadcast || what.kind == collective::scatter;
-    line += concat({outwards ? " from" : " to", " rank ", found.ranks[what.root]});
-  }
-  return concat({line, ", among ", counted(found.net.size(), "rank"), " on ",
-                 counted(topology_of(found.net).hosts().size(), "host")});
-}
-
 std::string as_text(const explanation& found) {
   const duration time = found.predicted.time;
-  return concat({headline_of(found), "\n", summary(found), loads(found), critical_path(found),
+  return concat({found.scene().headline(), "\n", summary(found), loads(found), critical_path(found),
                  comparison("The default planner's candidates", found.candidates, time),
                  comparison("All algorithms", found.algorithms, time)});
 }

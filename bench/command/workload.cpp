@@ -2,6 +2,8 @@
 
 #include <coppice/core/quantities.hpp>
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -12,11 +14,13 @@ namespace {
 using style = benchmark::style;
 
 void allocate(std::vector<std::byte>& buffer, std::uint64_t bytes) {
-  try {
-    buffer.resize(bytes);
-  } catch (const std::exception&) {
-    detail::fail(errc::system, {"no memory for a buffer of ", detail::format_size(bytes)});
+  const auto memory =
+      static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+  if (bytes > memory) {
+    detail::fail(errc::system, {"no memory for a buffer of ", detail::format_size(bytes),
+                                ": this machine has ", detail::format_size(memory)});
   }
+  buffer.resize(bytes);
 }
 
 }  // namespace
@@ -35,8 +39,10 @@ workload::workload(communicator& comm, workload_settings settings)
   if (kind == collective::barrier) return;
   const std::uint64_t blocks = detail::has_blocks(kind) ? comm.size() : 1;
   const std::uint64_t element = settings_.type->size;
+  // An empty message is not sent, so it would make a pair seem infinitely fast.
+  const bool empty = settings_.size == 0 && !settings_.what.is_pairwise();
   const std::uint64_t block =
-      settings_.size == 0 ? 0 : std::max(element, settings_.size / blocks / element * element);
+      empty ? 0 : std::max(element, settings_.size / blocks / element * element);
   bytes_ = block * blocks;
   settings_.what.is_pairwise() ? lay_out_pair() : lay_out_collective(block);
 }

@@ -4,6 +4,7 @@
 #include <coppice/core/error.hpp>
 #include <coppice/core/units.hpp>
 
+#include <cmath>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -90,6 +91,13 @@ inline std::string dot_escaped(std::string_view text) {
 
 inline std::string counted(std::uint64_t count, std::string_view noun) {
   return concat({count, " ", noun, count == 1 ? "" : "s"});
+}
+
+/// With a point whatever the locale.
+inline std::string format_tenths(double value) {
+  const auto tenths = std::llround(std::abs(value) * 10);
+  const std::string whole = concat({value < 0 && tenths > 0 ? "-" : "", tenths / 10});
+  return tenths % 10 == 0 ? whole : concat({whole, ".", tenths % 10});
 }
 
 inline std::string format_percent(std::uint64_t part, std::uint64_t whole) {
