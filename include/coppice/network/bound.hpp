@@ -184,7 +184,7 @@ class bound_finder {
   void bound_all_between_sites() {
     const auto& edges = nodes_.graph().edges;
     resource_graph bundle{2, nodes_.graph().resources};
-    packer::list<packer::ints> at_site(2 * net_.places().size());  // those that leave, and enter
+    list<packer::ints> at_site(2 * net_.places().size());  // those that leave, and enter
     for (const resource_graph::edge& edge : edges) {
       const int from = nodes_[edge.from].site;
       const int to = nodes_[edge.to].site;
