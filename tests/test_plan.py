@@ -187,6 +187,15 @@ def test_many_ranks_are_estimated_and_drawn_by_place(plan, report):
     assert texts.count("200") == 5
 
 
+def test_a_plan_too_large_to_build_is_estimated(plan, report):
+    network = sites(1, 1024)
+    found = report(network, "alltoall --size 1G")
+    assert (found["estimated"], found["transfers"]) == (True, [])
+    assert found["loads"][0]["bytes"] == 1023 << 20
+    assert found["predicted_seconds"] == pytest.approx(found["bound_seconds"], rel=0.1)
+    assert "too many to verify" in plan(network, "alltoall --size 1G --verify", 1)
+
+
 @needs_dot
 @pytest.mark.parametrize("collective", ["broadcast", "alltoall"])
 def test_dot_has_each_edge(plan, report, das4, collective):

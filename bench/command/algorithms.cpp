@@ -2,7 +2,6 @@
 
 #include <coppice/core/quantities.hpp>
 #include <coppice/planners/algorithm.hpp>
-#include <coppice/schedule/simulate.hpp>
 
 #include <algorithm>
 
@@ -17,30 +16,47 @@ named_planner described(const algorithm& how) {
   return result;
 }
 
-schedule built(const detail::candidate& entry, const network& net, const call& what) {
-  return detail::build(*entry.how, topology_of(net), what, entry.segment, detail::builder::everyone,
+schedule built(const detail::candidate& entry, const network& net, const call& what,
+               int kept = detail::builder::everyone) {
+  return detail::build(*entry.how, topology_of(net), what, entry.segment, kept,
                        std::string(entry.family))
       .plan;
+}
+
+/// Judges by the less busy of two ranks, since one may be a root or a leader.
+bool is_too_large(const detail::candidate& entry, const network& net, const call& what) {
+  constexpr std::size_t most_steps = 2'000'000;  // some gigabytes, once they are simulated
+  const auto suggests_so = [&](int rank) {
+    return built(entry, net, what, rank).ranks.front().steps.size() * net.size() > most_steps;
+  };
+  return net.size() > 1 && suggests_so(net.size() - 1) && suggests_so(net.size() / 2 - 1);
+}
+
+/// The entry's own estimate is for the call's size class, which may be a fifth smaller.
+default_choice estimated(const detail::candidate& entry, const network& net, const call& what) {
+  const detail::topology& model = topology_of(net);
+  const detail::traffic totals = traffic_of(*entry.how, model, what, entry.segment);
+  prediction guess{.time = totals.estimate(entry.segment)};
+  for (int id = 0; id < model.memory_of(0); ++id) {
+    if (totals.bytes_on(id) == 0) continue;
+    guess.loads.push_back({model.name_of(model.resources()[id]), totals.bytes_on(id),
+                           totals.busy(id, entry.segment)});
+  }
+  const std::uint64_t segment = std::min(entry.segment, totals.longest_transfer());
+  return {{what, std::string(entry.family), segment}, std::move(guess)};
 }
 
 alternative rejected(const detail::candidate& entry, const network& net, const call& what) {
   constexpr int most_ranks_simulated = 256;
   constexpr std::uint64_t most_messages_simulated = 200'000;
-  alternative result{std::string(entry.family), entry.variant};
   if (net.size() <= most_ranks_simulated) {
     const schedule plan = built(entry, net, what);
     if (detail::count_segments(plan) <= most_messages_simulated) {
-      result.segment = plan.segment;
-      result.time = simulate(plan, net).time;
-      return result;
+      return {plan.algorithm, entry.variant, plan.segment, simulate(plan, net).time};
     }
   }
-  // The entry's own estimate is for the call's size class, which may be a fifth smaller.
-  const detail::traffic totals = traffic_of(*entry.how, topology_of(net), what, entry.segment);
-  result.segment = std::min(entry.segment, totals.longest_transfer());
-  result.time = totals.estimate(entry.segment);
-  result.estimated = true;
-  return result;
+  const default_choice guess = estimated(entry, net, what);
+  return {guess.plan.algorithm, entry.variant, guess.plan.segment, guess.estimate.time, true};
 }
 
 }  // namespace
@@ -94,10 +110,13 @@ default_choice choose_by_default(const network& net, const call& what, std::uint
   detail::chooser planner(net, {}, segment);
   const detail::contest field = planner.hold_contest(normal);
   const detail::candidate& winner = field.winner();
-  default_choice choice{built(winner, net, normal), {}};
+  default_choice choice = is_too_large(winner, net, normal)
+                              ? estimated(winner, net, normal)
+                              : default_choice{built(winner, net, normal)};
   choice.candidates.push_back({.algorithm = choice.plan.algorithm,
                                .variant = winner.variant,
                                .segment = choice.plan.segment,
+                               .estimated = choice.plan.ranks.empty(),
                                .chosen = true});
   for (const detail::candidate& entry : field.entries()) {
     if (&entry != &winner) choice.candidates.push_back(rejected(entry, net, normal));

@@ -6,6 +6,7 @@
 #include <coppice/network/network.hpp>
 #include <coppice/planners/any_planner.hpp>
 #include <coppice/schedule/schedule.hpp>
+#include <coppice/schedule/simulate.hpp>
 
 #include <string>
 #include <string_view>
@@ -51,7 +52,8 @@ schedule schedule_by(const named_planner& how, const network& net, const call& w
 
 struct default_choice {
   schedule plan;
-  std::vector<alternative> candidates;  ///< The chosen one's time is left to the caller.
+  prediction estimate{};  ///< Only for a plan that is too large to build, and so has no ranks.
+  std::vector<alternative> candidates{};  ///< The chosen one's time is left to the caller.
 };
 
 default_choice choose_by_default(const network& net, const call& what, std::uint64_t segment);

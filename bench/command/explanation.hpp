@@ -28,6 +28,9 @@ struct explanation {
   std::vector<alternative> candidates{};  ///< The default planner's, fastest first.
   std::vector<alternative> algorithms{};  ///< With `--algorithm all`, fastest first.
 
+  /// The plan was too large to build, so it has no ranks and no transfers.
+  bool is_estimated() const { return plan.ranks.empty(); }
+
   detail::scene scene() const {
     const std::span<const int> members = ranks;
     return {plan,  net,   predicted,

@@ -91,6 +91,7 @@ std::string as_json(const explanation& found) {
               {"algorithm", found.plan.algorithm},
               {"segment_bytes", found.plan.segment},
               {"predicted_seconds", seconds(found.predicted.time)},
+              {"estimated", found.is_estimated()},
               {"bound_seconds", seconds(found.bound)},
               {"bound_set_by", found.limit},
               {"transfer_bound_seconds", seconds(found.transfer_bound)},

@@ -32,6 +32,7 @@ std::string summary(const explanation& found) {
     if (entry.chosen && !entry.variant.empty()) algorithm += " (" + entry.variant + ")";
   }
   std::string predicted = format_duration(found.predicted.time);
+  if (found.is_estimated()) predicted += " (estimated: too large to simulate)";
   std::string bound = format_duration(found.bound);
   if (found.bound > duration{0}) {
     predicted += ", " + ratio(found.predicted.time, found.bound) + " the bound";
