@@ -6,14 +6,12 @@ if not (has_doctest and json_dep.found())
 endif
 
 # Each folder adds its files to `unit_sources`, and runs as one Meson test.
-unit_folders = []
+unit_folders = ['network', 'algorithms', 'packing', 'schedule', 'runtime']
 unit_sources = files('main.cpp')
-foreach folder : ['network', 'algorithms', 'packing', 'schedule', 'runtime']
-  if fs.is_file(folder / 'meson.build')
-    subdir(folder)
-    unit_folders += folder
-  endif
+foreach folder : unit_folders
+  subdir(folder)
 endforeach
+subdir('programs')
 
 unit = executable(
   'unit',

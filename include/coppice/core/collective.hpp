@@ -21,8 +21,9 @@ enum class collective : std::uint8_t {
 
 /// The name of the function that performs it.
 constexpr std::string_view name_of(collective kind) {
-  constexpr std::array names{"barrier",  "broadcast", "scatter",   "gather",         "allgather",
-                             "alltoall", "reduce",    "allreduce", "reduce_scatter", "send_receive"};
+  constexpr std::array names{"barrier",        "broadcast",   "scatter", "gather",
+                             "allgather",      "alltoall",    "reduce",  "allreduce",
+                             "reduce_scatter", "send_receive"};
   const auto index = static_cast<std::size_t>(kind);
   return index < names.size() ? names[index] : "unknown";
 }
@@ -79,15 +80,23 @@ constexpr buffer_shape shape_of(const call& what, int rank, int ranks) {
   const std::uint64_t at_root = rank == what.root ? 1 : 0;
   switch (what.kind) {
     case collective::broadcast:
-    case collective::send_receive: return {0, 1};
-    case collective::scatter: return {at_root * n, 1};
-    case collective::gather: return {1, at_root * n};
-    case collective::allgather: return {1, n};
-    case collective::alltoall: return {n, n};
-    case collective::reduce: return {1, at_root};
-    case collective::reduce_scatter: return {n, 1};
+    case collective::send_receive:
+      return {0, 1};
+    case collective::scatter:
+      return {at_root * n, 1};
+    case collective::gather:
+      return {1, at_root * n};
+    case collective::allgather:
+      return {1, n};
+    case collective::alltoall:
+      return {n, n};
+    case collective::reduce:
+      return {1, at_root};
+    case collective::reduce_scatter:
+      return {n, 1};
     case collective::barrier:
-    case collective::allreduce: break;
+    case collective::allreduce:
+      break;
   }
   return {1, 1};
 }

@@ -39,6 +39,8 @@ class transport final : public detail::transport, handshake::owner {
     if (door_) door_->start(*this);
   }
 
+  void use_network(const network& net) override { net_ = net; }
+
   void open(int peer) override {
     if (peers_[peer].stream) return;
     pipe_to(peer);

@@ -3,6 +3,7 @@
 
 #include <coppice/core/collective.hpp>
 #include <coppice/core/kernels.hpp>
+#include <coppice/runtime/detail/observer.hpp>
 #include <coppice/runtime/options.hpp>
 
 #include <cstddef>
@@ -37,6 +38,12 @@ class backend {
   virtual void run(std::span<const invocation> calls, const options& how) = 0;
   virtual void poll() = 0;
   virtual void close() = 0;
+
+  /// Later calls are planned for `net`. All ranks must change between the same two calls.
+  virtual void use_network(network net) = 0;
+
+  /// Null for none.
+  virtual void observe(traffic_observer* observer) = 0;
 
   virtual const network& job_network() const = 0;
   virtual plan_summary last_plan() const = 0;

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -23,7 +24,11 @@ class dispatcher {
       : rank_(rank),
         ranks_(net.size()),
         reproducible_(reproducible),
-        plans_(rank, net, std::move(defaults)) {}
+        defaults_(std::move(defaults)) {
+    use_network(net);
+  }
+
+  void use_network(const network& net) { plans_.emplace(rank_, net, defaults_); }
 
   /// Checks and plans the calls. If this throws, nothing has changed.
   void prepare(std::span<const invocation> calls, const options& how) {
@@ -45,7 +50,7 @@ class dispatcher {
         if (!join_group(made)) continue;
         next.channel = group_channel(group_, made.root, how.key);
       }
-      next.plan = plans_.find(checked, how.planner, group_);
+      next.plan = plans_->find(checked, how.planner, group_);
       pending_.push_back(std::move(next));
     }
   }
@@ -87,7 +92,8 @@ class dispatcher {
   int rank_;
   int ranks_;
   bool reproducible_;
-  plan_cache plans_;
+  planning_defaults defaults_;
+  std::optional<plan_cache> plans_;
   list<pending> pending_;
   std::vector<int> group_;
   min_queue sorter_;

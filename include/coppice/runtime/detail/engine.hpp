@@ -95,6 +95,9 @@ class engine final : transport_events {
     }
   }
 
+  void use_network(const network& net) { state_.use_network(net); }
+  void observe(traffic_observer* observer) { state_.observer = observer; }
+
   const std::optional<fault>& failure() const { return state_.failure; }
   void raise(fault what) { state_.raise(std::move(what)); }
   std::string name_of(int rank) const { return state_.name_of(rank); }

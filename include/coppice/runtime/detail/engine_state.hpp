@@ -5,6 +5,7 @@
 #include <coppice/core/list.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/runtime/detail/ledger.hpp>
+#include <coppice/runtime/detail/observer.hpp>
 #include <coppice/runtime/detail/operation.hpp>
 #include <coppice/runtime/detail/peer.hpp>
 
@@ -57,6 +58,7 @@ struct engine_state {
   list<operation*> active;
   std::optional<fault> failure;
   std::optional<suspicion> suspected;
+  traffic_observer* observer = nullptr;
   bool closing = false;
 
   // Progress anywhere in the job shows as a rising epoch, so a deadlock shows as a steady one.
@@ -96,25 +98,37 @@ struct engine_state {
     if (!suspected) suspected = suspicion{std::move(what), grace};
   }
 
+  void use_network(const network& job) {
+    net = job;
+    for (peer* known : peers) fit_to_route(*known);
+  }
+
  private:
-  /// An allowance covers what is in flight until the first grant arrives.
   peer& meet(int other) {
-    constexpr std::uint64_t usual = 262144;
-    const bool routed = net.reaches(other, rank);
-    const duration round_trip = routed ? 2 * net.latency(other, rank) : duration{0};
-    const std::uint64_t sites = topology_of(net).places().front().children.size();
-    const std::uint64_t in_flight =
-        std::min(bytes_in(round_trip, net.bandwidth(other, rank)), settings.allowance_pool / sites);
-    const std::uint64_t extra = std::min(std::max(usual, in_flight), pool_ / 2) / 8 * 8;
-    pool_ -= extra;
     peer& met = *(by_rank_[other] = std::make_unique<peer>());
     met.rank = other;
-    met.bandwidth = net.reaches(rank, other) ? net.bandwidth(rank, other) : rate{};
-    met.waiting.set_capacity(initial_allowance + extra);
-    met.owed = extra;
+    met.waiting.set_capacity(initial_allowance);
+    fit_to_route(met);
     peers.push_back(&met);
     to_write.reserve(2 * peers.capacity());
     return met;
+  }
+
+  /// An allowance covers what is in flight until the first grant arrives. It never shrinks.
+  void fit_to_route(peer& other) {
+    constexpr std::uint64_t usual = 262144;
+    const bool routed = net.reaches(other.rank, rank);
+    const duration round_trip = routed ? 2 * net.latency(other.rank, rank) : duration{0};
+    const std::uint64_t sites = topology_of(net).places().front().children.size();
+    const std::uint64_t in_flight = std::min(bytes_in(round_trip, net.bandwidth(other.rank, rank)),
+                                             settings.allowance_pool / sites);
+    other.bandwidth = net.reaches(rank, other.rank) ? net.bandwidth(rank, other.rank) : rate{};
+    const std::uint64_t wanted = initial_allowance + std::max(usual, in_flight);
+    if (wanted <= other.allowance() || other.waiting.held() > 0) return;
+    const std::uint64_t extra = std::min(wanted - other.allowance(), pool_ / 2) / 8 * 8;
+    pool_ -= extra;
+    other.waiting.set_capacity(other.allowance() + extra);
+    other.owed += extra;
   }
 
   std::uint64_t pool_;

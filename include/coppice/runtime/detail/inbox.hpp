@@ -27,6 +27,7 @@ class inbox {
     if (from.parked) from.parked->arrived += bytes;
     if (from.receiving || from.parked) {
       from.got_data = true;
+      if (state_.observer) state_.observer->received(from.rank, bytes);
       state_.note_progress();
     }
     if (from.payload_left == 0) end_frame(from);

@@ -50,7 +50,10 @@ class outbox {
   }
 
   void written(peer& to) {
-    for (const batch::cargo& sent : to.outgoing.cargoes()) sent.op->advance(sent.task, sent.bytes);
+    for (const batch::cargo& sent : to.outgoing.cargoes()) {
+      sent.op->advance(sent.task, sent.bytes);
+      if (state_.observer) state_.observer->sent(to.rank, sent.bytes);
+    }
     if (!to.outgoing.cargoes().empty()) state_.note_progress();
     to.outgoing.clear();
     to.writable = true;

@@ -23,6 +23,7 @@ struct planning_defaults {
   any_planner forced{};
   unsigned forced_for = 0;  // a bit for each collective
   std::uint64_t segment = 0;
+  std::uint64_t window_budget = 0;  // 0: as the network needs
 };
 
 /// Plans this rank's part of calls, and keeps those used last.
@@ -33,7 +34,8 @@ class plan_cache {
         net_(net),
         defaults_(std::move(defaults)),
         chooser_(net, {}, defaults_.segment),
-        window_budget_(window_budget_of(topology_of(net))) {}
+        window_budget_(defaults_.window_budget > 0 ? defaults_.window_budget
+                                                   : window_budget_of(topology_of(net))) {}
 
   /// `group` is empty, or the ranks of a multicast in increasing order, or the two of a send.
   const std::shared_ptr<const prepared>& find(const checked_call& made, const any_planner& how,

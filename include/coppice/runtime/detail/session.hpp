@@ -80,6 +80,15 @@ class session final : public backend {
     });
   }
 
+  void use_network(network net) override {
+    net_ = std::move(net);
+    pipes_->use_network(net_);
+    engine_.use_network(net_);
+    dispatcher_.use_network(net_);
+  }
+
+  void observe(traffic_observer* observer) override { engine_.observe(observer); }
+
   const network& job_network() const override { return net_; }
   plan_summary last_plan() const override { return dispatcher_.last_plan(); }
 

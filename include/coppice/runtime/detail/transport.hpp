@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coppice/core/error.hpp>
+#include <coppice/network/network.hpp>
 
 #include <chrono>
 #include <cstddef>
@@ -48,6 +49,9 @@ class transport {
   virtual ~transport() = default;
 
   virtual void attach(transport_events& events) = 0;
+
+  /// What is known of the routes has changed.
+  virtual void use_network(const network& /*net*/) {}
 
   /// Starts to open the pipe, unless that has begun.
   virtual void open(int peer) = 0;

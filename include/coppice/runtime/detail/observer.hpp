@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+namespace coppice::detail {
+
+/// Hears of payload as it moves. It must not call back into the communicator.
+class traffic_observer {
+ public:
+  virtual ~traffic_observer() = default;
+
+  /// The transport has taken these bytes.
+  virtual void sent(int peer, std::uint64_t bytes) = 0;
+  virtual void received(int peer, std::uint64_t bytes) = 0;
+};
+
+}  // namespace coppice::detail

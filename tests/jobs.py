@@ -1,0 +1,75 @@
+"""Starts ranks by hand, so that a test decides each one's environment and moment."""
+
+import os
+import socket
+import subprocess
+from dataclasses import dataclass
+
+
+@dataclass
+class Outcome:
+    code: int
+    text: str
+
+    def number(self, name: str) -> int:
+        """The number that the program printed after `name`."""
+        lines = (line.split() for line in self.text.splitlines())
+        return next(int(words[1]) for words in lines if words[:1] == [name])
+
+
+def clean_environment() -> dict[str, str]:
+    ours = ("COPPICE_", "RANK", "WORLD_SIZE", "MASTER_")
+    return {key: value for key, value in os.environ.items() if not key.startswith(ours)}
+
+
+class Job:
+    """A context manager that leaves no rank running."""
+
+    def __init__(self, size: int, *command: object, **env: str) -> None:
+        # Bound but not listening, it keeps the port for rank 0.
+        self._holder = socket.socket()
+        self._holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._holder.bind(("127.0.0.1", 0))
+        self.port: int = self._holder.getsockname()[1]
+        self.size = size
+        self.command = [str(word) for word in command]
+        self.env = {
+            "WORLD_SIZE": str(size),
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(self.port),
+            "COPPICE_TIMEOUT": "60s",
+            **env,
+        }
+        self.ranks: dict[int, subprocess.Popen[str]] = {}
+
+    def __enter__(self) -> "Job":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in self.ranks.values():
+            process.kill()
+            process.communicate()
+        self._holder.close()
+
+    def start(self, rank: int, **env: str) -> None:
+        self.ranks[rank] = subprocess.Popen(
+            self.command,
+            env={**clean_environment(), **self.env, "RANK": str(rank), **env},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def start_all(self) -> None:
+        for rank in range(self.size):
+            self.start(rank)
+
+    def outcome(self, rank: int) -> Outcome:
+        text, _ = self.ranks[rank].communicate(timeout=240)
+        return Outcome(self.ranks.pop(rank).returncode, text)
+
+
+def run_job(size: int, *command: object, **env: str) -> list[Outcome]:
+    with Job(size, *command, **env) as job:
+        job.start_all()
+        return [job.outcome(rank) for rank in range(size)]

@@ -1,0 +1,99 @@
+#include <coppice/connect.hpp>
+
+#include <doctest/doctest.h>
+
+#include <array>
+#include <cstring>
+#include <limits>
+#include <list>
+#include <numeric>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "../support/random_network.hpp"
+
+using namespace coppice;
+
+namespace {
+
+template <class... Arguments>
+concept broadcasts = requires(communicator comm) { comm.broadcast(std::declval<Arguments>()...); };
+template <class... Arguments>
+concept allreduces = requires(communicator comm) { comm.allreduce(std::declval<Arguments>()...); };
+template <class... Arguments>
+concept allgathers = requires(communicator comm) { comm.allgather(std::declval<Arguments>()...); };
+
+struct point {
+  double x, y;
+};
+
+using ints = std::vector<int>;
+using c_array = int[4];  // NOLINT(modernize-avoid-c-arrays): users have them
+
+static_assert(broadcasts<ints&, int> && broadcasts<std::span<int>, int> && broadcasts<point&, int>);
+static_assert(broadcasts<c_array&, int> && broadcasts<std::string&, int> && broadcasts<std::array<point, 2>&, int>);
+static_assert(!broadcasts<const ints&, int> && !broadcasts<std::span<const int>, int>);
+static_assert(!broadcasts<ints, int> && !broadcasts<int, int>, "a temporary would lose the result");
+static_assert(!broadcasts<int*&, int> && !broadcasts<std::vector<int*>&, int>);
+static_assert(!broadcasts<std::vector<std::string_view>&, int> && !broadcasts<std::vector<std::string>&, int>);
+static_assert(!broadcasts<std::list<int>&, int> && !broadcasts<std::vector<bool>&, int>);
+static_assert(allgathers<int, ints&> && allgathers<const ints&, std::span<int>>);
+static_assert(!allgathers<float, ints&> && !allgathers<std::vector<unsigned>&, ints&>);
+static_assert(allreduces<ints&, std::plus<>> && allreduces<const ints&, ints&, std::plus<>, options>);
+static_assert(allreduces<ints&, maximum, options>);
+static_assert(!allreduces<ints&> && !allreduces<ints&, ints&>, "the operator is missing");
+static_assert(!allreduces<point&, std::plus<>> && !allreduces<ints&, std::vector<long>&, std::plus<>>);
+
+/// Every width that this processor has gives what a plain loop does, at any length and alignment.
+template <class T, class Operator>
+void check_kernels() {
+  constexpr detail::arithmetic what = detail::arithmetic_of<T, Operator>();
+  Operator op;
+  std::vector<detail::kernel*> kernels{detail::reducer_of<T>(op).apply, detail::vector_kernels<T, what>::baseline};
+#if defined(__x86_64__)
+  if (static_cast<bool>(__builtin_cpu_supports("avx2"))) kernels.push_back(detail::vector_kernels<T, what>::avx2);
+#endif
+  support::dice roll(sizeof(T));
+  for (const std::size_t count : {0, 1, 7, 64, 131}) {
+    std::vector<T> left(count + 1);
+    std::vector<T> right(count + 1);
+    for (T& value : left) value = static_cast<T>(roll.between(-11, 11));
+    for (T& value : right) value = static_cast<T>(roll.between(-11, 11));
+    std::vector<T> expected = left;
+    for (std::size_t i = 1; i <= count; ++i) expected[i] = static_cast<T>(op(left[i], right[i]));
+    for (detail::kernel* kernel : kernels) {
+      std::vector<T> result = left;
+      auto* const in_place = reinterpret_cast<std::byte*>(result.data() + 1);
+      kernel(nullptr, in_place, reinterpret_cast<const std::byte*>(right.data() + 1), in_place, count * sizeof(T));
+      CHECK(result == expected);
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("vector kernels agree with plain loops") {
+  check_kernels<float, std::plus<>>();
+  check_kernels<double, std::multiplies<double>>();
+  check_kernels<double, minimum>();
+  check_kernels<std::int8_t, maximum>();
+  check_kernels<std::uint16_t, std::bit_xor<>>();
+  check_kernels<std::int32_t, std::plus<>>();
+  check_kernels<std::int64_t, std::multiplies<>>();
+  check_kernels<std::uint64_t, std::bit_and<>>();
+  check_kernels<std::uint8_t, std::bit_or<>>();
+}
+
+TEST_CASE("only standard operators on numbers, and marked ones, may leave rank order") {
+  std::plus<> plus;
+  auto lambda = [](int a, int b) { return a + b; };
+  commutative marked(lambda);
+  std::minus<> minus;
+  CHECK(detail::reducer_of<double>(plus).order == operand_order::any);
+  CHECK(detail::reducer_of<long double>(plus).order == operand_order::any);
+  CHECK(detail::reducer_of<int>(marked).order == operand_order::any);
+  CHECK(detail::reducer_of<int>(lambda).order == operand_order::ranks);
+  CHECK(detail::reducer_of<int>(minus).order == operand_order::ranks);
+}

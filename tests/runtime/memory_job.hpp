@@ -1,0 +1,226 @@
+// Runs the real engine of every rank in one thread, in simulated time, over pipes that delay, cut
+// up and interleave what they carry as a seed decides.
+#pragma once
+
+#include <coppice/runtime/detail/session.hpp>
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "../support/random_network.hpp"
+
+namespace support {
+
+using coppice::duration;
+using coppice::detail::instant;
+
+class memory_job {
+ public:
+  /// Something that a rank does next: stay outside the library for a while, then make calls.
+  struct act {
+    duration pause{0};
+    std::vector<coppice::detail::invocation> calls{};
+    coppice::options how{};
+    bool overlaps_next = false;  // the next act begins without waiting for this one
+    std::function<void()> then{};
+  };
+
+  duration longest_delay = std::chrono::milliseconds(3);
+
+  memory_job(const coppice::network& net, dice& roll, const coppice::detail::session_settings& settings = {})
+      : roll_(roll) {
+    for (int rank = 0; rank < net.size(); ++rank) {
+      ranks_.push_back(std::make_unique<member>(*this, rank, net, settings));
+    }
+  }
+
+  void add(int rank, act next) { ranks_[rank]->script.push_back(std::move(next)); }
+
+  /// The rank stops at that time, with or without its pipes closing.
+  void kill(int rank, duration after, bool silently) {
+    ranks_[rank]->dies_at = now_ + after;
+    ranks_[rank]->dies_silently = silently;
+  }
+
+  /// Runs every script, and then closes. Returns false if that takes a simulated day.
+  bool run() {
+    while (now_ < instant{} + std::chrono::hours(24)) {
+      instant next = instant::max();
+      for (const auto& rank : ranks_) rank->step();
+      for (const auto& rank : ranks_) next = std::min(next, rank->next_time());
+      if (next == instant::max()) return true;
+      now_ = std::max(next, now_ + duration{1});
+    }
+    return false;
+  }
+
+  const std::optional<coppice::detail::fault>& failure(int rank) const { return ranks_[rank]->engine.failure(); }
+  duration ended_after(int rank) const { return ranks_[rank]->ended_at - begin; }
+
+ private:
+  static constexpr instant begin = instant{} + std::chrono::hours(1);
+  using bytes = std::vector<std::byte>;
+  using const_bytes = coppice::detail::const_bytes;
+
+  struct parcel {
+    enum class type { opening, data, ending, notice, write_done };
+    instant due;
+    type what = type::data;
+    bytes content{};
+  };
+
+  struct member final : coppice::detail::transport {
+    member(memory_job& whole, int me, const coppice::network& net, const coppice::detail::session_settings& settings)
+        : job(whole), rank(me), incoming(3 * net.size()), held(net.size()), opened(net.size()),
+          engine(me, net, settings.engine, *this), dispatcher(me, net, settings.planning, false) {}
+
+    void attach(coppice::detail::transport_events& sink) override { events = &sink; }
+
+    void open(int peer) override {
+      if (opened[peer]) return;
+      member& other = *job.ranks_[peer];
+      opened[peer] = other.opened[rank] = true;
+      if (other.ended && !other.dies_silently) return post(peer, parcel::type::ending);
+      post(peer, parcel::type::opening);
+      other.post(rank, parcel::type::opening);
+    }
+
+    bool write(int peer, std::span<const const_bytes> pieces) override {
+      held[peer] = pieces;
+      if (job.roll_.one_in(3)) {  // the pieces are read only later
+        post(peer, parcel::type::write_done);
+        return false;
+      }
+      pass_on(peer);
+      return true;
+    }
+
+    bool poll() override { return false; }
+    void wait(instant /*until*/) override {}
+
+    void shut_down(std::span<const int> peers, std::string_view message) override {
+      const auto text = std::as_bytes(std::span(message));
+      for (const int peer : peers) job.ranks_[peer]->post(rank, parcel::type::notice, {text.begin(), text.end()});
+      for (std::size_t peer = 0; peer < opened.size(); ++peer) {
+        if (opened[peer]) job.ranks_[peer]->post(rank, parcel::type::ending);
+      }
+    }
+
+    /// Each peer has three queues: its pipe, its notices, and this rank's writes to it.
+    void post(int peer, parcel::type what, bytes content = {}) {
+      const int lane = what == parcel::type::notice ? 1 : 2 * static_cast<int>(what == parcel::type::write_done);
+      const duration delay = job.longest_delay * job.roll_.between(0, 100) / 100;
+      incoming[3 * peer + lane].push_back({job.now_ + delay, what, std::move(content)});
+    }
+
+    void pass_on(int peer) {
+      bytes all;
+      for (const const_bytes piece : held[peer]) all.insert(all.end(), piece.begin(), piece.end());
+      const auto cut = all.begin() + job.roll_.between(0, static_cast<int>(all.size()));
+      job.ranks_[peer]->post(rank, parcel::type::data, {all.begin(), cut});
+      job.ranks_[peer]->post(rank, parcel::type::data, {cut, all.end()});
+    }
+
+    void deliver(int peer, const parcel& next) {
+      if (next.what == parcel::type::write_done) pass_on(peer);
+      if (next.what == parcel::type::write_done || next.what == parcel::type::opening) events->writable(peer);
+      if (next.what == parcel::type::ending) events->lost(peer, "went away");
+      if (next.what == parcel::type::notice) {
+        return events->notified({reinterpret_cast<const char*>(next.content.data()), next.content.size()});
+      }
+      const_bytes rest = next.content;
+      const std::span<std::byte> room = events->room(peer);
+      if (const std::size_t direct = std::min(room.size(), rest.size()); direct > 0 && job.roll_.one_in(2)) {
+        std::copy_n(rest.begin(), direct, room.begin());
+        events->filled(peer, direct);
+        rest = rest.subspan(direct);
+      }
+      if (!rest.empty()) events->received(peer, rest);
+    }
+
+    void step() {
+      if (ended) return;
+      if (job.now_ >= dies_at) {
+        if (!dies_silently) shut_down({}, {});
+        return end();
+      }
+      if (job.now_ < away_until) return;
+      for (std::size_t queue = 0; queue < incoming.size(); ++queue) {
+        for (auto& parcels = incoming[queue]; !parcels.empty() && parcels.front().due <= job.now_;) {
+          const parcel next = std::move(parcels.front());
+          parcels.pop_front();
+          deliver(static_cast<int>(queue / 3), next);
+        }
+      }
+      busy = engine.advance(job.now_);
+      if (!engine.failure() && (engine.idle() || overlapping)) go_on();
+      if (engine.failure()) {
+        engine.shut_down(true);
+        end();
+      }
+    }
+
+    void go_on() {
+      busy = true;
+      if (const auto check = std::exchange(when_idle, nullptr)) check();
+      if (script.empty() && std::exchange(closing, true)) {
+        engine.check_accounts();
+        if (engine.failure()) return;
+        engine.shut_down(false);
+        return end();
+      }
+      if (script.empty()) return engine.begin_close(job.now_);
+      act& next = script.front();
+      away_until = job.now_ + std::exchange(next.pause, duration{0});
+      if (away_until > job.now_) return;
+      dispatcher.prepare(next.calls, next.how);
+      dispatcher.start(engine, job.now_);
+      overlapping = next.overlaps_next;
+      when_idle = next.then;
+      script.pop_front();
+    }
+
+    void end() {
+      ended = true;
+      ended_at = job.now_;
+    }
+
+    instant next_time() const {
+      if (ended) return instant::max();
+      instant next = busy ? job.now_ : engine.next_deadline();
+      for (const auto& parcels : incoming) {
+        if (!parcels.empty()) next = std::min(next, parcels.front().due);
+      }
+      return std::min(std::max(next, away_until), dies_at);
+    }
+
+    memory_job& job;
+    int rank;
+    std::vector<std::deque<parcel>> incoming;
+    std::vector<std::span<const const_bytes>> held;
+    std::vector<bool> opened;
+    coppice::detail::transport_events* events = nullptr;
+    coppice::detail::engine engine;
+    coppice::detail::dispatcher dispatcher;
+    std::deque<act> script;
+    std::function<void()> when_idle;
+    instant away_until{};
+    instant dies_at = instant::max();
+    instant ended_at{};
+    bool dies_silently = false;
+    bool busy = true;
+    bool overlapping = false;
+    bool closing = false;
+    bool ended = false;
+  };
+
+  dice& roll_;
+  instant now_ = begin;
+  std::vector<std::unique_ptr<member>> ranks_;
+};
+
+}  // namespace support

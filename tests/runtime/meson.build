@@ -1,0 +1,1 @@
+unit_sources += files('engine_test.cpp', 'interface_test.cpp')
