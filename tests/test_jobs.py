@@ -60,7 +60,9 @@ def uneven(tmp_path):
 
 
 def assert_right(outcomes):
-    assert [each.text for each in outcomes] == [f"rank {r} is right\n" for r in range(len(outcomes))]
+    assert [each.text for each in outcomes] == [
+        f"rank {r} is right\n" for r in range(len(outcomes))
+    ]
     assert {each.code for each in outcomes} == {0}
 
 
@@ -105,7 +107,9 @@ def test_every_call_is_right_on_described_networks(collectives, source_dir, unev
     assert_right(run_job(16, collectives, 1001, COPPICE_NETWORK=das4))
 
 
-@pytest.mark.parametrize("name", ["binomial", "lp-grow", "plogp", "packed", "ring", "link-scheduling"])
+@pytest.mark.parametrize(
+    "name", ["binomial", "lp-grow", "plogp", "packed", "ring", "link-scheduling"]
+)
 def test_a_variable_forces_an_algorithm(collectives, uneven, name):
     env = {"COPPICE_NETWORK": uneven, "COPPICE_ALGORITHM": name, "COPPICE_SEGMENT": "1000"}
     assert_right(run_job(7, collectives, 1001, **env))

@@ -55,7 +55,8 @@ void check_collectives(communicator& comm, std::uint64_t most) {
   std::uint64_t salt = 0;
   for (const std::uint64_t count : {0, 1, 1001, 100'003}) {
     for (int kind = 1; count <= most && kind < static_cast<int>(collective::send_receive); ++kind) {
-      coppice::call what{static_cast<collective>(kind), count, sizeof(affine), static_cast<int>(++salt % comm.size())};
+      coppice::call what{static_cast<collective>(kind), count, sizeof(affine),
+                         static_cast<int>(++salt % comm.size())};
       if (coppice::detail::has_blocks(what.kind) && count > 1001) what.count /= comm.size();
       check_call(comm, what, salt);
       what.order = coppice::operand_order::ranks;
@@ -92,7 +93,8 @@ void check_multicasts(communicator& comm, std::uint64_t count) {
   comm.multicast({{b, 0, odd}, {c, last / 2, even}});
   expect(a == support::inputs(me % 2 == 0 ? last : me, count, 1), "multicast");
   expect(b == support::inputs(me % 2 == 1 ? 0 : me, count, 2), "the first of two multicasts");
-  expect(c == support::inputs(me % 2 == 0 ? last / 2 : me, count, 3), "the second of two multicasts");
+  expect(c == support::inputs(me % 2 == 0 ? last / 2 : me, count, 3),
+         "the second of two multicasts");
 }
 
 /// Magnitudes differ enough for any other grouping to round otherwise.

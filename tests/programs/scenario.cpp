@@ -150,17 +150,31 @@ void* operator new(std::size_t size, std::align_val_t to) {
   return counted(std::aligned_alloc(alignment, (size / alignment + 1) * alignment));
 }
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::align_val_t /*to*/) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/, std::align_val_t /*to*/) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept {
+  std::free(memory);
+}
+[[gnu::noinline]] void operator delete(void* memory, std::align_val_t /*to*/) noexcept {
+  std::free(memory);
+}
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/,
+                                       std::align_val_t /*to*/) noexcept {
+  std::free(memory);
+}
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 int main(int argc, char** argv) try {
   const std::map<std::string, void (*)(communicator&, long)> scenarios{
-      {"allocations", count_allocations}, {"memory", measure_memory},   {"root-leaves", root_leaves},
-      {"kill", signal_rank<SIGKILL>},     {"freeze", signal_rank<SIGSTOP>}, {"disagree", disagree},
-      {"deadline", miss_deadline},        {"throw", throw_in_operator}, {"stay", stay},
-      {"misuse", misuse},                 {"again", connect_again}};
+      {"allocations", count_allocations},
+      {"memory", measure_memory},
+      {"root-leaves", root_leaves},
+      {"kill", signal_rank<SIGKILL>},
+      {"freeze", signal_rank<SIGSTOP>},
+      {"disagree", disagree},
+      {"deadline", miss_deadline},
+      {"throw", throw_in_operator},
+      {"stay", stay},
+      {"misuse", misuse},
+      {"again", connect_again}};
   const auto run = scenarios.at(argc > 1 ? argv[1] : "stay");
   communicator comm = coppice::connect();
   run(comm, argc > 2 ? std::strtol(argv[2], nullptr, 10) : 0);

@@ -20,24 +20,32 @@ namespace {
 /// A job whose calls check their own results.
 class checked_job : public memory_job {
  public:
-  checked_job(const network& net, support::dice& roll, const detail::session_settings& settings = {})
+  checked_job(const network& net, support::dice& roll,
+              const detail::session_settings& settings = {})
       : memory_job(net, roll, settings), ranks_(net.size()) {}
 
   int completed = 0;
 
   act collective_at(int rank, const call& what, bool in_place = false) {
     const detail::buffer_shape shape = detail::shape_of(what, rank, ranks_);
-    std::vector<affine>& in = buffers_.emplace_back(support::inputs(rank, shape.input * what.count, salt_));
-    std::vector<affine>& out = in_place && shape.output > 0 ? in : buffers_.emplace_back(shape.output * what.count);
-    if (what.kind == collective::broadcast && rank == what.root) out = support::inputs(rank, what.count, salt_);
-    const detail::reducer reduction = what.order == operand_order::any ? detail::reducer_of<affine>(add_) : detail::reducer_of<affine>(compose_);
-    return {.calls = {{what.kind, sizeof(affine), std::as_bytes(std::span(in)), std::as_writable_bytes(std::span(out)), what.root,
+    std::vector<affine>& in =
+        buffers_.emplace_back(support::inputs(rank, shape.input * what.count, salt_));
+    std::vector<affine>& out =
+        in_place && shape.output > 0 ? in : buffers_.emplace_back(shape.output * what.count);
+    if (what.kind == collective::broadcast && rank == what.root)
+      out = support::inputs(rank, what.count, salt_);
+    const detail::reducer reduction = what.order == operand_order::any
+                                          ? detail::reducer_of<affine>(add_)
+                                          : detail::reducer_of<affine>(compose_);
+    return {.calls = {{what.kind, sizeof(affine), std::as_bytes(std::span(in)),
+                       std::as_writable_bytes(std::span(out)), what.root,
                        detail::reduces(what.kind) ? reduction : detail::reducer{}}},
             .how = {.reproducible = what.order == operand_order::serial},
             .then = [this, what, rank, &in, &out, salt = salt_] {
               ++completed;
               INFO(name_of(what.kind), " of ", what.count, " at rank ", rank);
-              if (what.kind != collective::barrier) CHECK(out == support::expected_output(what, rank, ranks_, salt));
+              if (what.kind != collective::barrier)
+                CHECK(out == support::expected_output(what, rank, ranks_, salt));
               in = {};  // so that a sanitizer sees any later use
               out = {};
             }};
@@ -45,9 +53,14 @@ class checked_job : public memory_job {
 
   act message_at(int rank, int from, int to, std::uint64_t count, std::uint32_t key = 0) {
     std::vector<affine>& data = buffers_.emplace_back(support::inputs(rank, count, key));
-    const auto bytes = std::as_writable_bytes(std::span(data));
-    detail::invocation made{collective::send_receive, sizeof(affine), {}, bytes, from};
-    if (rank == from) made = {.kind = made.kind, .element_size = sizeof(affine), .input = bytes, .root = to, .sends = true};
+    const auto raw = std::as_writable_bytes(std::span(data));
+    detail::invocation made{collective::send_receive, sizeof(affine), {}, raw, from};
+    if (rank == from)
+      made = {.kind = made.kind,
+              .element_size = sizeof(affine),
+              .input = raw,
+              .root = to,
+              .sends = true};
     return {.calls = {made}, .how = {.key = key}, .then = [this, &data, from, count, key] {
               ++completed;
               CHECK(data == support::inputs(from, count, key));
@@ -71,7 +84,8 @@ class checked_job : public memory_job {
 
   /// The cause that a rank failed with, which must be of that code.
   std::string cause_at(int rank, errc code) const {
-    const detail::fault what = failure(rank).value_or(detail::fault{errc::closed, -1, "no failure"});
+    const detail::fault what =
+        failure(rank).value_or(detail::fault{errc::closed, -1, "no failure"});
     INFO("rank ", rank, ": ", what.cause);
     CHECK(what.code == code);
     return what.cause;
@@ -99,7 +113,9 @@ call random_call(support::dice& roll, int ranks) {
   return {kind, count, sizeof(affine), roll.between(0, ranks - 1), order};
 }
 
-bool mentions(const std::string& text, const std::string& words) { return text.find(words) != std::string::npos; }
+bool mentions(const std::string& text, const std::string& words) {
+  return text.find(words) != std::string::npos;
+}
 
 /// COPPICE_TEST_SEEDS hunts for longer.
 int seeds(int usual) {
@@ -116,8 +132,9 @@ TEST_CASE("random collectives on random networks are right, whatever the delays 
     INFO("seed ", seed);
     support::dice roll(seed);
     const network net = support::random_network(roll, roll.between(1, 9));
-    checked_job job(net, roll, {{.pacing = roll.one_in(2), .allowance_pool = roll.one_in(2) ? 0U : 1U << 22U},
-{.window_budget = roll.one_in(2) ? 1U : 1U << 20U}});
+    checked_job job(net, roll,
+                    {{.pacing = roll.one_in(2), .allowance_pool = roll.one_in(2) ? 0U : 1U << 22U},
+                     {.window_budget = roll.one_in(2) ? 1U : 1U << 20U}});
     constexpr int calls = 6;
     for (int i = 0; i < calls; ++i) {
       const call what = random_call(roll, net.size());
@@ -214,7 +231,8 @@ TEST_CASE("calls that wait for each other are an error, not a hang") {
 
 TEST_CASE("ranks that disagree get an error that shows both calls") {
   const call usual{collective::allreduce, 100, sizeof(affine)};
-  const auto disagree = [&](const call& others, const call& odd, const char* one, const char* other) {
+  const auto disagree = [&](const call& others, const call& odd, const char* one,
+                            const char* other) {
     support::dice roll(7);
     checked_job job(flat_network(4), roll);
     for (int rank = 0; rank < 4; ++rank) {
@@ -232,13 +250,15 @@ TEST_CASE("ranks that disagree get an error that shows both calls") {
   };
   disagree(usual, {collective::allreduce, 101, sizeof(affine)}, "100 elements", "101 elements");
   disagree(usual, {collective::allgather, 100, sizeof(affine)}, "allreduce of", "allgather of");
-  disagree({collective::broadcast, 9, sizeof(affine), 0}, {collective::broadcast, 9, sizeof(affine), 1}, "root 0", "root 1");
+  disagree({collective::broadcast, 9, sizeof(affine), 0},
+           {collective::broadcast, 9, sizeof(affine), 1}, "root 0", "root 1");
 }
 
 TEST_CASE("two roots are found out when they close") {
   support::dice roll(1);
   checked_job job(flat_network(2), roll);
-  for (const int rank : {0, 1}) job.add(rank, job.collective_at(rank, {collective::broadcast, 1, sizeof(affine), rank}));
+  for (const int rank : {0, 1})
+    job.add(rank, job.collective_at(rank, {collective::broadcast, 1, sizeof(affine), rank}));
   REQUIRE(job.run());
   for (const int rank : {0, 1}) job.cause_at(rank, errc::mismatch);
 }

@@ -33,27 +33,33 @@ using ints = std::vector<int>;
 using c_array = int[4];  // NOLINT(modernize-avoid-c-arrays): users have them
 
 static_assert(broadcasts<ints&, int> && broadcasts<std::span<int>, int> && broadcasts<point&, int>);
-static_assert(broadcasts<c_array&, int> && broadcasts<std::string&, int> && broadcasts<std::array<point, 2>&, int>);
+static_assert(broadcasts<c_array&, int> && broadcasts<std::string&, int> &&
+              broadcasts<std::array<point, 2>&, int>);
 static_assert(!broadcasts<const ints&, int> && !broadcasts<std::span<const int>, int>);
 static_assert(!broadcasts<ints, int> && !broadcasts<int, int>, "a temporary would lose the result");
 static_assert(!broadcasts<int*&, int> && !broadcasts<std::vector<int*>&, int>);
-static_assert(!broadcasts<std::vector<std::string_view>&, int> && !broadcasts<std::vector<std::string>&, int>);
+static_assert(!broadcasts<std::vector<std::string_view>&, int> &&
+              !broadcasts<std::vector<std::string>&, int>);
 static_assert(!broadcasts<std::list<int>&, int> && !broadcasts<std::vector<bool>&, int>);
 static_assert(allgathers<int, ints&> && allgathers<const ints&, std::span<int>>);
 static_assert(!allgathers<float, ints&> && !allgathers<std::vector<unsigned>&, ints&>);
-static_assert(allreduces<ints&, std::plus<>> && allreduces<const ints&, ints&, std::plus<>, options>);
+static_assert(allreduces<ints&, std::plus<>> &&
+              allreduces<const ints&, ints&, std::plus<>, options>);
 static_assert(allreduces<ints&, maximum, options>);
 static_assert(!allreduces<ints&> && !allreduces<ints&, ints&>, "the operator is missing");
-static_assert(!allreduces<point&, std::plus<>> && !allreduces<ints&, std::vector<long>&, std::plus<>>);
+static_assert(!allreduces<point&, std::plus<>> &&
+              !allreduces<ints&, std::vector<long>&, std::plus<>>);
 
 /// Every width that this processor has gives what a plain loop does, at any length and alignment.
 template <class T, class Operator>
 void check_kernels() {
   constexpr detail::arithmetic what = detail::arithmetic_of<T, Operator>();
   Operator op;
-  std::vector<detail::kernel*> kernels{detail::reducer_of<T>(op).apply, detail::vector_kernels<T, what>::baseline};
+  std::vector<detail::kernel*> kernels{detail::reducer_of<T>(op).apply,
+                                       detail::vector_kernels<T, what>::baseline};
 #if defined(__x86_64__)
-  if (static_cast<bool>(__builtin_cpu_supports("avx2"))) kernels.push_back(detail::vector_kernels<T, what>::avx2);
+  if (static_cast<bool>(__builtin_cpu_supports("avx2")))
+    kernels.push_back(detail::vector_kernels<T, what>::avx2);
 #endif
   support::dice roll(sizeof(T));
   for (const std::size_t count : {0, 1, 7, 64, 131}) {
@@ -66,7 +72,8 @@ void check_kernels() {
     for (detail::kernel* kernel : kernels) {
       std::vector<T> result = left;
       auto* const in_place = reinterpret_cast<std::byte*>(result.data() + 1);
-      kernel(nullptr, in_place, reinterpret_cast<const std::byte*>(right.data() + 1), in_place, count * sizeof(T));
+      kernel(nullptr, in_place, reinterpret_cast<const std::byte*>(right.data() + 1), in_place,
+             count * sizeof(T));
       CHECK(result == expected);
     }
   }

@@ -31,7 +31,8 @@ class memory_job {
 
   duration longest_delay = std::chrono::milliseconds(3);
 
-  memory_job(const coppice::network& net, dice& roll, const coppice::detail::session_settings& settings = {})
+  memory_job(const coppice::network& net, dice& roll,
+             const coppice::detail::session_settings& settings = {})
       : roll_(roll) {
     for (int rank = 0; rank < net.size(); ++rank) {
       ranks_.push_back(std::make_unique<member>(*this, rank, net, settings));
@@ -58,7 +59,9 @@ class memory_job {
     return false;
   }
 
-  const std::optional<coppice::detail::fault>& failure(int rank) const { return ranks_[rank]->engine.failure(); }
+  const std::optional<coppice::detail::fault>& failure(int rank) const {
+    return ranks_[rank]->engine.failure();
+  }
   duration ended_after(int rank) const { return ranks_[rank]->ended_at - begin; }
 
  private:
@@ -74,9 +77,15 @@ class memory_job {
   };
 
   struct member final : coppice::detail::transport {
-    member(memory_job& whole, int me, const coppice::network& net, const coppice::detail::session_settings& settings)
-        : job(whole), rank(me), incoming(3 * net.size()), held(net.size()), opened(net.size()),
-          engine(me, net, settings.engine, *this), dispatcher(me, net, settings.planning, false) {}
+    member(memory_job& whole, int me, const coppice::network& net,
+           const coppice::detail::session_settings& settings)
+        : job(whole),
+          rank(me),
+          incoming(3 * net.size()),
+          held(net.size()),
+          opened(net.size()),
+          engine(me, net, settings.engine, *this),
+          dispatcher(me, net, settings.planning, false) {}
 
     void attach(coppice::detail::transport_events& sink) override { events = &sink; }
 
@@ -104,7 +113,8 @@ class memory_job {
 
     void shut_down(std::span<const int> peers, std::string_view message) override {
       const auto text = std::as_bytes(std::span(message));
-      for (const int peer : peers) job.ranks_[peer]->post(rank, parcel::type::notice, {text.begin(), text.end()});
+      for (const int peer : peers)
+        job.ranks_[peer]->post(rank, parcel::type::notice, {text.begin(), text.end()});
       for (std::size_t peer = 0; peer < opened.size(); ++peer) {
         if (opened[peer]) job.ranks_[peer]->post(rank, parcel::type::ending);
       }
@@ -112,7 +122,8 @@ class memory_job {
 
     /// Each peer has three queues: its pipe, its notices, and this rank's writes to it.
     void post(int peer, parcel::type what, bytes content = {}) {
-      const int lane = what == parcel::type::notice ? 1 : 2 * static_cast<int>(what == parcel::type::write_done);
+      const int lane =
+          what == parcel::type::notice ? 1 : 2 * static_cast<int>(what == parcel::type::write_done);
       const duration delay = job.longest_delay * job.roll_.between(0, 100) / 100;
       incoming[3 * peer + lane].push_back({job.now_ + delay, what, std::move(content)});
     }
@@ -127,14 +138,17 @@ class memory_job {
 
     void deliver(int peer, const parcel& next) {
       if (next.what == parcel::type::write_done) pass_on(peer);
-      if (next.what == parcel::type::write_done || next.what == parcel::type::opening) events->writable(peer);
+      if (next.what == parcel::type::write_done || next.what == parcel::type::opening)
+        events->writable(peer);
       if (next.what == parcel::type::ending) events->lost(peer, "went away");
       if (next.what == parcel::type::notice) {
-        return events->notified({reinterpret_cast<const char*>(next.content.data()), next.content.size()});
+        return events->notified(
+            {reinterpret_cast<const char*>(next.content.data()), next.content.size()});
       }
       const_bytes rest = next.content;
       const std::span<std::byte> room = events->room(peer);
-      if (const std::size_t direct = std::min(room.size(), rest.size()); direct > 0 && job.roll_.one_in(2)) {
+      if (const std::size_t direct = std::min(room.size(), rest.size());
+          direct > 0 && job.roll_.one_in(2)) {
         std::copy_n(rest.begin(), direct, room.begin());
         events->filled(peer, direct);
         rest = rest.subspan(direct);
@@ -150,7 +164,8 @@ class memory_job {
       }
       if (job.now_ < away_until) return;
       for (std::size_t queue = 0; queue < incoming.size(); ++queue) {
-        for (auto& parcels = incoming[queue]; !parcels.empty() && parcels.front().due <= job.now_;) {
+        for (auto& parcels = incoming[queue];
+             !parcels.empty() && parcels.front().due <= job.now_;) {
           const parcel next = std::move(parcels.front());
           parcels.pop_front();
           deliver(static_cast<int>(queue / 3), next);

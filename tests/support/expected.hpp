@@ -42,9 +42,11 @@ inline std::vector<affine> inputs(int rank, std::uint64_t count, std::uint64_t s
 }
 
 /// Reductions are by `add_members` if any order will do, and otherwise by `compose`.
-inline std::vector<affine> expected_output(const coppice::call& what, int rank, int ranks, std::uint64_t salt) {
+inline std::vector<affine> expected_output(const coppice::call& what, int rank, int ranks,
+                                           std::uint64_t salt) {
   using enum coppice::collective;
-  const bool own_block = what.kind == scatter || what.kind == alltoall || what.kind == reduce_scatter;
+  const bool own_block =
+      what.kind == scatter || what.kind == alltoall || what.kind == reduce_scatter;
   std::vector<affine> all(coppice::detail::shape_of(what, rank, ranks).output * what.count);
   for (std::uint64_t i = 0; i < all.size(); ++i) {
     const std::uint64_t index = (own_block ? rank * what.count : 0) + i % what.count;
@@ -52,7 +54,8 @@ inline std::vector<affine> expected_output(const coppice::call& what, int rank, 
     all[i] = input_at(from_root ? what.root : static_cast<int>(i / what.count), index, salt);
     for (int other = 1; coppice::detail::reduces(what.kind) && other < ranks; ++other) {
       const affine next = input_at(other, index, salt);
-      all[i] = what.order == coppice::operand_order::any ? add_members{}(all[i], next) : compose{}(all[i], next);
+      all[i] = what.order == coppice::operand_order::any ? add_members{}(all[i], next)
+                                                         : compose{}(all[i], next);
     }
   }
   return all;
