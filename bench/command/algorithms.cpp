@@ -108,8 +108,8 @@ schedule schedule_by(const named_planner& how, const network& net, const call& w
 default_choice choose_by_default(const network& net, const call& what, std::uint64_t segment) {
   const call normal = detail::normalized(what, net.size());
   detail::chooser planner(net, {}, segment);
-  const detail::contest field = planner.hold_contest(normal);
-  const detail::candidate& winner = field.winner();
+  detail::contest field = planner.hold_contest(normal);
+  const detail::candidate& winner = field.decide();
   default_choice choice = is_too_large(winner, net, normal)
                               ? estimated(winner, net, normal)
                               : default_choice{built(winner, net, normal)};

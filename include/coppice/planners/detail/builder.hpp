@@ -104,11 +104,13 @@ class builder {
 
   planned finish(std::string algorithm) && {
     const duration period = traffic_.period(segment_);
+    const duration slow_period =
+        reduces(what_.kind) ? paced_period(net_, traffic_, segment_) : duration{0};
     for (std::size_t index = 0; index < parts_.size(); ++index) {
       set_leads(parts_[index], period);
       // While a pipeline mostly fills, its transfers take turns and need not share.
       if (paced_ && period > traffic_.time_to_fill()) {
-        set_paces(kept_ == everyone ? static_cast<int>(index) : kept_);
+        set_paces(kept_ == everyone ? static_cast<int>(index) : kept_, slow_period);
       }
     }
     const std::uint64_t segment = std::min(segment_, traffic_.longest_transfer());
@@ -116,6 +118,11 @@ class builder {
   }
 
  private:
+  struct flow {
+    std::uint64_t bytes = 0;
+    std::uint64_t round = 0;  // a segment of each stream
+  };
+
   bool keeps(int rank) const { return kept_ == everyone || kept_ == rank; }
   std::size_t index_of(int rank) const { return kept_ == everyone ? rank : 0; }
   rank_schedule& part(int rank) { return parts_[index_of(rank)]; }
@@ -157,16 +164,20 @@ class builder {
     }
   }
 
-  void set_paces(int rank) {
+  void set_paces(int rank, duration slow_period) {
     rank_schedule& mine = part(rank);
-    bytes_to_.resize(net_.size());
+    flows_.resize(net_.size());
     for (const step& next : mine.steps) {
-      if (next.kind == action::send) bytes_to_[next.peer] += range_view(next.source).bytes();
+      if (next.kind != action::send) continue;
+      const std::uint64_t bytes = range_view(next.source).bytes();
+      flows_[next.peer].bytes += bytes;
+      flows_[next.peer].round += std::min(bytes, next.segment);
     }
     for (const step& next : mine.steps) {
-      if (next.kind != action::send || bytes_to_[next.peer] == 0) continue;
-      const std::uint64_t bytes = std::exchange(bytes_to_[next.peer], 0);
-      const rate pace = pace_of(net_, traffic_, rank, next.peer, bytes);
+      if (next.kind != action::send || flows_[next.peer].bytes == 0) continue;
+      const auto [bytes, round] = std::exchange(flows_[next.peer], {});
+      rate pace = pace_of(net_, traffic_, rank, next.peer, bytes);
+      if (!pace.limited()) pace = ample_pace(bytes, round, slow_period);
       if (pace.limited()) mine.paces.push_back({next.peer, pace});
     }
   }
@@ -179,7 +190,7 @@ class builder {
   relay_finder relays_;
   std::vector<rank_schedule> parts_;
   std::vector<int> last_send_;
-  std::vector<std::uint64_t> bytes_to_;
+  list<flow> flows_;  // by peer
   std::uint64_t fingerprint_ = 0;
   int slice_ = 0;
   bool paced_ = false;

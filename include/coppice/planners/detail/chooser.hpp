@@ -50,7 +50,7 @@ class chooser {
       if (known == typical) return choice;
     }
     if (choices_.size() == most_choices) choices_.remove_first(1);
-    return choices_.push_back({typical, hold_contest(what).winner()}).second;
+    return choices_.push_back({typical, hold_contest(what).decide()}).second;
   }
 
   network net_;

@@ -19,6 +19,7 @@ struct candidate {
   std::uint64_t segment = 0;
   duration estimate{0};
   duration period{0};  // the part of the estimate that more bandwidth would shorten
+  duration gap{0};     // how long a segment takes on its slowest hop
 };
 
 class contest {
@@ -33,8 +34,6 @@ class contest {
 
   /// Picks the entry's segment size, unless it has one, and estimates its time.
   traffic enter(candidate entry) {
-    constexpr std::uint64_t smallest = 1024;
-    constexpr std::uint64_t largest = 524288;  // so that windows of a few segments stay in cache
     if (entry.segment == 0) entry.segment = segment_;
     traffic totals =
         traffic_of(*entry.how, net_, what_, entry.segment > 0 ? entry.segment : nominal_segment);
@@ -51,6 +50,7 @@ class contest {
       }
     }
     entry.period = totals.period(entry.segment);
+    entry.gap = totals.widest_gap(entry.segment);
     entries_.push_back(std::move(entry));
     return totals;
   }
@@ -65,37 +65,51 @@ class contest {
   }
 
   /// Estimates are good for long pipelines and rough for short ones, which are cheap to simulate.
-  const candidate& winner() const {
-    constexpr int most_ranks_simulated = 512;
-    constexpr std::uint64_t most_messages_each = 20'000;
-    const candidate* best = &favourite();
+  const candidate& decide() {
+    const candidate& first = favourite();
+    const duration firsts_time = simulated(first, first.segment);
+    if (firsts_time == forever) return first;
     const duration cutoff =
-        add(best->estimate,
-            best->period > best->estimate * 3 / 4 ? best->estimate / 8 : best->estimate);
-    const auto close = [&](const candidate& entry) { return entry.estimate <= cutoff; };
-    if (net_.size() > most_ranks_simulated ||
-        std::count_if(entries_.begin(), entries_.end(), close) == 1) {
-      return *best;
-    }
-    const auto simulated = [&](const candidate& entry) {
-      const planned made = build(*entry.how, net_, what_, entry.segment, builder::everyone, {});
-      return count_segments(made.plan) > most_messages_each ? forever
-                                                            : simulator(made.plan, net_, 1).time();
-    };
-    const candidate* const first = best;
-    duration least = simulated(*first);
-    if (least == forever) return *first;
-    for (const candidate& entry : entries_) {
-      if (&entry == first || !close(entry)) continue;
-      const duration time = simulated(entry);
-      if (time > least || (time == least && &entry > best)) continue;
-      least = time;
+        add(first.estimate,
+            first.period > first.estimate * 3 / 4 ? first.estimate / 8 : first.estimate);
+    candidate* best = nullptr;
+    duration least = forever;
+    for (candidate& entry : entries_) {
+      if (entry.estimate > cutoff) continue;
+      const duration time = &entry == &first ? firsts_time : simulated(entry, entry.segment);
+      if (best && time >= least) continue;
       best = &entry;
+      least = time;
     }
+    if (segment_ == 0) widen_segment(*best, least);
     return *best;
   }
 
  private:
+  static constexpr std::uint64_t smallest = 1024;
+  static constexpr std::uint64_t largest = 524288;  // so that windows of a few stay in cache
+
+  /// Or `forever`, if that would take too long.
+  duration simulated(const candidate& entry, std::uint64_t segment) const {
+    constexpr int most_ranks = 512;
+    constexpr std::uint64_t most_messages = 20'000;
+    if (net_.size() > most_ranks) return forever;
+    const planned made = build(*entry.how, net_, what_, segment, builder::everyone, {});
+    if (count_segments(made.plan) > most_messages) return forever;
+    return simulator(made.plan, net_, 1).time();
+  }
+
+  /// The model knows nothing of busy processors or late timers, which segments of less than a
+  /// millisecond suffer from. Those grow, if that is predicted to cost little.
+  void widen_segment(candidate& entry, duration time) const {
+    for (int doublings = 0; doublings < 2; ++doublings) {
+      if (entry.gap >= std::chrono::milliseconds(1) || 2 * entry.segment > largest) return;
+      if (simulated(entry, 2 * entry.segment) > add(time, time / 25)) return;
+      entry.segment *= 2;
+      entry.gap *= 2;
+    }
+  }
+
   const topology& net_;
   call what_;
   std::string_view family_;

@@ -8,10 +8,11 @@
 
 namespace coppice::detail {
 
+inline constexpr rate fast_port{5'000'000'000};
+
 /// Only stated rates are paced to. Fast ports are left to the transport, since a timer is coarse
 /// beside them and their queues are short.
 inline bool worth_pacing(const resource& item) {
-  constexpr rate fast_port{5'000'000'000};
   const bool is_port = item.kind == resource_kind::port_out || item.kind == resource_kind::port_in;
   return item.stated && !(is_port && item.capacity >= fast_port);
 }
@@ -33,6 +34,26 @@ inline rate pace_of(const topology& net, const traffic& all, int from, int to,
     pace = std::min(pace, rate{std::max<std::uint64_t>(share, 1)});
   });
   return pace;
+}
+
+/// How long the busiest of the resources that are paced to is busy.
+inline duration paced_period(const topology& net, const traffic& all, std::uint64_t segment) {
+  duration longest{0};
+  for (int id = 0; id < std::ssize(net.resources()); ++id) {
+    if (all.bytes_on(id) == 0 || !worth_pacing(net.resources()[id])) continue;
+    longest = std::max(longest, all.busy(id, segment));
+  }
+  return longest;
+}
+
+/// A reduction's leaves have all their data at the start. Sent at once over fast routes, it would
+/// keep their parents from serving the slow ones, so it goes half as fast again as it is needed.
+/// Still, a `round` of one segment from each stream must not hold up the start.
+inline rate ample_pace(std::uint64_t bytes, std::uint64_t round, duration period) {
+  if (period < std::chrono::milliseconds(20)) return {};
+  const rate ample{mul_div(std::max(bytes + bytes / 2, 100 * round), 8'000'000'000,
+                           static_cast<std::uint64_t>(period.count()))};
+  return ample.bits_per_second > 0 && ample < fast_port ? ample : rate{};
 }
 
 }  // namespace coppice::detail

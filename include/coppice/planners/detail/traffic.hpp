@@ -61,6 +61,10 @@ class traffic {
   std::uint64_t longest_transfer() const { return longest_; }
   duration time_to_fill() const { return deepest_.total(); }
 
+  duration widest_gap(std::uint64_t segment) const {
+    return scaled(deepest_.widest_gap, effective(segment), effective(segment_));
+  }
+
   /// How long a resource is busy.
   duration busy(int id, std::uint64_t segment) const {
     const resource& item = net_.resources()[id];
@@ -82,9 +86,6 @@ class traffic {
   /// Processor time is added although it overlaps with the wire's: it is the application's time
   /// too, and this keeps segments from shrinking for a gain that is too small to matter.
   duration estimate(std::uint64_t segment) const {
-    const auto scaled = [](duration time, std::uint64_t by, std::uint64_t over) {
-      return saturate(mul_div(static_cast<std::uint64_t>(time.count()), by, over));
-    };
     const std::uint64_t made = effective(segment_);
     const std::uint64_t asked = effective(segment);
     duration processor{0};
@@ -128,6 +129,10 @@ class traffic {
       first_segments = detail::add(first_segments, each);
     }
   };
+
+  static duration scaled(duration time, std::uint64_t by, std::uint64_t over) {
+    return saturate(mul_div(static_cast<std::uint64_t>(time.count()), by, over));
+  }
 
   static fill later(const fill& a, const fill& b) { return b.total() > a.total() ? b : a; }
 

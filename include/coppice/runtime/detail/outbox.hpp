@@ -134,7 +134,11 @@ class outbox {
       if (!op) return false;
       const task& work = op->task_at(id);
       const rate pace = state_.settings.pacing ? op->code().links[work.link].pace : rate{};
-      const std::uint64_t limit = frame_limit(to, pace, work.segment);
+      // A late wake-up may be made up for, but an idle spell earns no long burst.
+      constexpr duration slack = std::chrono::milliseconds(4);
+      instant& next = op->links[work.link].next_send;
+      const instant due = std::max({next, state_.now - slack, op->started});
+      const std::uint64_t limit = frame_limit(to, pace, work.segment, state_.now - due);
       if (!to.outgoing.has_room() || (total > 0 && total + std::min(ready, limit) > limit))
         return true;
       operation::task_state& stream = op->states[id];
@@ -147,13 +151,7 @@ class outbox {
       stream.moved += bytes;
       total += bytes;
       if (!granted) to.credit -= parking::cost_of(bytes);
-      if (pace.limited()) {
-        // A late wake-up may be made up for, but an idle spell earns no long burst.
-        constexpr duration slack = std::chrono::milliseconds(4);
-        instant& next = op->links[work.link].next_send;
-        next = std::max({next, state_.now - slack, op->started}) +
-               transfer_time(bytes + sizeof(frame_header), pace);
-      }
+      if (pace.limited()) next = due + transfer_time(bytes + sizeof(frame_header), pace);
     }
   }
 
@@ -187,10 +185,10 @@ class outbox {
 
   /// A frame lasts a few milliseconds of its route, so that nothing urgent waits long behind it.
   /// Segments that have piled up go together, which lets a rank that lags catch up.
-  std::uint64_t frame_limit(const peer& to, rate pace, std::uint64_t segment) const {
+  std::uint64_t frame_limit(const peer& to, rate pace, std::uint64_t segment, duration late) const {
     using std::chrono::milliseconds;
     if (!state_.settings.pacing) return frame_header::longest;
-    const std::uint64_t least = bytes_in(milliseconds(1), std::min(pace, to.bandwidth));
+    const std::uint64_t least = bytes_in(milliseconds(1) + late, std::min(pace, to.bandwidth));
     const std::uint64_t most =
         std::max<std::uint64_t>(bytes_in(milliseconds(6), to.bandwidth), 4096);
     return std::min(
