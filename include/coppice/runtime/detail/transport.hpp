@@ -3,6 +3,7 @@
 
 #include <coppice/core/error.hpp>
 #include <coppice/network/network.hpp>
+#include <coppice/runtime/transport.hpp>
 
 #include <chrono>
 #include <cstddef>
@@ -15,36 +16,17 @@ using clock = std::chrono::steady_clock;
 using instant = clock::time_point;
 using const_bytes = std::span<const std::byte>;
 
-/// What a transport reports, from `poll` and `wait` only. None of these calls back into it.
-class transport_events {
+/// What the engine hears, from `poll` and `wait` only.
+class transport_events : public coppice::transport_events {
  public:
-  virtual ~transport_events() = default;
-
-  /// The pipe has opened, whichever side asked for it, or has finished a write.
-  virtual void writable(int peer) = 0;
-
-  /// Where the peer's next bytes belong, if that is known. It holds until they are reported.
-  virtual std::span<std::byte> room(int peer) = 0;
-
-  /// The peer's next bytes were put in its room.
-  virtual void filled(int peer, std::size_t bytes) = 0;
-
-  /// The peer's next bytes, from the transport's own memory.
-  virtual void received(int peer, const_bytes bytes) = 0;
-
-  /// Nothing more will come from the peer. `how` continues a sentence about it.
-  virtual void lost(int peer, std::string_view how) = 0;
-
-  /// A message that another rank passed to `notify`.
+  /// A message that another rank passed to `shut_down`.
   virtual void notified(std::string_view message) = 0;
-
-  /// The transport itself cannot go on.
-  virtual void broken(std::string_view cause) = 0;
 };
 
+/// All of a rank's pipes, whatever carries each, and the place where it sleeps.
 class transport {
  public:
-  static constexpr std::size_t most_pieces = 64;
+  static constexpr std::size_t most_pieces = coppice::transport::most_pieces;
 
   virtual ~transport() = default;
 

@@ -1,0 +1,94 @@
+// What carries bytes between ranks: an ordered, reliable pipe to each peer. Framing, flow control,
+// liveness and goodbyes are the communicator's business, not the transport's.
+#pragma once
+
+#include <coppice/core/units.hpp>
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace coppice {
+
+/// What a transport reports, and only from within its `poll`. None of these calls back into it.
+class transport_events {
+ public:
+  virtual ~transport_events() = default;
+
+  /// The pipe has opened, whichever side asked for it, or has finished a write that was left
+  /// unfinished. A pipe is reported open before any of its bytes are.
+  virtual void writable(int peer) = 0;
+
+  /// Where the peer's next bytes belong, or nothing if that is not known yet. The memory stays
+  /// valid until those bytes are reported, by either of the next two calls. Asking is optional.
+  virtual std::span<std::byte> room(int peer) = 0;
+
+  /// The peer's next bytes, at least one, were put at the start of its room.
+  virtual void filled(int peer, std::size_t bytes) = 0;
+
+  /// The peer's next bytes, in the transport's own memory, which is free again on return.
+  virtual void received(int peer, std::span<const std::byte> bytes) = 0;
+
+  /// Nothing more will come from the peer. `how` continues a sentence about it: "was lost: ...".
+  virtual void lost(int peer, std::string_view how) = 0;
+
+  /// The transport itself cannot go on.
+  virtual void broken(std::string_view cause) = 0;
+};
+
+/// The laws:
+///
+/// 1. Bytes written to a peer reach it once and in order, though perhaps cut up differently.
+/// 2. No call blocks, and one thread at a time makes them.
+/// 3. `open` by either side, or by both at once, gives each side one `writable`.
+/// 4. Once a write has finished, its bytes arrive without another call by the writer, as long as
+///    the writer does not close: a rank may compute for hours after its last write.
+/// 5. While both sides poll, every write finishes, and a full pipe holds up no other.
+/// 6. After `arm` has returned true, anything that `poll` would report makes `descriptor` readable,
+///    or else can wait for `longest_sleep`.
+/// 7. A dead peer need not be noticed, but must not block, crash or corrupt this rank.
+class transport {
+ public:
+  static constexpr std::size_t most_pieces = 64;
+
+  virtual ~transport() = default;
+
+  /// What peers need to reach this rank: any bytes, up to 4 KiB. It is asked for before `start`.
+  virtual std::string address() = 0;
+
+  /// `addresses` has every rank's, and lasts only for the call. That of a rank which this
+  /// transport will not be asked to reach may be empty. Peers may have started, and written,
+  /// already.
+  virtual void start(int rank, std::span<const std::string> addresses,
+                     transport_events& events) = 0;
+
+  /// Starts to open the pipe to another rank, unless that has begun.
+  virtual void open(int peer) = 0;
+
+  /// Writes up to `most_pieces` pieces, none empty, to a writable pipe. Returns true if the write
+  /// has finished: the memory is free again and the pipe still writable. Otherwise the pieces, and
+  /// the list of them, are in use until `writable`.
+  virtual bool write(int peer, std::span<const std::span<const std::byte>> pieces) = 0;
+
+  /// Does a bounded amount of work, reports what has happened, and says whether anything had.
+  virtual bool poll() = 0;
+
+  /// Readable when there may be work, and the same from `start` to `close`; -1 if there is none.
+  virtual int descriptor() = 0;
+
+  /// Comes before each sleep. Returns false if there is work, so that the rank must poll instead.
+  virtual bool arm() = 0;
+
+  /// Asked after `arm`: for retries, and for devices that cannot wake a rank. Otherwise `forever`.
+  virtual duration longest_sleep() = 0;
+
+  /// Afterwards no event comes, and neither pieces nor rooms are touched, here or by a peer. It may
+  /// be called at any time, and more than once.
+  virtual void close() = 0;
+
+  /// For people, such as "ofi: verbs;ofi_rxm on rxe0".
+  virtual std::string describe() = 0;
+};
+
+}  // namespace coppice
