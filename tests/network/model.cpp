@@ -105,7 +105,8 @@ TEST_CASE("a rank's place is its own choice, else by rank, else by host") {
     return refusal(errc::invalid_network,
                    [&] { return network(places, std::vector{job[0], job[1], third}); });
   };
-  CHECK(cause({.host = "n3"}) == "f: no place lists rank 2 or its host \"n3\"");
+  CHECK(cause({.host = "n3"}) ==
+        "f: no place lists rank 2 or its host \"n3\"; name its place in COPPICE_PLACE");
   CHECK(cause({.place = "d"}) == "f: rank 2 is in the unknown place \"d\"");
 }
 

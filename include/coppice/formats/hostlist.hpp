@@ -5,6 +5,7 @@
 #include <coppice/core/error.hpp>
 #include <coppice/core/list.hpp>
 #include <coppice/core/quantities.hpp>
+#include <coppice/formats/plain_text.hpp>
 #include <coppice/network/placement.hpp>
 
 #include <algorithm>
@@ -16,7 +17,7 @@
 namespace coppice::detail {
 
 inline constexpr std::size_t most_hosts = std::size_t{1} << 20;
-inline constexpr std::size_t longest_name = 255;
+inline constexpr const char* not_in_hosts = " ,;[]";
 
 struct number_range {
   std::uint64_t first = 0;
@@ -186,6 +187,75 @@ inline std::vector<std::string> expand_hostlist(std::string_view text) {
   std::vector<std::string> hosts;
   list_reader(text).append_hosts(hosts, most_hosts);
   return hosts;
+}
+
+/// The reverse of `expand_ranks`.
+inline std::string fold_ranks(const std::vector<int>& ranks) {
+  std::string out;
+  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    while (last + 1 < ranks.size() && ranks[last + 1] == std::int64_t{ranks[last]} + 1) ++last;
+    out += concat({first == 0 ? "" : ",", ranks[first]});
+    if (last > first) out += concat({"-", ranks[last]});
+  }
+  return out;
+}
+
+/// Names that differ in one number: the one at which two given names first differ.
+class numbered_names {
+ public:
+  numbered_names(std::string_view name, std::string_view next) {
+    std::size_t at = 0;
+    while (at < name.size() && at < next.size() && name[at] == next[at]) ++at;
+    while (at > 0 && is_digit(name[at - 1])) --at;
+    prefix = name.substr(0, at);
+    while (at < name.size() && is_digit(name[at])) ++at;
+    suffix = name.substr(at);
+  }
+
+  /// The number as written, or nothing if the name is not one of these.
+  [[gnu::noinline]] std::string_view digits_of(std::string_view name) const {
+    if (!consume(name, prefix) || !name.ends_with(suffix)) return {};
+    name.remove_suffix(suffix.size());
+    const bool fits = name.size() <= 18 && name.find_first_not_of("0123456789") == name.npos;
+    return fits ? name : std::string_view{};
+  }
+
+  /// Whether counting on from `digits`, at its width, gives `next`.
+  static bool follows(std::string_view digits, std::string_view next) {
+    std::string counted(digits);
+    std::size_t at = counted.size();
+    for (; at > 0 && counted[at - 1] == '9'; --at) counted[at - 1] = '0';
+    if (at == 0) return next == concat({"1", counted});
+    ++counted[at - 1];
+    return next == counted;
+  }
+
+  std::string_view prefix;
+  std::string_view suffix;
+};
+
+/// The reverse of `expand_hostlist`. It keeps the order, which numbers the ranks.
+inline std::string fold_hosts(const std::vector<std::string>& hosts) {
+  std::string out;
+  for (std::size_t i = 0; i < hosts.size();) {
+    if (i > 0) out += ',';
+    const numbered_names kin(hosts[i], hosts[i + 1 < hosts.size() ? i + 1 : i]);
+    const auto digits_at = [&](std::size_t at) {
+      return at < hosts.size() ? kin.digits_of(hosts[at]) : std::string_view{};
+    };
+    if (digits_at(i).empty() || digits_at(i + 1).empty()) {
+      out += hosts[i++];
+      continue;
+    }
+    out += kin.prefix;
+    for (const char* lead = "["; !digits_at(i).empty(); ++i, lead = ",") {
+      const std::size_t first = i;
+      while (numbered_names::follows(digits_at(i), digits_at(i + 1))) ++i;
+      out += concat({lead, digits_at(first), i > first ? "-" : "", i > first ? digits_at(i) : ""});
+    }
+    out += concat({"]", kin.suffix});
+  }
+  return out;
 }
 
 }  // namespace coppice::detail

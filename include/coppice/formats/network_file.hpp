@@ -57,13 +57,17 @@ class network_reader {
       const setting item{key.str(), value};
       if (item.key == "routing") {
         result_.routing = routing_of(item);
-      } else if (!is_one_of(item.key, {"version", "place", "link"})) {
-        refuse_key(item, "the top level has version, routing, [[place]] and [[link]]");
+      } else if (!is_one_of(item.key, {"version", "default_place", "place", "link"})) {
+        refuse_key(item,
+                   "the top level has version, routing, default_place, [[place]] and [[link]]");
       }
     }
     for (const toml::node& entry : entries(file, "place")) read_place(*entry.as_table());
     if (result_.places.empty()) reject(result_, 0, {"there is no [[place]]"});
     const place_graph places = check_places();
+    if (const toml::node* name = file.get("default_place")) {
+      result_.default_place = place_named({"default_place", *name}, places);
+    }
     for (const toml::node& entry : entries(file, "link")) read_link(*entry.as_table(), places);
     static_cast<void>(place_graph(result_));  // checks the links against each other
     return std::move(result_);
@@ -184,12 +188,20 @@ class network_reader {
 
   std::string name_of(const setting& item) const {
     const std::string_view name = text_of(item);
-    if (name.empty()) refuse(item, "is empty");
-    if (name.size() > longest_name) refuse(item, concat({"is over ", longest_name, " bytes long"}));
-    for (const char c : name) {
-      if (static_cast<unsigned char>(c) < ' ') refuse(item, "has a control character");
-    }
+    if (const char* fault = fault_of_name(name)) refuse(item, fault);
     return std::string(name);
+  }
+
+  std::string place_named(const setting& item, const place_graph& places) const {
+    std::string name = name_of(item);
+    if (places.find(name) < 0) refuse(item, "is an unknown place");
+    return name;
+  }
+
+  bool truth_of(const setting& item) const {
+    const auto* truth = item.value.as_boolean();
+    if (!truth) refuse(item, "must be true or false, without quotes");
+    return truth->get();
   }
 
   template <class Quantity>
@@ -231,6 +243,14 @@ class network_reader {
   }
 
   void read_list(const setting& item, place& entry) {
+    if (item.key == "slots") {
+      const auto* count = item.value.as_integer();
+      if (!count || count->get() < 0 || count->get() > most_ranks) {
+        refuse(item, concat({"must be a whole number from 0 to ", most_ranks}));
+      }
+      entry.slots.push_back(static_cast<int>(count->get()));
+      return;
+    }
     const bool of_ranks = item.key == "ranks";
     const std::string text(of_ranks && item.value.is_integer() ? shown(item.value) : text_of(item));
     try {
@@ -257,7 +277,7 @@ class network_reader {
   void read_place_key(const setting& item, place& entry) {
     if (item.key == "name") {
       entry.name = name_of(item);
-    } else if (item.key == "ranks" || item.key == "hosts") {
+    } else if (is_one_of(item.key, {"ranks", "hosts", "slots"})) {
       read_members(item, entry);
     } else if (item.key == "latency") {
       entry.latency = parsed(item, parse_duration);
@@ -272,10 +292,12 @@ class network_reader {
       entry.downlink = parsed(item, parse_rate);
     } else if (item.key == "gateway") {
       entry.gateway = name_of(item);
+    } else if (item.key == "assumed") {
+      entry.assumed = truth_of(item);
     } else if (!read_table(item, entry.tables)) {
       refuse_key(item,
-                 "a place has name, ranks, hosts, latency, port, uplink, downlink, startup, "
-                 "gateway, send_overhead, receive_overhead and gap");
+                 "a place has name, ranks, hosts, slots, latency, port, uplink, downlink, assumed, "
+                 "startup, gateway, send_overhead, receive_overhead and gap");
     }
   }
 
@@ -312,17 +334,17 @@ class network_reader {
     for (const auto& [key, value] : table) {
       const setting item{key.str(), value};
       if (item.key == "from" || item.key == "to") {
-        std::string& end = item.key == "from" ? entry.from : entry.to;
-        end = name_of(item);
-        if (places.find(end) < 0) refuse(item, "is an unknown place");
+        (item.key == "from" ? entry.from : entry.to) = place_named(item, places);
+      } else if (item.key == "assumed") {
+        entry.assumed = truth_of(item);
       } else if (item.key == "latency") {
         entry.latency = parsed(item, parse_duration);
       } else if (item.key == "bandwidth") {
         entry.bandwidth = parsed(item, parse_rate);
       } else if (!read_table(item, entry.tables)) {
         refuse_key(item,
-                   "a link has from, to, latency, bandwidth, send_overhead, receive_overhead and "
-                   "gap");
+                   "a link has from, to, latency, bandwidth, assumed, send_overhead, "
+                   "receive_overhead and gap");
       }
     }
     if (entry.from.empty() || entry.to.empty()) {

@@ -31,7 +31,10 @@ struct place {
   rate downlink{};                    ///< Shared by all that enters.
   cost_tables tables{};               ///< Between two member hosts.
   std::string gateway{};
-  int line = 0;  ///< Where the file has it, for messages.
+  /// How many ranks each host takes when no job is running: one count for all, or one for each.
+  std::vector<int> slots{};
+  bool assumed = false;  ///< The uplink and downlink are guesses, so nothing is paced to them.
+  int line = 0;          ///< Where the file has it, for messages.
 };
 
 /// Serves both directions, each with the full bandwidth, unless the reverse has its own entry.
@@ -54,7 +57,8 @@ struct network_description {
   std::vector<place> places{};
   std::vector<network_link> links{};
   coppice::routing routing = routing::network;
-  std::string source{};  ///< The file's name, for messages.
+  std::string source{};         ///< The file's name, for messages.
+  std::string default_place{};  ///< Takes the ranks that no place lists.
 };
 
 /// Where one rank of a job runs.

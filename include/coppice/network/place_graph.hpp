@@ -61,6 +61,7 @@ class place_graph {
       static_cast<place&>(nodes_[id]) = entry;
       nodes_[id].ranks = {};
       nodes_[id].hosts = {};
+      nodes_[id].slots = {};
     }
     for (std::size_t id = 1; id < nodes_.size(); ++id) {  // parents come first
       node& child = nodes_[id];

@@ -28,6 +28,7 @@ class membership {
         claim(of_rank_[rank], id, entry, "rank ", rank);
       }
       for (const std::string& host : entry.hosts) claim(of_host_[host], id, entry, "host ", host);
+      check_slots(entry);
     }
   }
 
@@ -41,7 +42,10 @@ class membership {
     for (const std::string& name : {where.host, where.host.substr(0, where.host.find('.'))}) {
       if (const auto found = of_host_.find(name); found != of_host_.end()) return found->second;
     }
-    reject(in_, 0, {"no place lists rank ", rank, " or its host \"", where.host, "\""});
+    if (const int id = places_.find(in_.default_place); id >= 0) return id;
+    reject(in_, 0,
+           {"no place lists rank ", rank, " or its host \"", where.host,
+            "\"; name its place in COPPICE_PLACE"});
   }
 
   /// A job that fills the description. Hosts of places that list no ranks take the free numbers.
@@ -53,9 +57,12 @@ class membership {
         deal_ranks(entry, ranks_per_host, job);
         continue;
       }
-      for (const std::string& host : entry.hosts) {
+      for (std::size_t i = 0; i < entry.hosts.size(); ++i) {
+        const std::string& host = entry.hosts[i];
         if (of_host_.at(host) != places_.find(entry.name)) continue;
-        for (int slot = 0; slot < ranks_per_host; ++slot, ++next) {
+        const int slots =
+            entry.slots.empty() ? ranks_per_host : entry.slots[i % entry.slots.size()];
+        for (int slot = 0; slot < slots; ++slot, ++next) {
           while (next < of_rank_.size() && of_rank_[next] != place_graph::world) ++next;
           if (next >= most_ranks) reject(in_, 0, {"more than ", most_ranks, " ranks"});
           if (next == job.size()) job.emplace_back();
@@ -72,6 +79,18 @@ class membership {
 
  private:
   int listed_ranks() const { return static_cast<int>(of_rank_.size()); }
+
+  void check_slots(const place& entry) const {
+    if (entry.slots.empty()) return;
+    if (!entry.ranks.empty() || entry.hosts.empty()) {
+      reject(in_, entry.line, {"\"", entry.name, "\" has slots, so it needs hosts and no ranks"});
+    }
+    if (entry.slots.size() != 1 && entry.slots.size() != entry.hosts.size()) {
+      reject(in_, entry.line,
+             {"\"", entry.name, "\" has ", entry.slots.size(), " counts of slots for ",
+              entry.hosts.size(), " hosts"});
+    }
+  }
 
   void claim(int& owner, int id, const place& entry, const char* kind, text_piece member) const {
     if (owner == id) {
