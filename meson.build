@@ -16,9 +16,22 @@ standard = get_option('cpp_std').contains('++2') ? [] : ['-std=c++20']
 
 libraries = [
   dependency('boost', version: '>=1.74'),
+  dependency('dl'),
+  dependency('pugixml'),
   dependency('threads'),
   dependency('tomlplusplus', version: '>=3.3'),
 ]
+
+# Only the headers of libfabric and UCX are needed: each is loaded when it is chosen.
+fabric_args = []
+foreach name, package : {'ofi': ['libfabric', '>=1.11'], 'ucx': ['ucx', '>=1.12']}
+  found = dependency(package[0], version: package[1], method: 'pkg-config', required: get_option(name))
+  if not found.found()
+    fabric_args += '-DCOPPICE_WITHOUT_' + name.to_upper()
+  elif found.get_variable('includedir') != '/usr/include'
+    fabric_args += '-isystem' + found.get_variable('includedir')
+  endif
+endforeach
 
 # Planning alone, which needs only the standard library.
 coppice_core_dep = declare_dependency(
@@ -29,6 +42,7 @@ coppice_core_dep = declare_dependency(
 # The whole library, header-only.
 coppice_dep = declare_dependency(
   include_directories: include_directories('transports'),
+  compile_args: fabric_args,
   dependencies: [coppice_core_dep, libraries],
 )
 meson.override_dependency('coppice', coppice_dep)
@@ -54,7 +68,7 @@ import('pkgconfig').generate(
   description: 'Collective communication for non-uniform networks (header-only, C++20)',
   libraries: libraries,
   # The two include roots are one once installed.
-  extra_cflags: ['-I${coredir}', '-I${transportsdir}'],
+  extra_cflags: ['-I${coredir}', '-I${transportsdir}'] + fabric_args,
   variables: {'coredir': '${includedir}', 'transportsdir': '${includedir}'},
   uninstalled_variables: {'coredir': '${srcdir}/include', 'transportsdir': '${srcdir}/transports'},
   install_dir: get_option('datadir') / 'pkgconfig',
