@@ -1,7 +1,8 @@
 // Prints a network file's hosts, resources and routes as JSON, so that the testbed emulates the
 // very network that the planners see. Usage: describe NETWORK RANKS_PER_HOST
-#include <coppice/formats/network_file.hpp>
+#include <coppice/formats/any_network.hpp>
 #include <coppice/network/network.hpp>
+#include <coppice/schedule/detail/render_text.hpp>
 
 #include <nlohmann/json.hpp>
 
@@ -65,8 +66,14 @@ json describe(const detail::topology& model) {
 
 int main(int argc, char** argv) try {
   if (argc != 3) detail::fail(errc::invalid_argument, {"usage: describe NETWORK RANKS_PER_HOST"});
-  const network net(read_network(argv[1]), std::stoi(argv[2]));
-  std::puts(describe(topology_of(net)).dump().c_str());
+  const imported_network read = read_any_network(argv[1]);
+  const network net(read.description, std::stoi(argv[2]));
+  json described = describe(topology_of(net));
+  described["assumptions"] = json::array();
+  for (const std::string& made : read.assumptions) {
+    described["assumptions"].push_back(detail::printable(made));
+  }
+  std::puts(described.dump().c_str());
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "%s\n", failure.what());
   return 1;

@@ -15,23 +15,26 @@ namespace coppice::detail {
 
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 constexpr bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+constexpr bool is_control(char c) { return static_cast<unsigned char>(c) < ' ' || c == 0x7F; }
 
-constexpr std::string_view trimmed(std::string_view text) {
+[[gnu::noinline]] constexpr std::string_view trimmed(std::string_view text) {
   while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
   while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
   return text;
 }
 
-inline std::string lower_case(std::string_view text) {
+constexpr char lower_case(char c) {
+  return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+}
+
+[[gnu::noinline]] inline std::string lower_case(std::string_view text) {
   std::string out(text);
-  for (char& c : out) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
+  for (char& c : out) c = lower_case(c);
   return out;
 }
 
 /// Removes `prefix` from `text`, if it is there.
-constexpr bool consume(std::string_view& text, std::string_view prefix) {
+[[gnu::noinline]] constexpr bool consume(std::string_view& text, std::string_view prefix) {
   if (!text.starts_with(prefix)) return false;
   text.remove_prefix(prefix.size());
   return true;
@@ -48,7 +51,7 @@ inline std::string in_quotes(std::string_view text) {
   std::size_t shown = text.size() > 64 ? 60 : text.size();
   while (shown > 0 && shown < text.size() && (text[shown] & 0xC0) == 0x80) --shown;  // UTF-8
   std::string out = "\"";
-  for (const char c : text.substr(0, shown)) out += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
+  for (const char c : text.substr(0, shown)) out += is_control(c) ? ' ' : c;
   return out + (shown < text.size() ? "...\"" : "\"");
 }
 
@@ -160,50 +163,59 @@ constexpr std::uint64_t consume_multiple(std::string_view& unit, std::uint64_t b
   return factor;
 }
 
+/// The nanoseconds in a unit of time, or 0 if it is none.
+[[gnu::noinline]] inline std::uint64_t time_unit(std::string_view written) {
+  const std::string lowered = lower_case(written);
+  std::string_view unit = lowered;
+  std::uint64_t factor = 1'000'000'000;
+  if (is_one_of(unit, {"min", "mins", "minute", "minutes"})) return factor * 60;
+  if (is_one_of(unit, {"h", "hour", "hours"})) return factor * 3600;
+  if (consume(unit, "nano") || consume(unit, "n")) {
+    factor = 1;
+  } else if (consume(unit, "micro") || consume(unit, "u") || consume(unit, "\xC2\xB5") ||
+             consume(unit, "\xCE\xBC") ||
+             consume(unit, "\xCE\x9C")) {  // the micro sign, and Greek mu in both cases
+    factor = 1'000;
+  } else if (consume(unit, "milli") || consume(unit, "m")) {
+    factor = 1'000'000;
+  }
+  return is_one_of(unit, {"s", "sec", "secs", "second", "seconds"}) ? factor : 0;
+}
+
 /// "3.5 ms", "50us", "30 s". Rounds to the nearest nanosecond.
 inline duration parse_duration(std::string_view text) {
   const quantity given(text, R"("50 us", "3.5 ms" or "30 s")");
-  const std::string lowered = lower_case(given.unit());
-  std::string_view unit = lowered;
-  std::uint64_t factor = 1'000'000'000;
-  if (is_one_of(unit, {"min", "mins", "minute", "minutes"})) {
-    factor *= 60;
-  } else if (is_one_of(unit, {"h", "hour", "hours"})) {
-    factor *= 3600;
-  } else {
-    if (consume(unit, "nano") || consume(unit, "n")) {
-      factor = 1;
-    } else if (consume(unit, "micro") || consume(unit, "u") || consume(unit, "\xC2\xB5") ||
-               consume(unit, "\xCE\xBC")) {  // the micro sign, and Greek mu
-      factor = 1'000;
-    } else if (consume(unit, "milli") || consume(unit, "m")) {
-      factor = 1'000'000;
-    }
-    if (!is_one_of(unit, {"s", "sec", "secs", "second", "seconds"})) given.refuse_unit();
-  }
+  const std::uint64_t factor = time_unit(given.unit());
+  if (factor == 0) given.refuse_unit();
   return duration{static_cast<std::int64_t>(given.scaled(factor, forever.count() - 1))};
 }
 
-/// "200 Mbit/s", "10Gbps", "1 GB/s", "12 MiB/s" or "unlimited". Only b against B heeds case.
+/// The bits per second in a unit of rate, or 0 if it is none. Only b against B heeds case.
+[[gnu::noinline]] inline std::uint64_t rate_unit(std::string_view written) {
+  const std::string lowered = lower_case(written);
+  std::string_view unit = lowered;
+  std::uint64_t factor = consume_multiple(unit, 1000);
+  written.remove_prefix(lowered.size() - unit.size());
+  if (consume(unit, "bits") || consume(unit, "bit")) {
+    if (unit.empty()) return factor;  // "100mbit", as tc has it
+  } else {
+    const bool spelt_out = consume(unit, "bytes") || consume(unit, "byte");
+    if (!spelt_out && !consume(unit, "b")) return 0;
+    if (spelt_out || written.front() == 'B') factor *= 8;
+  }
+  return is_one_of(unit, {"/s", "ps", "/sec", "/second"}) ? factor : 0;
+}
+
+/// "200 Mbit/s", "10Gbps", "1 GB/s", "12 MiB/s" or "unlimited".
 inline rate parse_rate(std::string_view text) {
   if (lower_case(trimmed(text)) == "unlimited") return {};
   const quantity given(text, R"("200 Mbit/s", "10 Gbps" or "1.5 GB/s")");
-  const std::string lowered = lower_case(given.unit());
-  std::string_view unit = lowered;
-  std::uint64_t factor = consume_multiple(unit, 1000);
-  const std::string_view as_written =
-      std::string_view(given.unit()).substr(lowered.size() - unit.size());
-  if (is_one_of(as_written, {"BPS", "B/S", "B/SEC"})) {
+  const std::string& unit = given.unit();
+  const std::uint64_t factor = rate_unit(unit);
+  if (factor == 0) given.refuse_unit();
+  if (unit.ends_with("BPS") || unit.ends_with("B/S") || unit.ends_with("B/SEC")) {
     given.refuse("could be bits or bytes; write bit/s or B/s");
   }
-  if (consume(unit, "bits") || consume(unit, "bit")) {
-    if (unit.empty()) unit = "/s";  // "100mbit", as tc has it
-  } else {
-    const bool spelt_out = consume(unit, "bytes") || consume(unit, "byte");
-    if (!spelt_out && !consume(unit, "b")) given.refuse_unit();
-    if (spelt_out || as_written.front() == 'B') factor *= 8;
-  }
-  if (!is_one_of(unit, {"/s", "ps", "/sec", "/second"})) given.refuse_unit();
   const rate result{given.scaled(factor, rate{}.bits_per_second - 1)};
   if (result == rate{0} && !given.is_zero()) given.refuse("is less than 1 bit/s");
   return result;

@@ -1,11 +1,20 @@
 // Reads a network in whichever format it comes. docs/importing.md has the formats.
 #pragma once
 
+#include <coppice/formats/detail/gml.hpp>
+#include <coppice/formats/detail/graphml.hpp>
+#include <coppice/formats/detail/hostfile.hpp>
+#include <coppice/formats/detail/import_draft.hpp>
+#include <coppice/formats/detail/measurement_table.hpp>
+#include <coppice/formats/detail/plain_text.hpp>
+#include <coppice/formats/detail/slurm_topology.hpp>
 #include <coppice/formats/network_file.hpp>
+#include <coppice/formats/network_writer.hpp>
 #include <coppice/network/description.hpp>
+#include <coppice/network/reach.hpp>
 
 #include <string>
-#include <utility>
+#include <string_view>
 #include <vector>
 
 namespace coppice {
@@ -16,11 +25,134 @@ struct imported_network {
   std::vector<std::string> assumptions{};  ///< What the file did not say, a sentence each.
 };
 
-/// A mistake throws `errc::invalid_network`, with the file, the line and the cause.
+namespace detail {
+
+enum class network_format { ours, graphml, gml, slurm, undecided };
+
+/// The first line that only one format could have settles it.
+inline network_format format_of(std::string_view text) {
+  bool is_first = true;
+  for (int lines = 0; lines < 100 && !text.empty();) {
+    std::string_view line = take_line(text);
+    if (line.empty()) continue;
+    ++lines;
+    if (is_first && line.starts_with('<')) return network_format::graphml;
+    is_first = false;
+    const bool opens = line.starts_with('[');
+    skip_any(line, "[ \t\"'");
+    const std::string_view word = take_until(line, " \t=[]\"'");
+    skip_any(line, " \t\"'");
+    const bool sets = line.starts_with('=');
+    if ((opens || sets) && is_among(word, "version routing default_place place link")) {
+      return network_format::ours;
+    }
+    if (sets && is_among(word, slurm_reader::keys)) return network_format::slurm;
+    if (is_among(word, "graph") && (line.empty() ? trimmed(text) : line).starts_with('[')) {
+      return network_format::gml;
+    }
+  }
+  return network_format::undecided;
+}
+
+/// Pasted text has no-break spaces and invisible marks, and may have typographic quotes.
+inline void tidy_spaces(std::string& text) {
+  std::size_t kept = 0;
+  for (std::string_view rest = text; !rest.empty();) {
+    if ((rest.front() & 0x80) != 0) {
+      if (consume(rest, "\xEF\xBB\xBF") || consume(rest, "\xE2\x80\x8B")) continue;
+      if (consume(rest, "\xC2\xA0") || consume(rest, "\xE2\x80\xAF")) {
+        text[kept++] = ' ';
+        continue;
+      }
+    }
+    text[kept++] = rest.front();
+    rest.remove_prefix(1);
+  }
+  text.resize(kept);
+}
+
+/// Reads a table or a hostfile, which have no mark of their own. False if it looks like ours.
+inline bool read_unmarked(const import_draft& draft, std::string& text) {
+  if (table_reader table(draft, text); table.find_header()) {
+    table.read();
+    return true;
+  }
+  int line = 0;
+  std::string_view first;
+  for (std::string_view rest = text; first.empty() && !rest.empty(); ++line)
+    first = take_line(rest);
+  const std::string_view name = draft.net.source;
+  const std::string_view ending = name.substr(name.rfind('.') + 1);
+  std::string_view rest = first;
+  const std::string_view word = take_until(rest, " \t=");
+  skip_any(rest, " \t");
+  const bool is_comment = word.starts_with('/');
+  if (first.empty() || first.front() == '[' || (rest.starts_with('=') && !is_among(word, "sep"))) {
+    return false;
+  }
+  if (is_among(ending, "csv tsv") ||
+      (!is_comment && !has(rest, "=") && first.find_first_of(",;") != first.npos)) {
+    draft.refuse(line, {in_quotes(first),
+                        " starts no table: that needs a header such as \"from,to,bandwidth\" or "
+                        "a matrix with its sites' names, and then rows"});
+  }
+  if (!is_comment && !rest.empty() && !has(rest, "=") && !has(first, ":") && !has(rest, "/")) {
+    if (is_among(ending, "toml")) return false;
+    draft.refuse(line, {in_quotes(first),
+                        " starts no network file, topology.conf, hostfile, GraphML, GML or CSV"});
+  }
+  hostfile_reader(draft).read(text);
+  return true;
+}
+
+/// Whether the text was in another program's format.
+inline bool import_network(const import_draft& draft, std::string text) {
+  tidy_spaces(text);
+  switch (format_of(text)) {
+    case network_format::ours:
+      return false;
+    case network_format::graphml:
+      graphml_reader(draft, text).read();
+      return true;
+    case network_format::gml:
+      gml_reader(draft, text).read();
+      return true;
+    case network_format::slurm:
+      slurm_reader(draft).read(text);
+      return true;
+    case network_format::undecided:
+      break;
+  }
+  return read_unmarked(draft, text);
+}
+
+}  // namespace detail
+
+/// Reads the text of a network in any format. A mistake throws `errc::invalid_network`, with
+/// `source_name`, the line and the cause.
+inline imported_network parse_any_network(std::string_view text, std::string_view source_name) {
+  imported_network result;
+  network_description& net = result.description;
+  net.source = source_name;
+  result.text = detail::checked_text(text, net);
+  if (!detail::import_network({net, result.assumptions}, result.text)) {
+    net = parse_network(result.text, source_name);
+    detail::check_reach(net);
+    return result;
+  }
+  result.text.clear();
+  for (const std::string& made : result.assumptions) {
+    if (detail::is_utf8(made)) result.text += detail::concat({"# Assumed: ", made, ".\n"});
+  }
+  result.text += write_network(net);
+  if (result.text.size() > detail::largest_file) {
+    detail::reject(net, 0, {"as a network file it would be larger than 32 MiB"});
+  }
+  return result;
+}
+
 inline imported_network read_any_network(const std::string& path) {
-  std::string text = detail::read_text_file(path);
-  network_description description = parse_network(text, path);
-  return {std::move(description), std::move(text)};
+  return parse_any_network(detail::read_text_file(path), path);
 }
 
 }  // namespace coppice

@@ -5,7 +5,7 @@
 #include <coppice/core/error.hpp>
 #include <coppice/core/list.hpp>
 #include <coppice/core/quantities.hpp>
-#include <coppice/formats/plain_text.hpp>
+#include <coppice/formats/detail/plain_text.hpp>
 #include <coppice/network/placement.hpp>
 
 #include <algorithm>

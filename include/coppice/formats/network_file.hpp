@@ -45,6 +45,16 @@ inline std::string read_text_file(const std::string& path) {
   return text;
 }
 
+/// A file's bytes as plain text, or a refusal in the name of `in`.
+inline std::string checked_text(std::string_view bytes, const network_description& in) {
+  if (bytes.size() > largest_file) reject(in, 0, {"it is larger than ", format_size(largest_file)});
+  std::string text = plain_text(bytes);
+  if (text.find('\0') != std::string::npos) {
+    reject(in, 0, {"it is not text; unpack it, or save it as CSV or plain UTF-8"});
+  }
+  return text;
+}
+
 class network_reader {
  public:
   explicit network_reader(std::string_view source) { result_.source = source; }
@@ -52,9 +62,10 @@ class network_reader {
   network_description read(std::string_view text) && {
     const toml::table file = parse_toml(text);
     // The version comes first: a newer file is bound to have unknown keys.
-    if (const toml::node* version = file.get("version")) check_version({"version", *version});
+    if (const toml::node* version = find(file, "version")) check_version({"version", *version});
     for (const auto& [key, value] : file) {
-      const setting item{key.str(), value};
+      const std::string word = key_of(file, key.str(), value);
+      const setting item{word, value};
       if (item.key == "routing") {
         result_.routing = routing_of(item);
       } else if (!is_one_of(item.key, {"version", "default_place", "place", "link"})) {
@@ -65,7 +76,7 @@ class network_reader {
     for (const toml::node& entry : entries(file, "place")) read_place(*entry.as_table());
     if (result_.places.empty()) reject(result_, 0, {"there is no [[place]]"});
     const place_graph places = check_places();
-    if (const toml::node* name = file.get("default_place")) {
+    if (const toml::node* name = find(file, "default_place")) {
       result_.default_place = place_named({"default_place", *name}, places);
     }
     for (const toml::node& entry : entries(file, "link")) read_link(*entry.as_table(), places);
@@ -80,6 +91,23 @@ class network_reader {
   };
 
   static int line_of(const toml::node& node) { return static_cast<int>(node.source().begin.line); }
+
+  /// The value of a lower-case key, in whatever case the table has it.
+  [[gnu::noinline]] static const toml::node* find(const toml::table& table, std::string_view word) {
+    for (const auto& [key, value] : table) {
+      if (key.str().size() == word.size() && lower_case(key.str()) == word) return &value;
+    }
+    return nullptr;
+  }
+
+  [[gnu::noinline]] std::string key_of(const toml::table& table, std::string_view key,
+                                       const toml::node& value) const {
+    std::string word = lower_case(key);
+    if (find(table, word) != &value) {
+      reject(result_, line_of(value), {in_quotes(key), " is also spelt in another case; use one"});
+    }
+    return word;
+  }
 
   static std::string shown(const toml::node& value) {
     if (const auto* text = value.as_string()) return in_quotes(text->get());
@@ -138,15 +166,8 @@ class network_reader {
     return trimmed(text.substr(0, text.find('\n')));
   }
 
-  toml::table parse_toml(std::string_view text) const {
-    if (text.size() > largest_file) {
-      reject(result_, 0, {"it is larger than ", format_size(largest_file)});
-    }
-    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
-        text.substr(0, 2).find('\0') != std::string_view::npos) {
-      reject(result_, 0, {"it is UTF-16 or not text; save it as UTF-8"});
-    }
-    consume(text, "\xEF\xBB\xBF");
+  toml::table parse_toml(std::string_view bytes) const {
+    const std::string text = checked_text(bytes, result_);
     check_key_depth(text);
     try {
       return toml::parse(text);
@@ -158,7 +179,7 @@ class network_reader {
   }
 
   const toml::array& entries(const toml::table& file, std::string_view key) const {
-    const toml::node* value = file.get(key);
+    const toml::node* value = find(file, key);
     if (!value) return no_entries_;
     const toml::array* list = value->as_array();
     if (!list || !(list->empty() || list->is_array_of_tables())) {
@@ -303,10 +324,12 @@ class network_reader {
 
   void read_place(const toml::table& table) {
     place entry{.line = line_of(table)};
-    for (const auto& [key, value] : table) read_place_key({key.str(), value}, entry);
-    const toml::node* name = table.get("name");
+    for (const auto& [key, value] : table) {
+      read_place_key({key_of(table, key.str(), value), value}, entry);
+    }
+    const toml::node* name = find(table, "name");
     if (!name) reject(result_, entry.line, {"this place has no name"});
-    const toml::node* members = table.get(table.contains("ranks") ? "ranks" : "hosts");
+    const toml::node* members = find(table, find(table, "ranks") ? "ranks" : "hosts");
     name_lines_.push_back(line_of(*name));
     member_lines_.push_back(members ? line_of(*members) : entry.line);
     listed_ranks_ += entry.ranks.size();
@@ -332,7 +355,8 @@ class network_reader {
   void read_link(const toml::table& table, const place_graph& places) {
     network_link entry{.line = line_of(table)};
     for (const auto& [key, value] : table) {
-      const setting item{key.str(), value};
+      const std::string word = key_of(table, key.str(), value);
+      const setting item{word, value};
       if (item.key == "from" || item.key == "to") {
         (item.key == "from" ? entry.from : entry.to) = place_named(item, places);
       } else if (item.key == "assumed") {

@@ -3,8 +3,8 @@
 
 #include <coppice/core/error.hpp>
 #include <coppice/core/quantities.hpp>
+#include <coppice/formats/detail/plain_text.hpp>
 #include <coppice/formats/hostlist.hpp>
-#include <coppice/formats/plain_text.hpp>
 #include <coppice/network/description.hpp>
 
 #include <cstdint>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coppice/core/error.hpp>
+#include <coppice/core/quantities.hpp>
 #include <coppice/network/description.hpp>
 #include <coppice/network/place_graph.hpp>
 
@@ -27,7 +28,9 @@ class membership {
         if (rank >= listed_ranks()) of_rank_.resize(rank + 1, place_graph::world);
         claim(of_rank_[rank], id, entry, "rank ", rank);
       }
-      for (const std::string& host : entry.hosts) claim(of_host_[host], id, entry, "host ", host);
+      for (const std::string& host : entry.hosts) {
+        claim(of_host_[lower_case(host)], id, entry, "host ", host);
+      }
       check_slots(entry);
     }
   }
@@ -39,9 +42,7 @@ class membership {
       return id;
     }
     if (rank < listed_ranks() && of_rank_[rank] != place_graph::world) return of_rank_[rank];
-    for (const std::string& name : {where.host, where.host.substr(0, where.host.find('.'))}) {
-      if (const auto found = of_host_.find(name); found != of_host_.end()) return found->second;
-    }
+    if (const int id = place_of_host(lower_case(where.host)); id >= 0) return id;
     if (const int id = places_.find(in_.default_place); id >= 0) return id;
     reject(in_, 0,
            {"no place lists rank ", rank, " or its host \"", where.host,
@@ -59,7 +60,7 @@ class membership {
       }
       for (std::size_t i = 0; i < entry.hosts.size(); ++i) {
         const std::string& host = entry.hosts[i];
-        if (of_host_.at(host) != places_.find(entry.name)) continue;
+        if (of_host_.at(lower_case(host)) != places_.find(entry.name)) continue;
         const int slots =
             entry.slots.empty() ? ranks_per_host : entry.slots[i % entry.slots.size()];
         for (int slot = 0; slot < slots; ++slot, ++next) {
@@ -79,6 +80,21 @@ class membership {
 
  private:
   int listed_ranks() const { return static_cast<int>(of_rank_.size()); }
+
+  /// A name with a domain matches one without, either way round, unless two places would.
+  int place_of_host(const std::string& host) const {
+    for (const std::string& name : {host, host.substr(0, host.find('.'))}) {
+      if (const auto found = of_host_.find(name); found != of_host_.end()) return found->second;
+    }
+    const std::string start = host + '.';
+    int id = -1;
+    for (auto at = of_host_.lower_bound(start);
+         at != of_host_.end() && at->first.starts_with(start); ++at) {
+      if (id >= 0 && id != at->second) return -1;
+      id = at->second;
+    }
+    return id;
+  }
 
   void check_slots(const place& entry) const {
     if (entry.slots.empty()) return;

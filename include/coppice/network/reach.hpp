@@ -1,0 +1,65 @@
+// Finds a place that a description cuts off, while its line is still known.
+#pragma once
+
+#include <coppice/network/description.hpp>
+#include <coppice/network/place_graph.hpp>
+
+#include <vector>
+
+namespace coppice::detail {
+
+inline bool can_send(place_graph& places, int from, int to) {
+  const place_graph::way way = places.find_way(from, to);
+  bool open = way.exists;
+  for (; from != way.common; from = places.nodes()[from].parent) {
+    open = open && places.nodes()[from].uplink != rate{0};
+  }
+  for (; to != way.common; to = places.nodes()[to].parent) {
+    open = open && places.nodes()[to].downlink != rate{0};
+  }
+  return open;
+}
+
+/// Refuses places with members that can exchange nothing with the others, even through relays.
+/// What is cut off one way only, or among very many places, is left to the planners.
+inline void check_reach(const network_description& in) {
+  constexpr int most_places = 1024;  // the search tries all pairs
+  const bool direct = in.routing == routing::direct;
+  bool has_cuts = direct;
+  for (const network_link& link : in.links) has_cuts = has_cuts || link.bandwidth == rate{0};
+  for (const place& one : in.places) has_cuts = has_cuts || one.uplink == rate{0};
+  if (!has_cuts) return;
+  place_graph places(in);
+  const int count = static_cast<int>(places.nodes().size());
+  if (count > most_places) return;
+
+  const place* first = nullptr;
+  std::vector<int> reached(count, 0);
+  std::vector<int> open;
+  for (const place& one : in.places) {
+    if (one.ranks.empty() && one.hosts.empty()) continue;
+    const int id = places.find(one.name);
+    if (!first) {
+      first = &one;
+      reached[id] = 1;
+      open.push_back(id);
+    }
+    while (reached[id] == 0 && !open.empty()) {
+      const int at = open.back();
+      open.pop_back();
+      for (int next = 1; next < count; ++next) {
+        if (reached[next] != 0) continue;
+        if (!can_send(places, at, next) && !can_send(places, next, at)) continue;
+        reached[next] = 1;
+        open.push_back(next);
+      }
+    }
+    if (reached[id] != 0) continue;
+    reject(in, one.line,
+           {"name = \"", one.name, "\" is unreachable from \"", first->name, "\": ",
+            direct ? R"(with routing = "direct", no chain of links joins them)"
+                   : "every way between them has a rate of 0"});
+  }
+}
+
+}  // namespace coppice::detail
