@@ -12,6 +12,7 @@
 
 #include "bench.hpp"
 #include "plan.hpp"
+#include "probe.hpp"
 #include "run.hpp"
 
 namespace coppice::command {
@@ -110,16 +111,32 @@ void add_plan(CLI::App& app, plan_options& options) {
   command.add_flag("--verify", options.verify, "Prove the schedule right");
   command.add_flag("--list", options.list, "List the algorithms, or those of COLLECTIVE");
   command.add_option("--format", options.format, "(text)")
-      ->check(CLI::IsMember({"text", "json", "dot", "svg"}));
+      ->check(CLI::IsMember({"text", "json", "dot", "svg", "toml"}));
   command.add_option("-o,--output", options.output, "(the standard output)")->type_name("FILE");
   command.callback([&options] {
-    if (!options.list) {
-      if (options.collective.empty()) throw CLI::RequiredError("COLLECTIVE");
-      if (options.network_file.empty()) throw CLI::RequiredError("--network");
-      if (!options.size && options.collective != "barrier") throw CLI::RequiredError("--size");
+    const bool of_a_call = !options.list && options.format != "toml";
+    if (of_a_call && options.collective.empty()) throw CLI::RequiredError("COLLECTIVE");
+    if (!options.list && options.network_file.empty()) throw CLI::RequiredError("--network");
+    if (of_a_call && !options.size && options.collective != "barrier") {
+      throw CLI::RequiredError("--size");
     }
     plan(options);
   });
+}
+
+void add_probe(CLI::App& app, probe_options& options) {
+  CLI::App& command =
+      *app.add_subcommand("probe", "Measure the network and write it as a file, at every rank");
+  command.add_option("-o,--output", options.output, "At rank 0 (the standard output)")
+      ->type_name("FILE");
+  add_parsed(command, "--time", options.time, detail::parse_duration,
+             "No experiment begins after this (60s)")
+      ->type_name("TIME");
+  add_parsed(command, "--bytes", options.bytes, detail::parse_size,
+             "The most that all ranks' experiments send together (16G)")
+      ->type_name("SIZE");
+  command.add_flag("-q,--quiet", options.quiet, "Show no progress");
+  command.callback([&options] { probe(options); });
 }
 
 /// Moves the program and its arguments out of `coppice run`'s, so that CLI11 never reads them.
@@ -153,6 +170,8 @@ int dispatch(std::vector<std::string> words) {
   add_bench(app, to_bench).callback([&] { code = bench(to_bench); });
   plan_options to_plan;
   add_plan(app, to_plan);
+  probe_options to_probe;
+  add_probe(app, to_probe);
 
   try {
     app.parse(std::vector(words.rbegin(), words.rend()));  // CLI11 takes them from the back

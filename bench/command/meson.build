@@ -2,7 +2,7 @@ coppice_command = executable(
   'coppice',
   files('algorithms.cpp', 'json.cpp', 'main.cpp', 'run.cpp', 'text.cpp'),
   files('bench.cpp', 'bench_text.cpp', 'pattern.cpp', 'sampler.cpp', 'stopwatch.cpp', 'workload.cpp'),
-  files('plan.cpp', 'plan_text.cpp'),
+  files('plan.cpp', 'plan_text.cpp', 'probe.cpp'),
   cpp_args: '-DCOPPICE_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [
     coppice_compiled_dep,

@@ -1,0 +1,41 @@
+// The library's own calls among the user's.
+#pragma once
+
+#include <coppice/core/hash.hpp>
+#include <coppice/network/network.hpp>
+#include <coppice/runtime/detail/backend.hpp>
+#include <coppice/runtime/survey/instruments.hpp>
+
+#include <cstring>
+
+namespace coppice::detail {
+
+/// Calls meet only those of the same key, so these never meet the user's.
+inline constexpr std::uint32_t survey_key = 0xffff'ffff;
+
+/// Wraps around, so that two clocks' offsets cancel whatever they are.
+inline void add_numbers(void* /*state*/, const std::byte* left, const std::byte* right,
+                        std::byte* out, std::size_t bytes) {
+  for (std::size_t at = 0; at < bytes; at += sizeof(std::uint64_t)) {
+    std::uint64_t a = 0;
+    std::uint64_t b = 0;
+    std::memcpy(&a, left + at, sizeof a);
+    std::memcpy(&b, right + at, sizeof b);
+    a += b;
+    std::memcpy(out + at, &a, sizeof a);
+  }
+}
+
+inline std::span<std::byte> bytes_of(numbers& values) {
+  return {reinterpret_cast<std::byte*>(values.data()), values.size() * sizeof(std::int64_t)};
+}
+
+/// An allreduce, planned for the network that the job has.
+inline void sum_over_ranks(backend& job, numbers& values, const options& how) {
+  const invocation call{
+      collective::allreduce, sizeof(std::int64_t), bytes_of(values), bytes_of(values), 0,
+      {add_numbers}};
+  job.run({&call, 1}, {.deadline = how.deadline, .key = survey_key});
+}
+
+}  // namespace coppice::detail

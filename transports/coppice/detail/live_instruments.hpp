@@ -1,0 +1,275 @@
+// A survey's experiments, as sends and receives of a running job.
+#pragma once
+
+#include <coppice/runtime/communicator.hpp>
+#include <coppice/runtime/survey/agreement.hpp>
+#include <coppice/runtime/survey/instruments.hpp>
+
+#include <poll.h>
+
+#include <algorithm>
+#include <chrono>
+
+namespace coppice::detail {
+
+class live_instruments : public instruments, traffic_observer {
+ public:
+  live_instruments(backend& job, int rank, const options& how = {})
+      : job_(job), rank_(rank), how_{.deadline = how.deadline, .key = survey_key} {}
+
+  live_instruments(const live_instruments&) = delete;
+  live_instruments& operator=(const live_instruments&) = delete;
+  ~live_instruments() override { job_.observe(nullptr); }
+
+  /// Sums at rank 0, which hands out the result. The tree is fixed, because a plan for a network
+  /// that is not yet known might connect every pair of ranks.
+  void tally(numbers& values) {
+    constexpr int radix = 16;
+    const network& net = job_.job_network();
+    const int parent = (rank_ - 1) / radix;
+    const int first_child = radix * rank_ + 1;
+    const int end = std::min(net.size(), first_child + radix);
+    values.resize(values.size() + 2);  // for rank 0's clock, and the time since it was read
+    numbers part(values.size());
+    for (int child = first_child; child < end; ++child) {
+      post(child, bytes_of(part), false).run();
+      add_numbers(nullptr, bytes_of(values).data(), bytes_of(part).data(), bytes_of(values).data(),
+                  bytes_of(part).size());
+    }
+    std::int64_t& reading = values[values.size() - 2];
+    if (rank_ == 0) {
+      reading = now() - begun_;
+    } else {
+      post(parent, bytes_of(values), true).run();
+      post(parent, bytes_of(values), false).run();
+      values.back() += net.latency(parent, rank_).count();
+    }
+    elapsed_ = duration{reading};
+    zero_ = now() - values.back();
+    for (int child = first_child; child < end; ++child) post(child, bytes_of(values), true);
+    run();
+    values.resize(values.size() - 2);
+  }
+
+  /// Both ends send each other their clocks. The least delay one way plus the least delay back is
+  /// a round trip in which the clocks' offset cancels, and so does any time that an end holds on.
+  numbers ping(std::span<const flow> pairs, int samples) override {
+    for (int i = 0; i < std::ssize(pairs); ++i) {
+      if (pairs[i].from == rank_) listen_to(pairs[i].to, i, sizeof(std::int64_t), samples);
+      if (pairs[i].to == rank_) listen_to(pairs[i].from, i, sizeof(std::int64_t), samples);
+    }
+    numbers stamps(sources_.size() * samples + 1);
+    const auto stamp = [&](std::size_t at) { return bytes_of(stamps).subspan(8 * at, 8); };
+    // One byte opens the connection, and tells the other end that arrivals are being timed.
+    for (std::size_t i = 0; i < sources_.size(); ++i) {
+      post(sources_[i].rank, stamp(stamps.size() - 1).first(1), true);
+      post(sources_[i].rank, stamp(i * samples).first(1), false);
+    }
+    run();
+    for (int sample = 0; sample < samples; ++sample) {
+      for (const source& other : sources_) {
+        stamps.back() = now();
+        post(other.rank, stamp(stamps.size() - 1), true).run();
+        if (sources_.size() > 1) job_.poll();
+      }
+      for (std::size_t i = 0; i < sources_.size(); ++i) {
+        post(sources_[i].rank, stamp(i * samples + sample), false);
+      }
+      run();
+    }
+    numbers readings(2 * pairs.size());
+    for (std::size_t i = 0; i < sources_.size(); ++i) {
+      numbers& delays = sources_[i].times;
+      for (int sample = 0; sample < samples; ++sample)
+        delays[sample] -= stamps[i * samples + sample];
+      const std::vector<int> order = ascending(delays);
+      readings[2 * sources_[i].index] = delays[order[0]];
+      readings[2 * sources_[i].index + 1] = delays[order[3]] - delays[order[0]];
+    }
+    return finish(readings);
+  }
+
+  /// A sender waits for its receiver's greeting, so that no byte comes untimed.
+  numbers load(std::span<const flow> flows, int meters) override {
+    numbers readings(static_cast<std::size_t>(meters) * bins);
+    if (zero_ == 0) tally(readings);
+    for (int i = 0; i < std::ssize(flows); ++i) {
+      const flow& part = flows[i];
+      if (part.from == rank_) post(part.to, filler(1, false), false);
+      if (part.to != rank_) continue;
+      source& other = listen_to(part.from, i, part.bytes, bins + 1);
+      other.width = part.interval.count();
+      other.zero = zero_;
+      if (part.by_departure) other.zero += job_.job_network().latency(part.from, rank_).count();
+      post(part.from, filler(1, true), true);
+    }
+    run();
+    for (const flow& part : flows) {
+      const bool sends = part.from == rank_;
+      for (std::int64_t left = part.bytes; left > 0 && (sends || part.to == rank_);
+           left -= longest_message) {
+        post(sends ? part.to : part.from, filler(std::min(left, longest_message), sends), sends);
+      }
+    }
+    run();
+    for (const source& other : sources_) spread(other, &readings[flows[other.index].meter * bins]);
+    return finish(readings);
+  }
+
+  numbers overheads(std::span<const flow> rings) override {
+    numbers readings(rings.size() * overhead_readings);
+    const flow* out = nullptr;
+    const flow* in = nullptr;
+    for (const flow& part : rings) {
+      if (part.from == rank_) out = &part;
+      if (part.to == rank_) in = &part;
+    }
+    if (!out || !in) return finish(readings);
+    std::int64_t* const of_out = &readings[(out - rings.data()) * overhead_readings];
+    std::int64_t* const of_in = &readings[(in - rings.data()) * overhead_readings];
+    duration wait{0};
+    for (const flow& part : rings) wait = std::max(wait, part.interval);
+
+    constexpr int train = 32;
+    numbers gaps;
+    for (int i = 0; i < train; ++i) gaps.push_back(timed(out->to, 1, true));
+    for (int i = 0; i < train; ++i) timed(in->from, 1, false);
+    of_out[overhead_readings - 1] = median(gaps);
+    for (std::size_t i = 0; i < 3 * overhead_sizes.size(); ++i) {
+      const std::int64_t bytes = overhead_sizes[i / 3];
+      const auto keep_least = [](std::int64_t& least, std::int64_t time) {
+        if (least == 0 || time < least) least = time;
+      };
+      if (bytes <= out->bytes) keep_least(of_out[i / 3 * 2], timed(out->to, bytes, true));
+      if (bytes > in->bytes) continue;
+      ::poll(nullptr, 0, static_cast<int>(wait / std::chrono::milliseconds(1)) + 1);
+      keep_least(of_in[i / 3 * 2 + 1], timed(in->from, bytes, false));
+    }
+    return finish(readings);
+  }
+
+  duration elapsed() const override { return elapsed_; }
+  void report(std::string_view /*line*/) override {}
+
+ private:
+  static constexpr std::int64_t longest_message = 1 << 23;
+
+  /// A rank whose bytes are timed as they come.
+  struct source {
+    int rank = 0;
+    int index = 0;           // of its flow
+    std::int64_t size = 0;   // of a ping, or of the whole load
+    std::int64_t width = 0;  // of a load's bins
+    std::int64_t zero = 0;
+    std::int64_t total = 0;
+    numbers times{};   // of each ping, or of the last arrival in each bin
+    numbers totals{};  // at those times
+  };
+
+  static std::int64_t now() {
+    return duration{std::chrono::steady_clock::now().time_since_epoch()}.count();
+  }
+
+  live_instruments& post(int peer, std::span<std::byte> data, bool sends) {
+    invocation& call = calls_.push_back({.kind = collective::send_receive, .root = peer});
+    call.sends = sends;
+    if (sends) {
+      call.input = data;
+    } else {
+      call.output = data;
+    }
+    return *this;
+  }
+
+  void run() {
+    job_.run(calls_, how_);
+    calls_.clear();
+  }
+
+  std::int64_t timed(int peer, std::int64_t bytes, bool sends) {
+    post(peer, filler(bytes, sends), sends);
+    const std::int64_t start = now();
+    run();
+    return std::max<std::int64_t>(1, now() - start);
+  }
+
+  /// Noise, which no tunnel can compress. All that arrives goes to one buffer.
+  std::span<std::byte> filler(std::int64_t bytes, bool sends) {
+    numbers& words = sends ? noise_ : sink_;
+    words.reserve(longest_message / 8);  // so that it never moves; only what is used is touched
+    while (8 * std::ssize(words) < bytes) words.push_back(mix(words.size(), rank_));
+    return bytes_of(words).first(bytes);
+  }
+
+  source& listen_to(int peer, int index, std::int64_t size, int times) {
+    source_of_.resize(job_.job_network().size());
+    source& other = sources_.push_back({peer, index, size});
+    other.times.resize(times);
+    other.totals.resize(times);
+    source_of_[peer] = std::ssize(sources_);
+    job_.observe(this);
+    return other;
+  }
+
+  numbers finish(numbers& readings) {
+    job_.observe(nullptr);
+    sources_.clear();
+    source_of_.clear();
+    tally(readings);
+    return readings;
+  }
+
+  void sent(int /*peer*/, std::uint64_t /*bytes*/) override {}
+
+  void received(int peer, std::uint64_t bytes) override {
+    if (source_of_[peer] == 0) return;
+    source& other = sources_[source_of_[peer] - 1];
+    const std::int64_t before = other.total;
+    other.total += static_cast<std::int64_t>(bytes);
+    const std::int64_t time = now() - other.zero;
+    const std::int64_t last = std::ssize(other.times) - 1;
+    if (other.width == 0) {
+      for (std::int64_t i = before / other.size; i < other.total / other.size && i <= last; ++i) {
+        other.times[i] = time;
+      }
+    } else if (other.total > 1 && before < other.size) {  // neither the greeting nor a tally
+      const std::int64_t bin = std::clamp<std::int64_t>(time / other.width, 0, last);
+      other.times[bin] = std::max<std::int64_t>(time, 1);
+      other.totals[bin] = std::min(other.total, other.size);
+    }
+  }
+
+  /// Bytes count as having come evenly since the last arrival of an earlier bin. So a rank that was
+  /// kept from reading shows neither a lull nor a burst.
+  static void spread(const source& other, std::int64_t* out) {
+    std::int64_t time = 0;
+    std::int64_t total = 0;
+    for (int last = 0; last <= bins; ++last) {
+      if (other.totals[last] == 0) continue;
+      if (total == 0) time = std::min(last * other.width, other.times[last] - 1);
+      for (std::int64_t bin = std::max<std::int64_t>(0, time / other.width);
+           bin <= last && bin < bins; ++bin) {
+        const std::int64_t overlap = std::min((bin + 1) * other.width, other.times[last]) -
+                                     std::max(bin * other.width, time);
+        if (overlap <= 0) continue;
+        out[bin] += mul_div(other.totals[last] - total, overlap, other.times[last] - time);
+      }
+      time = other.times[last];
+      total = other.totals[last];
+    }
+  }
+
+  backend& job_;
+  int rank_;
+  options how_;
+  std::int64_t begun_ = now();
+  std::int64_t zero_ = 0;  // when rank 0 sent the last tally, by this rank's clock
+  duration elapsed_{0};
+  list<invocation> calls_;
+  list<source> sources_;
+  numbers source_of_;  // by rank: one more than its index
+  numbers noise_;
+  numbers sink_;
+};
+
+}  // namespace coppice::detail
