@@ -19,7 +19,8 @@ unit = executable(
   unit_sources,
   cpp_args: '-DCOPPICE_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
   dependencies: [coppice_compiled_dep, json_dep],
-  override_options: ['optimization=1'],  # compiling takes longer than running
+  # Compiling takes longer than running, and the files share most of their templates.
+  override_options: ['optimization=1', 'unity=on', 'unity_size=7'],
 )
 foreach folder : unit_folders
   test(folder, unit, args: '--source-file=*tests/@0@/*'.format(folder), timeout: 600)
