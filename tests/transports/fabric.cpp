@@ -1,7 +1,8 @@
 // Runs libfabric or UCX without a communicator. It is a program of its own, since both libraries
 // read their environment once, and since it also runs in the guest that has verbs.
 //
-// Usage: fabric describe|conform ofi|ucx [provider=P] [device=D] [largest=BYTES] [rdma_only=1]
+// Usage: fabric describe|conform ofi|ucx [provider=P] [device=D] [rdma_only=1]
+//                                        [largest=BYTES] [deaths=0]
 #include <coppice/ofi/transport.hpp>
 #include <coppice/runtime/conformance.hpp>
 #include <coppice/ucx/transport.hpp>
@@ -50,8 +51,9 @@ void run(const std::vector<std::string>& words) {
   std::signal(SIGHUP, [](int /*number*/) {});
   const auto before = dispositions();
   if (words[0] == "conform") {
-    coppice::check_transport(make, support::is_readable,
-                             {.largest = std::stoul(value("largest", "4194304"))});
+    coppice::check_transport(
+        make, support::is_readable,
+        {.largest = std::stoul(value("largest", "4194304")), .deaths = value("deaths") != "0"});
   }
   const auto kept = description.empty() ? make(2) : nullptr;
   if (dispositions() != before) throw std::runtime_error("a signal's disposition has changed");

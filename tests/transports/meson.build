@@ -1,6 +1,9 @@
+unit_sources += files('conformance_test.cpp', 'pipes_test.cpp')
+
 tested_programs += executable(
   'fabric',
   'fabric.cpp',
   dependencies: coppice_dep,
   override_options: ['optimization=0'],  # compiling takes longer than running
 )
+executable('pingpong', 'pingpong.cpp', dependencies: coppice_dep, build_by_default: false)

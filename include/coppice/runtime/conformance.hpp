@@ -114,8 +114,8 @@ inline void try_silent_writer(job& ranks, std::size_t largest) {
 inline void try_full_pipe(job& ranks, std::size_t largest) {
   ranks.law = "a full pipe holds up no other";
   for (const std::size_t size : {std::size_t{3000}, largest}) {
-    fill(ranks, 0, 1, size, 8 * largest);
     fill(ranks, 1, 2, size, 8 * largest);
+    fill(ranks, 0, 1, size, 8 * largest);  // rank 1 now stops polling
     for (const std::size_t other : {std::size_t{8}, largest}) {
       ranks.write(0, 2, {other});
       ranks.drain(0, 2);
@@ -180,6 +180,7 @@ inline void try_closing(job& ranks, std::size_t largest) {
 struct transport_check_options {
   std::size_t largest = std::size_t{4} << 20U;   ///< The longest piece that is written.
   duration patience = std::chrono::seconds(30);  ///< How long nothing may happen.
+  bool deaths = true;  ///< Whether ranks close while their peers go on, which is law 7.
 };
 
 /// Throws `errc::invalid_argument`, naming the law, if the transport breaks one.
@@ -206,6 +207,7 @@ inline void check_transport(std::function<std::unique_ptr<transport>(int size)> 
     job ranks(tested, 2);
     try_sleeping(ranks, largest);
   }
+  if (!options.deaths) return;
   job ranks(tested, 7);
   try_closing(ranks, largest);
 }

@@ -28,6 +28,8 @@ class fabric_transport final : public coppice::transport {
     commons_.events = &events;
     addresses_.append(addresses.data(), addresses.size());
     members_.assign(addresses.size(), nullptr);
+    waiting_.reserve(2 * addresses.size());
+    for (int i = 0; i < 4 * receives; ++i) commons_.add_note();  // their pages cost only when used
     running_ = stirred_ = true;
   }
 

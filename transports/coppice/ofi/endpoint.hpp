@@ -4,6 +4,9 @@
 #include <coppice/detail/fabric.hpp>
 #include <coppice/ofi/provider.hpp>
 
+#include <chrono>
+#include <utility>
+
 #ifdef COPPICE_DETAIL_OFI
 
 namespace coppice::detail::ofi {
@@ -40,6 +43,7 @@ class endpoint final : public fabric {
 
     name_size_ = name_.size();
     check("fi_getname", fi_getname(&endpoint_->fid, name_.data(), &name_size_));
+    drains_ = is_one_of(info, " verbs ");
   }
 
   std::string address() override {
@@ -102,6 +106,7 @@ class endpoint final : public fabric {
   }
 
   void close() override {
+    if (std::exchange(drains_, false)) drain();
     shut(endpoint_);
     for (transfer* each : transfers_) release(*each);
     shut(table_);
@@ -152,6 +157,20 @@ class endpoint final : public fabric {
       descriptor_ = -1;
     }
     return 0;
+  }
+
+  /// rxm over verbs crashes in fi_close if a message has arrived that it has not looked at. Peers
+  /// soon fall silent, since they get no more credit.
+  void drain() {
+    using std::chrono::milliseconds;
+    const auto began = std::chrono::steady_clock::now();
+    for (auto now = began, heard = began; now - began < milliseconds(200);) {
+      const bool quiet = now - heard > milliseconds(5);
+      const bool moved = progress();
+      if (quiet && !moved) return;
+      now = std::chrono::steady_clock::now();
+      if (moved) heard = now;
+    }
   }
 
   static void* key_of(const transfer& message) {
@@ -216,6 +235,7 @@ class endpoint final : public fabric {
   std::uint64_t last_key_ = 0;
   bool registers_ = false;
   bool binds_ = false;
+  bool drains_ = false;
 
   std::string provider_;
   std::string description_;

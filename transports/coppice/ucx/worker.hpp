@@ -16,28 +16,15 @@ class worker final : public fabric {
 
   /// Apart from construction, so that a failure halfway is cleaned up.
   void open(const fabric_wishes& wishes) {
-    const std::string asked =
-        concat({wishes.provider.empty() ? "" : " for ", wishes.provider,
-                wishes.device.empty() ? "" : " on ", wishes.device,
-                wishes.device.empty() && wishes.loopback ? " on loopback" : ""});
-    if (const ucs_status_t status = open_context(api_, wishes, context_)) {
-      fail(errc::unsupported,
-           {"UCX has no usable transport", asked, ": ", api_.ucs_status_string(status)});
-    }
-    resources_ = resources_of(api_, context_);
-    const bool rdma = has(" rc_") || has(" dc_") || has(" ud_") || has(" srd/") || has(" ugni_");
-    if (!rdma && (wishes.rdma_only || (!wishes.device.empty() && wishes.provider.empty() &&
-                                       !has(" tcp/") && !std::getenv("UCX_TLS")))) {
-      fail(errc::unsupported, {"UCX has no ", wishes.rdma_only ? "RDMA" : "network", " transport",
-                               asked, ", only", resources_});
-    }
-    limits_.outlives_close = has(" cma/") || has(" knem/") || has(" xpmem/");
+    context_.open(wishes);
+    limits_.outlives_close =
+        context_.has(" cma/") || context_.has(" knem/") || context_.has(" xpmem/");
     endpoints_.assign(wishes.size, nullptr);
 
     ucp_worker_params_t wanted{};
     wanted.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     wanted.thread_mode = UCS_THREAD_MODE_SERIALIZED;
-    check("ucp_worker_create", api_.ucp_worker_create(context_, &wanted, &worker_));
+    check("ucp_worker_create", api_.ucp_worker_create(context_.handle(), &wanted, &worker_));
     if (api_.ucp_worker_get_efd(worker_, &descriptor_) != UCS_OK) descriptor_ = -1;
     ucp_worker_attr_t own{};
     own.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS;
@@ -47,7 +34,7 @@ class worker final : public fabric {
   }
 
   std::string address() override { return address_; }
-  std::string describe() override { return concat({"ucx:", resources_}); }
+  std::string describe() override { return concat({"ucx:", context_.resources()}); }
   int descriptor() override { return descriptor_; }
 
   void connect(std::string_view address, transfer& alarm) override {
@@ -96,17 +83,13 @@ class worker final : public fabric {
       drop_requests();
       api_.ucp_worker_destroy(std::exchange(worker_, nullptr));
     }
-    if (context_) api_.ucp_cleanup(std::exchange(context_, nullptr));
+    context_.close();
     descriptor_ = -1;
   }
 
  private:
   [[gnu::noinline]] void check(const char* call, ucs_status_t status) const {
     if (status != UCS_OK) fail(errc::system, {call, ": ", api_.ucs_status_string(status)});
-  }
-
-  [[gnu::noinline]] bool has(const char* resource) const {
-    return resources_.find(resource) != std::string::npos;
   }
 
   void* begin(transfer& message) {
@@ -167,12 +150,11 @@ class worker final : public fabric {
   }
 
   const functions api_;
-  ucp_context_h context_ = nullptr;
+  context context_{api_};
   ucp_worker_h worker_ = nullptr;
   int descriptor_ = -1;
   list<ucp_ep_h> endpoints_;
   std::string address_;
-  std::string resources_;
 };
 
 }  // namespace coppice::detail::ucx

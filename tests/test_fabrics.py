@@ -1,0 +1,115 @@
+"""libfabric and UCX on loopback: the conformance suite, the choice of device, and real jobs."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from jobs import Job, clean_environment, run_job
+
+PEER_FAILED = 7
+
+# A transport, a provider, and what the description then holds.
+FABRICS = [
+    ("ofi", "tcp;ofi_rxm", "ofi: tcp;ofi_rxm on lo"),
+    ("ofi", "net", "ofi: net on lo"),
+    ("ofi", "udp;ofi_rxd", "ofi: udp;ofi_rxd on lo"),
+    ("ofi", "shm", "ofi: shm on shm"),
+    ("ucx", "tcp", "ucx: tcp/lo"),
+    ("ucx", "sm", "posix/memory"),
+]
+FOR_JOBS = [("ofi", "tcp"), ("ofi", "shm"), ("ucx", "tcp"), ("ucx", "sm")]
+
+
+@pytest.fixture(scope="module")
+def fabric(build_dir):
+    """Runs the program of that name. It skips the test if the library is not in the build."""
+
+    def run(*words):
+        done = subprocess.run(
+            [build_dir / "tests/transports/fabric", *words],
+            env=clean_environment(),
+            capture_output=True,
+            text=True,
+            timeout=240,
+            check=False,
+        )
+        if "was built without" in done.stderr:
+            pytest.skip(done.stderr.strip())
+        return done
+
+    return run
+
+
+@pytest.fixture(params=FOR_JOBS, ids="-".join)
+def forced(request, fabric):
+    transport, provider = request.param
+    assert fabric("describe", transport, f"provider={provider}").returncode == 0
+    return {"COPPICE_TRANSPORT": transport, "COPPICE_PROVIDER": provider}
+
+
+@pytest.mark.parametrize(("transport", "provider", "description"), FABRICS)
+def test_it_conforms_and_leaves_signals_alone(fabric, transport, provider, description):
+    # Within one process, libfabric's shm follows pointers into a peer that has closed.
+    deaths = int(provider != "shm")
+    done = fabric("conform", transport, f"provider={provider}", f"deaths={deaths}")
+    if provider == "net" and "no usable provider" in done.stderr:
+        pytest.skip("this libfabric has no net provider, which only 1.16 and 1.17 have")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert description in done.stdout
+    assert done.stdout.endswith(" conforms\n")
+
+
+@pytest.mark.parametrize("device", ["", "lo", "127.0.0.0/8"])
+def test_a_job_on_loopback_uses_no_other_interface(fabric, device):
+    assert fabric("describe", "ofi", f"device={device}").stdout.endswith(" on lo\n")
+    resources = fabric("describe", "ucx", f"device={device}").stdout.split()
+    assert [each for each in resources[1:] if "/memory" not in each] == ["tcp/lo"]
+
+
+@pytest.mark.parametrize("transport", ["ofi", "ucx"])
+@pytest.mark.parametrize(
+    ("wish", "cause"),
+    [
+        ("provider=pigeon", "pigeon"),
+        ("device=pigeon0", "on pigeon0"),
+        ("device=127.0.0.2/32", "no interface of this host is in the subnet 127.0.0.2/32"),
+        ("device=127.0.0.0/40", "is not a subnet"),
+        ("rdma_only=1", "loopback, which has no RDMA"),
+    ],
+)
+def test_a_wish_that_cannot_be_met_names_its_cause(fabric, transport, wish, cause):
+    done = fabric("describe", transport, wish)
+    assert done.returncode == 1
+    assert cause in done.stderr
+
+
+def test_nothing_links_to_either_library(build_dir):
+    for program in ("transports/fabric", "programs/collectives"):
+        linked = subprocess.check_output(["ldd", build_dir / "tests" / program], text=True)
+        assert "libc.so" in linked
+        assert "libfabric" not in linked
+        assert "libuc" not in linked
+
+
+def test_every_call_is_right(build_dir, forced):
+    outcomes = run_job(3, build_dir / "tests/programs/collectives", **forced)
+    assert [each.text for each in outcomes] == [f"rank {r} is right\n" for r in range(3)]
+
+
+def test_a_root_that_leaves_does_not_destroy_its_broadcast(build_dir, forced):
+    outcomes = run_job(3, build_dir / "tests/programs/scenario", "root-leaves", 3000, **forced)
+    assert [(each.code, each.number("right")) for each in outcomes] == [(0, 1)] * 3
+
+
+def test_a_killed_rank_is_an_error_and_no_crash(build_dir, forced):
+    with Job(3, build_dir / "tests/programs/scenario", "kill", 1, **forced) as job:
+        job.start_all()
+        victim = job.ranks[1].pid
+        outcomes = [job.outcome(rank) for rank in (0, 2)]
+    for left_by_libfabric in Path("/dev/shm").glob(f"{victim}:{os.getuid()}:*"):
+        left_by_libfabric.unlink()
+    for each in outcomes:
+        assert each.code == 3, each.text
+        assert f"error {PEER_FAILED} " in each.text
+        assert "rank 1" in each.text

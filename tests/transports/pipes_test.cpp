@@ -1,0 +1,205 @@
+// The protocol over a fabric that takes every liberty which libfabric or UCX may.
+#include <coppice/detail/fabric_devices.hpp>
+#include <coppice/detail/fabric_transport.hpp>
+#include <coppice/ofi/provider.hpp>
+#include <coppice/runtime/conformance.hpp>
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <vector>
+
+namespace pipes_test {
+
+using coppice::detail::fabric;
+using coppice::detail::transfer;
+
+class awkward_fabric;
+
+struct world {
+  fabric::traits limits;
+  bool peers_read_after_close = false;
+  std::vector<awkward_fabric*> members;
+  std::uint32_t state = 1;
+  std::size_t short_receives = 0;
+  std::size_t longest_message = 0;
+  std::size_t longest_unexpected = 0;
+  std::size_t most_unexpected = 0;
+  std::size_t most_transfers = 0;
+
+  bool one_in(std::uint32_t chances) {
+    state = state * 1664525U + 1013904223U;
+    return (state >> 16U) % chances == 0;
+  }
+};
+
+/// It refuses calls at random, matches in order, and finishes what has matched in any order. A
+/// message of more than a note is read from its sender's memory only then.
+class awkward_fabric final : public fabric {
+ public:
+  explicit awkward_fabric(world& all) : world_(all), id_(all.members.size()) {
+    limits_ = all.limits;
+    all.members.push_back(this);
+  }
+
+  ~awkward_fabric() override { close(); }
+
+  std::string address() override { return std::to_string(id_); }
+  std::string describe() override { return "awkward"; }
+  int descriptor() override { return -1; }
+  bool arm() override { return true; }
+
+  void connect(std::string_view address, transfer& alarm) override {
+    peers_[alarm.peer] = std::stoul(std::string(address));
+  }
+
+  outcome send(std::uint64_t tag, transfer& message) override {
+    if (world_.one_in(4)) return outcome::try_again;
+    awkward_fabric* const to = world_.members[peers_.at(message.peer)];
+    if (!to) return finish(message, "it has gone");
+    world_.longest_message = std::max(world_.longest_message, message.size);
+    letter sent{tag, id_, &message, {message.data, message.size}, {}, nullptr};
+    if (message.size <= longest_note) sent.copy.assign(sent.bytes.begin(), sent.bytes.end());
+    const bool injected = message.size <= 64;
+    if (injected) sent.sending = nullptr;
+    to->unexpected_.push_back(std::move(sent));
+    to->match();
+    return injected ? outcome::done : outcome::pending;
+  }
+
+  outcome receive(std::uint64_t tag, transfer& message) override {
+    if (world_.one_in(4)) return outcome::try_again;
+    posted_.emplace_back(tag, &message);
+    match();
+    return outcome::pending;
+  }
+
+  bool progress() override {
+    return std::erase_if(matched_, [&](const letter& each) {
+             return world_.one_in(2) && complete(each);
+           }) > 0;
+  }
+
+  void close() override {
+    world_.members[id_] = nullptr;
+    world_.most_transfers = std::max(world_.most_transfers, transfers_.size());
+  }
+
+ private:
+  struct letter {
+    std::uint64_t tag;
+    std::size_t from;
+    transfer* sending;
+    std::span<const std::byte> bytes;
+    std::vector<std::byte> copy;
+    transfer* receiving;
+  };
+
+  void match() {
+    for (auto each = unexpected_.begin(); each != unexpected_.end();) {
+      const auto found = std::find_if(posted_.begin(), posted_.end(),
+                                      [&](const auto& post) { return post.first == each->tag; });
+      if (found == posted_.end()) {
+        world_.longest_unexpected = std::max(world_.longest_unexpected, each++->bytes.size());
+        continue;
+      }
+      each->receiving = found->second;
+      posted_.erase(found);
+      matched_.push_back(std::move(*each));
+      each = unexpected_.erase(each);
+    }
+    world_.most_unexpected = std::max(world_.most_unexpected, unexpected_.size());
+  }
+
+  bool complete(const letter& each) {
+    awkward_fabric* const from = world_.members[each.from];
+    transfer& into = *each.receiving;
+    const bool readable = from != nullptr || world_.peers_read_after_close || !each.copy.empty();
+    if (each.bytes.size() > into.size) ++world_.short_receives;
+    into.size = std::min(into.size, each.bytes.size());
+    if (readable) {
+      std::memcpy(into.data, each.copy.empty() ? each.bytes.data() : each.copy.data(), into.size);
+    }
+    finish(into, readable ? nullptr : "it has gone");
+    if (from && each.sending) from->finish(*each.sending, nullptr);
+    return true;
+  }
+
+  world& world_;
+  std::size_t id_;
+  std::map<int, std::size_t> peers_;
+  std::deque<std::pair<std::uint64_t, transfer*>> posted_;
+  std::deque<letter> unexpected_;
+  std::vector<letter> matched_;
+};
+
+void check(world& all) {
+  coppice::check_transport(
+      [&](int) {
+        return std::make_unique<coppice::detail::fabric_transport>(
+            std::make_unique<awkward_fabric>(all));
+      },
+      [](int) { return false; }, {.largest = 700000});
+}
+
+TEST_CASE("pipes conform over a fabric that refuses and reorders") {
+  for (std::uint32_t seed = 0; seed < 6; ++seed) {
+    CAPTURE(seed);
+    world all;
+    all.state = seed;
+    all.limits.outlives_close = all.peers_read_after_close = seed % 2 == 0;
+    if (seed % 3 == 1) all.limits.longest_message = 100000;
+    if (seed % 3 == 2) all.limits.longest_message = all.limits.note_size = 4096;
+    check(all);
+    CHECK(all.short_receives == 0);
+    CHECK(all.longest_message == std::min<std::size_t>(all.limits.longest_message, 700000));
+    CHECK(all.longest_unexpected <= fabric::longest_note);
+    CHECK(all.most_unexpected <= 2 * 50);  // two peers' credit
+    CHECK(all.most_transfers < 200);       // of many thousand messages
+  }
+}
+
+TEST_CASE("without a seal, what is read after its sender closed is taken for data") {
+  int caught = 0;
+  for (std::uint32_t seed = 0; seed < 6; ++seed) {
+    world all;
+    all.state = seed;
+    all.peers_read_after_close = true;
+    try {
+      check(all);
+    } catch (const coppice::error& refusal) {
+      caught += std::string_view(refusal.what()).find("got wrong bytes") != std::string::npos;
+    }
+  }
+  CHECK(caught > 0);
+}
+
+TEST_CASE("a device is chosen by name or by subnet") {
+  using coppice::detail::device_choice;
+  const std::string_view localhost("\x7f\0\0\1", 4);
+  for (const char* text : {"lo", "127.0.0.0/8", "127.0.0.1/32", "126.0.0.0/7"}) {
+    CHECK(device_choice(text).has_name("lo"));
+    CHECK(device_choice(text).has_ip(localhost));
+  }
+  CHECK(device_choice("mlx5_1:2").has_name("mlx5_1"));
+  CHECK(device_choice("efa_0").has_name("efa_0-rdm"));
+  CHECK_FALSE(device_choice("mlx5_1").has_name("mlx5_10"));
+  CHECK_THROWS_WITH(device_choice("127.0.0.2/31"),
+                    "no interface of this host is in the subnet 127.0.0.2/31");
+  for (const char* text : {"127.0.0.0/33", "127.0.0/8", "127.0.0.0/", "127.0.0.0/8x", "::1/-1"}) {
+    CHECK_THROWS_WITH(device_choice{text}, doctest::Contains("is not a subnet"));
+  }
+}
+
+#ifdef COPPICE_DETAIL_OFI
+TEST_CASE("the usable bits of a tag are counted from its format") {
+  using coppice::detail::ofi::highest_tag;
+  CHECK(highest_tag(0xaaaaaaaaaaaaaaaa) == 0xffffffffffffffff);
+  CHECK(highest_tag(0x0000aaaaaaaaaaaa) == 0x0000ffffffffffff);
+  CHECK(highest_tag(0x30ff) == 0x3fff);
+}
+#endif
+
+}  // namespace pipes_test
