@@ -73,7 +73,17 @@ class bench_run {
   bench_run(const bench_options& options, communicator& comm, duration connecting)
       : options_(options), comm_(comm), watch_(comm), prints_(comm.rank() == 0) {
     const auto hosts = static_cast<int>(topology_of(net()).hosts().size());
-    job_ = {"tcp", comm.size(), hosts, connecting, watch_.clock_error()};
+    job_ = {{}, {}, comm.size(), hosts, connecting, watch_.clock_error()};
+    // As rank 0 sees it, whose peers are of every kind in most jobs.
+    std::vector<std::string> seen;
+    for (int peer = 0; peer < comm.size(); ++peer) {
+      const transport_choice choice = comm.transport_to(peer);
+      if (choice.name.empty() || std::ranges::count(seen, choice.name) > 0) continue;
+      job_.transport += (seen.empty() ? "" : "+") + choice.name;
+      job_.transport_details += (seen.empty() ? "" : " and ") + choice.description;
+      seen.push_back(choice.name);
+    }
+    if (seen.empty()) job_.transport = job_.transport_details = "none";
   }
 
   void run(const benchmark& what, const std::vector<named_planner>& planners) {

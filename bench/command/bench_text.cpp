@@ -66,8 +66,9 @@ std::string table_heading(const job_summary& job) {
                                  ? "they share a clock"
                                  : "their clocks agree within " + format_duration(job.clock_error);
   return concat({"# ", counted(job.ranks, "rank"), " on ", counted(job.hosts, "host"), " over ",
-                 job.transport, ", met in ", format_duration(job.connecting), "; ", clocks, "\n",
-                 line_of(names), line_of(units)});
+                 detail::printable(job.transport_details), ", met in ",
+                 format_duration(job.connecting), "; ", clocks, "\n", line_of(names),
+                 line_of(units)});
 }
 
 std::string table_line(const measurement& row) {

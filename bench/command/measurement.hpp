@@ -10,7 +10,8 @@
 namespace coppice::command {
 
 struct job_summary {
-  std::string_view transport;
+  std::string transport;          ///< Such as "shm+tcp".
+  std::string transport_details;  ///< With providers and devices.
   int ranks = 1;
   int hosts = 1;
   duration connecting{0};

@@ -87,7 +87,7 @@ class memory_job {
           engine(me, net, settings.engine, *this),
           dispatcher(me, net, settings.planning, false) {}
 
-    void attach(coppice::detail::transport_events& sink) override { events = &sink; }
+    void attach(coppice::detail::engine_events& sink) override { events = &sink; }
 
     void open(int peer) override {
       if (opened[peer]) return;
@@ -218,7 +218,7 @@ class memory_job {
     std::vector<std::deque<parcel>> incoming;
     std::vector<std::span<const const_bytes>> held;
     std::vector<bool> opened;
-    coppice::detail::transport_events* events = nullptr;
+    coppice::detail::engine_events* events = nullptr;
     coppice::detail::engine engine;
     coppice::detail::dispatcher dispatcher;
     std::deque<act> script;

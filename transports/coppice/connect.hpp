@@ -5,8 +5,11 @@
 #pragma once
 
 #ifndef COPPICE_SEPARATE_COMPILATION
+#include <coppice/core/buffers.hpp>
+#include <coppice/core/hash.hpp>
 #include <coppice/core/kernels.hpp>
 #include <coppice/detail/dependencies.hpp>
+#include <coppice/runtime/options.hpp>
 
 #include <coppice/core/detail/quick_build_begin.hpp>
 

@@ -7,11 +7,14 @@
 #include <coppice/core/operators.hpp>
 #include <coppice/runtime/detail/backend.hpp>
 #include <coppice/runtime/options.hpp>
+#include <coppice/runtime/transport_choice.hpp>
 
 #include <initializer_list>
 #include <memory>
 #include <span>
 #include <utility>
+
+#include <coppice/runtime/detail/full_speed_begin.hpp>
 
 namespace coppice {
 
@@ -135,6 +138,9 @@ class communicator {
   /// same, but cannot report that a peer failed or disagreed.
   void close() { backend_of(*this).close(); }
 
+  /// What carries, or would carry, the bytes to `peer`, and why.
+  transport_choice transport_to(int peer) const { return backend_of(*this).transport_to(peer); }
+
  private:
   friend detail::backend& backend_of(const communicator& comm) {
     if (!comm.backend_) detail::fail(errc::closed, {"the communicator was moved from"});
@@ -175,3 +181,5 @@ class communicator {
 };
 
 }  // namespace coppice
+
+#include <coppice/runtime/detail/full_speed_end.hpp>

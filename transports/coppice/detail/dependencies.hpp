@@ -3,24 +3,38 @@
 
 #include <utility>  // first, or Boost 1.74 does not compile as C++20
 
+// libfabric's headers define a macro with an everyday name, which must not reach the user's code.
+#pragma push_macro("count_of")
+#include <coppice/detail/fabric_dependencies.hpp>
+#undef count_of
+#pragma pop_macro("count_of")
+
 #include <toml++/toml.h>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <pugixml.hpp>
 
 #include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sched.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <charconv>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <functional>
 #include <ranges>

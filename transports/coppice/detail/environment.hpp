@@ -3,6 +3,8 @@
 
 #include <coppice/core/error.hpp>
 #include <coppice/core/quantities.hpp>
+#include <coppice/detail/fabric_wishes.hpp>
+#include <coppice/detail/routes.hpp>
 #include <coppice/network/description.hpp>
 #include <coppice/network/placement.hpp>
 #include <coppice/planners/algorithm.hpp>
@@ -79,6 +81,8 @@ struct environment {
   std::string master_address{};
   std::uint16_t master_port = 0;
   std::string network_file{};
+  carrier transport = carrier::automatic;
+  fabric_wishes fabric{};
   location where{};
   session_settings settings{};
 };
@@ -136,16 +140,18 @@ inline planning_defaults read_planning() {
   return planning;
 }
 
-/// Asking for what this version lacks is an error: a job must not run unencrypted, or on a slower
-/// transport, while its user believes otherwise.
-inline void refuse_unsupported() {
-  if (const variable transport("COPPICE_TRANSPORT"); transport) {
-    const std::string& name = transport.text();
-    if (name == "ofi" || name == "ucx") {
-      fail(errc::unsupported, {"COPPICE_TRANSPORT=", name, ": this version has only TCP"});
-    }
-    if (name != "auto" && name != "tcp") transport.reject({"expected auto, tcp, ofi or ucx"});
+inline carrier read_transport() {
+  const variable wish("COPPICE_TRANSPORT");
+  using enum carrier;
+  for (const carrier kind : {automatic, shm, ofi, ucx, tcp}) {
+    if (!wish || wish.text() == name_of(kind)) return kind;
   }
+  wish.reject({"expected auto, shm, ofi, ucx or tcp"});
+}
+
+/// Asking for what this version lacks is an error: a job must not run unencrypted while its user
+/// believes otherwise.
+inline void refuse_unsupported() {
   for (const char* name : {"COPPICE_KEY", "COPPICE_KEY_FILE"}) {
     if (variable(name))
       fail(errc::unsupported, {name, " is set, but this version cannot authenticate or encrypt"});
@@ -156,6 +162,8 @@ inline environment read_environment() {
   environment job;
   read_identity(job);
   refuse_unsupported();
+  job.transport = read_transport();
+  job.fabric = {job.size, variable("COPPICE_DEVICE").text(), variable("COPPICE_PROVIDER").text()};
   if (const variable timeout("COPPICE_TIMEOUT"); timeout) {
     job.settings.engine.timeout =
         lower_case(timeout.text()) == "none" ? forever : timeout.parsed(parse_duration);

@@ -22,6 +22,7 @@ enum class purpose : std::uint8_t {
   accepted,  // answers lane 0
   crossed,   // likewise: the other's own dial is used instead
   notice,    // with a message, and nothing follows
+  restripe,  // with a change to the sender's lanes, which `accepted` answers
 };
 
 /// The first three members stay as they are in every version.

@@ -5,6 +5,7 @@
 #include <coppice/runtime/detail/transport.hpp>
 #include <coppice/tcp/reactor.hpp>
 #include <coppice/tcp/sockets.hpp>
+#include <coppice/tcp/striping.hpp>
 
 #include <algorithm>
 #include <array>
@@ -18,33 +19,62 @@ namespace coppice::detail::tcp {
 /// One socket's window caps a long fat path, so a writer may deal its stream out in stripes over
 /// several lanes, which the reader visits in the same order. Lane 0 serves both directions. A
 /// writer dials its other lanes itself, once it has shown that it has much to say.
+///
+/// When the network changes, the writer proposes a position from which there is another number of
+/// lanes. It stops well short of that until the reader agrees, since a read may be under way.
 class pipe : public std::enable_shared_from_this<pipe> {
  public:
-  static constexpr int most_lanes = 16;
-  static constexpr std::uint64_t stripe = 131072;
+  static constexpr int most_lanes = striping::most_lanes;
+  static constexpr std::uint64_t stripe = striping::stripe;
 
   struct shape {
     int lanes = 1;
     int unsent_limit = 0;  // what may wait in the kernel, ahead of something urgent
   };
 
-  pipe(reactor& loop, transport_events& events, int peer, shape out)
-      : loop_(loop), events_(&events), peer_(peer), out_(out), lanes_out_(out.lanes) {
+  pipe(reactor& loop, engine_events& events, int peer, shape out)
+      : loop_(loop), events_(&events), peer_(peer), wanted_(out), first_lanes_(out.lanes) {
     loop.pool().add_blocks(2);
+    out_.start_with(first_lanes_);
   }
 
-  int lanes() const { return out_.lanes; }
+  int first_lanes() const { return first_lanes_; }
   bool is_open() const { return lanes_out_[0] != nullptr; }
 
-  /// True once, when the other lanes should be dialled.
-  bool wants_lanes() {
-    return out_.lanes > 1 && written_ > stripe / 4 && !std::exchange(lanes_asked_, true);
+  void reshape(shape out) {
+    wanted_ = out;
+    busy_from_ = out_.position() + stripe / 4;
+    for (const auto& lane : sockets_) limit_unsent(*lane);
+  }
+
+  /// A lane that should be dialled now, or 0.
+  int lane_to_dial() {
+    return lanes_dialled_ < last_lanes_ && out_.position() > stripe / 4 ? lanes_dialled_++ : 0;
+  }
+
+  /// True once, when `proposal` should go to the reader.
+  bool proposes_change() {
+    if (wanted_.lanes == last_lanes_ || hold_at_ != never || out_.position() <= busy_from_)
+      return false;
+    hold_at_ = std::max(proposal_.from, out_.position() / stripe * stripe) + striping::longest_run;
+    last_lanes_ = wanted_.lanes;
+    proposal_ = {hold_at_ + striping::longest_run, static_cast<std::uint64_t>(last_lanes_)};
+    return true;
+  }
+
+  const striping::change& proposal() const { return proposal_; }
+  void expect(const striping::change& proposed) { in_.expect(proposed); }
+
+  void agreed() {
+    out_.expect(proposal_);
+    hold_at_ = never;
+    if (std::exchange(writer_waits_, false)) on_writable({});
   }
 
   void open(socket first, int lanes_in) {
     lanes_in_[0] = adopt(std::move(first));
     lanes_out_[0] = lanes_in_[0];
-    lane_count_in_ = std::clamp(lanes_in, 1, most_lanes);
+    in_.start_with(lanes_in);
     read_next();
     events_->writable(peer_);
   }
@@ -81,22 +111,24 @@ class pipe : public std::enable_shared_from_this<pipe> {
     std::size_t count = 0;
   };
 
-  socket* adopt(socket opened) {
-    set_option(opened.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, out_.unsent_limit);
-    return sockets_.push_back(std::make_unique<socket>(std::move(opened))).get();
+  static constexpr std::uint64_t never = ~std::uint64_t{0};
+
+  void limit_unsent(socket& lane) const {
+    set_option(lane.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, wanted_.unsent_limit);
   }
 
-  static std::uint64_t left_in_stripe(std::uint64_t position, int lanes) {
-    return lanes == 1 ? ~std::uint64_t{0} : stripe - position % stripe;
+  socket* adopt(socket opened) {
+    limit_unsent(opened);
+    return sockets_.push_back(std::make_unique<socket>(std::move(opened))).get();
   }
 
   /// A failed write is left unfinished: the reader reports the loss, once it has read all there is.
   bool write_more() {
     while (!unwritten_.empty()) {
-      socket* const lane = lanes_out_[written_ / stripe % out_.lanes];
-      writer_waits_ = lane == nullptr;
+      socket* const lane = lanes_out_[out_.lane()];
+      writer_waits_ = lane == nullptr || out_.position() == hold_at_;
       if (writer_waits_) return false;
-      gather(left_in_stripe(written_, out_.lanes));
+      gather(std::min(out_.run(), hold_at_ - out_.position()));
       error_code result;
       const std::size_t count = gathered_.count == 1 ? lane->write_some(gathered_.items[0], result)
                                                      : lane->write_some(gathered_, result);
@@ -104,7 +136,7 @@ class pipe : public std::enable_shared_from_this<pipe> {
         lane->async_wait(socket::wait_write, loop_.on<&pipe::on_writable>(shared_from_this()));
       }
       if (result && result != asio::error::interrupted) return false;
-      written_ += count;
+      out_.advance(count);
       for (skip_ += count; !unwritten_.empty() && skip_ >= unwritten_.front().size();) {
         skip_ -= unwritten_.front().size();
         unwritten_ = unwritten_.subspan(1);
@@ -130,10 +162,10 @@ class pipe : public std::enable_shared_from_this<pipe> {
   /// Payload goes straight to its place. After a long one, only the next header is read with it, so
   /// that the following payload can too.
   void read_next() {
-    socket* const lane = lanes_in_[read_ / stripe % lane_count_in_];
+    socket* const lane = lanes_in_[in_.lane()];
     reader_waits_ = lane == nullptr;
     if (reader_waits_) return;
-    const std::uint64_t most = left_in_stripe(read_, lane_count_in_);
+    const std::uint64_t most = in_.run();
     const std::span<std::byte> room = events_->room(peer_);
     direct_ = std::min<std::uint64_t>(room.size(), most);
     const std::size_t spare =
@@ -146,33 +178,35 @@ class pipe : public std::enable_shared_from_this<pipe> {
 
   void on_read(const error_code& result, std::size_t bytes) {
     if (!events_) return;
-    if (result) {
-      return events_->lost(peer_, result == asio::error::eof ? "went away without saying goodbye"
-                                                             : "was lost: " + result.message());
-    }
-    read_ += bytes;
+    if (result == asio::error::eof) return events_->lost(peer_, "went away without saying goodbye");
+    if (result) return events_->lost(peer_, "was lost: " + result.message());
+    in_.advance(bytes);
     if (direct_ > 0) events_->filled(peer_, std::min(bytes, direct_));
     if (bytes > direct_) events_->received(peer_, std::span(staging_).first(bytes - direct_));
     read_next();
   }
 
   reactor& loop_;
-  transport_events* events_;
+  engine_events* events_;
   int peer_;
-  shape out_;
+  shape wanted_;
   list<std::unique_ptr<socket>> sockets_;
 
-  list<socket*> lanes_out_;
+  std::array<socket*, most_lanes> lanes_out_{};
+  striping out_;
   std::span<const const_bytes> unwritten_;
   std::size_t skip_ = 0;  // of its first piece
   buffer_list gathered_;
-  std::uint64_t written_ = 0;
-  bool writer_waits_ = false;  // for a lane
-  bool lanes_asked_ = false;
+  bool writer_waits_ = false;  // for a lane, or for the reader to agree
+  int first_lanes_;
+  int last_lanes_ = first_lanes_;  // that the reader was told of
+  int lanes_dialled_ = 1;
+  std::uint64_t busy_from_ = 0;
+  std::uint64_t hold_at_ = never;
+  striping::change proposal_;
 
   std::array<socket*, most_lanes> lanes_in_{};
-  int lane_count_in_ = 1;
-  std::uint64_t read_ = 0;
+  striping in_;
   std::size_t direct_ = 0;
   bool reader_waits_ = false;
   std::array<std::byte, 16384> staging_{};

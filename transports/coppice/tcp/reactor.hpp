@@ -104,8 +104,9 @@ class reactor {
   block_pool& pool() { return pool_; }
 
   /// A handler that calls `owner->*Member`, with or without the number of bytes.
-  template <auto Member, class Owner>
-  handler on(std::shared_ptr<Owner> owner) {
+  template <auto Member>
+  handler on(std::shared_ptr<void> owner) {
+    using Owner = decltype(class_of(Member));
     const auto call = [](void* self, const error_code& result, std::size_t bytes) {
       if constexpr (requires(Owner& target) { (target.*Member)(result, bytes); }) {
         (static_cast<Owner*>(self)->*Member)(result, bytes);
@@ -115,6 +116,11 @@ class reactor {
     };
     return {std::move(owner), call, &pool_};
   }
+
+  /// For an owner that outlives the reactor's running.
+  static std::shared_ptr<void> unowned(void* owner) { return {std::shared_ptr<void>(), owner}; }
+
+  bool poll_once() { return io_.poll_one() > 0; }
 
   /// Runs a few handlers, not all: a fast sender could keep a reader busy for ever.
   bool poll() {
@@ -130,13 +136,15 @@ class reactor {
     if (until < alarm_at_) {
       alarm_at_ = until;
       alarm_.expires_at(until);
-      alarm_.async_wait(
-          on<&reactor::ring>(std::shared_ptr<reactor>(std::shared_ptr<void>(), this)));
+      alarm_.async_wait(on<&reactor::ring>(unowned(this)));
     }
     io_.run_one();
   }
 
  private:
+  template <class Type, class Owner>
+  static Owner class_of(Type Owner::*);
+
   void ring(const error_code& result) {
     if (!result) alarm_at_ = instant::max();
   }

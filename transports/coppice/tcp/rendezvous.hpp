@@ -25,7 +25,17 @@ struct meeting {
   std::uint16_t port = 0;
   duration timeout{0};
   location where{};
+  asio::ip::address own_address{};  // at which peers are to call; unspecified if not chosen
+  std::string offer{};
 };
+
+/// Where a rank's peers call it, if it met them by way of `near`.
+inline std::shared_ptr<doorman> open_door(reactor& loop, const meeting& at,
+                                          const asio::ip::address& near) {
+  const bool chosen = !at.own_address.is_unspecified();
+  return std::make_shared<doorman>(
+      loop, listen_near(loop, chosen ? at.own_address : near, 0, chosen), at.size);
+}
 
 /// What start-up leaves a rank with.
 struct admission {
@@ -84,8 +94,8 @@ class host final : handshake::owner {
     if (failure_) throw *failure_;
     if (arrived_ < at_.size) throw absence();
     door_->stop();
-    own_door_ = std::make_shared<doorman>(loop_, listen_near(loop_, near_, 0), at_.size);
-    members_[0] = {at_.where, own_door_->where()};
+    own_door_ = open_door(loop_, at_, near_);
+    members_[0] = {at_.where, own_door_->where(), at_.offer};
     return members_;
   }
 
@@ -93,6 +103,7 @@ class host final : handshake::owner {
     field_writer out;
     out.put(job.network_name);
     out.put(job.network_text);
+    out.put(job.survey);
     for (const member& one : job.members) out.put(one);
     answer_ = {.why = purpose::roster, .job = job.job};
     answer_body_ = std::move(out.bytes);
@@ -272,10 +283,12 @@ class guest final : handshake::owner {
     // Dialling a free local port can connect a socket to itself.
     if (result || mine == call.connection.remote_endpoint(result)) return call.drop();
     connected_ = true;
-    door_ = std::make_shared<doorman>(loop_, listen_near(loop_, mine.address(), 0), at_.size);
+    door_ = open_door(loop_, at_, mine.address());
+    endpoint listener = door_->where();
+    if (listener.address().is_unspecified()) listener.address(mine.address());
     field_writer out;
     out.put(static_cast<std::uint64_t>(at_.size));
-    out.put(member{at_.where, {mine.address(), door_->where().port()}});
+    out.put(member{at_.where, listener, at_.offer});
     call.say({.why = purpose::join, .rank = at_.rank}, out.bytes);
     call.listen(longest_roster);
   }
@@ -294,12 +307,13 @@ class guest final : handshake::owner {
       const auto rank = static_cast<int>(in.number());
       throw error(code, in.text(), rank);
     }
-    roster job{call_->theirs.job, {}, in.text(), in.text()};
+    roster job{call_->theirs.job, {}, in.text(), in.text(), in.text()};
     while (in.good() && std::ssize(job.members) < at_.size) job.members.push_back(in.one_member());
     if (!in.good() || call_->theirs.why != purpose::roster) {
       throw error(errc::protocol, who + "sent a malformed answer", 0);
     }
-    job.members[0].listener.address(address.address());
+    endpoint& first = job.members[0].listener;
+    if (first.address().is_unspecified()) first.address(address.address());
     return {std::move(job), door_};
   }
 

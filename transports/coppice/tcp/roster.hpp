@@ -15,6 +15,7 @@ namespace coppice::detail::tcp {
 struct member {
   location where{};
   endpoint listener{};
+  std::string offer{};  // of its other transports
 };
 
 struct roster {
@@ -22,6 +23,7 @@ struct roster {
   list<member> members{};
   std::string network_name{};
   std::string network_text{};
+  std::string survey{};  // what is to be found out about the network
 };
 
 class field_writer {
@@ -41,6 +43,7 @@ class field_writer {
     put(one.where.place);
     put(one.listener.address().to_string());
     put(one.listener.port());
+    put(one.offer);
   }
 
   std::string bytes;
@@ -67,6 +70,7 @@ class field_reader {
     error_code result;
     one.listener.address(asio::ip::make_address(text(), result));
     one.listener.port(static_cast<std::uint16_t>(number()));
+    one.offer = text();
     good_ = good_ && !result;
     return one;
   }

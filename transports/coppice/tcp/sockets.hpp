@@ -49,12 +49,14 @@ inline error_code listen(acceptor& listener, const endpoint& where) {
   return result;
 }
 
-/// Listens on `near` alone if that is a loopback address, and otherwise on every interface.
-inline acceptor listen_near(reactor& loop, const asio::ip::address& near, std::uint16_t port) {
+/// Listens on `near` alone if asked to or if that is loopback, and otherwise on every interface.
+inline acceptor listen_near(reactor& loop, const asio::ip::address& near, std::uint16_t port,
+                            bool alone = false) {
+  alone |= near.is_loopback();
   acceptor listener(loop.get_executor());
-  endpoint where = near.is_loopback() ? endpoint(near, port) : endpoint(asio::ip::tcp::v6(), port);
+  endpoint where = alone ? endpoint(near, port) : endpoint(asio::ip::tcp::v6(), port);
   error_code result = listen(listener, where);
-  if (result && result != asio::error::address_in_use && near.is_v4() && !near.is_loopback()) {
+  if (result && result != asio::error::address_in_use && near.is_v4() && !alone) {
     where = endpoint(asio::ip::tcp::v4(), port);
     result = listen(listener, where);
   }

@@ -6,9 +6,10 @@
 #include <coppice/runtime/detail/transport.hpp>
 #include <coppice/tcp/greeting.hpp>
 #include <coppice/tcp/pipe.hpp>
-#include <coppice/tcp/rendezvous.hpp>
+#include <coppice/tcp/roster.hpp>
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
 #include <utility>
 
@@ -17,16 +18,17 @@ namespace coppice::detail::tcp {
 class transport final : public detail::transport, handshake::owner {
  public:
   /// `one_host`: the ranks really share a host, whatever the network says.
-  transport(std::unique_ptr<reactor> loop, int rank, admission admitted, network net, bool one_host)
+  transport(std::unique_ptr<reactor> loop, int rank, const roster& job,
+            std::shared_ptr<doorman> door, network net, bool one_host)
       : loop_(std::move(loop)),
         rank_(rank),
-        job_(admitted.job.job),
-        door_(std::move(admitted.door)),
+        job_(job.job),
+        door_(std::move(door)),
         net_(std::move(net)),
         one_host_(one_host),
         peers_(net_.size()) {
-    for (std::size_t other = 0; other < admitted.job.members.size(); ++other) {
-      peers_[other].address = admitted.job.members[other].listener;
+    for (std::size_t other = 0; other < job.members.size(); ++other) {
+      peers_[other].address = job.members[other].listener;
     }
   }
 
@@ -34,12 +36,19 @@ class transport final : public detail::transport, handshake::owner {
   transport& operator=(const transport&) = delete;
   ~transport() override { close_all(); }
 
-  void attach(transport_events& events) override {
+  void attach(engine_events& events) override {
     events_ = &events;
     if (door_) door_->start(*this);
   }
 
-  void use_network(const network& net) override { net_ = net; }
+  reactor& loop() { return *loop_; }
+
+  void use_network(const network& net) override {
+    net_ = net;
+    for (int peer = 0; peer < net_.size(); ++peer) {
+      if (peers_[peer].stream) peers_[peer].stream->reshape(shape_for(peer));
+    }
+  }
 
   void open(int peer) override {
     if (peers_[peer].stream) return;
@@ -70,11 +79,13 @@ class transport final : public detail::transport, handshake::owner {
 
  private:
   static constexpr int notice_lane = -1;
+  static constexpr int restripe_lane = -2;
 
   struct remote {
     endpoint address{};
     std::shared_ptr<pipe> stream{};
     std::shared_ptr<handshake> dialling{};  // our own call for lane 0
+    int extra_lanes = 0;                    // the most that it was ever given
   };
 
   /// A socket carries about 3 MB per round trip under Linux's default limits, and less after a
@@ -84,9 +95,11 @@ class transport final : public detail::transport, handshake::owner {
     if (one_host_ || !net_.reaches(rank_, peer)) return {1, 1 << 22};
     const rate speed = net_.bandwidth(rank_, peer);
     const std::uint64_t in_flight = bytes_in(2 * net_.latency(rank_, peer), speed);
-    const int extra = static_cast<int>(
-        std::min<std::uint64_t>({in_flight / per_lane, pipe::most_lanes - 1, spare_lanes_ / 4}));
-    spare_lanes_ -= extra;
+    int& held = peers_[peer].extra_lanes;
+    const int extra = static_cast<int>(std::min<std::uint64_t>(
+        {in_flight / per_lane, pipe::most_lanes - 1, (spare_lanes_ + held) / 4}));
+    spare_lanes_ -= std::max(extra - held, 0);
+    held = std::max(held, extra);
     const std::uint64_t least = extra > 0 ? 2 * pipe::stripe : 32768;
     const std::uint64_t unsent = bytes_in(std::chrono::milliseconds(4), speed) / (1 + extra);
     return {1 + extra, static_cast<int>(std::clamp<std::uint64_t>(unsent, least, 1U << 22U))};
@@ -110,14 +123,14 @@ class transport final : public detail::transport, handshake::owner {
 
   void dial_lanes(int peer) {
     pipe& stream = *peers_[peer].stream;
-    if (!stream.wants_lanes()) return;
-    for (int lane = 1; lane < stream.lanes(); ++lane) dial(peer, lane);
+    if (stream.proposes_change()) dial(peer, restripe_lane);
+    while (const int lane = stream.lane_to_dial()) dial(peer, lane);
   }
 
   greeting greet(purpose why, int peer, int lane = 0) {
     return {.why = why,
             .lane = static_cast<std::uint8_t>(lane),
-            .lanes = static_cast<std::uint8_t>(pipe_to(peer).lanes()),
+            .lanes = static_cast<std::uint8_t>(pipe_to(peer).first_lanes()),
             .job = job_,
             .rank = rank_};
   }
@@ -125,15 +138,18 @@ class transport final : public detail::transport, handshake::owner {
   void connected(handshake& call) override {
     if (call.lane == notice_lane)
       return call.say({.why = purpose::notice, .job = job_, .rank = rank_}, notice_);
-    call.say(greet(purpose::pipe, call.peer, call.lane));
+    if (call.lane != restripe_lane) return call.say(greet(purpose::pipe, call.peer, call.lane));
+    call.say(
+        greet(purpose::restripe, call.peer),
+        {reinterpret_cast<const char*>(&pipe_to(call.peer).proposal()), sizeof(striping::change)});
   }
 
   void said(handshake& call) override {
-    const bool ours = call.theirs.why != purpose::pipe;
+    const bool ours = call.theirs.why != purpose::pipe && call.theirs.why != purpose::restripe;
     if (call.lane == notice_lane) {
       --untold_;
       call.drop();
-    } else if (ours && call.lane == 0) {
+    } else if (ours && call.lane <= 0) {
       call.listen(0);
     } else if (ours) {
       pipe_to(call.peer).add_lane_out(call.lane, call.release());
@@ -150,11 +166,22 @@ class transport final : public detail::transport, handshake::owner {
                              theirs.rank >= 0 && theirs.rank < net_.size() && theirs.rank != rank_;
     if (call.peer >= 0) return heard_answer(call, of_this_job && theirs.rank == call.peer);
     if (of_this_job && theirs.why == purpose::pipe) return heard_dial(call);
+    if (of_this_job && theirs.why == purpose::restripe &&
+        call.body.size() == sizeof(striping::change)) {
+      striping::change proposed;
+      std::memcpy(&proposed, call.body.data(), sizeof proposed);
+      pipe_to(theirs.rank).expect(proposed);
+      return call.say(greet(purpose::accepted, theirs.rank));
+    }
     if (of_this_job && theirs.why == purpose::notice) events_->notified(call.body);
     call.drop();
   }
 
   void heard_answer(handshake& call, bool from_peer) {
+    if (from_peer && call.lane == restripe_lane) {
+      call.drop();
+      return pipe_to(call.peer).agreed();
+    }
     peers_[call.peer].dialling.reset();
     if (from_peer && call.theirs.why == purpose::accepted) {
       return pipe_to(call.peer).open(call.release(), call.theirs.lanes);
@@ -204,7 +231,7 @@ class transport final : public detail::transport, handshake::owner {
   bool one_host_;
   list<remote> peers_;
   list<std::shared_ptr<handshake>> calls_;
-  transport_events* events_ = nullptr;
+  engine_events* events_ = nullptr;
   std::uint64_t spare_lanes_ = 128;
   std::string notice_;
   std::size_t untold_ = 0;

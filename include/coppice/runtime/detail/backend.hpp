@@ -5,6 +5,7 @@
 #include <coppice/core/kernels.hpp>
 #include <coppice/runtime/detail/observer.hpp>
 #include <coppice/runtime/options.hpp>
+#include <coppice/runtime/transport_choice.hpp>
 
 #include <cstddef>
 #include <span>
@@ -47,6 +48,7 @@ class backend {
 
   virtual const network& job_network() const = 0;
   virtual plan_summary last_plan() const = 0;
+  virtual transport_choice transport_to(int peer) const = 0;
 };
 
 }  // namespace coppice::detail

@@ -52,9 +52,11 @@ class batch {
     }
     header.kind_and_length |= static_cast<std::uint32_t>(added << 8U);
     std::memcpy(header_at, &header, sizeof header);
-    cargoes_[cargo_count_++] = {&op, id, added};
+    add_cargo({&op, id, added});
     return added;
   }
+
+  void add_cargo(const cargo& carried) { cargoes_[cargo_count_++] = carried; }
 
  private:
   static constexpr std::size_t scrap = 256;

@@ -36,8 +36,7 @@ class dispatcher {
     for (const invocation& made : calls) {
       const checked_call checked =
           argument_checker(made, rank_, ranks_).check(how.reproducible || reproducible_);
-      pending next{.channel = collective_channel(how.key),
-                   .data = {made.input.data(), made.output.data(), made.reduction}};
+      ready_call next{.channel = collective_channel(how.key), .data = operands_of(made)};
       group_.clear();
       if (made.kind == collective::barrier) {
         next.data = {token_.data(), &token_[1], {ignore}};
@@ -45,7 +44,6 @@ class dispatcher {
         group_.assign({checked.what.root, made.sends ? made.root : rank_});
         next.channel = pair_channel(group_[0], group_[1], how.key);
         next.peer = made.root;
-        if (made.sends) next.data.output = const_cast<std::byte*>(made.input.data());  // only read
       } else if (made.multicast) {
         if (!join_group(made)) continue;
         next.channel = group_channel(group_, made.root, how.key);
@@ -56,23 +54,13 @@ class dispatcher {
   }
 
   void start(engine& runner, instant now) {
-    for (const pending& next : pending_)
-      runner.start(next.plan, next.channel, next.peer, next.data, now);
+    for (const ready_call& next : pending_) runner.start(next, now);
   }
 
-  plan_summary last_plan() const {
-    if (pending_.empty()) return {};
-    return {pending_.back().plan->algorithm, pending_.back().plan->segment};
-  }
+  /// The last call that was prepared, if it needs anything of this rank.
+  const ready_call* last_call() const { return pending_.empty() ? nullptr : &pending_.back(); }
 
  private:
-  struct pending {
-    std::shared_ptr<const prepared> plan{};
-    std::uint64_t channel = 0;
-    int peer = -1;
-    operands data{};
-  };
-
   static void ignore(void* /*state*/, const std::byte* /*left*/, const std::byte* /*right*/,
                      std::byte* out, std::size_t bytes) {
     std::fill_n(out, bytes, std::byte{0});
@@ -94,7 +82,7 @@ class dispatcher {
   bool reproducible_;
   planning_defaults defaults_;
   std::optional<plan_cache> plans_;
-  list<pending> pending_;
+  list<ready_call> pending_;
   std::vector<int> group_;
   min_queue sorter_;
   std::array<std::byte, 2> token_{};  // a barrier's input and output

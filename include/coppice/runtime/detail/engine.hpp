@@ -4,6 +4,7 @@
 
 #include <coppice/core/list.hpp>
 #include <coppice/runtime/detail/engine_state.hpp>
+#include <coppice/runtime/detail/express.hpp>
 #include <coppice/runtime/detail/inbox.hpp>
 #include <coppice/runtime/detail/outbox.hpp>
 #include <coppice/runtime/detail/transport.hpp>
@@ -19,7 +20,7 @@
 
 namespace coppice::detail {
 
-class engine final : transport_events {
+class engine final : engine_events {
  public:
   engine(int rank, network net, const engine_settings& settings, transport& pipes)
       : state_(rank, std::move(net), settings), pipes_(pipes) {
@@ -29,23 +30,29 @@ class engine final : transport_events {
   engine(const engine&) = delete;
   engine& operator=(const engine&) = delete;
 
-  /// `other` is the peer of a send or a receive.
-  void start(std::shared_ptr<const prepared> plan, std::uint64_t channel, int other,
-             const operands& data, instant now) {
-    state_.now = now;
-    operation& op = idle_operation();
-    op.reset(std::move(plan), data, now);
-    op.entry = state_.calls.enter(channel, other, op.plan->what, op.plan->fingerprint);
-    state_.active.push_back(&op);
-    for (const program::link& link : op.code().links) {
-      peer& partner = state_.peer_at(link.peer);
-      partner.early_grants.reserve(2 * link.sends.size() + 8);
-      if (!partner.open) pipes_.open(link.peer);
+  void start(const ready_call& call, instant now) { connect(begin(call, now)); }
+
+  /// For use while no operation is active.
+  express& short_path() { return express_; }
+
+  /// Goes on with the call that the short path left unfinished.
+  void take_over(instant now) {
+    const express::progress so_far = express_.so_far();
+    operation& op = begin(so_far.call, now);
+    if (op.code().scratch_bytes > 0)
+      std::memcpy(op.scratch.data(), so_far.scratch, op.code().scratch_bytes);
+    for (int id = 0; id < std::ssize(op.done); ++id) {
+      const short_step& step = op.plan->short_form[id];
+      if (id == so_far.writing) {
+        state_.peer_at(step.peer).outgoing.add_cargo({&op, id, step.length});
+      } else if ((so_far.done >> id & 1U) != 0) {
+        op.advance(id, step.length);
+      } else {
+        continue;
+      }
+      op.states[id].moved = step.length;
     }
-    for (peer* known : state_.peers) {
-      if (known->waiting.held() > 0 || !known->early_grants.empty()) inbox_.adopt(*known, op);
-      if (known->left) inbox_.check_not_needed(*known, op);
-    }
+    connect(op);
   }
 
   /// Does one round of work, and returns whether there is more that needs no event.
@@ -95,7 +102,11 @@ class engine final : transport_events {
     }
   }
 
-  void use_network(const network& net) { state_.use_network(net); }
+  void use_network(const network& net) {
+    state_.use_network(net);
+    express_.forget();
+  }
+
   void observe(traffic_observer* observer) { state_.observer = observer; }
 
   const std::optional<fault>& failure() const { return state_.failure; }
@@ -122,9 +133,30 @@ class engine final : transport_events {
     }
     pipes_.shut_down(message.empty() ? std::vector<int>{} : ranks_to_tell(), message);
     state_.active.clear();
+    express_.forget();
   }
 
  private:
+  operation& begin(const ready_call& call, instant now) {
+    state_.now = now;
+    operation& op = idle_operation();
+    op.reset(call.plan, call.data, now);
+    op.entry = state_.calls.enter(call.channel, call.peer, op.plan->what, op.plan->fingerprint);
+    return *state_.active.push_back(&op);
+  }
+
+  void connect(operation& op) {
+    for (const program::link& link : op.code().links) {
+      peer& partner = state_.peer_at(link.peer);
+      partner.early_grants.reserve(2 * link.sends.size() + 8);
+      if (!partner.open) pipes_.open(link.peer);
+    }
+    for (peer* known : state_.peers) {
+      if (known->waiting.held() > 0 || !known->early_grants.empty()) inbox_.adopt(*known, op);
+      if (known->left) inbox_.check_not_needed(*known, op);
+    }
+  }
+
   operation& idle_operation() {
     if (state_.active.size() == operations_.size())
       operations_.push_back(std::make_unique<operation>());
@@ -189,6 +221,7 @@ class engine final : transport_events {
   void writable(int rank) override {
     peer& other = state_.peer_at(rank);
     other.heard |= !std::exchange(other.open, true);
+    other.carrier = pipes_.carrier_of(rank);
     outbox_.written(other);
     state_.want_write(other);
   }
@@ -196,15 +229,22 @@ class engine final : transport_events {
   std::span<std::byte> room(int rank) override { return inbox::room(state_.peer_at(rank)); }
   void filled(int rank, std::size_t bytes) override { inbox_.filled(state_.peer_at(rank), bytes); }
   void received(int rank, const_bytes bytes) override {
-    inbox_.received(state_.peer_at(rank), bytes);
+    peer& from = state_.peer_at(rank);
+    from.open = true;  // it is owed a goodbye, even if this end cannot write yet
+    if (!express_.catch_frames(from, bytes)) inbox_.received(from, bytes);
+  }
+
+  void parted(int rank) override {
+    peer& other = state_.peer_at(rank);
+    other.answered |= other.said_last;
   }
 
   /// A rank that fails because of another says so first, but by another path.
   void lost(int rank, std::string_view how) override {
     peer& other = state_.peer_at(rank);
     other.gone = true;
-    const bool parted = (other.left && other.outgoing.cargoes().empty()) || other.answered;
-    if (!parted)
+    const bool in_order = (other.left && other.outgoing.cargoes().empty()) || other.answered;
+    if (!in_order)
       state_.suspect(state_.blame(errc::peer_failed, rank, {how}), std::chrono::milliseconds(50));
   }
 
@@ -224,6 +264,7 @@ class engine final : transport_events {
   inbox inbox_{state_};
   outbox outbox_{state_, pipes_};
   watchdog watchdog_{state_};
+  express express_{state_, inbox_, pipes_};
   list<std::unique_ptr<operation>> operations_;
 };
 

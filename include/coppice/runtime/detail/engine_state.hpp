@@ -23,6 +23,7 @@ struct engine_settings {
   duration timeout = default_timeout;  // `forever` for none
   bool pacing = true;
   std::uint64_t allowance_pool = 16U << 20U;  // for all peers, beyond their initial allowances
+  duration spin{0};                           // how long a wait polls before it sleeps
 };
 
 /// Why a communicator ended.
@@ -66,13 +67,15 @@ struct engine_state {
   bool moved_since_epoch = false;
   bool moved = false;  // since the watchdog last looked
 
-  peer& peer_at(int other) { return by_rank_[other] ? *by_rank_[other] : meet(other); }
+  [[gnu::always_inline]] peer& peer_at(int other) {
+    return by_rank_[other] ? *by_rank_[other] : meet(other);
+  }
 
   void want_write(peer& to) {
     if (!std::exchange(to.listed, true)) to_write.push_back(&to);
   }
 
-  void note_progress() { moved = moved_since_epoch = true; }
+  [[gnu::always_inline]] void note_progress() { moved = moved_since_epoch = true; }
 
   operation* find(operation_id id, int other) const {
     for (operation* op : active) {

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include <coppice/runtime/detail/full_speed_begin.hpp>
+
 namespace coppice::detail {
 
 enum class frame_kind : std::uint8_t {
@@ -48,8 +50,16 @@ struct frame_header {
   frame_kind kind() const { return static_cast<frame_kind>(kind_and_length & 0xffU); }
   std::uint32_t length() const { return kind_and_length >> 8U; }
   operation_id id() const { return {channel, sequence}; }
+
+  /// Whatever credit each hands back.
+  bool says_the_same_as(const frame_header& other) const {
+    return kind_and_length == other.kind_and_length && stream == other.stream &&
+           id() == other.id() && value == other.value;
+  }
 };
 
 static_assert(sizeof(frame_header) == 32);
 
 }  // namespace coppice::detail
+
+#include <coppice/runtime/detail/full_speed_end.hpp>

@@ -40,8 +40,10 @@ class inbox {
       const std::span<std::byte> to =
           in_header ? std::as_writable_bytes(std::span(&from.header, 1)).subspan(from.header_bytes)
                     : room(from);
-      const std::size_t count = std::min(to.size(), bytes.size());
-      std::memcpy(to.data(), bytes.data(), count);
+      const const_bytes part = bytes.first(std::min(to.size(), bytes.size()));
+      std::size_t count =
+          from.receiving ? from.receiving->combine_on_arrival(from.receiving_task, part) : 0;
+      if (count == 0) std::memcpy(to.data(), part.data(), count = part.size());
       bytes = bytes.subspan(count);
       if (!in_header) {
         filled(from, count);
@@ -99,6 +101,35 @@ class inbox {
       return state_.raise(state_.blame(errc::peer_failed, absent.rank,
                                        {"closed its communicator without making this call"}));
     }
+  }
+
+  enum class claim { absent, taken, unlike };
+
+  /// Moves a whole stream that is parked as the one frame `wanted`.
+  claim claim_parked(peer& from, const frame_header& wanted, std::byte* to) {
+    claim found = claim::absent;
+    repay(from, from.waiting.offer([&](parking::frame& frame) {
+      if (frame.header.id() != wanted.id() || frame.header.stream != wanted.stream) return true;
+      if (!frame.header.says_the_same_as(wanted)) {
+        found = claim::unlike;
+      } else if (frame.whole()) {
+        std::memcpy(to, frame.payload(), frame.taken = frame.arrived);
+        found = claim::taken;
+      }
+      return false;
+    }));
+    return found;
+  }
+
+  /// Those for calls that took the short path, and so were never adopted.
+  void forget_old_grants(peer& from) const {
+    from.early_grants.remove_if(
+        [&](const frame_header& grant) { return state_.calls.has_begun(grant.id(), from.rank); });
+  }
+
+  [[gnu::always_inline]] void repay(peer& from, std::uint64_t credit) {
+    from.owed += credit;
+    if (from.owed >= from.allowance() / 4) state_.want_write(from);
   }
 
  private:
@@ -188,11 +219,6 @@ class inbox {
       op->states[id].ready = reach(op->task_at(id), op->done);
       unpark(from, *op, id);
     }
-  }
-
-  void repay(peer& from, std::uint64_t credit) {
-    from.owed += credit;
-    if (from.owed >= from.allowance() / 4) state_.want_write(from);
   }
 
   void take_grant(peer& from) {

@@ -58,6 +58,7 @@ class ledger {
     operation_id id{};
     int peer = -1;
     call_record record{};
+    std::uint64_t hash = 0;  // of this call alone
   };
 
   struct channel {
@@ -66,14 +67,36 @@ class ledger {
   };
 
   entry enter(std::uint64_t channel_id, int peer, const call& what, std::uint64_t plan) {
-    channel& state = channels_[key_of(channel_id, peer)];
+    channel& state = channel_at(channel_id, peer);
+    entry made = blank_entry(channel_id, peer, what, plan);
+    number(state, made);
+    record(state, made);
+    return made;
+  }
+
+  // The parts of `enter`, for a call that is made again and again.
+
+  channel& channel_at(std::uint64_t channel_id, int peer) {
+    return channels_[key_of(channel_id, peer)];
+  }
+
+  static entry blank_entry(std::uint64_t channel_id, int peer, const call& what,
+                           std::uint64_t plan) {
     const auto kind = static_cast<std::uint32_t>(what.kind);
-    const std::uint64_t shape = mix(mix(mix(kind, what.root), what.count), what.element_size);
-    state.signature = mix(mix(state.signature, shape), plan);
-    return recent_[entered_++ % recent_.size()] = {
-               {channel_id, state.next++},
-               key_of(channel_id, peer).second,
-               {state.signature, what.count, what.element_size, plan, what.root, kind}};
+    return {{channel_id, 0},
+            key_of(channel_id, peer).second,
+            {0, what.count, what.element_size, plan, what.root, kind},
+            mix(mix(mix(mix(kind, what.root), what.count), what.element_size), plan)};
+  }
+
+  [[gnu::always_inline]] static void number(const channel& state, entry& next) {
+    next.id.sequence = state.next;
+    next.record.signature = mix(state.signature, next.hash);
+  }
+
+  [[gnu::always_inline]] void record(channel& state, const entry& made) {
+    state = {made.id.sequence + 1, made.record.signature};
+    recent_[entered_++ % recent_.size()] = made;
   }
 
   channel state_of(std::uint64_t channel_id, int peer) const {

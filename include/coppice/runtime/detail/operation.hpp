@@ -2,8 +2,10 @@
 
 #include <coppice/core/kernels.hpp>
 #include <coppice/core/list.hpp>
+#include <coppice/runtime/detail/backend.hpp>
 #include <coppice/runtime/detail/ledger.hpp>
 #include <coppice/runtime/detail/raw_memory.hpp>
+#include <coppice/runtime/detail/short_form.hpp>
 #include <coppice/runtime/detail/transport.hpp>
 #include <coppice/schedule/detail/program.hpp>
 
@@ -23,12 +25,28 @@ struct prepared {
   std::string algorithm{};
   std::uint64_t segment = 0;
   program code{};
+  list<short_step> short_form{};
 };
 
 struct operands {
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
   reducer reduction{};
+};
+
+/// A send's plan reads its output.
+[[gnu::always_inline]] inline operands operands_of(const invocation& made) {
+  return {made.input.data(),
+          made.sends ? const_cast<std::byte*>(made.input.data()) : made.output.data(),
+          made.reduction};
+}
+
+/// All that the engine needs to start a call.
+struct ready_call {
+  std::shared_ptr<const prepared> plan{};
+  std::uint64_t channel = 0;
+  int peer = -1;  // of a send or a receive
+  operands data{};
 };
 
 /// First in, first out, with room for each task once.
@@ -144,6 +162,25 @@ struct operation {
       advance(id, count);
       bytes -= count;
     }
+  }
+
+  /// Combines a receive's next bytes from where they are, if their turn has come, and returns how
+  /// many. A user's operator is left for later, since it may throw and a transport is the caller.
+  std::size_t combine_on_arrival(int id, const_bytes arrived) {
+    const int next = id + 1;
+    if (!task_at(id).feeds_next || data.reduction.state || done[next] != done[id]) return 0;
+    const task& work = task_at(next);
+    done[id] += arrived.size();
+    const std::uint64_t limit = reach(work, done);
+    done[id] -= arrived.size();
+    if (limit <= done[next]) return 0;
+    const bool peer_first = task_at(id).peer_first;
+    const std::span<std::byte> out = room(next, limit - done[next]);
+    const const_bytes own = readable(peer_first ? work.right : work.left, done[next], out.size());
+    data.reduction.apply(nullptr, peer_first ? arrived.data() : own.data(),
+                         peer_first ? own.data() : arrived.data(), out.data(), own.size());
+    advance(next, own.size());
+    return own.size();
   }
 
  private:

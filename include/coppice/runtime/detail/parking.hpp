@@ -23,13 +23,13 @@ class parking {
     bool spent() const { return taken == header.length(); }
   };
 
-  static constexpr std::uint64_t cost_of(std::uint64_t length) {
+  [[gnu::always_inline]] static constexpr std::uint64_t cost_of(std::uint64_t length) {
     return sizeof(frame) + (length + 7) / 8 * 8;
   }
 
   void set_capacity(std::size_t bytes) { memory_.reserve(bytes); }
-  std::size_t capacity() const { return memory_.size(); }
-  std::size_t held() const { return held_; }
+  [[gnu::always_inline]] std::size_t capacity() const { return memory_.size(); }
+  [[gnu::always_inline]] std::size_t held() const { return held_; }
 
   /// The frame must fit beside those held. Earlier frames may move.
   frame& add(const frame_header& header) {

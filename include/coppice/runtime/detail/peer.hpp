@@ -19,6 +19,7 @@ inline constexpr std::uint64_t initial_allowance = 16384;
 struct peer {
   int rank = 0;
   rate bandwidth{};
+  coppice::transport* carrier = nullptr;  // see transport::carrier_of
   bool open = false;
   bool writable = false;
   bool listed = false;  // among those to write to
@@ -58,7 +59,7 @@ struct peer {
   bool gone = false;
   ledger::channel its_calls{};
 
-  std::uint64_t allowance() const { return waiting.capacity(); }
+  [[gnu::always_inline]] std::uint64_t allowance() const { return waiting.capacity(); }
 
   /// Its credit may be stuck here, so even short streams need grants.
   bool pressed() const { return waiting.held() >= allowance() / 2; }

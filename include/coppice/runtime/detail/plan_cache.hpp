@@ -6,6 +6,7 @@
 #include <coppice/planners/detail/chooser.hpp>
 #include <coppice/planners/planner.hpp>
 #include <coppice/runtime/detail/arguments.hpp>
+#include <coppice/runtime/detail/fewer_copies.hpp>
 #include <coppice/runtime/detail/operation.hpp>
 #include <coppice/schedule/detail/compile.hpp>
 
@@ -84,11 +85,25 @@ class plan_cache {
     planned part = made.what.kind == collective::send_receive ? plan_pair(made.what, group)
                    : group.empty()                            ? plan_all(made.what, how)
                                                               : plan_group(made.what, how, group);
-    program code = compile(part.plan.ranks.front(), made.what,
-                           {rank_, net_.size(), made.in_place, window_budget_});
+    rank_schedule& mine = part.plan.ranks.front();
+    const bool near = stays_in_site(mine);
+    if (near) copy_remover(mine, made.in_place).run();
+    program code = compile(mine, made.what, {rank_, net_.size(), made.in_place, window_budget_});
+    list<short_step> short_form =
+        near ? short_form_of(code, part.plan.segment) : list<short_step>{};
     return std::make_shared<prepared>(prepared{made.what, part.fingerprint,
                                                std::move(part.plan.algorithm), part.plan.segment,
-                                               std::move(code)});
+                                               std::move(code), std::move(short_form)});
+  }
+
+  /// Only then does the processor's time count.
+  bool stays_in_site(const rank_schedule& mine) const {
+    const topology& model = topology_of(net_);
+    for (const step& next : mine.steps) {
+      if (next.peer >= net_.size()) return false;
+      if (next.peer >= 0 && model.site_of(next.peer) != model.site_of(rank_)) return false;
+    }
+    return true;
   }
 
   const any_planner& planner_for(const call& what, const any_planner& asked) const {

@@ -10,7 +10,7 @@ namespace coppice::detail {
 class raw_memory {
  public:
   std::byte* data() const { return bytes_.get(); }
-  std::size_t size() const { return size_; }
+  [[gnu::always_inline]] std::size_t size() const { return size_; }
 
   /// Growing loses the contents.
   void reserve(std::size_t size) {

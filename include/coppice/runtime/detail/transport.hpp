@@ -4,6 +4,7 @@
 #include <coppice/core/error.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/runtime/transport.hpp>
+#include <coppice/runtime/transport_choice.hpp>
 
 #include <chrono>
 #include <cstddef>
@@ -17,10 +18,13 @@ using instant = clock::time_point;
 using const_bytes = std::span<const std::byte>;
 
 /// What the engine hears, from `poll` and `wait` only.
-class transport_events : public coppice::transport_events {
+class engine_events : public coppice::transport_events {
  public:
   /// A message that another rank passed to `shut_down`.
   virtual void notified(std::string_view message) = 0;
+
+  /// The peer has closed in good order, so its last word may never come. `lost` follows.
+  virtual void parted(int peer) = 0;
 };
 
 /// All of a rank's pipes, whatever carries each, and the place where it sleeps.
@@ -30,7 +34,7 @@ class transport {
 
   virtual ~transport() = default;
 
-  virtual void attach(transport_events& events) = 0;
+  virtual void attach(engine_events& events) = 0;
 
   /// What is known of the routes has changed.
   virtual void use_network(const network& /*net*/) {}
@@ -45,7 +49,18 @@ class transport {
   /// Reports what has happened, and says whether anything had.
   virtual bool poll() = 0;
 
-  /// Likewise, after sleeping until something happens or the time comes.
+  /// Likewise, but as soon as one thing has.
+  virtual bool poll_once() { return poll(); }
+
+  /// What carries an open pipe, if that may be written to and polled by itself.
+  virtual coppice::transport* carrier_of(int /*peer*/) { return nullptr; }
+
+  /// The time, or up to a few milliseconds less, more cheaply than the clock gives it.
+  virtual instant rough_time() { return clock::now(); }
+
+  virtual transport_choice choice_for(int /*peer*/) { return {}; }
+
+  /// Like `poll`, after sleeping until something happens or the time comes.
   virtual void wait(instant until) = 0;
 
   /// Tries to get a short message to some peers, past whatever is queued in their pipes, and then

@@ -118,6 +118,8 @@ class compiler {
     if (next.kind == action::reduce) {
       task arrival = work;
       arrival.kind = action::receive;
+      arrival.feeds_next = true;
+      arrival.peer_first = next.peer_first;
       arrival.left.clear();
       arrival.target = {{{add_buffer(work.length), 0, work.length}}};
       work.kind = action::combine;

@@ -35,6 +35,8 @@ struct task {
   std::uint64_t segment = 1;
   std::uint64_t lead = 0;
   std::uint64_t window = 0;  // of the scratch that a receive fills, if smaller than that scratch
+  bool feeds_next = false;   // the receive of a reduce, whose combine is the next task
+  bool peer_first = false;
   list<piece> left{};
   list<piece> right{};
   list<piece> target{};

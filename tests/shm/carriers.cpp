@@ -1,0 +1,147 @@
+// Small programs for the tests of transports and of the short path: carriers NAME
+#include <coppice/connect.hpp>
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "../support/expected.hpp"
+
+namespace {
+
+using coppice::collective;
+using coppice::communicator;
+using support::affine;
+
+void report(communicator& comm) {
+  for (int peer = 0; peer < comm.size(); ++peer) {
+    const coppice::transport_choice choice = comm.transport_to(peer);
+    std::printf("%s|%s|%s\n", choice.name.c_str(), choice.description.c_str(),
+                choice.reason.c_str());
+  }
+  std::vector<int> all(comm.size() * 100'000UL);
+  comm.alltoall(std::vector<int>(all), all);
+}
+
+/// Says how often the others woke, and how long they ran, while rank 0 was away for a second.
+void idle(communicator& comm) {
+  const auto microseconds = [](const rusage& used) {
+    return (used.ru_utime.tv_sec + used.ru_stime.tv_sec) * 1'000'000L + used.ru_utime.tv_usec +
+           used.ru_stime.tv_usec;
+  };
+  for (int i = 0; i < 3; ++i) comm.barrier();
+  rusage before{};
+  rusage after{};
+  ::getrusage(RUSAGE_SELF, &before);
+  if (comm.rank() == 0) ::sleep(1);
+  comm.barrier();
+  ::getrusage(RUSAGE_SELF, &after);
+  std::printf("sleeps %ld\nran_us %ld\n", after.ru_nvcsw - before.ru_nvcsw,
+              microseconds(after) - microseconds(before));
+}
+
+void check_call(communicator& comm, const coppice::call& what, int round) {
+  const auto shape = coppice::detail::shape_of(what, comm.rank(), comm.size());
+  std::vector<affine> in = support::inputs(comm.rank(), shape.input * what.count, round);
+  std::vector<affine> out = support::inputs(comm.rank(), shape.output * what.count, round);
+  const bool in_place = (round + comm.rank()) % 5 < 2;
+  if (what.kind == collective::broadcast) comm.broadcast(out, what.root);
+  if (what.kind == collective::scatter) comm.scatter(in, out, what.root);
+  if (what.kind == collective::gather) comm.gather(in, out, what.root);
+  if (what.kind == collective::allgather) comm.allgather(in, out);
+  if (what.kind == collective::alltoall) comm.alltoall(in, out);
+  if (what.kind == collective::reduce) comm.reduce(in, out, support::compose{}, what.root);
+  if (what.kind == collective::reduce_scatter) comm.reduce_scatter(in, out, support::compose{});
+  if (what.kind == collective::allreduce)
+    comm.allreduce(in_place ? out : in, out, support::compose{});
+  if (out != support::expected_output(what, comm.rank(), comm.size(), round))
+    throw std::runtime_error("wrong " + std::string(name_of(what.kind)));
+}
+
+/// Short calls over and over. Ranks dawdle, so that calls leave the short path at every point, and
+/// roots run ahead until their credit is gone.
+void repeat(communicator& comm) {
+  for (const std::uint64_t count : {1, 30, 200}) {
+    for (int kind = 1; kind < static_cast<int>(collective::send_receive); ++kind) {
+      const coppice::call what{static_cast<collective>(kind), count, sizeof(affine),
+                               kind % comm.size(), coppice::operand_order::ranks};
+      for (int round = 0; round < 150; ++round) {
+        if (coppice::detail::mix(round, comm.rank()) % 37 == 0) ::usleep(round < 40 ? 3000 : 200);
+        check_call(comm, what, round);
+      }
+    }
+  }
+  std::printf("rank %d is right\n", comm.rank());
+}
+
+/// Standard operators are applied to bytes where they arrive, whatever their alignment.
+void sums(communicator& comm) {
+  for (const std::size_t count : {3, 1001, 70'001, 700'001}) {
+    std::vector<std::uint64_t> in(count);
+    std::vector<std::uint64_t> out(count);
+    std::vector<char> odd(count % 4 + 1);
+    for (int round = 0; round < 4; ++round) {
+      for (std::size_t i = 0; i < count; ++i) out[i] = in[i] = (i + round) << comm.rank();
+      comm.broadcast(odd, 0);
+      comm.allreduce((round + comm.rank()) % 3 == 0 ? out : in, out, std::plus{});
+      for (std::size_t i = 0; i < count; ++i) {
+        if (out[i] != (i + round) * ((1U << comm.size()) - 1))
+          throw std::runtime_error("wrong sum");
+      }
+    }
+  }
+  std::printf("rank %d is right\n", comm.rank());
+}
+
+/// Two calls that both have a short path, in another order at rank 1.
+void swap_calls(communicator& comm) {
+  for (int round = 0; round < 100; ++round) {
+    for (const bool first : {true, false}) {
+      std::vector<int> data(first == (round == 50 && comm.rank() == 1) ? 2 : 3);
+      comm.allreduce(data, std::plus{});
+    }
+  }
+}
+
+void die_between_short_calls(communicator& comm) {
+  for (int round = 0; round < 100; ++round) {
+    if (round == 50 && comm.rank() == 1) std::raise(SIGKILL);
+    comm.barrier();
+  }
+}
+
+void throw_in_short_call(communicator& comm) {
+  for (int round = 0; round < 100; ++round) {
+    int value = 0;
+    comm.allreduce(value, [&](int a, int b) {
+      if (round == 50) throw std::domain_error("from the operator");
+      return a + b;
+    });
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::string name = argc > 1 ? argv[1] : "report";
+  communicator comm = coppice::connect();
+  if (name == "report") report(comm);
+  if (name == "idle") idle(comm);
+  if (name == "repeat") repeat(comm);
+  if (name == "sums") sums(comm);
+  if (name == "swap") swap_calls(comm);
+  if (name == "die") die_between_short_calls(comm);
+  if (name == "throw") throw_in_short_call(comm);
+  comm.close();
+} catch (const coppice::error& failure) {
+  std::printf("error %d about %d: %s\n", failure.code().value(), failure.rank(), failure.what());
+  return 3;
+} catch (const std::exception& failure) {
+  std::printf("exception: %s\n", failure.what());
+  return 4;
+}

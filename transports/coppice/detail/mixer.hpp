@@ -1,0 +1,190 @@
+// Gives each peer to its transport, and sleeps for them all in TCP's reactor.
+#pragma once
+
+#include <coppice/core/list.hpp>
+#include <coppice/detail/lifelines.hpp>
+#include <coppice/detail/routes.hpp>
+#include <coppice/runtime/detail/transport.hpp>
+#include <coppice/shm/transport.hpp>
+#include <coppice/tcp/transport.hpp>
+#include <coppice/tcp/watch.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <ctime>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail {
+
+class mixer final : public transport {
+ public:
+  /// TCP is always there. Of the others, those that no peer needs are dropped.
+  struct parts {
+    std::unique_ptr<tcp::transport> tcp{};
+    std::unique_ptr<shm::transport> shm{};
+    std::unique_ptr<coppice::transport> fabric{};
+  };
+
+  mixer(parts all, int rank, const network& net, std::span<const location> ranks,
+        std::span<const offer> offers)
+      : own_(std::move(all)), rank_(rank), net_(net), obstacle_(offers[rank].obstacle) {
+    const router chooser(net, ranks, offers);
+    bool uses_shm = false;
+    bool uses_fabric = false;
+    for (int peer = 0; peer < net.size(); ++peer) {
+      const carrier kind = routes_.push_back(chooser.between(rank, peer)).kind;
+      if (peer == rank) continue;
+      uses_shm |= kind == carrier::shm;
+      uses_fabric |= is_fabric(kind);
+      uses_tcp_ |= kind == carrier::tcp;
+    }
+    if (!uses_shm) own_.shm.reset();
+    if (!uses_fabric) own_.fabric.reset();
+    for (int peer = 0; peer < net.size() && (uses_shm || uses_fabric); ++peer) {
+      const carrier kind = routes_[peer].kind;
+      shm_addresses_.push_back(kind == carrier::shm ? offers[peer].shm_address : "");
+      fabric_addresses_.push_back(is_fabric(kind) || peer == rank ? offers[peer].fabric_address
+                                                                  : "");
+    }
+  }
+
+  void attach(engine_events& events) override {
+    if (own_.shm) {
+      own_.shm->start(rank_, shm_addresses_, events);
+      shm_watch_ = std::make_unique<tcp::watch>(loop(), own_.shm->descriptor());
+      shm_watch_->renew();
+    }
+    if (own_.fabric) {
+      lifelines_ = std::make_unique<lifelines>(*own_.tcp, events, routes_);
+      own_.fabric->start(rank_, fabric_addresses_, lifelines_->for_fabric());
+      fabric_watch_ = std::make_unique<tcp::watch>(loop(), own_.fabric->descriptor());
+    }
+    own_.tcp->attach(lifelines_ ? lifelines_->for_tcp() : events);
+    shm_addresses_ = fabric_addresses_ = {};
+  }
+
+  ~mixer() override { close_others(); }
+
+  void use_network(const network& net) override {
+    net_ = net;
+    own_.tcp->use_network(net);
+  }
+
+  coppice::transport* carrier_of(int peer) override {
+    const carrier kind = routes_[peer].kind;
+    if (kind == carrier::tcp) return nullptr;
+    return kind == carrier::shm ? own_.shm.get() : own_.fabric.get();
+  }
+
+  transport_choice choice_for(int peer) override {
+    const route_choice& route = routes_[peer];
+    if (coppice::transport* other = carrier_of(peer))
+      return {name_of(route.kind), other->describe(), route.reason};
+    const topology& model = topology_of(net_);
+    if (model.site_of(peer) != model.site_of(rank_)) return {"tcp", "tcp", router::between_sites};
+    return {"tcp", "tcp", concat({route.reason, obstacle_.empty() ? "" : ": ", obstacle_})};
+  }
+
+  void open(int peer) override {
+    coppice::transport* const other = carrier_of(peer);
+    if (other) other->open(peer);
+    if (routes_[peer].kind != carrier::shm) own_.tcp->open(peer);
+  }
+
+  bool write(int peer, std::span<const const_bytes> pieces) override {
+    coppice::transport* const other = carrier_of(peer);
+    return other ? other->write(peer, pieces) : own_.tcp->write(peer, pieces);
+  }
+
+  /// While TCP carries no payload, its system call is made only now and then.
+  bool poll() override {
+    if (!own_.shm && !own_.fabric) return loop().poll();
+    const instant now = clock::now();
+    bool happened = false;
+    if (uses_tcp_ || now >= next_look_) {
+      happened = loop().poll();
+      next_look_ = happened ? now : now + std::chrono::microseconds(100);
+    }
+    return poll_others(now) || happened;
+  }
+
+  bool poll_once() override { return loop().poll_once(); }
+
+  instant rough_time() override {
+    timespec now{};
+    ::clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return instant{duration{now.tv_sec * 1'000'000'000LL + now.tv_nsec}};
+  }
+
+  void wait(instant until) override {
+    if (!own_.shm && !own_.fabric) return loop().wait(until);
+    if (lifelines_) until = std::min(until, lifelines_->next_report());
+    if (arm(own_.shm.get(), shm_watch_.get(), until) &&
+        arm(own_.fabric.get(), fabric_watch_.get(), until)) {
+      loop().wait(until);
+      poll_others(clock::now());
+    } else {
+      poll();
+    }
+  }
+
+  /// The cause of a failure goes first, so that peers have it when they see their pipes end.
+  void shut_down(std::span<const int> peers, std::string_view message) override {
+    if (lifelines_ && message.empty()) lifelines_->part_in_order();
+    own_.tcp->shut_down(peers, message);
+    close_others();
+  }
+
+ private:
+  tcp::reactor& loop() const { return own_.tcp->loop(); }
+
+  bool poll_others(instant now) {
+    bool happened = false;
+    if (own_.shm) {
+      const bool news = !shm_watch_->waiting();
+      if (news) own_.shm->expect_news();
+      happened = own_.shm->poll();
+      if (news) shm_watch_->renew();
+    }
+    if (own_.fabric) {
+      const bool busy = own_.fabric->poll();
+      happened |= lifelines_->report_losses(now, !busy) || busy;
+    }
+    return happened;
+  }
+
+  static bool arm(coppice::transport* other, tcp::watch* watcher, instant& until) {
+    if (!other) return true;
+    if (!other->arm()) return false;
+    watcher->renew();
+    if (const duration longest = other->longest_sleep(); longest < forever)
+      until = std::min(until, clock::now() + longest);
+    return true;
+  }
+
+  void close_others() {
+    if (shm_watch_) shm_watch_->stop();
+    if (fabric_watch_) fabric_watch_->stop();
+    if (own_.shm) own_.shm->close();
+    if (own_.fabric) own_.fabric->close();
+  }
+
+  parts own_;
+  int rank_;
+  network net_;
+  std::string obstacle_;
+  list<route_choice> routes_;
+  list<std::string> shm_addresses_;  // until they have started
+  list<std::string> fabric_addresses_;
+  bool uses_tcp_ = false;
+  std::unique_ptr<lifelines> lifelines_;
+  std::unique_ptr<tcp::watch> shm_watch_;
+  std::unique_ptr<tcp::watch> fabric_watch_;
+  instant next_look_{};
+};
+
+}  // namespace coppice::detail

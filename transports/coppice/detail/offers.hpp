@@ -1,0 +1,118 @@
+// Opens this rank's transports, and tells the other ranks of them.
+#pragma once
+
+#include <coppice/core/error.hpp>
+#include <coppice/core/list.hpp>
+#include <coppice/detail/dependencies.hpp>
+#include <coppice/detail/environment.hpp>
+#include <coppice/detail/fabric_devices.hpp>
+#include <coppice/detail/mixer.hpp>
+#include <coppice/detail/routes.hpp>
+#include <coppice/runtime/detail/backend.hpp>
+#include <coppice/tcp/roster.hpp>
+
+// The planners have a `transfer` too.
+#define transfer fabric_transfer
+#include <coppice/ofi/transport.hpp>
+#include <coppice/ucx/transport.hpp>
+#undef transfer
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace coppice::detail {
+
+inline std::string encoded(const offer& made) {
+  tcp::field_writer out;
+  out.put(static_cast<std::uint64_t>(made.wish));
+  out.put(static_cast<std::uint64_t>(made.fabric));
+  out.put(made.has_rdma ? 1 : 0);
+  out.put(made.user);
+  out.put(made.shm_address);
+  out.put(made.fabric_address);
+  out.put(made.obstacle);
+  return out.bytes;
+}
+
+inline list<offer> offers_of(const tcp::roster& job) {
+  list<offer> all;
+  for (const tcp::member& one : job.members) {
+    tcp::field_reader in(one.offer);
+    const auto kind = [&] {
+      return static_cast<carrier>(std::min(in.number(), static_cast<std::uint64_t>(carrier::tcp)));
+    };
+    all.push_back({kind(), kind(), in.number() != 0, in.number(), in.text(), in.text(), in.text()});
+  }
+  return all;
+}
+
+/// All that can be offered before the job's network is known.
+inline offer open_locally(const environment& here, mixer::parts& opened) {
+  offer made{.wish = here.transport, .user = ::geteuid()};
+  try {
+    if (made.wish == carrier::automatic || made.wish == carrier::shm) {
+      opened.shm = std::make_unique<shm::transport>();
+      made.shm_address = opened.shm->address();
+    }
+    if (made.wish == carrier::automatic) {
+      check_rdma_is_possible({.rdma_only = true});
+      made.has_rdma = true;
+    }
+  } catch (const error& why) {
+    made.obstacle = why.what();
+  }
+  return made;
+}
+
+/// Left to itself, it tries libfabric and then UCX.
+inline void open_fabric(fabric_wishes wishes, offer& made, mixer::parts& opened) {
+  wishes.rdma_only = made.wish == carrier::automatic;
+  for (const carrier kind : {carrier::ofi, carrier::ucx}) {
+    if (made.wish != kind && !made.has_rdma) continue;
+    try {
+      opened.fabric =
+          kind == carrier::ofi ? ofi::open_transport(wishes) : ucx::open_transport(wishes);
+      made.fabric_address = opened.fabric->address();
+      made.fabric = kind;
+      return made.obstacle.clear();
+    } catch (const error& why) {
+      if (made.obstacle == why.what()) continue;
+      made.obstacle += concat({made.obstacle.empty() ? "" : "; ", why.what()});
+    }
+  }
+}
+
+/// Every rank's bytes, one after another. They pass through rank 0, as the roster did.
+inline std::string share_with_all(backend& job, int rank, std::string mine) {
+  const auto pass = [&](int peer, std::string& text, bool sends) {
+    std::uint64_t size = text.size();
+    const auto move = [&](void* data, std::size_t count) {
+      invocation call{.kind = collective::send_receive, .root = peer, .sends = sends};
+      if (sends) call.input = {static_cast<std::byte*>(data), count};
+      if (!sends) call.output = {static_cast<std::byte*>(data), count};
+      job.run({&call, 1}, {});
+    };
+    move(&size, sizeof size);
+    text.resize(size);
+    move(text.data(), size);
+  };
+  if (rank > 0) {
+    pass(0, mine, true);
+    pass(0, mine, false);
+    return mine;
+  }
+  const int size = job.job_network().size();
+  std::string theirs;
+  for (int peer = 1; peer < size; ++peer) {
+    pass(peer, theirs, false);
+    mine += theirs;
+  }
+  for (int peer = 1; peer < size; ++peer) pass(peer, mine, true);
+  return mine;
+}
+
+}  // namespace coppice::detail
