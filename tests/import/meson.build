@@ -1,1 +1,1 @@
-unit_sources += []
+unit_sources += files('formats.cpp', 'writer.cpp')

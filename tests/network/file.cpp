@@ -168,6 +168,14 @@ TEST_CASE("every key is read, however the file was saved") {
     text = "\xEF\xBB\xBF";
     for (const char c : every_key) text += c == '\n' ? "\r\n" : std::string(1, c);
   }
+  SUBCASE("with keys and a link's end in capitals") {
+    for (const char* word : {"version", "[[link]]", "uplink", "from = \"vu", "name", "gap"}) {
+      const std::size_t at = text.find(word);
+      for (std::size_t i = at; i < at + std::string_view(word).size(); ++i) {
+        if (text[i] >= 'a') text[i] -= 'a' - 'A';
+      }
+    }
+  }
   const network_description read = parse_network(text, "f.toml");
   CHECK(read.source == "f.toml");
   CHECK(read.routing == routing::direct);
@@ -208,6 +216,10 @@ TEST_CASE("a mistake in a place has its line, key, value and cause") {
   check("ranks = 1.5", "ranks = 1.5 must be text");
   check("ranks = -1", R"(ranks = "-1" has a negative number)");
   check("ranks = '0-3,2'", R"("a" lists rank 2 twice)");
+  check("slots = -1", "slots = -1 must be a whole number");
+  check("hosts = 'n[1-3]'\nslots = [1, 2]", R"("a" has 2 counts of slots for 3 hosts)");
+  check("assumed = 'yes'", R"(assumed = "yes" must be true or false)");
+  CHECK(mistake_in_place("Name = 'b'") == Contains("is also spelt in another case"));
   check("hosts = 4", "hosts = 4 must be text");
   check("gap = '1 us'", R"(gap = "1 us" must list sizes and times)");
   check("gap = [[8, '1 us'], [8, '2 us']]", "gap = 8 must be larger than the size before it");
@@ -237,7 +249,7 @@ TEST_CASE("a file of the wrong shape is refused") {
   CHECK(mistake_in("routing = 'relay'") == Contains(R"(must be "network" or "direct")"));
   CHECK(mistake_in("[place]\nname = 'a'") == Contains("line 1: each place must start with [["));
   CHECK(mistake_in("[[places]]\nname = 'a'") == Contains("line 1: unknown key \"places\""));
-  CHECK(mistake_in(std::string("\xFF\xFEv\0", 4)) == Contains("save it as UTF-8"));
+  CHECK(mistake_in(std::string("PK\3\4\0\0", 6)) == Contains("it is not text"));
   CHECK(mistake_in("a = " + std::string(100'000, '[')) == Contains("not valid TOML"));
   std::string deep;
   for (int i = 0; i < 100'000; ++i) deep += "a.";

@@ -30,7 +30,7 @@ namespace detail {
 enum class network_format { ours, graphml, gml, slurm, undecided };
 
 /// The first line that only one format could have settles it.
-inline network_format format_of(std::string_view text) {
+[[gnu::cold]] inline network_format format_of(std::string_view text) {
   bool is_first = true;
   for (int lines = 0; lines < 100 && !text.empty();) {
     std::string_view line = take_line(text);
@@ -54,8 +54,8 @@ inline network_format format_of(std::string_view text) {
   return network_format::undecided;
 }
 
-/// Pasted text has no-break spaces and invisible marks, and may have typographic quotes.
-inline void tidy_spaces(std::string& text) {
+/// Pasted text has no-break spaces and invisible marks.
+[[gnu::cold]] inline void tidy_spaces(std::string& text) {
   std::size_t kept = 0;
   for (std::string_view rest = text; !rest.empty();) {
     if ((rest.front() & 0x80) != 0) {
@@ -72,7 +72,7 @@ inline void tidy_spaces(std::string& text) {
 }
 
 /// Reads a table or a hostfile, which have no mark of their own. False if it looks like ours.
-inline bool read_unmarked(const import_draft& draft, std::string& text) {
+[[gnu::cold]] inline bool read_unmarked(const import_draft& draft, std::string& text) {
   if (table_reader table(draft, text); table.find_header()) {
     table.read();
     return true;
@@ -106,8 +106,9 @@ inline bool read_unmarked(const import_draft& draft, std::string& text) {
 }
 
 /// Whether the text was in another program's format.
-inline bool import_network(const import_draft& draft, std::string text) {
+[[gnu::cold]] inline bool import_network(const import_draft& draft, std::string text) {
   tidy_spaces(text);
+  if (trimmed(text).empty()) draft.refuse(0, {"it is empty"});
   switch (format_of(text)) {
     case network_format::ours:
       return false;
@@ -130,7 +131,8 @@ inline bool import_network(const import_draft& draft, std::string text) {
 
 /// Reads the text of a network in any format. A mistake throws `errc::invalid_network`, with
 /// `source_name`, the line and the cause.
-inline imported_network parse_any_network(std::string_view text, std::string_view source_name) {
+[[gnu::cold]] inline imported_network parse_any_network(std::string_view text,
+                                                        std::string_view source_name) {
   imported_network result;
   network_description& net = result.description;
   net.source = source_name;
@@ -151,7 +153,7 @@ inline imported_network parse_any_network(std::string_view text, std::string_vie
   return result;
 }
 
-inline imported_network read_any_network(const std::string& path) {
+[[gnu::cold]] inline imported_network read_any_network(const std::string& path) {
   return parse_any_network(detail::read_text_file(path), path);
 }
 

@@ -190,7 +190,7 @@ inline std::vector<std::string> expand_hostlist(std::string_view text) {
 }
 
 /// The reverse of `expand_ranks`.
-inline std::string fold_ranks(const std::vector<int>& ranks) {
+[[gnu::cold]] inline std::string fold_ranks(const std::vector<int>& ranks) {
   std::string out;
   for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
     while (last + 1 < ranks.size() && ranks[last + 1] == std::int64_t{ranks[last]} + 1) ++last;
@@ -235,7 +235,7 @@ class numbered_names {
 };
 
 /// The reverse of `expand_hostlist`. It keeps the order, which numbers the ranks.
-inline std::string fold_hosts(const std::vector<std::string>& hosts) {
+[[gnu::cold]] inline std::string fold_hosts(const std::vector<std::string>& hosts) {
   std::string out;
   for (std::size_t i = 0; i < hosts.size();) {
     if (i > 0) out += ',';

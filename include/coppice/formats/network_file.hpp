@@ -3,6 +3,7 @@
 
 #include <coppice/core/error.hpp>
 #include <coppice/core/quantities.hpp>
+#include <coppice/formats/detail/text_file.hpp>
 #include <coppice/formats/hostlist.hpp>
 #include <coppice/network/description.hpp>
 #include <coppice/network/place_graph.hpp>
@@ -11,49 +12,14 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <memory>
+#include <map>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
 namespace coppice {
 namespace detail {
-
-inline constexpr std::size_t largest_file = std::size_t{32} << 20;
-
-/// The file's bytes. It may be a pipe.
-inline std::string read_text_file(const std::string& path) {
-  const auto refuse = [&](const std::string& cause) {
-    fail(errc::invalid_network, {"cannot read \"", path, "\": ", cause});
-  };
-  const auto close = [](std::FILE* open) { static_cast<void>(std::fclose(open)); };
-  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"), close);
-  if (!file) refuse(std::generic_category().message(errno));
-  constexpr std::size_t chunk = std::size_t{1} << 16;
-  std::string text;
-  while (std::feof(file.get()) == 0) {
-    const std::size_t had = text.size();
-    text.resize(had + chunk);
-    text.resize(had + std::fread(text.data() + had, 1, chunk, file.get()));
-    if (std::ferror(file.get()) != 0) refuse(std::generic_category().message(errno));
-    if (text.size() > largest_file) refuse("it is larger than " + format_size(largest_file));
-  }
-  return text;
-}
-
-/// A file's bytes as plain text, or a refusal in the name of `in`.
-inline std::string checked_text(std::string_view bytes, const network_description& in) {
-  if (bytes.size() > largest_file) reject(in, 0, {"it is larger than ", format_size(largest_file)});
-  std::string text = plain_text(bytes);
-  if (text.find('\0') != std::string::npos) {
-    reject(in, 0, {"it is not text; unpack it, or save it as CSV or plain UTF-8"});
-  }
-  return text;
-}
 
 class network_reader {
  public:
@@ -213,10 +179,19 @@ class network_reader {
     return std::string(name);
   }
 
-  std::string place_named(const setting& item, const place_graph& places) const {
+  /// Case counts only where it tells two places apart.
+  std::string place_named(const setting& item, const place_graph& places) {
     std::string name = name_of(item);
-    if (places.find(name) < 0) refuse(item, "is an unknown place");
-    return name;
+    if (places.find(name) >= 0) return name;
+    if (in_lower_case_.empty()) {
+      for (int id = 1; id < std::ssize(places.nodes()); ++id) {
+        int& known = in_lower_case_[lower_case(places.nodes()[id].name)];
+        known = known == 0 ? id : -1;
+      }
+    }
+    const int id = in_lower_case_[lower_case(name)];
+    if (id <= 0) refuse(item, "is an unknown place");
+    return places.nodes()[id].name;
   }
 
   bool truth_of(const setting& item) const {
@@ -380,6 +355,7 @@ class network_reader {
 
   network_description result_;
   toml::array no_entries_;
+  std::map<std::string, int> in_lower_case_;  // places, once a name has missed
   std::vector<int> name_lines_;
   std::vector<int> member_lines_;
   std::size_t listed_ranks_ = 0;

@@ -7,6 +7,7 @@
 #include <coppice/formats/hostlist.hpp>
 #include <coppice/network/description.hpp>
 
+#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <string>
@@ -17,8 +18,8 @@ namespace coppice {
 namespace detail {
 
 /// `value` with every digit that it has, in the largest of `units` that it fills.
-[[gnu::noinline]] inline std::string exactly(std::uint64_t value,
-                                             std::initializer_list<const char*> units) {
+[[gnu::cold]] inline std::string exactly(std::uint64_t value,
+                                         std::initializer_list<const char*> units) {
   const char* const* unit = units.begin();
   std::uint64_t divisor = 1;
   for (; unit + 1 != units.end() && value / divisor >= 1000; ++unit) divisor *= 1000;
@@ -30,7 +31,7 @@ namespace detail {
 
 class network_writer {
  public:
-  std::string write(const network_description& in) && {
+  [[gnu::cold]] std::string write(const network_description& in) && {
     add({"version = 1\n"});
     if (in.routing == routing::direct) add({"routing = \"direct\"\n"});
     if (!in.default_place.empty()) add_name("default_place", in.default_place);
@@ -42,7 +43,7 @@ class network_writer {
  private:
   static constexpr std::size_t list_width = 80;
 
-  [[gnu::noinline]] void add(std::initializer_list<text_piece> pieces) {
+  [[gnu::cold]] void add(std::initializer_list<text_piece> pieces) {
     for (const text_piece& piece : pieces) piece.append_to(out_);
   }
 
@@ -50,11 +51,11 @@ class network_writer {
     fail(errc::invalid_network, {"cannot write ", key, " = ", in_quotes(value), ": ", cause});
   }
 
-  static void check_name(const char* key, std::string_view name) {
+  [[gnu::cold]] static void check_name(const char* key, std::string_view name) {
     if (const char* fault = fault_of_name(name)) refuse(key, name, concat({"it ", fault}).c_str());
   }
 
-  void add_quoted(std::string_view text) {
+  [[gnu::cold]] void add_quoted(std::string_view text) {
     out_ += '"';
     for (const char c : text) {
       if (c == '"' || c == '\\') out_ += '\\';
@@ -63,52 +64,53 @@ class network_writer {
     out_ += '"';
   }
 
-  [[gnu::noinline]] void add_name(const char* key, std::string_view name) {
+  [[gnu::cold]] void add_name(const char* key, std::string_view name) {
     check_name(key, name);
     add({key, " = "});
     add_quoted(name);
     add({"\n"});
   }
 
-  static std::string text_of(duration time) {
+  [[gnu::cold]] static std::string text_of(duration time) {
     if (time < duration{0} || time >= forever) {
       fail(errc::invalid_network, {"cannot write a time of ", time.count(), " ns"});
     }
     return exactly(static_cast<std::uint64_t>(time.count()), {"ns", "us", "ms", "s"});
   }
 
-  [[gnu::noinline]] void add_time(const char* key, duration time) {
+  [[gnu::cold]] void add_time(const char* key, duration time) {
     add({key, " = ", text_of(time), "\n"});
   }
 
-  [[gnu::noinline]] void add_rate(const char* key, rate speed) {
+  [[gnu::cold]] void add_rate(const char* key, rate speed) {
     if (!speed.limited()) return add({key, " = \"unlimited\"\n"});
     add({key, " = ",
          exactly(speed.bits_per_second, {"bit/s", "kbit/s", "Mbit/s", "Gbit/s", "Tbit/s"}), "\n"});
   }
 
-  [[gnu::noinline]] void add_table(const char* key, const cost_table& table) {
+  [[gnu::cold]] void add_table(const char* key, const cost_table& table) {
     if (table.empty()) return;
+    constexpr std::array suffixes{"", "K", "M", "G"};
     add({key, " = ["});
     for (std::size_t i = 0; i < table.points.size(); ++i) {
       std::uint64_t size = table.points[i].bytes;
       std::size_t unit = 0;
       for (; size >= 1024 && size % 1024 == 0 && unit < 3; size /= 1024) ++unit;
       const char* const quote = unit == 0 ? "" : "\"";
-      add({i % 4 == 0 ? "\n  [" : " [", quote, size, std::string_view(" KMG" + unit, unit ? 1 : 0),
-           quote, ", ", text_of(table.points[i].time), "],"});
+      add({i % 4 == 0 ? "\n  [" : " [", quote, size, suffixes[unit], quote, ", ",
+           text_of(table.points[i].time), "],"});
     }
     add({"\n]\n"});
   }
 
-  void add_tables(const cost_tables& tables) {
+  [[gnu::cold]] void add_tables(const cost_tables& tables) {
     add_table("send_overhead", tables.send);
     add_table("receive_overhead", tables.receive);
     add_table("gap", tables.gap);
   }
 
   /// A long list becomes an array of lines, cut at commas outside brackets.
-  [[gnu::noinline]] void add_list(const char* key, std::string_view items) {
+  [[gnu::cold]] void add_list(const char* key, std::string_view items) {
     if (items.empty()) return;
     const bool is_long = items.size() > list_width;
     add({key, is_long ? " = [\n" : " = "});
@@ -126,15 +128,18 @@ class network_writer {
     if (is_long) add({"]\n"});
   }
 
-  void add_slots(const std::vector<int>& slots) {
+  [[gnu::cold]] void add_slots(const std::vector<int>& slots) {
     if (slots.empty()) return;
     if (slots.size() == 1) return add({"slots = ", slots[0], "\n"});
     add({"slots = ["});
-    for (std::size_t i = 0; i < slots.size(); ++i) add({i % 20 == 0 ? "\n  " : " ", slots[i], ","});
-    add({"\n]\n"});
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      if (i > 0) add({i % 20 == 0 ? ",\n  " : ", "});
+      add({slots[i]});
+    }
+    add({"]\n"});
   }
 
-  void add_place(const place& entry) {
+  [[gnu::cold]] void add_place(const place& entry) {
     add({"\n[[place]]\n"});
     add_name("name", entry.name);
     for (const std::string& host : entry.hosts) {
@@ -156,7 +161,7 @@ class network_writer {
     add_tables(entry.tables);
   }
 
-  void add_link(const network_link& entry) {
+  [[gnu::cold]] void add_link(const network_link& entry) {
     add({"\n[[link]]\n"});
     add_name("from", entry.from);
     add_name("to", entry.to);
@@ -173,7 +178,7 @@ class network_writer {
 
 /// The text of a network file that reads back as `description`. What no file can hold, such as a
 /// name with a line break, throws `errc::invalid_network`.
-inline std::string write_network(const network_description& description) {
+[[gnu::cold]] inline std::string write_network(const network_description& description) {
   return detail::network_writer().write(description);
 }
 

@@ -8,7 +8,7 @@
 
 namespace coppice::detail {
 
-inline bool can_send(place_graph& places, int from, int to) {
+[[gnu::cold]] inline bool can_send(place_graph& places, int from, int to) {
   const place_graph::way way = places.find_way(from, to);
   bool open = way.exists;
   for (; from != way.common; from = places.nodes()[from].parent) {
@@ -22,7 +22,7 @@ inline bool can_send(place_graph& places, int from, int to) {
 
 /// Refuses places with members that can exchange nothing with the others, even through relays.
 /// What is cut off one way only, or among very many places, is left to the planners.
-inline void check_reach(const network_description& in) {
+[[gnu::cold]] inline void check_reach(const network_description& in) {
   constexpr int most_places = 1024;  // the search tries all pairs
   const bool direct = in.routing == routing::direct;
   bool has_cuts = direct;

@@ -18,13 +18,13 @@ class gml_reader {
   gml_reader(const import_draft& draft, std::string& text)
       : draft_(draft), graph_(draft), text_(text), rest_(text) {}
 
-  void read() {
+  [[gnu::cold]] void read() {
     read_list({}, 0);
     graph_.finish();
   }
 
  private:
-  void skip_blanks() {
+  [[gnu::cold]] void skip_blanks() {
     for (;; ++line_) {
       skip_any(rest_, " \t\f\v");
       if (skip(rest_, '#')) take_until(rest_, "\n");
@@ -53,7 +53,7 @@ class gml_reader {
   }
 
   /// Removes a string, and decodes it where it lies, since it never grows.
-  std::string_view take_string(const field& item) {
+  [[gnu::cold]] std::string_view take_string(const field& item) {
     const std::string_view raw = take_until(rest_, "\"");
     if (!skip(rest_, '"')) draft_.refuse({item.key, raw, item.line}, "has no closing quote");
     std::string plain;
@@ -73,7 +73,7 @@ class gml_reader {
   }
 
   /// Reads up to the end of the list that `opener` started. Depth 1 is the graph.
-  void read_list(const field& opener, int depth) {
+  [[gnu::cold]] void read_list(const field& opener, int depth) {
     if (depth > 32) draft_.refuse(opener.line, {"lists nest more than 32 deep"});
     const bool is_element = depth == 2 && in_graph_ && is_among(opener.key, "node edge");
     for (skip_blanks(); depth == 0 ? !rest_.empty() : !skip(rest_, ']'); skip_blanks()) {
@@ -98,19 +98,19 @@ class gml_reader {
     if (is_element) add_element(opener);
   }
 
-  void enter(const field& opener) {
+  [[gnu::cold]] void enter(const field& opener) {
     in_graph_ = is_among(opener.key, "graph");
     if (in_graph_ && ++graphs_ > 1) draft_.refuse(opener.line, {"this is a second graph"});
   }
 
-  [[gnu::noinline]] field field_of(const field& element, const char* key) const {
+  [[gnu::cold]] field field_of(const field& element, const char* key) const {
     for (const field& item : fields_) {
       if (is_among(item.key, key)) return item;
     }
     draft_.refuse(element.line, {"this ", element.key, " has no ", key});
   }
 
-  void add_element(const field& element) {
+  [[gnu::cold]] void add_element(const field& element) {
     if (is_among(element.key, "node")) {
       graph_.add_node(field_of(element, "id"));
       for (const field& item : fields_) graph_.describe_node(item);

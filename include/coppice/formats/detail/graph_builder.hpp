@@ -16,20 +16,20 @@ class graph_builder {
  public:
   explicit graph_builder(const import_draft& draft) : draft_(draft), graph_(draft) {}
 
-  [[gnu::noinline]] void add_node(const field& id) {
+  [[gnu::cold]] void add_node(const field& id) {
     if (id.value.empty()) draft_.refuse(id.line, {"this node has no id"});
     if (!ids_.add(id.value)) draft_.refuse(id, "is the id of two nodes");
     graph_.add_site(id);
   }
 
-  [[gnu::noinline]] void add_edge(const field& source, const field& target, bool directed) {
+  [[gnu::cold]] void add_edge(const field& source, const field& target, bool directed) {
     graph_.add_edge({.line = source.line, .directed = directed});
     ends_.push_back(source);
     ends_.push_back(target);
   }
 
   /// An attribute of the last node.
-  [[gnu::noinline]] void describe_node(const field& item) {
+  [[gnu::cold]] void describe_node(const field& item) {
     site_graph::site& node = graph_.sites.back();
     if (item.value.empty()) return;
     if (is_among(item.key, "label") ||
@@ -48,20 +48,23 @@ class graph_builder {
   }
 
   /// An attribute of the last edge.
-  [[gnu::noinline]] void describe_edge(const field& item) {
+  [[gnu::cold]] void describe_edge(const field& item) {
     site_graph::edge& edge = graph_.edges.back();
-    if (item.value.empty()) return;
+    if (is_missing(item.value)) return;
     if (is_among(item.key, "linklabel label")) edge.label = item.value;
+    if (is_among(item.key, "linkspeedunits")) {  // the Topology Zoo's "M" or "G"
+      edge.unit = rate_unit(concat({item.value, "bit/s"}));
+    }
     const auto id = static_cast<std::size_t>(keys_.number(item.key));
     if (id == 4096) draft_.refuse(item, "passes the limit of 4096 kinds of attribute");
     if (id == headings_.size()) headings_.push_back(heading_of(item.key));
     const heading& column = headings_[id];
     if (column.holds > heading::time) return;
-    site_graph::reading& best = edge.readings[column.holds];
+    reading& best = edge.readings[column.holds];
     if (best.given.value.empty() || column.merit >= best.column.merit) best = {item, column};
   }
 
-  void finish() {
+  [[gnu::cold]] void finish() {
     for (std::size_t i = 0; i < ends_.size(); ++i) {
       const int node = ids_.find(ends_[i].value);
       if (node < 0) draft_.refuse(ends_[i], "is an unknown node");
@@ -72,7 +75,8 @@ class graph_builder {
   }
 
  private:
-  void locate(site_graph::site& node, int axis, const field& item) const {
+  [[gnu::cold]] void locate(site_graph::site& node, int axis, const field& item) const {
+    if (is_missing(item.value)) return;
     std::string_view digits = item.value;
     const bool negative = skip(digits, '-');
     const std::string text = written_number(digits).plain(digits, has(digits, ",") ? ',' : '.');

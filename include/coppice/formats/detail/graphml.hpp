@@ -17,7 +17,7 @@ class graphml_reader {
   graphml_reader(const import_draft& draft, std::string_view text)
       : draft_(draft), graph_(draft), text_(text) {}
 
-  void read() {
+  [[gnu::cold]] void read() {
     const pugi::xml_node root = parse();
     if (!is(root, "graphml")) {
       draft_.refuse(line_of(root), {"the root is ", in_quotes(root.name()),
@@ -50,7 +50,7 @@ class graphml_reader {
  private:
   static constexpr std::size_t most_tags = std::size_t{1} << 21;
 
-  pugi::xml_node parse() {
+  [[gnu::cold]] pugi::xml_node parse() {
     if (const std::size_t at = text_.find("<!ENTITY"); at != std::string_view::npos) {
       draft_.refuse(line_at(at), {"it declares an entity, and entities are not expanded"});
     }
@@ -66,7 +66,7 @@ class graphml_reader {
   }
 
   /// Counts on from the last question, since they mostly come in order.
-  [[gnu::noinline]] int line_at(std::size_t offset) {
+  [[gnu::cold]] int line_at(std::size_t offset) {
     for (; counted_ < offset && counted_ < text_.size(); ++counted_) {
       if (text_[counted_] == '\n') ++line_;
     }
@@ -76,19 +76,19 @@ class graphml_reader {
     return line_;
   }
 
-  [[gnu::noinline]] int line_of(pugi::xml_node node) { return line_at(node.offset_debug()); }
+  [[gnu::cold]] int line_of(pugi::xml_node node) { return line_at(node.offset_debug()); }
 
   /// Whatever its namespace's prefix.
-  [[gnu::noinline]] static bool is(pugi::xml_node node, const char* tag) {
+  [[gnu::cold]] static bool is(pugi::xml_node node, const char* tag) {
     const std::string_view name = node.name();
     return is_among(name.substr(name.find(':') + 1), tag);
   }
 
-  [[gnu::noinline]] field attribute(pugi::xml_node node, const char* name) {
+  [[gnu::cold]] field attribute(pugi::xml_node node, const char* name) {
     return {name, trimmed(node.attribute(name).value()), line_of(node)};
   }
 
-  void declare(pugi::xml_node key) {
+  [[gnu::cold]] void declare(pugi::xml_node key) {
     const field id = attribute(key, "id");
     if (!key_ids_.add(id.value)) draft_.refuse(id, "is the id of two keys");
     if (key_ids_.size() > 4096) draft_.refuse(id, "passes the limit of 4096 kinds of attribute");
@@ -99,15 +99,15 @@ class graphml_reader {
     }
     keys_.push_back(declared);
     if (declared.value.empty()) return;
-    if (node_defaults_.size() + edge_defaults_.size() > 128) {
-      draft_.refuse(id, "passes the limit on keys with defaults");
+    if (node_defaults_.size() == 128 || edge_defaults_.size() == 128) {
+      draft_.refuse(id, "passes the limit of 128 keys with defaults");
     }
     const std::string_view domain = attribute(key, "for").value;
     if (!is_among(domain, "edge graph graphml port")) node_defaults_.push_back(declared);
     if (!is_among(domain, "node graph graphml port")) edge_defaults_.push_back(declared);
   }
 
-  void describe(pugi::xml_node element, bool is_node) {
+  [[gnu::cold]] void describe(pugi::xml_node element, bool is_node) {
     given_.clear();
     for (pugi::xml_node data = element.first_child(); !data.empty(); data = data.next_sibling()) {
       if (is(data, "graph")) draft_.refuse(line_of(data), {"nested graphs are not read"});

@@ -15,7 +15,7 @@ class hostfile_reader {
  public:
   explicit hostfile_reader(const import_draft& draft) : draft_(draft) {}
 
-  void read(std::string& text) {
+  [[gnu::cold]] void read(std::string& text) {
     blank_c_comments(text);
     std::string_view rest = text;
     for (int line = 1; !rest.empty(); ++line) read_line(take_line(rest), line);
@@ -44,7 +44,7 @@ class hostfile_reader {
     bool excluded = false;
   };
 
-  void blank_c_comments(std::string& text) const {
+  [[gnu::cold]] void blank_c_comments(std::string& text) const {
     int line = 1;
     int opened = 0;  // the line of the /* that we are in
     bool to_line_end = false;
@@ -71,7 +71,7 @@ class hostfile_reader {
     if (opened != 0) draft_.refuse(opened, {"this /* has no */"});
   }
 
-  [[gnu::noinline]] int count_of(const field& item) const {
+  [[gnu::cold]] int count_of(const field& item) const {
     int count = item.value.empty() ? -1 : 0;
     for (const char c : item.value) {
       count = is_digit(c) && count >= 0 && count <= most_ranks ? count * 10 + (c - '0') : -1;
@@ -84,7 +84,7 @@ class hostfile_reader {
   }
 
   /// The slots that the rest of a line gives, or -1.
-  int read_settings(std::string_view rest, int line, int slots) const {
+  [[gnu::cold]] int read_settings(std::string_view rest, int line, int slots) const {
     int most = -1;
     while (!rest.empty()) {
       const field item = take_setting(rest, line);
@@ -100,7 +100,7 @@ class hostfile_reader {
     return slots >= 0 ? slots : most;
   }
 
-  void read_line(std::string_view rest, int line) {
+  [[gnu::cold]] void read_line(std::string_view rest, int line) {
     if (rest.empty()) return;
     const bool excluded = skip(rest, '^');
     // One colon starts a count, and more make an IPv6 address.

@@ -1,4 +1,5 @@
 // What the readers of other programs' formats share: the network so far, and ways to cut up text.
+// Their functions are marked cold, so that a user's file gets them small instead of fast.
 #pragma once
 
 #include <coppice/core/error.hpp>
@@ -47,7 +48,7 @@ struct import_draft {
 
   /// Each kind of assumption is stated once, so `sentence` tells them apart. Its {} stands for
   /// `subject`, the first case.
-  [[gnu::noinline]] void assume(std::string_view sentence, std::string_view subject = {}) const {
+  [[gnu::cold]] void assume(std::string_view sentence, std::string_view subject = {}) const {
     const std::size_t gap = sentence.find('{');
     const std::string_view start = sentence.substr(0, gap);
     for (const std::string& made : assumptions) {
@@ -58,11 +59,11 @@ struct import_draft {
     assumptions.push_back(std::move(made));
   }
 
-  [[gnu::noinline]] void assume_of(std::string_view sentence, std::string_view name) const {
+  [[gnu::cold]] void assume_of(std::string_view sentence, std::string_view name) const {
     assume(sentence, in_quotes(name));
   }
 
-  [[gnu::noinline]] place& add_place(std::string_view name, int line) const {
+  [[gnu::cold]] place& add_place(std::string_view name, int line) const {
     place added{.name = std::string(name), .line = line};
     net.places.push_back(std::move(added));
     return net.places.back();
@@ -72,24 +73,24 @@ struct import_draft {
 /// Numbers names from 0, in the order of their first sight.
 class name_index {
  public:
-  [[gnu::noinline]] name_index() = default;
-  [[gnu::noinline]] ~name_index() = default;
+  [[gnu::cold]] name_index() = default;
+  [[gnu::cold]] ~name_index() = default;
 
   int size() const { return static_cast<int>(numbers_.size()); }
 
-  [[gnu::noinline]] int number(std::string_view name) {
+  [[gnu::cold]] int number(std::string_view name) {
     int& counted = numbers_[std::string(name)];
     if (counted == 0) counted = size();
     return counted - 1;
   }
 
-  bool add(std::string_view name) {
+  [[gnu::cold]] bool add(std::string_view name) {
     const int before = size();
     return number(name) == before;
   }
 
   /// The name's number, or -1.
-  [[gnu::noinline]] int find(std::string_view name) const {
+  [[gnu::cold]] int find(std::string_view name) const {
     const auto found = numbers_.find(std::string(name));
     return found == numbers_.end() ? -1 : found->second - 1;
   }
@@ -101,30 +102,30 @@ class name_index {
 constexpr bool is_letter(char c) { return lower_case(c) >= 'a' && lower_case(c) <= 'z'; }
 
 /// Removes and returns what comes before the first of `stops`.
-[[gnu::noinline]] inline std::string_view take_until(std::string_view& text, const char* stops) {
+[[gnu::cold]] inline std::string_view take_until(std::string_view& text, const char* stops) {
   const std::string_view taken = text.substr(0, text.find_first_of(stops));
   text.remove_prefix(taken.size());
   return taken;
 }
 
 /// Removes `c` from the start of `text`, if it is there.
-[[gnu::noinline]] inline bool skip(std::string_view& text, char c) {
+[[gnu::cold]] inline bool skip(std::string_view& text, char c) {
   if (text.empty() || text.front() != c) return false;
   text.remove_prefix(1);
   return true;
 }
 
-[[gnu::noinline]] inline void skip_any(std::string_view& text, const char* characters) {
+[[gnu::cold]] inline void skip_any(std::string_view& text, const char* characters) {
   const std::size_t count = text.find_first_not_of(characters);
   text.remove_prefix(count < text.size() ? count : text.size());
 }
 
-[[gnu::noinline]] inline bool has(std::string_view text, const char* part) {
+[[gnu::cold]] inline bool has(std::string_view text, const char* part) {
   return text.find(part) != std::string_view::npos;
 }
 
 /// Whether `word`, in any case, is among `words`, which are lower-case and set apart by spaces.
-[[gnu::noinline]] inline bool is_among(std::string_view word, const char* words) {
+[[gnu::cold]] inline bool is_among(std::string_view word, const char* words) {
   for (std::string_view rest = words; !rest.empty(); skip(rest, ' ')) {
     const std::string_view candidate = take_until(rest, " ");
     std::size_t same = 0;
@@ -138,14 +139,14 @@ constexpr bool is_letter(char c) { return lower_case(c) >= 'a' && lower_case(c) 
 }
 
 /// Removes a line, and returns it without its comment.
-[[gnu::noinline]] inline std::string_view take_line(std::string_view& text) {
+[[gnu::cold]] inline std::string_view take_line(std::string_view& text) {
   std::string_view line = take_until(text, "\n");
   skip(text, '\n');
   return trimmed(take_until(line, "#"));
 }
 
 /// Removes `key=value` from a line. Spaces may surround the = and the commas of a list.
-[[gnu::noinline]] inline field take_setting(std::string_view& rest, int line) {
+[[gnu::cold]] inline field take_setting(std::string_view& rest, int line) {
   field item{take_until(rest, "= \t"), {}, line};
   skip_any(rest, " \t");
   if (!skip(rest, '=')) return item;

@@ -6,10 +6,12 @@
 #include <coppice/formats/detail/measures.hpp>
 #include <coppice/formats/detail/site_graph.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -32,7 +34,7 @@ struct row_cursor {
     return column;
   }
 
-  [[gnu::noinline]] bool advance() {
+  [[gnu::cold]] bool advance() {
     for (cells.clear(); cells.empty() && !rest.empty(); ++next_line) {
       line = next_line;
       do {
@@ -49,7 +51,7 @@ struct row_cursor {
     return !cells.empty();
   }
 
-  std::string_view take_cell() {
+  [[gnu::cold]] std::string_view take_cell() {
     const std::array<char, 3> stops{separator, '\n', 0};
     skip_any(rest, separator == '\t' ? " " : " \t");
     if (!skip(rest, '"')) return trimmed(take_until(rest, stops.data()));
@@ -72,7 +74,7 @@ class table_reader {
       : draft_(draft), graph_(draft), text_(text) {}
 
   /// Looks for a header under each separator in turn. Reading needs one.
-  bool find_header() {
+  [[gnu::cold]] bool find_header() {
     for (const char separator : {';', '\t', ',', '|'}) {
       row_ = {text_, separator};
       title_ = {};
@@ -80,8 +82,12 @@ class table_reader {
       for (int titles = 0; titles < most_titles; ++titles) {
         header_ = row_;
         const bool more = row_.advance();
-        if (more && (is_matrix() || is_list_of_pairs())) return true;
-        const std::string_view words = header_[header_.first_filled()];
+        if (more && row_.cells.size() > 1) {
+          matrix_ = !is_list_of_pairs();
+          if (!matrix_ || is_matrix()) return true;
+        }
+        const std::string_view words(header_[header_.first_filled()].data(),
+                                     &header_.cells.back().back() + 1);
         if (title_.empty() && heading_of(words).holds <= heading::time) title_ = words;
         if (!more) break;
       }
@@ -89,7 +95,7 @@ class table_reader {
     return false;
   }
 
-  void read() {
+  [[gnu::cold]] void read() {
     graph_.measured = true;
     graph_.comma_is_free = header_.separator == ';';
     if (matrix_) read_matrix_header();
@@ -107,7 +113,8 @@ class table_reader {
         draft_.refuse({"the last cell", row_.cells.back(), row_.line},
                       "has no heading; a cell that holds the separator needs quotes");
       }
-      if (first + 1 == row_.cells.size() && names_.find(lower_case(row_[first])) < 0) {
+      if (!matrix_ && read_units()) continue;
+      if (first + 1 == row_.cells.size() && names_.find(site_key(row_[first])) < 0) {
         draft_.assume_of("a row of one cell, such as {}, is a remark", row_[first]);
       } else {
         matrix_ ? read_matrix_row() : read_pair();
@@ -120,27 +127,30 @@ class table_reader {
   static constexpr int most_titles = 100;
   static constexpr std::size_t none = ~std::size_t{0};
 
-  /// Whether the row is labelled with the name of one of the header's later columns.
-  bool is_matrix() {
-    const std::size_t label = row_.first_filled();
-    const std::string name = lower_case(row_[label]);
-    // R writes no corner, so its header is a cell short.
-    shift_ =
-        row_.cells.size() == header_.cells.size() + 1 && lower_case(header_[label]) == name ? 1 : 0;
-    columns_[heading::from] = label;
-    matrix_ = false;
-    if (header_.cells.size() + shift_ < label + 3) return false;
-    for (std::size_t column = label + 1; column < header_.cells.size() + shift_; ++column) {
-      matrix_ = matrix_ || lower_case(header_[column - shift_]) == name;
-      // In a list of pairs, a second name follows the first.
-      if (column == label + 1 && !is_missing(row_[column]) && is_letter(row_[column].front())) {
-        return matrix_ = false;
-      }
+  /// Sites' names ignore case, that of Latin-1's accented letters too.
+  [[gnu::cold]] static std::string site_key(std::string_view name) {
+    std::string key = lower_case(name);
+    for (std::size_t i = 1; i < key.size(); ++i) {
+      if (key[i - 1] == '\xC3' && key[i] != '\x97' && key[i] != '\x9F') key[i] |= 0x20;
     }
-    return matrix_;
+    return key;
   }
 
-  bool is_list_of_pairs() {
+  /// Whether the row is a name and then numbers, under a row of names.
+  [[gnu::cold]] bool is_matrix() {
+    const std::size_t label = row_.first_filled();
+    const std::string_view corner = header_[label];
+    // R writes no corner, so its header is a cell short.
+    const bool no_corner = row_.cells.size() == header_.cells.size() + 1;
+    shift_ = no_corner && site_key(corner) == site_key(row_[label]) ? 1 : 0;
+    columns_[heading::from] = label;
+    if (header_.cells.size() + shift_ < label + 3) return false;
+    if (shift_ == 0 && !corner.empty() && is_digit(corner.front())) return false;
+    const std::string_view first = row_[label + 1];
+    return is_missing(first) || is_digit(first.front()) || is_among(first, "inf local self");
+  }
+
+  [[gnu::cold]] bool is_list_of_pairs() {
     shift_ = 0;
     columns_ = {none, none, none, none, none};
     if (header_.cells.size() < 3) return false;
@@ -156,21 +166,24 @@ class table_reader {
     if (measures == none) return false;
     if (columns_[heading::from] != none && columns_[heading::to] != none) return true;
     const std::size_t first = header_.first_filled();
-    if (measures < first + 2) return false;
+    if (columns_[heading::from] != none && columns_[heading::from] != first) return false;
+    if (columns_[heading::to] != none && columns_[heading::to] != first + 1) return false;
+    // In a matrix, a site may be called like a unit.
+    const bool numbered = is_digit(row_[row_.first_filled()].front());
+    if (is_missing(row_[first + 1]) || (!numbered && is_digit(row_[first + 1].front())))
+      return false;
+    // A title with commas in it is followed by more words.
+    if (measures < first + 2 || heading_of(row_[measures]).merit > 1) return false;
     columns_[heading::from] = first;
     columns_[heading::to] = first + 1;
     draft_.assume("the first two columns are the sending and the receiving site");
     return true;
   }
 
-  static bool is_missing(std::string_view cell) {
-    return cell.empty() || is_among(cell, "- -- – — x na n/a #n/a nan null none ?");
-  }
-
   /// The number of a site, whose name may be new.
-  [[gnu::noinline]] int site_of(field name) {
+  [[gnu::cold]] int site_of(field name) {
     if (name.value.empty()) draft_.refuse(name, "names no site");
-    const int id = names_.number(lower_case(name.value));
+    const int id = names_.number(site_key(name.value));
     if (id < std::ssize(graph_.sites)) return id;
     if (has(name.value, "\"\"")) {
       std::string& single = unquoted_.emplace_back();
@@ -184,11 +197,22 @@ class table_reader {
     return id;
   }
 
-  [[gnu::noinline]] field cell(std::size_t column) const {
+  [[gnu::cold]] field cell(std::size_t column) const {
     return {header_[column - shift_], row_[column], row_.line};
   }
 
-  void read_pair() {
+  /// Whether the row gives the columns' units, as a second line of the header may.
+  [[gnu::cold]] bool read_units() {
+    if (!graph_.edges.empty() || !row_[columns_[heading::from]].empty()) return false;
+    for (int kind = heading::rate; kind <= heading::time; ++kind) {
+      const std::string_view unit = row_[columns_[kind]];
+      if (!unit.empty() && is_digit(unit.front())) return false;
+      find_unit(unit, headings_[kind]);
+    }
+    return row_[columns_[heading::to]].empty();
+  }
+
+  [[gnu::cold]] void read_pair() {
     site_graph::edge pair{.line = row_.line};
     pair.from = site_of(cell(columns_[heading::from]));
     pair.to = site_of(cell(columns_[heading::to]));
@@ -202,7 +226,7 @@ class table_reader {
   }
 
   /// The corner, a title or the file's name may say what the cells hold.
-  void read_matrix_header() {
+  [[gnu::cold]] void read_matrix_header() {
     const std::size_t label = columns_[heading::from];
     for (std::size_t column = label + 1 - shift_; column < header_.cells.size(); ++column) {
       const field name{"column", header_[column], header_.line};
@@ -218,7 +242,7 @@ class table_reader {
       if (found.holds > heading::time) continue;
       if (cells.holds == heading::other) {
         cells = found;
-        title_ = hint;
+        draft_.assume_of("the cells hold what {} says", hint);
       } else if (cells.unit == 0 && cells.holds == found.holds) {
         cells.unit = found.unit;
         cells.unclear_unit = found.unclear_unit;
@@ -227,12 +251,12 @@ class table_reader {
     draft_.assume("the matrix has a row for each sender and a column for each receiver");
   }
 
-  void read_matrix_row() {
+  [[gnu::cold]] void read_matrix_row() {
     const std::size_t label = columns_[heading::from];
     const field name{"row", row_[label], row_.line};
-    const int from = names_.find(lower_case(name.value));
+    const int from = names_.find(site_key(name.value));
     if (from < 0) draft_.refuse(name, "is an unknown site: no column has that name");
-    if (!rows_.add(lower_case(name.value))) draft_.refuse(name, "comes twice");
+    if (!rows_.add(site_key(name.value))) draft_.refuse(name, "comes twice");
     for (std::size_t column = label + 1; column < row_.cells.size(); ++column) {
       site_graph::edge pair{from, static_cast<int>(column - label - 1), row_.line};
       if (pair.to == from || is_missing(row_[column])) continue;

@@ -22,7 +22,7 @@ struct heading {
 };
 
 /// Whether a word of `name` is among `words`. Words end at punctuation and at a new capital.
-[[gnu::noinline]] inline bool mentions(std::string_view name, const char* words) {
+[[gnu::cold]] inline bool mentions(std::string_view name, const char* words) {
   for (std::size_t start = 0, end = 0; start<name.size(); start = end> start ? end : end + 1) {
     for (end = start; end < name.size() && is_letter(name[end]); ++end) {
       if (end > start && name[end] < 'a' && name[end - 1] >= 'a') break;
@@ -32,16 +32,23 @@ struct heading {
   return false;
 }
 
+/// Tells "us-east" and "US sites" from microseconds.
+inline bool is_country(std::string_view name, std::string_view us, std::string_view after) {
+  const bool in_capitals = name.find_first_of("aeioutl") == std::string_view::npos;
+  return after.starts_with('-') || (us == "US" && !in_capitals);
+}
+
 /// Looks for a unit from the start of each word on. "Mbit_per_s" and "MB_s" count too.
-inline void find_unit(std::string_view name, heading& found) {
+[[gnu::cold]] inline void find_unit(std::string_view name, heading& found) {
   std::string unit;
   for (std::size_t start = 0; start < name.size(); ++start) {
     const char before = start == 0 ? ' ' : name[start - 1];
     const bool in_word = is_letter(before) && (before < 'a' || name[start] >= 'a');
-    if (in_word || before == '/' || (before & 0x80) != 0) continue;
+    if (in_word || before == '/') continue;
     std::string_view rest = name.substr(start);
-    constexpr const char* stops = " _-.,;:()[]";
+    constexpr const char* stops = " _-.,;:()[]\xEF";  // the last starts a full-width bracket
     unit = take_until(rest, stops);
+    if (is_among(unit, "us") && is_country(name, unit, rest)) continue;
     if (found.holds != heading::rate) {
       const std::uint64_t time = time_unit(unit);
       // "min" is the least here, and a lone "s" may end "Tuesday's".
@@ -56,8 +63,7 @@ inline void find_unit(std::string_view name, heading& found) {
     if (mentions(rest.substr(0, 4), "per")) rest.remove_prefix(3);
     skip_any(rest, " _/");
     if (is_among(take_until(rest, stops), "s sec second")) unit += "/s";
-    const bool in_capitals = unit.ends_with("BPS");  // as a whole header may be
-    if (in_capitals) unit[unit.size() - 3] = 'b';
+    if (unit.ends_with("BPS")) unit[unit.size() - 3] = 'b';  // a header may be all capitals
     if (const std::uint64_t speed = rate_unit(unit); speed != 0) {
       found.holds = heading::rate;
       found.unit = speed;
@@ -67,7 +73,7 @@ inline void find_unit(std::string_view name, heading& found) {
   }
 }
 
-[[gnu::noinline]] inline heading heading_of(std::string_view name) {
+[[gnu::cold]] inline heading heading_of(std::string_view name) {
   heading found;
   if (name.size() > 255 ||
       mentions(name,
@@ -90,7 +96,8 @@ inline void find_unit(std::string_view name, heading& found) {
     const bool to = mentions(name, "to dst dest destination target receiver server");
     if (from != to) found.holds = from ? heading::from : heading::to;
     if (mentions(name, "site region name location city cluster")) found.merit = 1;
-    if (mentions(name, "tier class type port ip address provider")) found.merit = -1;
+    if (mentions(name, "ip address provider")) found.merit = -1;
+    if (mentions(name, "tier class type port")) found.holds = heading::other;
     return found;
   }
   if (mentions(name, "raw linkspeedraw") && found.unit == 0 && found.holds == heading::rate) {
@@ -104,13 +111,17 @@ inline void find_unit(std::string_view name, heading& found) {
   return found;
 }
 
+[[gnu::cold]] inline bool is_missing(std::string_view value) {
+  return value.empty() || is_among(value, "- -- – — x na n/a #n/a nan null none ?");
+}
+
 /// The number at the start of some text, with its points, commas and gaps between thousands.
 struct written_number {
   std::string_view digits{};
   char decimal_mark = 0;   ///< '.' or ',' if the number alone shows which it is.
   char doubtful_mark = 0;  ///< That of "1,234" or "1.234".
 
-  [[gnu::noinline]] explicit written_number(std::string_view text) {
+  [[gnu::cold]] explicit written_number(std::string_view text) {
     std::size_t end = 0;
     std::size_t marks = 0;
     std::size_t last = 0;
@@ -141,15 +152,14 @@ struct written_number {
   }
 
   /// Whether exactly three digits start at `at`.
-  [[gnu::noinline]] static bool starts_group(std::string_view text, std::size_t at) {
+  [[gnu::cold]] static bool starts_group(std::string_view text, std::size_t at) {
     std::size_t end = at;
     while (end < text.size() && is_digit(text[end])) ++end;
     return end == at + 3;
   }
 
-  /// `text` with a decimal point and nothing between thousands. Misplaced marks stay, to be
-  /// refused.
-  std::string plain(std::string_view text, char mark) const {
+  /// `text` with a decimal point and nothing between thousands, or unchanged if a mark is astray.
+  [[gnu::cold]] std::string plain(std::string_view text, char mark) const {
     std::string out;
     for (std::size_t i = 0; i < text.size(); ++i) {
       if (i >= digits.size() || is_digit(text[i])) {
@@ -157,7 +167,7 @@ struct written_number {
       } else if (text[i] == mark) {
         out.push_back('.');
       } else if (!starts_group(text, i + 1)) {
-        out.push_back(',');
+        return std::string(text);
       }
     }
     return out;
@@ -165,7 +175,7 @@ struct written_number {
 };
 
 /// The rate in free text such as "Lit Fibre (10 Gbps)", "OC-192c" or "STM-16", or 0.
-inline std::uint64_t rate_in_label(std::string_view label) {
+[[gnu::cold]] inline std::uint64_t rate_in_label(std::string_view label) {
   for (std::string_view rest = label.substr(0, 255); !rest.empty();) {
     const std::string_view before = take_until(rest, "0123456789");
     const std::string_view digits = written_number(rest).digits;

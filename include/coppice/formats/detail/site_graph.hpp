@@ -1,19 +1,19 @@
-// Sites and the edges between them, from a graph or a table, and what is assumed to complete them.
+// Sites and the edges between them, from a graph or a table, made into places and links.
 #pragma once
 
 #include <coppice/core/list.hpp>
-#include <coppice/core/min_queue.hpp>
+#include <coppice/formats/detail/edge_values.hpp>
 #include <coppice/formats/detail/import_draft.hpp>
 #include <coppice/formats/detail/measures.hpp>
 #include <coppice/formats/detail/plain_text.hpp>
 #include <coppice/network/topology.hpp>
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -22,26 +22,8 @@ class site_graph {
   static constexpr int most_sites = 16'384;
   static constexpr std::size_t most_edges = 262'144;
 
-  struct site {
-    field name{};
-    std::array<double, 2> position{};  ///< Latitude and longitude, in radians.
-    int coordinates = 0;               ///< A bit for each that is known.
-    bool has_host = true;
-  };
-
-  struct reading {
-    field given{};
-    heading column{};
-  };
-
-  struct edge {
-    int from = 0;
-    int to = 0;
-    int line = 0;
-    bool directed = true;
-    std::array<reading, 2> readings{};  ///< By `heading::rate` and `heading::time`.
-    std::string_view label{};
-  };
+  using site = graph_site;
+  using edge = graph_edge;
 
   list<site> sites;
   list<edge> edges;
@@ -49,52 +31,39 @@ class site_graph {
   bool comma_is_free = false;  ///< Semicolons part the cells, as where decimals have commas.
 
   explicit site_graph(const import_draft& draft) : draft_(draft) {}
-  [[gnu::noinline]] ~site_graph() = default;
+  [[gnu::cold]] ~site_graph() = default;
 
-  [[gnu::noinline]] void add_site(const field& name) {
+  [[gnu::cold]] void add_site(const field& name) {
     if (sites.size() == most_sites) draft_.refuse(name, "passes the limit of 16384 sites");
     sites.push_back({name});
   }
 
-  [[gnu::noinline]] void add_edge(const edge& added) {
+  [[gnu::cold]] void add_edge(const edge& added) {
     if (edges.size() == most_edges) draft_.refuse(added.line, {"it has over 262144 edges"});
     edges.push_back(added);
   }
 
-  void finish() {
+  [[gnu::cold]] void finish() {
     add_places();
     edges.remove_if([](const edge& e) { return e.from == e.to; });
-    values_.resize(edges.size());
-    read_values(heading::rate);
-    read_values(heading::time);
-    fill_gaps(heading::rate);
-    fill_gaps(heading::time);
+    edge_valuer(draft_, sites, edges, comma_is_free, values_).fill();
     add_links();
     check_reach();
     if (measured) limit_sites();
   }
 
  private:
-  static constexpr std::int64_t unknown = -1;
-  static constexpr std::int64_t million = 1'000'000;
-
-  struct values {
-    std::array<std::int64_t, 2> of{unknown, unknown};  // in bit/s and ns
-    bool assumed = false;
-    bool bare = false;  // the rate has no unit
-  };
-
   struct arc {
     int from = 0;
     int to = 0;
   };
 
-  [[gnu::noinline]] static void make_unique(std::string& name, name_index& taken, int id) {
+  [[gnu::cold]] static void make_unique(std::string& name, name_index& taken, int id) {
     while (!taken.add(lower_case(name))) name += concat({"-", id});
   }
 
   /// A name that a machine could have, so that the testbed's hosts find their places.
-  static std::string host_for(std::string_view name) {
+  [[gnu::cold]] static std::string host_for(std::string_view name) {
     std::string host;
     bool gap = false;
     for (const char c : name.substr(0, 48)) {
@@ -107,7 +76,7 @@ class site_graph {
     return host;
   }
 
-  void add_places() {
+  [[gnu::cold]] void add_places() {
     name_index places;
     name_index hosts;
     for (const site& one : sites) {
@@ -131,128 +100,11 @@ class site_graph {
     draft_.assume("each site has one host; a running rank names its site in COPPICE_PLACE");
   }
 
-  /// The mark that the file's numbers show to be the decimal one, or 0.
-  char decimal_mark() const {
-    char mark = 0;
-    for (const edge& e : edges) {
-      for (const reading& one : e.readings) {
-        const char shown = written_number(one.given.value).decimal_mark;
-        if (shown != 0 && mark != 0 && shown != mark) return 0;
-        if (shown != 0) mark = shown;
-      }
-    }
-    return mark;
-  }
-
-  /// A rate with no unit counts in Mbit/s, until all have been seen.
-  std::int64_t value_of(const reading& one, char usual_mark, values& into) const {
-    const bool is_rate = one.column.holds == heading::rate;
-    const written_number number(one.given.value);
-    char mark = number.decimal_mark != 0 ? number.decimal_mark : usual_mark;
-    if (mark == 0 && number.doubtful_mark != 0) {
-      mark = number.doubtful_mark;
-      if (comma_is_free) {
-        draft_.assume_of("the mark in a number such as {} is a decimal one", one.given.value);
-      } else if (mark == ',') {
-        draft_.refuse(one.given, "could have decimals or thousands; write it without a comma");
-      }
-    }
-    if (one.column.unclear_unit) draft_.refuse(one.given, "could be bits or bytes");
-    const std::string text = number.plain(one.given.value, mark);
-    try {
-      const quantity given(text, is_rate ? R"("940" or "940 Mbit/s")" : R"("3.5" or "3.5 ms")");
-      std::uint64_t unit = one.column.unit;
-      if (!given.unit().empty()) {
-        if (!is_rate) return parse_duration(text).count();
-        return static_cast<std::int64_t>(
-            std::min<std::uint64_t>(parse_rate(text).bits_per_second, forever.count()));
-      }
-      if (unit == 0) {
-        unit = million;
-        into.bare = into.bare || is_rate;
-        if (!is_rate) draft_.assume_of("times with no unit, as in {}, are in ms", one.given.key);
-      }
-      const std::uint64_t most = is_rate ? std::uint64_t{1} << 62 : forever.count() - 1;
-      return static_cast<std::int64_t>(given.scaled(unit, most));
-    } catch (const error& complaint) {
-      draft_.refuse(one.given, text, complaint);
-    }
-  }
-
-  void read_values(heading::kind kind) {
-    const char mark = decimal_mark();
-    bool in_bits = false;
-    for (std::size_t i = 0; i < edges.size(); ++i) {
-      const reading& one = edges[i].readings[kind];
-      if (one.given.value.empty()) continue;
-      std::int64_t& value = values_[i].of[kind];
-      value = value_of(one, mark, values_[i]);
-      in_bits = in_bits || (values_[i].bare && value > million * million);
-      if (kind == heading::rate) continue;
-      if (one.column.round_trip) value /= 2;
-      draft_.assume_of(one.column.round_trip ? "latencies are half of the round trips in {}"
-                                             : "the times in {} are one way",
-                       one.given.key);
-    }
-    for (std::size_t i = 0; i < edges.size() && kind == heading::rate; ++i) {
-      if (!values_[i].bare) continue;
-      values_[i].assumed = true;
-      if (in_bits) values_[i].of[kind] = (values_[i].of[kind] + million / 2) / million;
-      draft_.assume_of(in_bits ? "rates with no unit, as in {}, are in bit/s, going by their size"
-                               : "rates with no unit, as in {}, are in Mbit/s, going by their size",
-                       edges[i].readings[kind].given.key);
-    }
-  }
-
-  /// What else the file says of an edge that lacks this value.
-  std::int64_t estimate(const edge& e, heading::kind kind) const {
-    if (kind == heading::rate) {
-      const auto labelled = static_cast<std::int64_t>(rate_in_label(e.label));
-      if (labelled == 0) return unknown;
-      draft_.assume_of("an edge with no rate has that in its label, such as {}", e.label);
-      return labelled;
-    }
-    if ((sites[e.from].coordinates & sites[e.to].coordinates) != 3) return unknown;
-    draft_.assume("latencies are 50 us plus 5 us for each km between the sites' coordinates");
-    const auto& [north, east] = sites[e.from].position;
-    const auto& [other_north, other_east] = sites[e.to].position;
-    const double cosine = std::sin(north) * std::sin(other_north) +
-                          std::cos(north) * std::cos(other_north) * std::cos(east - other_east);
-    const double km = 6371 * std::acos(std::clamp(cosine, -1.0, 1.0));
-    return 1000 * (50 + static_cast<std::int64_t>(5 * km));
-  }
-
-  void fill_gaps(heading::kind kind) {
-    const bool is_rate = kind == heading::rate;
-    min_queue known;
-    int count = 0;
-    for (std::size_t i = 0; i < edges.size(); ++i) {
-      std::int64_t& value = values_[i].of[kind];
-      if (value == unknown) {
-        values_[i].assumed = values_[i].assumed || is_rate;
-        value = estimate(edges[i], kind);
-      }
-      if (value > 0) known.push(value, count++);
-    }
-    std::int64_t usual = is_rate ? 1000 * million : 10 * million;
-    for (int i = 0; i < (count + 1) / 2; ++i) usual = known.pop().key;
-    const std::string said = concat({is_rate ? format_rate({static_cast<std::uint64_t>(usual)})
-                                             : format_duration(duration{usual}),
-                                     count > 0 ? ", the median of the others" : ""});
-    for (values& one : values_) {
-      if (one.of[kind] != unknown) continue;
-      one.of[kind] = usual;
-      draft_.assume(
-          is_rate ? "a link of unknown rate carries {}" : "a link of unknown latency takes {}",
-          said);
-    }
-  }
-
-  static std::string_view key_of(const arc& ends) {
+  [[gnu::cold]] static std::string_view key_of(const arc& ends) {
     return {reinterpret_cast<const char*>(&ends), sizeof ends};
   }
 
-  void add_link(const arc& ends, const values& given, int line) {
+  [[gnu::cold]] void add_link(const arc& ends, const edge_values& given, int line) {
     const rate speed{static_cast<std::uint64_t>(given.of[heading::rate])};
     const duration latency{given.of[heading::time]};
     auto& links = draft_.net.links;
@@ -276,9 +128,22 @@ class site_graph {
     link.assumed = link.assumed || given.assumed;
   }
 
-  void add_links() {
+  /// Both ends time the same round trip, so one that is far shorter is not of this path.
+  [[gnu::cold]] void reconcile(network_link& link, const network_link& back) const {
+    if (link.latency + link.latency / 2 >= back.latency) return;
+    link.latency = back.latency;
+    draft_.assume(
+        "a round trip under two thirds of its opposite, as on line {}, takes that instead",
+        std::to_string(link.line));
+  }
+
+  [[gnu::cold]] void add_links() {
     bool all_undirected = true;
-    for (const edge& e : edges) all_undirected = all_undirected && !e.directed;
+    bool round_trips = false;
+    for (const edge& e : edges) {
+      all_undirected = all_undirected && !e.directed;
+      round_trips = round_trips || e.readings[heading::time].column.round_trip;
+    }
     for (std::size_t i = 0; i < edges.size(); ++i) {
       const edge& e = edges[i];
       const bool turned = all_undirected && e.from > e.to;
@@ -290,7 +155,11 @@ class site_graph {
     for (int id = 0; id < stated; ++id) link_of_.push_back(id);
     for (int id = 0; id < stated; ++id) {
       const arc back{arcs_[id].to, arcs_[id].from};
-      if (!pairs_.add(key_of(back))) continue;
+      if (!pairs_.add(key_of(back))) {
+        if (round_trips)
+          reconcile(draft_.net.links[id], draft_.net.links[pairs_.find(key_of(back))]);
+        continue;
+      }
       arcs_.push_back(back);
       link_of_.push_back(id);
       if (!all_undirected) draft_.assume("a direction that is not given is like its opposite");
@@ -303,7 +172,7 @@ class site_graph {
   rate rate_of(std::size_t arc_id) const { return draft_.net.links[link_of_[arc_id]].bandwidth; }
 
   /// Our own format would join what is cut off through an unlimited core.
-  void check_reach() const {
+  [[gnu::cold]] void check_reach() const {
     std::size_t first = 0;
     while (!sites[first].has_host) ++first;
     for (const bool outward : {true, false}) {
@@ -332,7 +201,7 @@ class site_graph {
   }
 
   /// Each pair was measured alone, but one site's transfers share its way out.
-  void limit_sites() const {
+  [[gnu::cold]] void limit_sites() const {
     auto& places = draft_.net.places;
     for (place& one : places) {
       if (!arcs_.empty()) one.uplink = one.downlink = {0};
@@ -352,8 +221,8 @@ class site_graph {
   }
 
   const import_draft& draft_;
-  list<values> values_;  // by edge
-  name_index pairs_;     // numbers the arcs
+  list<edge_values> values_;  // by edge
+  name_index pairs_;          // numbers the arcs
   list<arc> arcs_;
   std::vector<int> link_of_;
 };

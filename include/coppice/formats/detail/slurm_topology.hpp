@@ -21,7 +21,7 @@ class slurm_reader {
 
   explicit slurm_reader(const import_draft& draft) : draft_(draft) {}
 
-  void read(std::string& text) {
+  [[gnu::cold]] void read(std::string& text) {
     read_lines(text);
     for (group& parent : groups_) find_children(parent);
     for (group& any : groups_) measure(any, 1);
@@ -50,7 +50,7 @@ class slurm_reader {
 
   static duration latency_at(int height) { return std::chrono::microseconds(10 + 10 * height); }
 
-  void read_lines(std::string& text) {
+  [[gnu::cold]] void read_lines(std::string& text) {
     std::string_view rest = text;
     for (int line = 1; !rest.empty(); ++line) {
       const int first_line = line;
@@ -66,7 +66,7 @@ class slurm_reader {
     }
   }
 
-  void read_line(std::string_view rest, int line) {
+  [[gnu::cold]] void read_line(std::string_view rest, int line) {
     group entry;
     while (!rest.empty()) {
       const field item = take_setting(rest, line);
@@ -103,7 +103,7 @@ class slurm_reader {
   }
 
   /// Expands a list into `listed_`.
-  void expand(const field& item) {
+  [[gnu::cold]] void expand(const field& item) {
     listed_.clear();
     if (item.value.empty()) return;
     try {
@@ -114,7 +114,7 @@ class slurm_reader {
     room_ -= listed_.size();
   }
 
-  void find_children(group& parent) {
+  [[gnu::cold]] void find_children(group& parent) {
     expand(parent.switches);
     parent.first_child = children_.size();
     for (const std::string& name : listed_) {
@@ -126,7 +126,7 @@ class slurm_reader {
     parent.end_of_children = children_.size();
   }
 
-  void measure(group& top, int depth) {
+  [[gnu::cold]] void measure(group& top, int depth) {
     if (top.height > 0) return;
     if (top.height < 0) {
       draft_.refuse(top.name,
@@ -148,7 +148,7 @@ class slurm_reader {
   }
 
   /// Adds the places of a switch and of those below it, and counts their hosts.
-  std::uint64_t add_places(group& top, std::string_view above) {
+  [[gnu::cold]] std::uint64_t add_places(group& top, std::string_view above) {
     if (top.placed) {
       draft_.assume_of("a switch with several parents, such as {}, is under the first alone",
                        top.name.value);
