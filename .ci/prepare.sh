@@ -21,10 +21,13 @@ is_present() {
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     libboost-dev) has_header boost/asio.hpp ;;
     libtomlplusplus-dev) pkg-config --exists tomlplusplus 2>/dev/null ;;
+    libpugixml-dev) pkg-config --exists pugixml 2>/dev/null ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
     doctest-dev) has_header doctest/doctest.h ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
-    lib*-dev) dpkg-query -W -f '${Status}' "$1" 2>/dev/null | grep -q 'ok installed' ;;
+    lib*-dev | qemu-* | ibverbs-providers | xz-utils)
+      dpkg-query -W -f '${Status}' "$1" 2>/dev/null | grep -q 'ok installed'
+      ;;
     *) has_command "$1" ;;
   esac
 }
@@ -46,11 +49,14 @@ need() {
 }
 
 need_to_build() {
-  need g++ meson ninja-build pkg-config libboost-dev libtomlplusplus-dev libcli11-dev "$@"
+  need g++ meson ninja-build pkg-config libboost-dev libtomlplusplus-dev libpugixml-dev \
+    libcli11-dev nlohmann-json3-dev "$@"
 }
 
 need_to_test() {
-  need_to_build doctest-dev nlohmann-json3-dev python3-pytest iproute2
+  need_to_build doctest-dev python3-pytest iproute2 "$@"
+  # Elsewhere the fabrics' tests say that they skipped.
+  if has_command apt-get; then need libfabric-dev libucx-dev; fi
 }
 
 # Sets up the build folder with these Meson options, and shows Meson's output only if it fails.

@@ -1,1 +1,1 @@
-unit_sources += files('planners_test.cpp')
+unit_sources += files('automatic_test.cpp', 'planners_test.cpp', 'simulate_test.cpp', 'verify_test.cpp')
