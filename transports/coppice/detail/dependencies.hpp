@@ -3,11 +3,7 @@
 
 #include <utility>  // first, or Boost 1.74 does not compile as C++20
 
-// libfabric's headers define a macro with an everyday name, which must not reach the user's code.
-#pragma push_macro("count_of")
 #include <coppice/detail/fabric_dependencies.hpp>
-#undef count_of
-#pragma pop_macro("count_of")
 
 #include <toml++/toml.h>
 #include <boost/asio/executor_work_guard.hpp>

@@ -91,9 +91,9 @@ class contest {
 
   /// Or `forever`, if that would take too long.
   duration simulated(const candidate& entry, std::uint64_t segment) const {
-    constexpr int most_ranks = 512;
+    constexpr int most_simulated = 512;
     constexpr std::uint64_t most_messages = 20'000;
-    if (net_.size() > most_ranks) return forever;
+    if (net_.size() > most_simulated) return forever;
     const planned made = build(*entry.how, net_, what_, segment, builder::everyone, {});
     if (count_segments(made.plan) > most_messages) return forever;
     return simulator(made.plan, net_, 1).time();
