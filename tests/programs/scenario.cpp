@@ -144,7 +144,7 @@ void connect_again(communicator& comm, long times) {
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-void* operator new(std::size_t size) { return counted(std::malloc(size + 1)); }
+[[gnu::noinline]] void* operator new(std::size_t size) { return counted(std::malloc(size + 1)); }
 void* operator new(std::size_t size, std::align_val_t to) {
   const auto alignment = static_cast<std::size_t>(to);
   return counted(std::aligned_alloc(alignment, (size / alignment + 1) * alignment));
