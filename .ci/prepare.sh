@@ -54,7 +54,7 @@ need_to_build() {
 }
 
 need_to_test() {
-  need_to_build doctest-dev python3-pytest iproute2 "$@"
+  need_to_build doctest-dev python3-pytest iproute2
   # Elsewhere the fabrics' tests say that they skipped.
   if has_command apt-get; then need libfabric-dev libucx-dev; fi
 }

@@ -21,7 +21,7 @@ int main() try {
   comm.multicast({{from_first, 0, odd}, {from_last, last, even}});
 
   std::printf("rank %d: %d, then %d and %d\n", comm.rank(), news, from_first, from_last);
-} catch (const coppice::error& failure) {
+} catch (const std::exception& failure) {
   std::fprintf(stderr, "%s\n", failure.what());
   return 1;
 }

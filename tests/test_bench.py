@@ -119,7 +119,7 @@ def test_refusals_are_reported_and_skipped(bench, tmp_path):
 def test_table(bench):
     done = bench(2, f"reduce-scatter --sizes 8,1K {BRIEF}")
     heading, names, _, *lines = done.stdout.splitlines()
-    assert heading.startswith("# 2 ranks on 1 host over tcp")
+    assert heading.startswith("# 2 ranks on 1 host over shm")
     assert {"median", "p99", "algbw", "busbw", "wrong", "first", "segment"} <= set(names.split())
     assert [line.split()[:2] for line in lines] == [["reduce_scatter", n] for n in ("8", "1024")]
     assert done.stderr == ""

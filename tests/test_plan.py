@@ -229,7 +229,10 @@ def test_complaints_are_printable(plan):
     complaint = plan(named("x\x1b[2J"), "barrier", 1)
     assert "control character" in complaint
     assert "\x1b" not in complaint
-    assert "utf-8" in plan(named("\udcff"), "barrier", 1).lower()
+
+
+def test_a_name_that_is_not_utf8_is_read_as_windows_1252(plan):
+    assert "ÿ" in plan(named("\udcff"), "broadcast --size 1M")
     assert "\\x1b\\xff\\xed\\xa0\\x80" in plan(
         None, "barrier --network \x1b\udcff\udced\udca0\udc80", 1
     )

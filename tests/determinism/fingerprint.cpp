@@ -1,8 +1,10 @@
-// Prints a hash of many packings. Every compiler and set of flags must print the same.
+// Prints hashes of many packings and plans. Every compiler and set of flags must print the same.
 #include <coppice/core/hash.hpp>
+#include <coppice/planners/automatic.hpp>
 #include <coppice/trees/packed.hpp>
 
 #include "../packing/graphs.hpp"
+#include "../support/random_network.hpp"
 
 #include <bit>
 #include <cinttypes>
@@ -40,6 +42,21 @@ void print(const char* name, const resource_graph& graph) {
   std::printf("%s, %d nodes: %016" PRIx64 "\n", name, graph.nodes, hash);
 }
 
+void print_plans(int seed) {
+  using coppice::collective;
+  support::dice roll(seed);
+  const coppice::network net = support::random_network(roll, 3 + seed);
+  std::uint64_t hash = 0;
+  for (const collective kind : {collective::broadcast, collective::allreduce, collective::allgather,
+                                collective::scatter, collective::alltoall}) {
+    for (const std::uint64_t count : {1, 3'000, 1'000'000}) {
+      hash = coppice::detail::mix(hash,
+                                  coppice::automatic{}.plan(net, {kind, count, 4}, 0).fingerprint);
+    }
+  }
+  std::printf("plans for %d ranks: %016" PRIx64 "\n", net.size(), hash);
+}
+
 }  // namespace
 
 int main() try {
@@ -51,6 +68,7 @@ int main() try {
     print("uneven", uneven(seed, 3 + seed % 8, seed / 8 % 2 == 0 ? 1 : 3, seed < 16));
   }
   print("uneven", uneven(1, 24, 1, false));
+  for (int seed = 0; seed < 12; ++seed) print_plans(seed);
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "%s\n", failure.what());
   return 1;

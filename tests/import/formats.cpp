@@ -221,7 +221,7 @@ TEST_CASE("a mistake has its line, key, value and cause") {
   check(" \n", "f: it is empty");
   check("Dear reader\n", "line 1: \"Dear reader\" starts no network file");
   check("0,5,3\n5,0,2\n3,2,0\n", "starts no table");
-  check("\nSwitchName=a Nods=n1", "line 2: unknown key \"Nods\" (set to \"n1\")");
+  check("\nSwitchName=a Nods=n1", R"-(line 2: unknown key "Nods" (set to "n1"))-");
   check("SwitchName=a Switches=b", "line 1: Switches = \"b\" is not defined");
   check("SwitchName=a Nodes=n[2-1]", "line 1: Nodes = \"n[2-1]\" has the range 2-1");
   check("SwitchName=a Nodes=n1\nSwitchName=a", "line 2: SwitchName = \"a\" is defined twice");

@@ -35,23 +35,23 @@ void say(const char* name, long long value) {
 }
 
 void count_allocations(communicator& comm, long count) {
-  std::vector<float> small(count);
-  std::vector<float> large(count * comm.size());
-  std::vector<float> other(large.size());
-  const std::array members{0, comm.size() - 1};
+  std::vector<float> mine(count);
+  std::vector<float> all(count * comm.size());
+  std::vector<float> other(all.size());
+  const std::array members{0, 3};
   const auto every_call = [&] {
     comm.barrier();
-    comm.broadcast(large, 0);
-    comm.multicast(small, 0, members);
-    comm.scatter(large, small, 0);
-    comm.gather(small, large, 0);
-    comm.allgather(small, large);
-    comm.alltoall(large, other);
-    comm.reduce(large, other, std::plus{}, 0);
-    comm.allreduce(large, std::plus{});
-    comm.reduce_scatter(large, small, std::plus{});
-    if (comm.rank() == 0) comm.send(large, 1);
-    if (comm.rank() == 1) comm.receive(large, 0);
+    comm.broadcast(all, 0);
+    comm.multicast(mine, 0, members);
+    comm.scatter(all, mine, 0);
+    comm.gather(mine, all, 0);
+    comm.allgather(mine, all);
+    comm.alltoall(all, other);
+    comm.reduce(all, other, std::plus{}, 0);
+    comm.allreduce(all, std::plus{});
+    comm.reduce_scatter(all, mine, std::plus{});
+    if (comm.rank() == 0) comm.send(all, 1);
+    if (comm.rank() == 1) comm.receive(all, 0);
     comm.poll();
   };
   for (int i = 0; i < 3; ++i) every_call();

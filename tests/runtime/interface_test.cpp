@@ -58,8 +58,7 @@ void check_kernels() {
   std::vector<detail::kernel*> kernels{detail::reducer_of<T>(op).apply,
                                        detail::vector_kernels<T, what>::baseline};
 #if defined(__x86_64__)
-  if (static_cast<bool>(__builtin_cpu_supports("avx2")))
-    kernels.push_back(detail::vector_kernels<T, what>::avx2);
+  if (__builtin_cpu_supports("avx2")) kernels.push_back(detail::vector_kernels<T, what>::avx2);
 #endif
   support::dice roll(sizeof(T));
   for (const std::size_t count : {0, 1, 7, 64, 131}) {

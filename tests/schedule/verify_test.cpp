@@ -32,10 +32,9 @@ TEST_CASE("verify names bytes that are missing or misplaced") {
   CHECK_FLAW("byte 0 of rank 1 is from the wrong offset", what,
              {{send(1, output(4)), send(1, output(4, 4))},
               {receive(0, output(4, 4)), receive(0, output(4))}});
-  CHECK_FLAW("step 0 of rank 1 reads undefined bytes", what,
-             {{send(1, output(8))},
-              {send(2, output(8)), receive(0, output(8))},
-              {receive(1, output(8))}});
+  CHECK_FLAW(
+      "step 0 of rank 1 reads undefined bytes", what,
+      {{send(1, output(8))}, {send(2, output(8)), receive(0, output(8))}, {receive(1, output(8))}});
   const step own{action::copy, -1, {input(8)}, {output(8)}, 8};
   CHECK_FLAW("byte 8 of rank 0 is from the wrong rank", {collective::gather, 8},
              {{own, receive(2, output(8, 8)), receive(1, output(8, 16))},

@@ -170,7 +170,7 @@ TEST_CASE("without a seal, what is read after its sender closed is taken for dat
     try {
       check(all);
     } catch (const coppice::error& refusal) {
-      caught += std::string_view(refusal.what()).find("got wrong bytes") != std::string::npos;
+      if (std::string_view(refusal.what()).find("got wrong bytes") != std::string::npos) ++caught;
     }
   }
   CHECK(caught > 0);

@@ -98,8 +98,8 @@ struct vector_kernels {
   }
 
   static kernel* best() {
-    if (static_cast<bool>(__builtin_cpu_supports("avx512bw"))) return avx512;
-    return static_cast<bool>(__builtin_cpu_supports("avx2")) ? avx2 : baseline;
+    if (__builtin_cpu_supports("avx512bw")) return avx512;
+    return __builtin_cpu_supports("avx2") ? avx2 : baseline;
   }
 #else
   static kernel* best() { return baseline; }
@@ -137,8 +137,8 @@ reducer reducer_of(Operator& op) {
                 !std::is_same_v<T, bool>) {
     // Sums and products of integers wrap around, which only unsigned ones may.
     constexpr bool wraps = exact && what != arithmetic::least && what != arithmetic::greatest;
-    using lane =
-        typename std::conditional_t<wraps, std::make_unsigned<T>, std::type_identity<T>>::type;
+    using lane = typename std::conditional_t<wraps, std::make_unsigned<T>,
+                                             std::type_identity<T>>::type;  // NOLINT(*-type-traits)
     return {vector_kernels<lane, what>::best(), nullptr, operand_order::any, exact};
   } else {
     const bool free = standard || is_marked_commutative<Operator>;

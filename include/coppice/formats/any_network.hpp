@@ -91,7 +91,7 @@ enum class network_format { ours, graphml, gml, slurm, undecided };
     return false;
   }
   if (is_among(ending, "csv tsv") ||
-      (!is_comment && !has(rest, "=") && first.find_first_of(",;") != first.npos)) {
+      (!is_comment && !has(rest, "=") && first.find_first_of(",;") != std::string_view::npos)) {
     draft.refuse(line, {in_quotes(first),
                         " starts no table: that needs a header such as \"from,to,bandwidth\" or "
                         "a matrix with its sites' names, and then rows"});

@@ -216,7 +216,8 @@ class numbered_names {
   [[gnu::noinline]] std::string_view digits_of(std::string_view name) const {
     if (!consume(name, prefix) || !name.ends_with(suffix)) return {};
     name.remove_suffix(suffix.size());
-    const bool fits = name.size() <= 18 && name.find_first_not_of("0123456789") == name.npos;
+    const bool fits =
+        name.size() <= 18 && name.find_first_not_of("0123456789") == std::string_view::npos;
     return fits ? name : std::string_view{};
   }
 

@@ -61,8 +61,7 @@ class membership {
       for (std::size_t i = 0; i < entry.hosts.size(); ++i) {
         const std::string& host = entry.hosts[i];
         if (of_host_.at(lower_case(host)) != places_.find(entry.name)) continue;
-        const int slots =
-            entry.slots.empty() ? ranks_per_host : entry.slots[i % entry.slots.size()];
+        const int slots = slots_of(entry, i, ranks_per_host);
         for (int slot = 0; slot < slots; ++slot, ++next) {
           while (next < of_rank_.size() && of_rank_[next] != place_graph::world) ++next;
           if (next >= most_ranks) reject(in_, 0, {"more than ", most_ranks, " ranks"});
@@ -80,6 +79,10 @@ class membership {
 
  private:
   int listed_ranks() const { return static_cast<int>(of_rank_.size()); }
+
+  static int slots_of(const place& entry, std::size_t host, int otherwise) {
+    return entry.slots.empty() ? otherwise : entry.slots[host % entry.slots.size()];
+  }
 
   /// A name with a domain matches one without, either way round, unless two places would.
   int place_of_host(const std::string& host) const {

@@ -20,15 +20,19 @@ namespace coppice::detail {
   return open;
 }
 
+[[gnu::cold]] inline bool has_cuts(const network_description& in) {
+  bool found = false;
+  for (const network_link& link : in.links) found = found || link.bandwidth == rate{0};
+  for (const place& one : in.places) found = found || one.uplink == rate{0};
+  return found;
+}
+
 /// Refuses places with members that can exchange nothing with the others, even through relays.
 /// What is cut off one way only, or among very many places, is left to the planners.
 [[gnu::cold]] inline void check_reach(const network_description& in) {
   constexpr int most_places = 1024;  // the search tries all pairs
   const bool direct = in.routing == routing::direct;
-  bool has_cuts = direct;
-  for (const network_link& link : in.links) has_cuts = has_cuts || link.bandwidth == rate{0};
-  for (const place& one : in.places) has_cuts = has_cuts || one.uplink == rate{0};
-  if (!has_cuts) return;
+  if (!direct && !has_cuts(in)) return;
   place_graph places(in);
   const int count = static_cast<int>(places.nodes().size());
   if (count > most_places) return;

@@ -67,7 +67,7 @@ class communicator {
   void multicast(std::span<const multicast_part> parts, const options& how = {}) {
     multicasts_.clear();
     for (const multicast_part& part : parts) multicasts_.push_back(part.call_);
-    backend_of(*this).run(multicasts_, how);
+    running().run(multicasts_, how);
   }
 
   void multicast(std::initializer_list<multicast_part> parts, const options& how = {}) {
@@ -132,11 +132,11 @@ class communicator {
   }
 
   /// Does what can be done now, such as answering peers, and never waits for one.
-  void poll() { backend_of(*this).poll(); }
+  void poll() { running().poll(); }
 
   /// Says goodbye, and waits until peers have all that this rank sent. The destructor does the
   /// same, but cannot report that a peer failed or disagreed.
-  void close() { backend_of(*this).close(); }
+  void close() { running().close(); }
 
   /// What carries, or would carry, the bytes to `peer`, and why.
   transport_choice transport_to(int peer) const { return backend_of(*this).transport_to(peer); }
@@ -146,6 +146,9 @@ class communicator {
     if (!comm.backend_) detail::fail(errc::closed, {"the communicator was moved from"});
     return *comm.backend_;
   }
+
+  // NOLINTNEXTLINE(*-make-member-function-const): what it returns is part of this object's state
+  detail::backend& running() { return backend_of(*this); }
 
   template <class Buffer>
   static std::span<const std::byte> readable(Buffer& buffer) {
@@ -170,9 +173,7 @@ class communicator {
     return {kind, sizeof(element), input, output, root, detail::reducer_of<element>(op)};
   }
 
-  void run(const detail::invocation& call, const options& how) {
-    backend_of(*this).run({&call, 1}, how);
-  }
+  void run(const detail::invocation& call, const options& how) { running().run({&call, 1}, how); }
 
   int rank_;
   int size_;

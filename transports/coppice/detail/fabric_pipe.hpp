@@ -121,7 +121,7 @@ class fabric_pipe {
   void pay_receipt() { receipt_due_ = receipt_due_ || owes_receipt(); }
 
   /// The fabric refused something, and its descriptor need not say when to try again.
-  bool must_retry() const { return refused_ || unposted_; }
+  bool must_retry() const { return refused_ != nullptr || unposted_; }
 
   const char* failure() const { return failure_; }
   int peer() const { return peer_; }
@@ -146,7 +146,7 @@ class fabric_pipe {
 
   /// Bulk data must have been taken: the end of it could otherwise be left in the fabric's queue.
   bool all_sent() const {
-    return pieces_.empty() && unfinished_ == 0 && !bulk_unreceipted_ && !failure_;
+    return pieces_.empty() && unfinished_ == 0 && !bulk_unreceipted_ && failure_ == nullptr;
   }
 
   bool send_next() {

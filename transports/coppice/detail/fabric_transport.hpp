@@ -131,7 +131,7 @@ class fabric_transport final : public coppice::transport {
     const std::uint32_t source = note_header::of(note).source;
     if (source >= members_.size() || addresses_[source].empty()) return false;
     note.peer = static_cast<int>(source);
-    return !members_[source] || members_[source]->polls_left > 0;
+    return members_[source] == nullptr || members_[source]->polls_left > 0;
   }
 
   [[gnu::noinline]] void attend(member& other) {
@@ -161,7 +161,7 @@ class fabric_transport final : public coppice::transport {
       }
       other.pipe.pay_receipt();
       attend(other);
-      moved |= other.pipe.failure() || !other.pipe.must_retry();
+      moved |= other.pipe.failure() != nullptr || !other.pipe.must_retry();
     }
     waiting_.remove_first(count);
     return moved;

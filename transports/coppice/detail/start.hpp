@@ -47,7 +47,7 @@ inline boost::asio::ip::address chosen_address() {
   ifaddrs* all = nullptr;
   if (::getifaddrs(&all) != 0) all = nullptr;
   for (const std::size_t width : {4, 16}) {
-    for (const ifaddrs* each = all; each && found.address().is_unspecified();
+    for (const ifaddrs* each = all; each != nullptr && found.address().is_unspecified();
          each = each->ifa_next) {
       const std::string_view ip = ip_of(each->ifa_addr);
       const bool link_local = width == 16 && ip.starts_with("\xfe\x80");

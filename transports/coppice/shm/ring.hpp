@@ -106,7 +106,8 @@ class ring_writer : public ring_end {
       std::memcpy(to, piece_->data() + skip_, count);
       to += count;
       wanted -= count;
-      if ((skip_ += count) < piece_->size()) continue;
+      skip_ += count;
+      if (skip_ < piece_->size()) continue;
       ++piece_;
       skip_ = 0;
     }

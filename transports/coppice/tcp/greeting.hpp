@@ -112,7 +112,7 @@ class handshake : public std::enable_shared_from_this<handshake> {
  private:
   /// Returns whether there is nothing more to do.
   bool stopped(const error_code& result) {
-    if (!result || !owner_) return !owner_;
+    if (!result || over()) return over();
     owner& user = *owner_;
     drop();
     user.failed(*this, result);

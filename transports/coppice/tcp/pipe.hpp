@@ -151,7 +151,8 @@ class pipe : public std::enable_shared_from_this<pipe> {
       if (gathered_.count == 0) piece = piece.subspan(skip_);
       const std::size_t size = std::min<std::uint64_t>(piece.size(), most);
       gathered_.items[gathered_.count++] = {piece.data(), size};
-      if ((most -= size) == 0) break;
+      most -= size;
+      if (most == 0) break;
     }
   }
 

@@ -12,7 +12,7 @@ namespace coppice::detail::ucx {
 
 class worker final : public fabric {
  public:
-  ~worker() override { close(); }
+  ~worker() override { close(); }  // NOLINT(*-exception-escape): only if memory runs out
 
   /// Apart from construction, so that a failure halfway is cleaned up.
   void open(const fabric_wishes& wishes) {
@@ -144,7 +144,7 @@ class worker final : public fabric {
     }
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(200);
     for (transfer* each : transfers_) {
-      while (each->handle && std::chrono::steady_clock::now() < deadline) progress();
+      while (each->handle != nullptr && std::chrono::steady_clock::now() < deadline) progress();
       if (each->handle) api_.ucp_request_free(std::exchange(each->handle, nullptr));
     }
   }

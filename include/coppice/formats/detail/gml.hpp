@@ -59,8 +59,10 @@ class gml_reader {
     std::string plain;
     for (std::size_t i = 0; i < raw.size(); ++i) {
       if (raw[i] == '\n') ++line_;
-      const std::size_t length = raw[i] == '&' ? raw.substr(i, 10).find(';') : raw.npos;
-      const std::uint32_t code = length == raw.npos ? 0 : entity(raw.substr(i + 1, length - 1));
+      const std::size_t length =
+          raw[i] == '&' ? raw.substr(i, 10).find(';') : std::string_view::npos;
+      const std::uint32_t code =
+          length == std::string_view::npos ? 0 : entity(raw.substr(i + 1, length - 1));
       if (code == 0) {
         plain.push_back(raw[i]);
       } else {

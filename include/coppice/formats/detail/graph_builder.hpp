@@ -6,6 +6,7 @@
 #include <coppice/formats/detail/measures.hpp>
 #include <coppice/formats/detail/site_graph.hpp>
 
+#include <numbers>
 #include <string>
 #include <string_view>
 
@@ -85,7 +86,7 @@ class graph_builder {
       if (!degrees.unit().empty()) degrees.refuse_unit();
       const std::uint64_t millionths =
           degrees.scaled(1'000'000, axis == 0 ? 90'000'000 : 360'000'000);
-      constexpr double radians = 3.141592653589793 / 180e6;
+      constexpr double radians = std::numbers::pi / 180e6;
       node.position[axis] = static_cast<double>(millionths) * (negative ? -radians : radians);
       node.coordinates |= 1 << axis;
     } catch (const error& complaint) {

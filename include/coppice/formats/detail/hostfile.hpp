@@ -26,7 +26,7 @@ class hostfile_reader {
     bool uneven = false;
     for (const host& entry : hosts_) {
       if (entry.excluded) continue;
-      all.hosts.push_back(std::string(entry.name));
+      all.hosts.emplace_back(entry.name);
       all.slots.push_back(entry.slots);
       uneven = uneven || entry.slots != all.slots.front();
     }
@@ -110,7 +110,8 @@ class hostfile_reader {
     field name{"host", take_until(rest, is_ipv6 ? " \t" : ": \t"), line};
     name.value.remove_prefix(name.value.find('@') + 1);
     for (const char c : name.value) {
-      if (!is_letter(c) && !is_digit(c) && std::string_view("-_.:%").find(c) == word.npos) {
+      if (!is_letter(c) && !is_digit(c) &&
+          std::string_view("-_.:%").find(c) == std::string_view::npos) {
         draft_.refuse(name, "is not a host's name; a hostfile has one on each line");
       }
     }

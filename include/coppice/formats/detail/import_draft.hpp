@@ -159,7 +159,7 @@ constexpr bool is_letter(char c) { return lower_case(c) >= 'a' && lower_case(c) 
     for (bool in_brackets = false; !rest.empty();) {
       const std::string_view word = take_until(rest, " \t");
       for (const char c : word) in_brackets = c == '[' || (in_brackets && c != ']');
-      item.value = {start, rest.data()};
+      item.value = {start, static_cast<std::size_t>(rest.data() - start)};
       skip_any(rest, " \t");
       std::string_view next = rest;
       const bool goes_on = in_brackets || word.ends_with(',') || rest.starts_with(',');

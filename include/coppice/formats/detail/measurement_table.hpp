@@ -59,7 +59,7 @@ struct row_cursor {
     std::string_view cell;
     do {  // two quotes stand for one
       take_until(rest, "\"");
-      cell = {start, rest.data()};
+      cell = {start, static_cast<std::size_t>(rest.data() - start)};
       if (!skip(rest, '"')) fault = "a quote is not closed";
     } while (skip(rest, '"'));
     for (const char c : cell) next_line += c == '\n' ? 1 : 0;
@@ -86,7 +86,7 @@ class table_reader {
           matrix_ = !is_list_of_pairs();
           if (!matrix_ || is_matrix()) return true;
         }
-        const std::string_view words(header_[header_.first_filled()].data(),
+        const std::string_view words(&header_[header_.first_filled()].front(),
                                      &header_.cells.back().back() + 1);
         if (title_.empty() && heading_of(words).holds <= heading::time) title_ = words;
         if (!more) break;
@@ -187,7 +187,8 @@ class table_reader {
     if (id < std::ssize(graph_.sites)) return id;
     if (has(name.value, "\"\"")) {
       std::string& single = unquoted_.emplace_back();
-      single.reserve(sizeof single + name.value.size());  // on the heap, where it does not move
+      single.reserve(single.capacity() + 1 +
+                     name.value.size());  // on the heap, where it does not move
       for (std::size_t i = 0; i < name.value.size(); i += name.value[i] == '"' ? 2 : 1) {
         single.push_back(name.value[i]);
       }

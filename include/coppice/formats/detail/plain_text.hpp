@@ -71,7 +71,7 @@ inline std::string plain_text(std::string_view bytes) {
     if (utf16) {
       code = take_utf16(bytes, big_endian);
     } else if (const std::size_t length = utf8_length(bytes); length > 1) {
-      if (!bytes.starts_with("\xEF\xBB\xBF") || !out.empty()) out.append(bytes.data(), length);
+      if (!bytes.starts_with("\xEF\xBB\xBF") || !out.empty()) out += bytes.substr(0, length);
       bytes.remove_prefix(length);
       code = 0;
       continue;

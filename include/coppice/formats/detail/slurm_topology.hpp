@@ -60,7 +60,7 @@ class slurm_reader {
         const std::string_view more = take_line(rest);
         const char* const resume = more.empty() ? gap + 1 : more.data();
         std::fill_n(text.data() + (gap - text.data()), resume - gap, ' ');
-        whole = {whole.data(), resume + more.size()};
+        whole = {whole.data(), resume + more.size()};  // NOLINT(*-data-usage): a range
       }
       read_line(trimmed(whole), first_line);
     }
@@ -92,7 +92,8 @@ class slurm_reader {
     }
     const field& name = entry.name;
     if (const char* fault = fault_of_name(name.value)) draft_.refuse(name, fault);
-    if (name.value.find_first_of("/[,") != rest.npos) draft_.refuse(name, "must be one plain name");
+    if (name.value.find_first_of("/[,") != std::string_view::npos)
+      draft_.refuse(name, "must be one plain name");
     if (!names_.add(name.value)) draft_.refuse(name, "is defined twice");
     if (names_.size() > 65'536) draft_.refuse(name, "passes the limit of 65536 switches");
     if (!is_among(name.key, "switchname")) {

@@ -160,7 +160,7 @@ class simplex {
 
   real load_on(int c, int r) const {
     const ints& rows = columns_[c].rows;
-    const auto found = std::lower_bound(rows.begin(), rows.end(), r);
+    const auto* const found = std::lower_bound(rows.begin(), rows.end(), r);
     return found != rows.end() && *found == r ? columns_[c].loads[found - rows.begin()] : 0;
   }
 

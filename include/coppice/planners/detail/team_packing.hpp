@@ -63,18 +63,21 @@ class team_packing {
   }
 
  private:
+  static std::int64_t hosts_in(const topology& net, const team& members) {
+    std::int64_t hosts = 1;
+    for (std::size_t i = 1; i < members.size(); ++i) {
+      hosts += net.host_of(members[i]) != net.host_of(members[i - 1]) ? 1 : 0;
+    }
+    return hosts;
+  }
+
   /// A team stands in the graph as its first host. Parcels use all of its hosts' ports.
   void add_edges(const topology& net, bool pool_ports) {
     constexpr std::uint64_t unit = std::uint64_t{1} << 24;
     constexpr std::uint64_t typical_segment = 4096;
     std::vector<std::int64_t> ports;
-    for (const team& members : teams_) {
-      std::int64_t hosts = 1;
-      for (std::size_t i = 1; pool_ports && i < members.size(); ++i) {
-        hosts += net.host_of(members[i]) != net.host_of(members[i - 1]) ? 1 : 0;
-      }
-      ports.push_back(hosts);
-    }
+    ports.reserve(teams_.size());
+    for (const team& members : teams_) ports.push_back(pool_ports ? hosts_in(net, members) : 1);
     std::vector<int> ids(net.resources().size(), -1);
     graph_.nodes = static_cast<int>(teams_.size());
     for (int a = 0; a < graph_.nodes; ++a) {

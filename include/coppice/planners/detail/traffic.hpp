@@ -45,11 +45,9 @@ class traffic {
     const duration gap = net_.gap(way, segment);
     const duration busy = cost.within_gap ? duration{0} : cost.send + cost.receive;
     fill arrival = start.after(way.latency() + busy, gap);
-    sender.ready =
-        start.after(std::min(cost.send, busy), net_.resources()[way.out].occupancy(segment));
+    sender.ready = start.after(std::min(cost.send, busy), turn_at(way.out, segment));
     if (receiver.arrived.total() > duration{0}) {
-      const duration port = net_.resources()[way.in].occupancy(segment);
-      arrival = later(arrival, receiver.arrived.after(cost.receive, port));
+      arrival = later(arrival, receiver.arrived.after(cost.receive, turn_at(way.in, segment)));
     }
     receiver.arrived = arrival;
     if (!in_round_) receiver.ready = later(receiver.ready, arrival);
@@ -135,6 +133,11 @@ class traffic {
   }
 
   static fill later(const fill& a, const fill& b) { return b.total() > a.total() ? b : a; }
+
+  /// How long a segment holds up the next at a port. In a round, the period counts that already.
+  duration turn_at(int port, std::uint64_t segment) const {
+    return in_round_ ? duration{0} : net_.resources()[port].occupancy(segment);
+  }
 
   std::uint64_t effective(std::uint64_t segment) const { return std::min(segment, longest_); }
 

@@ -10,7 +10,6 @@
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -28,7 +27,9 @@ class dispatcher {
     use_network(net);
   }
 
-  void use_network(const network& net) { plans_.emplace(rank_, net, defaults_); }
+  void use_network(const network& net) {
+    plans_ = std::make_unique<plan_cache>(rank_, net, defaults_);
+  }
 
   /// Checks and plans the calls. If this throws, nothing has changed.
   void prepare(std::span<const invocation> calls, const options& how) {
@@ -81,7 +82,7 @@ class dispatcher {
   int ranks_;
   bool reproducible_;
   planning_defaults defaults_;
-  std::optional<plan_cache> plans_;
+  std::unique_ptr<plan_cache> plans_;
   list<ready_call> pending_;
   std::vector<int> group_;
   min_queue sorter_;

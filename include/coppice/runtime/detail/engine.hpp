@@ -206,7 +206,7 @@ class engine final : engine_events {
   /// the news reaches everyone in a few hops. In a small job its first bearer tells all.
   std::vector<int> ranks_to_tell() const {
     const int size = state_.net.size();
-    const bool all = size <= 64 && !state_.failure->second_hand;
+    const bool all = size <= 64 && state_.failure && !state_.failure->second_hand;
     std::vector<int> chosen(size, all ? 1 : 0);
     for (int distance = 1; distance < size; distance *= 2)
       chosen[(state_.rank + distance) % size] = 1;

@@ -70,7 +70,7 @@ class express {
     if (calls.size() != 1) return outcome::unknown;
     const invocation& made = calls.front();
     shortcut& known = slot_for(made);
-    if (!known.channel || made.multicast || known.key != key_of(made, how) ||
+    if (known.channel == nullptr || made.multicast || known.key != key_of(made, how) ||
         ((how.planner || known.planner) && how.planner != known.planner)) {
       return outcome::unknown;
     }

@@ -47,7 +47,10 @@ class inbox {
       bytes = bytes.subspan(count);
       if (!in_header) {
         filled(from, count);
-      } else if ((from.header_bytes += count) == sizeof(frame_header)) {
+        continue;
+      }
+      from.header_bytes += count;
+      if (from.header_bytes == sizeof(frame_header)) {
         from.header_bytes = 0;
         begin_frame(from);
       }
@@ -212,7 +215,7 @@ class inbox {
   void end_frame(peer& from) {
     from.receiving = nullptr;
     if (from.header.kind() == frame_kind::probe) return take_probe(from);
-    if (!std::exchange(from.parked, nullptr) || from.disputed) return;
+    if (std::exchange(from.parked, nullptr) == nullptr || from.disputed) return;
     if (operation* op = state_.find(from.header.id(), from.rank)) {
       // At once, because the next frame may be a granted one that has to follow this.
       const int id = op->code().links[op->code().link_to(from.rank)].receives[from.header.stream];

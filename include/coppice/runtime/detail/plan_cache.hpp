@@ -56,7 +56,7 @@ class plan_cache {
     entry fresh{made, how, {group.begin(), group.end()}, prepare(made, how, group), ++uses_};
     if (entries_.size() < hashes_.size()) entries_.emplace_back();
     const auto older = [](const entry& a, const entry& b) { return a.last_use < b.last_use; };
-    const auto oldest = std::min_element(entries_.begin(), entries_.end(), older);
+    entry* const oldest = std::min_element(entries_.begin(), entries_.end(), older);
     hashes_[oldest - entries_.begin()] = hash;
     return (*oldest = std::move(fresh)).plan;
   }
@@ -82,9 +82,7 @@ class plan_cache {
 
   std::shared_ptr<const prepared> prepare(const checked_call& made, const any_planner& how,
                                           std::span<const int> group) {
-    planned part = made.what.kind == collective::send_receive ? plan_pair(made.what, group)
-                   : group.empty()                            ? plan_all(made.what, how)
-                                                              : plan_group(made.what, how, group);
+    planned part = plan_call(made.what, how, group);
     rank_schedule& mine = part.plan.ranks.front();
     const bool near = stays_in_site(mine);
     if (near) copy_remover(mine, made.in_place).run();
@@ -108,7 +106,12 @@ class plan_cache {
 
   const any_planner& planner_for(const call& what, const any_planner& asked) const {
     const bool forced = (defaults_.forced_for >> static_cast<unsigned>(what.kind) & 1U) != 0;
-    return forced && !asked ? defaults_.forced : asked;
+    return forced && !asked && what.order == operand_order::any ? defaults_.forced : asked;
+  }
+
+  planned plan_call(const call& what, const any_planner& asked, std::span<const int> group) {
+    if (what.kind == collective::send_receive) return plan_pair(what, group);
+    return group.empty() ? plan_all(what, asked) : plan_group(what, asked, group);
   }
 
   planned plan_all(const call& what, const any_planner& asked) {
@@ -126,10 +129,15 @@ class plan_cache {
     const network among = net_.among(group);
     what.root = index_of(what.root);
     planned part;
-    if (const any_planner& how = planner_for(what, asked)) {
-      plan_with(how, among, what, index_of(rank_), part);
-    } else {
-      part = chooser(among, {}, defaults_.segment).plan(what, index_of(rank_));
+    try {
+      if (const any_planner& how = planner_for(what, asked)) {
+        plan_with(how, among, what, index_of(rank_), part);
+      } else {
+        part = chooser(among, {}, defaults_.segment).plan(what, index_of(rank_));
+      }
+    } catch (const error& why) {
+      fail(static_cast<errc>(why.code().value()),
+           {"among the multicast's ", group.size(), " ranks alone, numbered from 0: ", why.what()});
     }
     for (step& next : part.plan.ranks.front().steps) {
       if (next.peer >= 0) next.peer = group[next.peer];

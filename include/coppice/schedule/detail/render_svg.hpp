@@ -92,7 +92,7 @@ class svg_writer {
     for (at.y += 26; at.y + row_height < 84 + network_map::size.y + 10; at.y += row_height) {
       const prediction::load* busiest = nullptr;
       for (std::size_t i = 0; i < loads.size(); ++i) {
-        if (!drawn[i] && (!busiest || loads[i].busy > busiest->busy)) busiest = &loads[i];
+        if (!drawn[i] && (busiest == nullptr || loads[i].busy > busiest->busy)) busiest = &loads[i];
       }
       if (!busiest) break;
       drawn[busiest - loads.data()] = true;
