@@ -137,8 +137,8 @@ reducer reducer_of(Operator& op) {
                 !std::is_same_v<T, bool>) {
     // Sums and products of integers wrap around, which only unsigned ones may.
     constexpr bool wraps = exact && what != arithmetic::least && what != arithmetic::greatest;
-    using lane = typename std::conditional_t<wraps, std::make_unsigned<T>,
-                                             std::type_identity<T>>::type;  // NOLINT(*-type-traits)
+    using chosen = std::conditional_t<wraps, std::make_unsigned<T>, std::type_identity<T>>;
+    using lane = typename chosen::type;  // NOLINT(*-type-traits): only an integer has an unsigned
     return {vector_kernels<lane, what>::best(), nullptr, operand_order::any, exact};
   } else {
     const bool free = standard || is_marked_commutative<Operator>;
