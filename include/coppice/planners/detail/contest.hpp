@@ -102,11 +102,11 @@ class contest {
   /// The model knows nothing of busy processors or late timers, which segments of less than a
   /// millisecond suffer from. Those grow, if that is predicted to cost little.
   void widen_segment(candidate& entry, duration time) const {
-    for (int doublings = 0; doublings < 2; ++doublings) {
-      if (entry.gap >= std::chrono::milliseconds(1) || 2 * entry.segment > largest) return;
-      if (simulated(entry, 2 * entry.segment) > add(time, time / 25)) return;
-      entry.segment *= 2;
-      entry.gap *= 2;
+    for (int steps = 0; steps < 4; ++steps) {
+      const std::uint64_t wider = entry.segment + entry.segment / (entry.segment % 3 == 0 ? 3 : 2);
+      if (entry.gap >= std::chrono::milliseconds(1) || wider > largest) return;
+      if (simulated(entry, wider) > add(time, time / 40)) return;
+      entry.gap = entry.gap * wider / std::exchange(entry.segment, wider);
     }
   }
 
