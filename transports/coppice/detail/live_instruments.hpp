@@ -79,7 +79,7 @@ class live_instruments : public instruments, traffic_observer {
     }
     numbers readings(2 * pairs.size());
     for (std::size_t i = 0; i < sources_.size(); ++i) {
-      numbers& delays = sources_[i].times;
+      numbers& delays = sources_[i].seen;
       for (int sample = 0; sample < samples; ++sample)
         delays[sample] -= stamps[i * samples + sample];
       const std::vector<int> order = ascending(delays);
@@ -95,24 +95,28 @@ class live_instruments : public instruments, traffic_observer {
     if (zero_ == 0) tally(readings);
     for (int i = 0; i < std::ssize(flows); ++i) {
       const flow& part = flows[i];
-      if (part.from == rank_) post(part.to, filler(1, false), false);
-      if (part.to != rank_) continue;
-      source& other = listen_to(part.from, i, part.bytes, bins + 1);
+      const bool sends = part.from == rank_;
+      if (!sends && part.to != rank_) continue;
+      filler(std::min(part.bytes, longest_message), sends);  // fresh memory is slow
+      post(sends ? part.to : part.from, filler(1, !sends), !sends);
+      if (sends) continue;
+      source& other = listen_to(part.from, i, part.bytes, bins);
       other.width = part.interval.count();
       other.zero = zero_;
       if (part.by_departure) other.zero += job_.job_network().latency(part.from, rank_).count();
-      post(part.from, filler(1, true), true);
     }
     run();
     for (const flow& part : flows) {
       const bool sends = part.from == rank_;
-      for (std::int64_t left = part.bytes; left > 0 && (sends || part.to == rank_);
-           left -= longest_message) {
+      if (!sends && part.to != rank_) continue;
+      for (std::int64_t left = part.bytes; left > 0; left -= longest_message) {
         post(sends ? part.to : part.from, filler(std::min(left, longest_message), sends), sends);
       }
     }
     run();
-    for (const source& other : sources_) spread(other, &readings[flows[other.index].meter * bins]);
+    for (const source& other : sources_) {
+      for (int i = 0; i < bins; ++i) readings[flows[other.index].meter * bins + i] += other.seen[i];
+    }
     return finish(readings);
   }
 
@@ -148,11 +152,12 @@ class live_instruments : public instruments, traffic_observer {
     return finish(readings);
   }
 
+  void assume(const network& net) override { job_.use_network(net); }
   duration elapsed() const override { return elapsed_; }
   void report(std::string_view /*line*/) override {}
 
  private:
-  static constexpr std::int64_t longest_message = 1 << 23;
+  static constexpr std::int64_t longest_message = 1 << 21;
 
   /// A rank whose bytes are timed as they come.
   struct source {
@@ -162,8 +167,7 @@ class live_instruments : public instruments, traffic_observer {
     std::int64_t width = 0;  // of a load's bins
     std::int64_t zero = 0;
     std::int64_t total = 0;
-    numbers times{};   // of each ping, or of the last arrival in each bin
-    numbers totals{};  // at those times
+    numbers seen{};  // the time of each ping, or the bytes in each bin
   };
 
   static std::int64_t now() {
@@ -201,11 +205,10 @@ class live_instruments : public instruments, traffic_observer {
     return bytes_of(words).first(bytes);
   }
 
-  source& listen_to(int peer, int index, std::int64_t size, int times) {
+  source& listen_to(int peer, int index, std::int64_t size, int count) {
     source_of_.resize(job_.job_network().size());
     source& other = sources_.push_back({peer, index, size});
-    other.times.resize(times);
-    other.totals.resize(times);
+    other.seen.resize(count);
     source_of_[peer] = std::ssize(sources_);
     job_.observe(this);
     return other;
@@ -227,35 +230,12 @@ class live_instruments : public instruments, traffic_observer {
     const std::int64_t before = other.total;
     other.total += static_cast<std::int64_t>(bytes);
     const std::int64_t time = now() - other.zero;
-    const std::int64_t last = std::ssize(other.times) - 1;
     if (other.width == 0) {
-      for (std::int64_t i = before / other.size; i < other.total / other.size && i <= last; ++i) {
-        other.times[i] = time;
-      }
-    } else if (other.total > 1 && before < other.size) {  // neither the greeting nor a tally
-      const std::int64_t bin = std::clamp<std::int64_t>(time / other.width, 0, last);
-      other.times[bin] = std::max<std::int64_t>(time, 1);
-      other.totals[bin] = std::min(other.total, other.size);
-    }
-  }
-
-  /// Bytes count as having come evenly since the last arrival of an earlier bin. So a rank that was
-  /// kept from reading shows neither a lull nor a burst.
-  static void spread(const source& other, std::int64_t* out) {
-    std::int64_t time = 0;
-    std::int64_t total = 0;
-    for (int last = 0; last <= bins; ++last) {
-      if (other.totals[last] == 0) continue;
-      if (total == 0) time = std::min(last * other.width, other.times[last] - 1);
-      for (std::int64_t bin = std::max<std::int64_t>(0, time / other.width);
-           bin <= last && bin < bins; ++bin) {
-        const std::int64_t overlap = std::min((bin + 1) * other.width, other.times[last]) -
-                                     std::max(bin * other.width, time);
-        if (overlap <= 0) continue;
-        out[bin] += mul_div(other.totals[last] - total, overlap, other.times[last] - time);
-      }
-      time = other.times[last];
-      total = other.totals[last];
+      const std::int64_t end = std::min(other.total / other.size, std::ssize(other.seen));
+      for (std::int64_t i = before / other.size; i < end; ++i) other.seen[i] = time;
+    } else if (other.total > 1 && before < other.size && time < bins * other.width) {
+      // The rest is a greeting, or the tally that follows.
+      other.seen[std::max<std::int64_t>(time / other.width, 0)] += other.total - before;
     }
   }
 

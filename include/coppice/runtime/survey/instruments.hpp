@@ -8,6 +8,7 @@
 #include <coppice/core/list.hpp>
 #include <coppice/core/min_queue.hpp>
 #include <coppice/core/units.hpp>
+#include <coppice/network/network.hpp>
 
 #include <array>
 #include <cstdint>
@@ -66,6 +67,9 @@ class instruments {
   /// For each flow, in nanoseconds: the send and the receive overhead at each of `overhead_sizes`
   /// up to its bytes, then the gap in a train of short messages. The flows must form rings.
   virtual numbers overheads(std::span<const flow> rings) = 0;
+
+  /// Later experiments run on this network.
+  virtual void assume(const network& net) = 0;
 
   /// Rank 0's clock at the last reading.
   virtual duration elapsed() const = 0;

@@ -27,6 +27,7 @@ class measurement {
       const network_link& there = found.links[i];
       found.links.push_back(assumed_link(there.to, there.from, there.latency));
     }
+    tools.assume(provisional());
     // What the hosts' ports explain must be known first, but costs many bytes and matters least.
     trial_runner first_ports(tools, time / 4, bytes / 4);
     list_ports();
@@ -44,6 +45,17 @@ class measurement {
 
   place& entry_of(std::size_t id) { return found.places[id - 1]; }
 
+  /// A transport stripes a long fat path over several sockets. Each would have a slow start of its
+  /// own, and their bytes would be read in bursts, so no path may look fat yet.
+  network provisional() const {
+    constexpr std::int64_t one_socket = 1'000'000;
+    network_description thin = found;
+    for (network_link& link : thin.links) {
+      link.bandwidth = std::min(link.bandwidth, rate_of(one_socket, 2 * link.latency));
+    }
+    return {thin, job};
+  }
+
   /// Each host sends to the next. These trials come by rounds, so the first of each place lead.
   void list_ports() {
     for (std::size_t i = 0; i < most_ports; ++i) {
@@ -56,6 +68,7 @@ class measurement {
         next.name = concat({job[only.from].host, " -> ", job[only.to].host});
         next.places.push_back(id);
         next.window = std::max(least_window / 2, 2 * entry_of(id).latency.value_or(duration{0}));
+        next.attempts_left = 3;
         if (i == 0) ++leading_ports_;
       }
     }
@@ -68,7 +81,7 @@ class measurement {
       for (trial& next : some) {
         const rate usual = usual_port(next.places[0]);
         next.expected = usual;
-        if (usual > rate{0}) next.ceiling = percent_of(usual, 50);  // enough to show it is not odd
+        if (usual > rate{0}) next.enough = percent_of(usual, 50);  // enough to show it is not odd
       }
     } while (runner.advance(some));
     for (int id = 1; id < std::ssize(speakers_); ++id) {
@@ -81,7 +94,7 @@ class measurement {
     rate best{0};
     for (const trial& ran : ports_) {
       if (ran.flows[0].from != rank && ran.flows[0].to != rank) continue;
-      if (ran.settled || ran.done) best = std::max(best, ran.result);
+      if (ran.settled || ran.done()) best = std::max(best, ran.result);
     }
     return best;
   }

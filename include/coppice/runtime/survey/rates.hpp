@@ -57,10 +57,10 @@ class sibling_rates {
     const int odd = (count_ - 1) | 1;
     for (int round = 0; round < 2 * odd; ++round) {
       for (int a = 0; a < odd; ++a) {
-        int b = (round + odd - a) % odd;
+        int b = (round / 2 + odd - a) % odd;
         if (b == a) b = odd;
         if (b <= a || b >= count_) continue;
-        round < odd ? add_pair(a, b) : add_pair(b, a);
+        round % 2 == 0 ? add_pair(a, b) : add_pair(b, a);
       }
     }
   }
@@ -79,19 +79,24 @@ class sibling_rates {
     }
   }
 
-  /// A pair is likely to reach what both its ends have reached with others.
+  /// A pair is likely to reach its sender's best, unless its receiver has held back a faster sender.
   void expect_from_neighbours() {
-    numbers best(2 * count_);
+    numbers out(count_);
+    numbers in(count_);
+    numbers offered(count_);
     for (const trial& pair : pairs_) {
-      for (const int end : {0, 1}) {
-        std::int64_t& known = best[2 * pair.places[end] + end];
-        if (pair.done) known = std::max<std::int64_t>(known, pair.result.bits_per_second);
-      }
+      const std::int64_t reached = pair.done() ? pair.result.bits_per_second : 0;
+      out[pair.places[0]] = std::max(out[pair.places[0]], reached);
+      in[pair.places[1]] = std::max(in[pair.places[1]], reached);
+    }
+    for (const trial& pair : pairs_) {
+      std::int64_t& most = offered[pair.places[1]];
+      if (pair.done()) most = std::max(most, out[pair.places[0]]);
     }
     for (trial& pair : pairs_) {
-      const std::uint64_t out = best[2 * pair.places[0]];
-      const std::uint64_t in = best[2 * pair.places[1] + 1];
-      pair.expected = {out > 0 && in > 0 ? std::min(out, in) : out + in};
+      const int to = pair.places[1];
+      const std::int64_t limit = 10 * in[to] < 9 * offered[to] ? in[to] : out[pair.places[0]];
+      pair.expected.bits_per_second = std::min(out[pair.places[0]], limit);
     }
   }
 
@@ -104,7 +109,8 @@ class sibling_rates {
     for (const trial& pair : pairs_) {
       if (pair.places[outward ? 0 : 1] != id || !pair.settled) continue;
       sum += pair.result.bits_per_second;
-      all.window = std::max(all.window, pair.window);
+      // The connections are warm, so they do not send in bursts of one round trip.
+      all.window = std::max({all.window, least_window, link_of(pair).latency});
       all.expected = std::max(all.expected, pair.result);
       for (flow part : pair.flows) {
         part.bytes = 1 + pair.result.bits_per_second / pair.flows.size();
@@ -112,9 +118,12 @@ class sibling_rates {
         all.flows.push_back(part);
       }
     }
+    if (all.flows.empty()) return {};
     const rate widest = all.expected;
-    all.rough = widest;
+    all.safe = widest;
+    all.window = std::max(all.window, transfer_time(trial_runner::least_in_window, widest));
     all.ceiling = std::min(rate{sum}, siblings_[id].ports);
+    all.enough = percent_of(all.ceiling, 97);
     if (widest >= percent_of(all.ceiling, explained)) return {};
     while (runner.advance({&all, 1})) {
     }
@@ -135,8 +144,10 @@ class sibling_rates {
       link.assumed = !pair.settled;
       if (pair.settled) {
         link.bandwidth = pair.result >= percent_of(known, explained) ? rate{} : tidy(pair.result);
+      } else if (pair.done() && pair.result > rate{0}) {
+        link.bandwidth = tidy(pair.result);
       } else if (slowest.limited()) {
-        link.bandwidth = tidy(std::max(slowest, pair.result));
+        link.bandwidth = tidy(slowest);
       }
     }
   }

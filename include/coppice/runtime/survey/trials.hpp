@@ -15,30 +15,45 @@ namespace coppice::detail {
 struct rate_reading {
   static constexpr int bins_per_window = 4;
 
-  rate steady{0};  // the best that held for two windows, or 0 if it was still rising
+  rate steady{0};  // the highest that held for two windows, if any did
+  int held = 0;    // from how many bins on it did
   rate best{0};    // in one window
-  rate rough{0};   // while anything arrived
+  rate rough{0};   // at which the median byte arrived
+  bool blip = false;  // it was over so soon that the path may be far faster
 
+  /// TCP's slow start, and a rank that reads late, both show as windows that disagree.
   rate_reading(const std::int64_t* bins, duration window) {
-    constexpr int span = bins_per_window;
-    const auto sum_from = [&](int first) {
+    const auto window_at = [&](int first) {
       std::int64_t sum = 0;
-      for (int i = first; i < std::min(first + span, instruments::bins); ++i) sum += bins[i];
+      for (int i = first; i < std::min(first + bins_per_window, instruments::bins); ++i) sum += bins[i];
       return sum;
     };
     std::int64_t total = 0;
-    std::int64_t busy = 0;
+    std::int64_t top = 0;
+    numbers agreeing;
     for (int i = 0; i < instruments::bins; ++i) {
       total += bins[i];
-      busy += bins[i] > 0 ? 1 : 0;
-      const std::int64_t first = sum_from(i);
-      const std::int64_t second = sum_from(i + span);
+      const std::int64_t first = window_at(i);
+      const std::int64_t second = window_at(i + bins_per_window);
       best = std::max(best, rate_of(first, window));
-      if (20 * std::min(first, second) < 19 * std::max(first, second)) continue;
-      steady = std::max(steady, rate_of(first + second, 2 * window));
+      if (first == 0 || 100 * std::min(first, second) < 94 * std::max(first, second)) continue;
+      top = std::max(top, agreeing.push_back(first + second));
     }
-    rough = rate_of(total, busy * window / span);
-    if (steady < percent_of(best, 90)) steady = {0};
+    std::int64_t plateau = 0;
+    for (const std::int64_t bytes : agreeing) {
+      if (100 * bytes < 95 * top) continue;
+      plateau += bytes;
+      ++held;
+    }
+    steady = rate_of(plateau, 2 * held * window);
+    std::int64_t usual = 0;
+    std::int64_t below = 0;
+    for (const int i : ascending({bins, instruments::bins})) {
+      if (2 * below < total) usual = bins[i];
+      below += bins[i];
+    }
+    rough = rate_of(usual, window / bins_per_window);
+    blip = 6 * usual >= total;
   }
 };
 
@@ -48,18 +63,23 @@ struct trial {
   std::vector<int> places{};  // trials that share one do not run at once
   duration window{0};
   rate ceiling{};    // what is known to hold it back anyway
+  rate enough{};     // to end it at once, steady or not
   rate expected{0};  // 0: no idea
-  rate rough{0};     // the size of the next attempt relies on this alone to end soon
-  rate result{0};    // 0: not measured
-  std::int64_t last_size = 0;
-  int attempts = 0;
-  bool done = false;
-  bool settled = false;  // the result is more than a lower bound
+  int attempts_left = 5;
+
+  rate result{0};        // 0: not measured
+  bool settled = false;  // the result is more than a hint
+  rate next{0};          // what the last attempt suggests for the next
+  rate safe{0};          // an attempt that is sized for this ends soon, whatever was expected
+
+  bool done() const { return attempts_left == 0; }
 };
 
 /// Runs trials within a budget.
 class trial_runner {
  public:
+  static constexpr std::int64_t least_in_window = 32'000;  // so that one packet matters little
+
   trial_runner(instruments& tools, duration time, std::uint64_t bytes)
       : tools_(tools), end_(add(tools.elapsed(), time)), bytes_left_(bytes) {}
 
@@ -80,7 +100,6 @@ class trial_runner {
 
  private:
   static constexpr std::int64_t first_window = 14'000;  // what TCP sends without waiting
-  static constexpr int most_attempts = 6;
 
   bool attempt(std::span<trial> trials, bool glancing) {
     list<flow> flows;
@@ -88,7 +107,7 @@ class trial_runner {
     std::vector<int> busy;
     for (int id = 0; id < std::ssize(trials); ++id) {
       trial& next = trials[id];
-      bool free = !next.done;
+      bool free = !next.done();
       for (const int place : next.places) {
         for (const int taken : busy) free &= glancing || place != taken;
       }
@@ -105,7 +124,6 @@ class trial_runner {
         part.meter = static_cast<int>(running.size());
         flows.push_back(part);
       }
-      next.last_size = size;
       running.push_back(id);
     }
     if (running.empty()) return false;
@@ -113,40 +131,47 @@ class trial_runner {
     for (std::size_t meter = 0; meter < running.size(); ++meter) {
       trial& ran = trials[running[meter]];
       const rate_reading seen(&bins[meter * instruments::bins], ran.window);
-      ran.rough = seen.rough;
-      if (!glancing) judge(ran, seen);
+      const bool coarse = bytes_in(ran.window, seen.rough) < least_in_window * 3 / 4 && !seen.blip;
+      if (!glancing) judge(ran, seen, coarse);
+      ran.safe = percent_of(seen.rough, seen.blip ? 1600 : 400);
+      ran.next = seen.held > 0 && !glancing ? std::max(seen.steady, seen.rough) : percent_of(std::max(seen.best, seen.rough), seen.blip ? 800 : 200);
+      if (!coarse) continue;
+      ran.next = seen.rough;
+      ran.window = std::min<duration>(transfer_time(least_in_window, seen.rough), std::chrono::seconds(1));
     }
     return true;
   }
 
+  /// Slow start takes about two windows' worth of bytes, and the rest is measured.
   std::int64_t size_for(const trial& next) const {
-    const std::uint64_t safe =
-        bytes_in(std::min(24 * next.window, end_ - tools_.elapsed()), next.rough);
-    std::uint64_t wanted = bytes_in(5 * next.window, std::max(next.expected, next.result));
-    const bool barely_begun =
-        next.last_size < 2 * static_cast<std::int64_t>(bytes_in(next.window, next.rough));
-    if (next.attempts > 0 || next.expected == rate{0}) {
-      wanted = std::max<std::uint64_t>(wanted, next.last_size * (barely_begun ? 16 : 3) / 2);
-    }
-    return std::max<std::int64_t>(std::min(wanted, safe), first_window);
+    const bool confirming = next.result == rate{0} && next.expected > rate{0};
+    const rate speed = confirming ? next.expected : std::max(next.expected, next.next);
+    const duration time = std::clamp(end_ - tools_.elapsed(), duration{0}, (confirming ? 4 : 5) * next.window);
+    return std::max<std::int64_t>(bytes_in(time, std::min(speed, next.safe)), first_window);
   }
 
-  /// A rate is believed once it has held, and is either what was expected or has come twice.
-  void judge(trial& ran, const rate_reading& seen) {
-    const rate before = ran.settled ? ran.result : ran.expected;
-    const bool held = seen.steady > rate{0};
-    ran.done =
-        ++ran.attempts == most_attempts ||
-        (held &&
-         (seen.steady >= percent_of(ran.ceiling, 95) ||
-          (seen.steady >= percent_of(before, 96) && seen.steady <= percent_of(before, 104))));
-    if (held) {
-      ran.result = ran.settled ? std::max(ran.result, seen.steady) : seen.steady;
+  /// A rate is believed if it held for long, or was expected, or has come twice. While TCP's window
+  /// is too small to keep the path busy, the bursts that it sends still arrive at the path's rate.
+  void judge(trial& ran, const rate_reading& seen, bool coarse) {
+    const auto near = [](rate speed, rate other) {
+      return speed >= percent_of(other, 96) && speed <= percent_of(other, 104);
+    };
+    const bool held = seen.held > 0 && seen.steady >= percent_of(seen.rough, 92);
+    const bool bursts = !seen.blip && seen.best <= percent_of(seen.rough, 104);
+    const rate speed = held ? seen.steady : seen.rough;
+    const bool usable = !coarse && speed > rate{0} && (held || bursts);
+    const bool believed = near(speed, ran.expected) || near(speed, ran.result) ||
+                          (held && (seen.held > rate_reading::bins_per_window ||
+                                    speed >= percent_of(ran.ceiling, 95)));
+    --ran.attempts_left;
+    if (usable && (held || believed)) {
+      ran.result = std::max(ran.settled ? ran.result : rate{0}, speed);
+      ran.settled = true;
     } else if (!ran.settled) {
-      ran.result = std::max(ran.result, seen.best);
+      ran.result = usable ? speed : std::max(ran.result, std::min(seen.best, seen.rough));
     }
-    ran.settled |= held;
-    if (ran.done) tools_.report(concat({ran.name, ": ", format_rate(ran.result)}));
+    if ((usable && believed) || seen.best >= ran.enough) ran.attempts_left = 0;
+    if (ran.done()) tools_.report(concat({ran.name, ": ", format_rate(ran.result)}));
   }
 
   instruments& tools_;
