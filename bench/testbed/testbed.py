@@ -62,6 +62,13 @@ class Counters:
     queues: list[tuple[str, int, int]]  # name, bytes carried and packets dropped
 
 
+@dataclass(frozen=True, order=True)
+class Change:
+    seconds: float  # after the program starts
+    queue: int
+    factor: float  # of the file's rate
+
+
 def _kill_all_in(namespace: str, spare: int = 0) -> None:
     for _ in range(50):
         listing = subprocess.run(["ip", "netns", "pids", namespace], capture_output=True)
@@ -170,10 +177,19 @@ class Testbed:
             start_new_session=True,
         )
         self._undo.enter_context(self._wire)  # leaving it closes the input, which ends the process
-        assert self._wire.stdin and self._wire.stdout
-        print(*lines, "go", sep="\n", file=self._wire.stdin, flush=True)
-        if self._wire.stdout.readline() != "ready\n":
+        if not self._tell_wire(*lines, "go"):
             raise TestbedError("the emulator did not start")
+
+    def _tell_wire(self, *lines: str) -> bool:
+        assert self._wire.stdin and self._wire.stdout
+        print(*lines, sep="\n", file=self._wire.stdin, flush=True)
+        return self._wire.stdout.readline() == "ready\n"
+
+    def scale(self, queue: int, factor: float) -> None:
+        """Sets one of the layout's queues to `factor` times the file's rate."""
+        speed = self.layout.queues[queue].bytes_per_second * factor
+        if not self._tell_wire(f"rate {queue} {speed}"):
+            raise TestbedError("the emulator stopped")
 
     def _set_up(self, index: int) -> None:
         hosts = self.layout.hosts
@@ -221,6 +237,7 @@ class Testbed:
         commands: Sequence[Sequence[str]],
         timeout: float = math.inf,
         stdout: IO[str] | None = None,
+        changes: Sequence[Change] = (),
     ) -> int:
         """Runs all at once. Returns 0, the first failure's status, or 124 after the timeout."""
         env = {name: value for name, value in os.environ.items() if name not in STALE}
@@ -236,7 +253,7 @@ class Testbed:
                         start_new_session=True,
                     )
                 )
-            return self._wait(jobs, time.monotonic() + timeout)
+            return self._wait(jobs, timeout, sorted(changes))
         finally:
             for job in jobs:
                 job.kill()
@@ -244,11 +261,19 @@ class Testbed:
             for host in self.layout.hosts:
                 _kill_all_in(self._prefix + host.name, spare=self._wire.pid)
 
-    def _wait(self, jobs: Sequence[subprocess.Popen[bytes]], deadline: float) -> int:
-        status = 0
+    def _wait(
+        self, jobs: Sequence[subprocess.Popen[bytes]], timeout: float, changes: list[Change]
+    ) -> int:
+        status, start = 0, time.monotonic()
+        deadline = start + timeout
         while time.monotonic() < deadline:
             if self._wire.poll() is not None:
                 raise TestbedError("the emulator stopped")
+            while changes and time.monotonic() >= start + changes[0].seconds:
+                change = changes.pop(0)
+                self.scale(change.queue, change.factor)
+                name = self.layout.queues[change.queue].name
+                print(f"testbed: {name} now has {change.factor:g} of its rate", file=sys.stderr)
             codes = [job.poll() for job in jobs]
             if not status and (failed := [code for code in codes if code]):
                 status = failed[0] if failed[0] > 0 else 128 - failed[0]
@@ -280,6 +305,20 @@ def _report(counters: Counters, every_queue: bool) -> None:
         print("testbed:", line, file=sys.stderr)
 
 
+def _change(layout: Layout, seconds: str, resource: str, factor: str) -> Change:
+    names = [queue.name for queue in layout.queues]
+    if resource not in names:
+        known = ", ".join(f'"{name}"' for name in names[:20]) or "none"
+        more = ", ..." if names[20:] else ""
+        raise TestbedError(f'--scale: "{resource}" has no emulated rate. These do: {known}{more}')
+    with contextlib.suppress(ValueError):
+        if float(seconds) >= 0 and 1e-4 <= float(factor) <= 1e4:
+            return Change(float(seconds), names.index(resource), float(factor))
+    raise TestbedError(
+        f"--scale: {seconds} and {factor} are not seconds, and a factor from 0.0001 to 10000"
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         usage="%(prog)s NETWORK [OPTION...] -- PROGRAM...", description=__doc__
@@ -290,6 +329,14 @@ def main() -> int:
     add("--ranks-per-host", type=int, default=1, metavar="N", help="where the file leaves it open")
     add("--timeout", type=float, default=math.inf, metavar="SECONDS", help="then exit with 124")
     add("--traffic", action="store_true", help="report the bytes that each resource carried")
+    add(
+        "--scale",
+        nargs=3,
+        action="append",
+        default=[],
+        metavar=("SECONDS", "RESOURCE", "FACTOR"),
+        help='change a rate in mid-run, as in: --scale 5 "link a -> b" 0.1',
+    )
     add("--clean", action="store_true", help="only remove what a killed testbed left behind")
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
@@ -299,8 +346,10 @@ def main() -> int:
         return 0
     if not args.network or not program:
         parser.error("give a network file, and a program after --")
-    with Testbed(load(args.network, args.ranks_per_host), args.congestion) as bed:
-        status = bed.run(bed.on_every_rank(program), args.timeout)
+    layout = load(args.network, args.ranks_per_host)
+    changes = [_change(layout, *words) for words in args.scale]
+    with Testbed(layout, args.congestion) as bed:
+        status = bed.run(bed.on_every_rank(program), args.timeout, changes=changes)
         _report(bed.counters(), args.traffic)
     return status
 

@@ -5,7 +5,9 @@
 //   queue BYTES_PER_SECOND                         numbered from 0
 //   route FROM TO DELAY_NS BETWEEN_SITES QUEUE...
 //   go
-// It prints "ready" once the devices exist, and ends when standard input closes.
+// It prints "ready" once the devices exist, and ends when standard input closes. Until then it takes
+// these lines, one at a time, and answers each with "ready":
+//   rate QUEUE BYTES_PER_SECOND                    for the packets that come from now on
 #include <linux/if.h>
 #include <linux/if_tun.h>
 #include <malloc.h>
@@ -33,6 +35,7 @@ using std::chrono::nanoseconds;
 constexpr std::size_t queue_bytes = std::size_t{16} << 20;
 constexpr double burst_seconds = 0.001;  // bursts are cut to this much of the slowest queue's time
 constexpr std::size_t bulk_load = 64;    // packets in flight from which work is done in batches
+constexpr double most_burst_frames = 64;
 constexpr nanoseconds batch_interval = 400us;
 
 struct queue {
@@ -48,7 +51,7 @@ struct route {
   int device = -1;  // the receiver's, or -1 if there is no way
   nanoseconds delay{0};
   bool between_sites = false;
-  std::size_t burst_frames = 64;
+  std::size_t burst_frames = 1;
   std::vector<std::size_t> queues;
 };
 
@@ -82,14 +85,29 @@ class wire {
   wire(std::istream& description, counters& counts) : counts_(counts) {
     for (std::string line; std::getline(description, line) && line != "go";) add(line);
     watched_.push_back({STDIN_FILENO, POLLIN, 0});
+    size_bursts();
   }
 
+  /// Returns when there is more input.
   void run() {
+    watched_.back().revents = 0;
     while (watched_.back().revents == 0) {
       wait();
       for (std::size_t host = 0; host < routes_.size(); ++host) receive(host);
       advance(clock::now());
     }
+  }
+
+  void change(const std::string& line) {
+    std::istringstream in(line);
+    std::string word;
+    std::size_t id = 0;
+    double speed = 0;
+    if (!(in >> word >> id >> speed) || word != "rate") {
+      throw std::runtime_error("cannot use the line: " + line);
+    }
+    queues_.at(id).bytes_per_second = speed;
+    size_bursts();
   }
 
  private:
@@ -118,11 +136,18 @@ class wire {
     way.device = watched_.at(to).fd;
     way.delay = nanoseconds{delay};
     in >> way.between_sites;
-    for (std::size_t id = 0; in >> id;) {
-      const double frames = queues_.at(id).bytes_per_second * burst_seconds / full_frame;
-      way.burst_frames =
-          std::clamp<std::size_t>(static_cast<std::size_t>(frames), 1, way.burst_frames);
-      way.queues.push_back(id);
+    for (std::size_t id = 0; in >> id;) way.queues.push_back(id);
+  }
+
+  void size_bursts() {
+    for (std::vector<route>& from_host : routes_) {
+      for (route& way : from_host) {
+        double frames = most_burst_frames;
+        for (const std::size_t id : way.queues) {
+          frames = std::min(frames, queues_.at(id).bytes_per_second * burst_seconds / full_frame);
+        }
+        way.burst_frames = static_cast<std::size_t>(std::max(frames, 1.0));
+      }
     }
   }
 
@@ -216,8 +241,11 @@ int main(int argc, char** argv) try {
   mallopt(M_TRIM_THRESHOLD, 1 << 30);  // page faults on each new burst would make packets late
   const sched_param priority{10};
   if (sched_setscheduler(0, SCHED_FIFO, &priority) < 0) std::perror("wire: no real-time priority");
-  std::cout << "ready\n" << std::flush;
-  network.run();
+  for (std::string line;; network.change(line)) {
+    std::cout << "ready\n" << std::flush;
+    network.run();
+    if (!std::getline(std::cin, line)) break;
+  }
 } catch (const std::exception& failure) {
   std::cerr << "wire: " << failure.what() << '\n';
   return 1;

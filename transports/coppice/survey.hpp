@@ -4,6 +4,7 @@
 // two of its other calls.
 #pragma once
 
+#include <coppice/detail/adapter.hpp>
 #include <coppice/detail/live_instruments.hpp>
 #include <coppice/network/description.hpp>
 #include <coppice/network/network.hpp>
@@ -15,6 +16,7 @@
 #include <cstdlib>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -101,6 +103,13 @@ inline void use_network(communicator& comm, const network_description& descripti
     job[rank].place = reinterpret_cast<const char*>(&names[words_each * rank]);
   }
   use_network(comm, network(description, job));
+}
+
+/// Whether the communicator learns rates from its own collectives and plans for them, as with
+/// COPPICE_ADAPT. Turning it off keeps what was learnt.
+inline void adapt(communicator& comm, bool on = true) {
+  detail::backend& job = backend_of(comm);
+  job.accompany(on ? std::make_unique<detail::adapter>(job, comm.rank()) : nullptr);
 }
 
 struct measure_options {

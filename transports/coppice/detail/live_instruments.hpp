@@ -15,7 +15,7 @@ namespace coppice::detail {
 class live_instruments : public instruments, traffic_observer {
  public:
   live_instruments(backend& job, int rank, const options& how = {})
-      : job_(job), rank_(rank), how_{.deadline = how.deadline, .key = survey_key} {}
+      : job_(job), rank_(rank), how_{.deadline = how.deadline, .key = own_key} {}
 
   live_instruments(const live_instruments&) = delete;
   live_instruments& operator=(const live_instruments&) = delete;
@@ -223,6 +223,7 @@ class live_instruments : public instruments, traffic_observer {
   }
 
   void sent(int /*peer*/, std::uint64_t /*bytes*/) override {}
+  void held_up(int /*peer*/) override {}
 
   void received(int peer, std::uint64_t bytes) override {
     if (source_of_[peer] == 0) return;

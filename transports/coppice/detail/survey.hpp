@@ -1,6 +1,7 @@
 // The last part of start-up: finding out about the network, as far as the environment asks.
 #pragma once
 
+#include <coppice/detail/adapter.hpp>
 #include <coppice/detail/environment.hpp>
 #include <coppice/detail/live_instruments.hpp>
 #include <coppice/runtime/communicator.hpp>
@@ -8,6 +9,7 @@
 #include <coppice/runtime/survey/sketch.hpp>
 
 #include <algorithm>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -108,6 +110,7 @@ inline void survey(communicator& comm, const survey_wishes& wishes, std::span<co
     if (wishes.ping) running.use_network(discover(running.job_network(), tools));
     if (wishes.measure) measure_and_use(running, tools, wishes.time, wishes.bytes);
   }
+  if (wishes.adapt) running.accompany(std::make_unique<adapter>(running, comm.rank()));
 }
 
 }  // namespace coppice::detail

@@ -8,6 +8,7 @@
 #include <coppice/runtime/transport_choice.hpp>
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <string_view>
 
@@ -31,6 +32,24 @@ struct plan_summary {
   std::uint64_t segment = 0;
 };
 
+/// Calls meet only those of the same key, so the library's own never meet the user's.
+inline constexpr std::uint32_t own_key = 0xffff'ffff;
+
+/// Follows some of the calls that all ranks make, and may run a call of its own beside each.
+class companion {
+ public:
+  virtual ~companion() = default;
+
+  /// All ranks must answer alike, and always so for the same call on the same network.
+  virtual bool follows(const call& what) = 0;
+
+  /// A call that it follows is about to start. Returns the one to run beside it, or null.
+  virtual const invocation* begin(const call& what) = 0;
+
+  /// Both are complete.
+  virtual void end() = 0;
+};
+
 class backend {
  public:
   virtual ~backend() = default;
@@ -45,6 +64,9 @@ class backend {
 
   /// Null for none.
   virtual void observe(traffic_observer* observer) = 0;
+
+  /// Null for none. All ranks must change between the same two calls.
+  virtual void accompany(std::unique_ptr<companion> follower) = 0;
 
   virtual const network& job_network() const = 0;
   virtual plan_summary last_plan() const = 0;

@@ -54,6 +54,13 @@ class dispatcher {
     }
   }
 
+  /// Adds one of the library's own calls, ahead of the single call that is prepared.
+  void prepare_beside(const invocation& extra) {
+    ready_call first = std::move(pending_.back());
+    prepare({&extra, 1}, {.key = own_key});
+    pending_.push_back(std::move(first));
+  }
+
   void start(engine& runner, instant now) {
     for (const ready_call& next : pending_) runner.start(next, now);
   }

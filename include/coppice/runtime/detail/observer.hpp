@@ -11,6 +11,8 @@ class traffic_observer {
 
   /// The transport has taken these bytes.
   virtual void sent(int peer, std::uint64_t bytes) = 0;
+  /// The transport has no room for the bytes that are ready. `sent` follows once it has.
+  virtual void held_up(int peer) = 0;
   virtual void received(int peer, std::uint64_t bytes) = 0;
 };
 

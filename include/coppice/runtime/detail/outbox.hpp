@@ -81,7 +81,10 @@ class outbox {
     }
     if (to.outgoing.empty()) return;
     to.writable = false;
-    if (!pipes_.write(to.rank, to.outgoing.pieces())) return;
+    if (!pipes_.write(to.rank, to.outgoing.pieces())) {
+      if (state_.observer && !to.outgoing.cargoes().empty()) state_.observer->held_up(to.rank);
+      return;
+    }
     written(to);
     if (more) state_.want_write(to);
   }

@@ -96,6 +96,12 @@ class session final : public backend {
 
   void observe(traffic_observer* observer) override { engine_->observe(observer_ = observer); }
 
+  void accompany(std::unique_ptr<companion> follower) override {
+    observe(nullptr);
+    companion_ = std::move(follower);
+    short_path_->forget();
+  }
+
   const network& job_network() const override { return net_; }
 
   plan_summary last_plan() const override {
@@ -117,18 +123,28 @@ class session final : public backend {
   void run_in_full(std::span<const invocation> calls, const options& how, express::outcome so_far) {
     if (calls.empty()) return;
     const std::string_view name = name_of(calls.front());
+    bool followed = false;
     if (so_far == express::outcome::unknown) {
       check_usable(name);
       dispatcher_.prepare(calls, how);
-      if (calls.size() == 1 && !calls.front().multicast)
-        short_path_->learn(calls.front(), how, *dispatcher_.last_call());
+      if (calls.size() == 1 && !calls.front().multicast) {
+        // A call that is followed never takes the short path, which so needs no test of its own.
+        const ready_call& only = *dispatcher_.last_call();
+        followed = companion_ && how.key == 0 && companion_->follows(only.plan->what);
+        if (!followed) short_path_->learn(calls.front(), how, only);
+      }
     }
     guarded(name, [&] {
+      if (followed) {
+        const invocation* const extra = companion_->begin(dispatcher_.last_call()->plan->what);
+        if (extra) dispatcher_.prepare_beside(*extra);
+      }
       const instant now = clock::now();
       if (so_far == express::outcome::unknown) dispatcher_.start(*engine_, now);
       if (so_far == express::outcome::interrupted) engine_->take_over(now);
       if (now - last_poll_ >= longest_neglect) poll_pipes(now);
       wait_until_idle(now, how.deadline.value_or(instant::max()));
+      if (followed && !engine_->failure()) companion_->end();
     });
   }
 
@@ -200,6 +216,7 @@ class session final : public backend {
   dispatcher dispatcher_;
   instant last_poll_{};
   traffic_observer* observer_ = nullptr;
+  std::unique_ptr<companion> companion_;
   bool took_short_path_ = false;
   bool ended_ = false;
 };

@@ -10,9 +10,6 @@
 
 namespace coppice::detail {
 
-/// Calls meet only those of the same key, so these never meet the user's.
-inline constexpr std::uint32_t survey_key = 0xffff'ffff;
-
 /// Wraps around, so that two clocks' offsets cancel whatever they are.
 inline void add_numbers(void* /*state*/, const std::byte* left, const std::byte* right,
                         std::byte* out, std::size_t bytes) {
@@ -35,7 +32,7 @@ inline void sum_over_ranks(backend& job, numbers& values, const options& how) {
   const invocation call{
       collective::allreduce, sizeof(std::int64_t), bytes_of(values), bytes_of(values), 0,
       {add_numbers}};
-  job.run({&call, 1}, {.deadline = how.deadline, .key = survey_key});
+  job.run({&call, 1}, {.deadline = how.deadline, .key = own_key});
 }
 
 }  // namespace coppice::detail
