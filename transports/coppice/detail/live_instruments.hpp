@@ -4,6 +4,7 @@
 #include <coppice/runtime/communicator.hpp>
 #include <coppice/runtime/survey/agreement.hpp>
 #include <coppice/runtime/survey/instruments.hpp>
+#include <coppice/runtime/survey/shorthand.hpp>
 
 #include <poll.h>
 
@@ -29,25 +30,18 @@ class live_instruments : public instruments, traffic_observer {
     const int parent = (rank_ - 1) / radix;
     const int first_child = radix * rank_ + 1;
     const int end = std::min(net.size(), first_child + radix);
-    values.resize(values.size() + 2);  // for rank 0's clock, and the time since it was read
-    numbers part(values.size());
-    for (int child = first_child; child < end; ++child) {
-      post(child, bytes_of(part), false).run();
-      add_numbers(nullptr, bytes_of(values).data(), bytes_of(part).data(), bytes_of(values).data(),
-                  bytes_of(part).size());
-    }
-    std::int64_t& reading = values[values.size() - 2];
+    values.resize(values.size() + 2);  // for rank 0's clock, and the latency from there to here
+    for (int child = first_child; child < end; ++child) add_from(child, values);
     if (rank_ == 0) {
-      reading = now() - begun_;
+      values[values.size() - 2] = now() - begun_;
     } else {
-      post(parent, bytes_of(values), true).run();
-      post(parent, bytes_of(values), false).run();
+      send_to(parent, parent + 1, values);
+      values.assign(values.size(), 0);
+      add_from(parent, values);
       values.back() += net.latency(parent, rank_).count();
     }
-    elapsed_ = duration{reading};
-    zero_ = now() - values.back();
-    for (int child = first_child; child < end; ++child) post(child, bytes_of(values), true);
-    run();
+    set_clock(duration{values[values.size() - 2]}, values.back());
+    send_to(first_child, end, values);
     values.resize(values.size() - 2);
   }
 
@@ -190,6 +184,34 @@ class live_instruments : public instruments, traffic_observer {
     calls_.clear();
   }
 
+  void send_to(int first, int end, const numbers& values) {
+    list<std::byte> text = shorthand_of(values);
+    numbers length{std::ssize(text)};
+    for (int peer = first; peer < end; ++peer) {
+      post(peer, bytes_of(length), true).post(peer, text, true);
+    }
+    run();
+  }
+
+  void add_from(int peer, numbers& sums) {
+    constexpr std::size_t most_bytes_each = 11;
+    numbers length(1);
+    post(peer, bytes_of(length), false).run();
+    list<std::byte> text(std::min<std::size_t>(length[0], most_bytes_each * sums.size()));
+    post(peer, text, false).run();
+    add_shorthand(text, sums);
+  }
+
+  /// Several ranks' bins are summed, so they must begin together. A tally may have queued on its
+  /// way, so the quickest one so far counts, less what the clocks may have drifted since.
+  void set_clock(duration reading, std::int64_t latency) {
+    constexpr std::int64_t drift = 10'000;  // one part in so many
+    const std::int64_t ahead = now() - reading.count();
+    ahead_ = zero_ == 0 ? ahead : std::min(ahead, ahead_ + (reading - elapsed_).count() / drift);
+    zero_ = reading.count() + ahead_ - latency;
+    elapsed_ = reading;
+  }
+
   std::int64_t timed(int peer, std::int64_t bytes, bool sends) {
     post(peer, filler(bytes, sends), sends);
     const std::int64_t start = now();
@@ -245,6 +267,7 @@ class live_instruments : public instruments, traffic_observer {
   options how_;
   std::int64_t begun_ = now();
   std::int64_t zero_ = 0;  // when rank 0 sent the last tally, by this rank's clock
+  std::int64_t ahead_ = 0;  // of rank 0's readings, when they arrive
   duration elapsed_{0};
   list<invocation> calls_;
   list<source> sources_;

@@ -10,7 +10,6 @@
 
 namespace coppice::detail {
 
-/// Wraps around, so that two clocks' offsets cancel whatever they are.
 inline void add_numbers(void* /*state*/, const std::byte* left, const std::byte* right,
                         std::byte* out, std::size_t bytes) {
   for (std::size_t at = 0; at < bytes; at += sizeof(std::uint64_t)) {

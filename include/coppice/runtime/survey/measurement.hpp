@@ -61,7 +61,7 @@ class measurement {
     for (std::size_t i = 0; i < most_ports; ++i) {
       for (int id = 1; id < std::ssize(speakers_); ++id) {
         const std::vector<int>& hosts = speakers_[id].own;
-        if (hosts.size() < 2 || i >= hosts.size()) continue;
+        if (i >= (hosts.size() > 2 ? hosts.size() : hosts.size() / 2)) continue;
         const flow& only = ports_.emplace_back().flows.push_back(
             {hosts[i], hosts[(i + 1) % std::min(hosts.size(), most_ports)], 1});
         trial& next = ports_.back();
@@ -81,7 +81,7 @@ class measurement {
       for (trial& next : some) {
         const rate usual = usual_port(next.places[0]);
         next.expected = usual;
-        if (usual > rate{0}) next.enough = percent_of(usual, 50);  // enough to show it is not odd
+        if (usual > rate{0}) next.enough = percent_of(usual, 40);  // enough to show it is not odd
       }
     } while (runner.advance(some));
     for (int id = 1; id < std::ssize(speakers_); ++id) {

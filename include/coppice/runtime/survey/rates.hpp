@@ -128,7 +128,8 @@ class sibling_rates {
     while (runner.advance({&all, 1})) {
     }
     if (!all.settled || all.result >= percent_of(all.ceiling, explained)) return {};
-    return tidy(std::max(all.result, widest));
+    // Where the two agree, the trial of all was the steadier.
+    return tidy(all.result >= percent_of(widest, 96) ? all.result : widest);
   }
 
   /// What the budget did not reach is assumed to be as slow as the slowest that it did.

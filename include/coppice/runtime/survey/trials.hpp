@@ -4,58 +4,13 @@
 #include <coppice/core/error.hpp>
 #include <coppice/core/quantities.hpp>
 #include <coppice/runtime/survey/instruments.hpp>
+#include <coppice/runtime/survey/rate_reading.hpp>
 
 #include <algorithm>
 #include <string>
 #include <vector>
 
 namespace coppice::detail {
-
-/// What a meter's bins say. A window is the shortest time over which a rate is believed.
-struct rate_reading {
-  static constexpr int bins_per_window = 4;
-
-  rate steady{0};  // the highest that held for two windows, if any did
-  int held = 0;    // from how many bins on it did
-  rate best{0};    // in one window
-  rate rough{0};   // at which the median byte arrived
-  bool blip = false;  // it was over so soon that the path may be far faster
-
-  /// TCP's slow start, and a rank that reads late, both show as windows that disagree.
-  rate_reading(const std::int64_t* bins, duration window) {
-    const auto window_at = [&](int first) {
-      std::int64_t sum = 0;
-      for (int i = first; i < std::min(first + bins_per_window, instruments::bins); ++i) sum += bins[i];
-      return sum;
-    };
-    std::int64_t total = 0;
-    std::int64_t top = 0;
-    numbers agreeing;
-    for (int i = 0; i < instruments::bins; ++i) {
-      total += bins[i];
-      const std::int64_t first = window_at(i);
-      const std::int64_t second = window_at(i + bins_per_window);
-      best = std::max(best, rate_of(first, window));
-      if (first == 0 || 100 * std::min(first, second) < 94 * std::max(first, second)) continue;
-      top = std::max(top, agreeing.push_back(first + second));
-    }
-    std::int64_t plateau = 0;
-    for (const std::int64_t bytes : agreeing) {
-      if (100 * bytes < 95 * top) continue;
-      plateau += bytes;
-      ++held;
-    }
-    steady = rate_of(plateau, 2 * held * window);
-    std::int64_t usual = 0;
-    std::int64_t below = 0;
-    for (const int i : ascending({bins, instruments::bins})) {
-      if (2 * below < total) usual = bins[i];
-      below += bins[i];
-    }
-    rough = rate_of(usual, window / bins_per_window);
-    blip = 6 * usual >= total;
-  }
-};
 
 struct trial {
   std::string name{};
@@ -100,6 +55,7 @@ class trial_runner {
 
  private:
   static constexpr std::int64_t first_window = 14'000;  // what TCP sends without waiting
+  static constexpr duration longest_window = std::chrono::seconds(1);
 
   bool attempt(std::span<trial> trials, bool glancing) {
     list<flow> flows;
@@ -130,16 +86,24 @@ class trial_runner {
     const numbers bins = tools_.load(flows, static_cast<int>(running.size()));
     for (std::size_t meter = 0; meter < running.size(); ++meter) {
       trial& ran = trials[running[meter]];
-      const rate_reading seen(&bins[meter * instruments::bins], ran.window);
+      const rate_reading seen({&bins[meter * instruments::bins], instruments::bins}, ran.window);
       const bool coarse = bytes_in(ran.window, seen.rough) < least_in_window * 3 / 4 && !seen.blip;
       if (!glancing) judge(ran, seen, coarse);
-      ran.safe = percent_of(seen.rough, seen.blip ? 1600 : 400);
-      ran.next = seen.held > 0 && !glancing ? std::max(seen.steady, seen.rough) : percent_of(std::max(seen.best, seen.rough), seen.blip ? 800 : 200);
-      if (!coarse) continue;
-      ran.next = seen.rough;
-      ran.window = std::min<duration>(transfer_time(least_in_window, seen.rough), std::chrono::seconds(1));
+      prepare_next(ran, seen, glancing, coarse);
     }
     return true;
+  }
+
+  static void prepare_next(trial& ran, const rate_reading& seen, bool glancing, bool coarse) {
+    ran.safe = percent_of(seen.rough, seen.blip ? 1600 : 400);
+    if (coarse) {
+      ran.next = seen.rough;
+      ran.window = std::min(transfer_time(least_in_window, seen.rough), longest_window);
+    } else if (seen.held > 0 && !glancing) {
+      ran.next = std::max(seen.steady, seen.rough);
+    } else {
+      ran.next = percent_of(std::max(seen.best, seen.rough), seen.blip ? 800 : 200);
+    }
   }
 
   /// Slow start takes about two windows' worth of bytes, and the rest is measured.
@@ -150,19 +114,20 @@ class trial_runner {
     return std::max<std::int64_t>(bytes_in(time, std::min(speed, next.safe)), first_window);
   }
 
-  /// A rate is believed if it held for long, or was expected, or has come twice. While TCP's window
-  /// is too small to keep the path busy, the bursts that it sends still arrive at the path's rate.
+  /// A rate is believed if it held for long, or was expected, or has come twice.
   void judge(trial& ran, const rate_reading& seen, bool coarse) {
     const auto near = [](rate speed, rate other) {
-      return speed >= percent_of(other, 96) && speed <= percent_of(other, 104);
+      return speed >= percent_of(other, 95) && speed <= percent_of(other, 105);
     };
-    const bool held = seen.held > 0 && seen.steady >= percent_of(seen.rough, 92);
-    const bool bursts = !seen.blip && seen.best <= percent_of(seen.rough, 104);
-    const rate speed = held ? seen.steady : seen.rough;
-    const bool usable = !coarse && speed > rate{0} && (held || bursts);
-    const bool believed = near(speed, ran.expected) || near(speed, ran.result) ||
-                          (held && (seen.held > rate_reading::bins_per_window ||
-                                    speed >= percent_of(ran.ceiling, 95)));
+    const bool held = seen.held > 0 && seen.steady >= percent_of(seen.rough, 90) &&
+                      seen.steady >= percent_of(seen.crest, seen.held > 2 ? 90 : 95);
+    rate speed = held ? seen.steady : seen.crest;
+    if (!held && near(speed, ran.expected)) speed = std::min(speed, ran.expected);
+    const bool usable = !coarse && speed > rate{0};
+    const bool firm = seen.held > rate_reading::bins_per_window ||
+                      (seen.held > 1 && near(speed, seen.crest)) ||
+                      speed >= percent_of(ran.ceiling, 95);
+    const bool believed = near(speed, ran.expected) || near(speed, ran.result) || (held && firm);
     --ran.attempts_left;
     if (usable && (held || believed)) {
       ran.result = std::max(ran.settled ? ran.result : rate{0}, speed);
