@@ -114,3 +114,28 @@ def test_a_failure_ends_the_job_and_leaves_nothing(chain):
     result = run("testbed/testbed.py", chain, "--", "sh", "-c", script)
     assert result.returncode == 9
     assert not list(testbed.NAMESPACES.glob(f"coppice-testbed-{int(result.stdout)}-*"))
+
+
+@emulated
+def test_a_rate_is_scaled_while_the_program_runs(chain):
+    script = TRANSFER.replace("0.06 + 0.1", "0.06 + 1").replace(
+        "    with socket", "    time.sleep(0.5)\n    with socket"
+    )
+    cut = ("--scale", "0", "uplink of a", "0.1")
+    result = run("testbed/testbed.py", chain, *cut, "--", sys.executable, "-c", script)
+    assert result.returncode == 0, result.stderr
+    assert "uplink of a now has 0.1 of its rate" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (("1", "link a -> b", "0.1"), 'has no emulated rate. These do: "uplink of a"'),
+        (("soon", "uplink of a", "0.1"), "are not seconds"),
+        (("1", "uplink of a", "0"), "a factor from 0.0001"),
+    ],
+)
+def test_a_wrong_change_of_rate_is_refused(chain, words, cause):
+    result = run("testbed/testbed.py", chain, "--scale", *words, "--", "true")
+    assert result.returncode == 1
+    assert cause in result.stderr

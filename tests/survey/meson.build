@@ -1,1 +1,7 @@
-unit_sources += []
+unit_sources += files('discovery.cpp', 'learning.cpp', 'measurement.cpp')
+tested_programs += executable(
+  'surveyor',
+  'surveyor.cpp',
+  dependencies: coppice_compiled_dep,
+  override_options: 'optimization=1',
+)
