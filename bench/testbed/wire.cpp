@@ -5,8 +5,8 @@
 //   queue BYTES_PER_SECOND                         numbered from 0
 //   route FROM TO DELAY_NS BETWEEN_SITES QUEUE...
 //   go
-// It prints "ready" once the devices exist, and ends when standard input closes. Until then it takes
-// these lines, one at a time, and answers each with "ready":
+// It prints "ready" once the devices exist, and ends when standard input closes. Until then it
+// takes these lines, one at a time, and answers each with "ready":
 //   rate QUEUE BYTES_PER_SECOND                    for the packets that come from now on
 #include <linux/if.h>
 #include <linux/if_tun.h>

@@ -19,7 +19,8 @@ using made_up::place_of;
 int misplaced_pairs(const network& found, const network& truth) {
   const auto shared_levels = [](const network& net, int a, int b) {
     const detail::topology& model = topology_of(net);
-    return model.places()[model.graph().common_ancestor(model.place_of(a), model.place_of(b))].depth;
+    return model.places()[model.graph().common_ancestor(model.place_of(a), model.place_of(b))]
+        .depth;
   };
   int wrong = 0;
   for (int a = 0; a < truth.size(); ++a) {

@@ -14,10 +14,10 @@ using made_up::mbit;
 using made_up::mesh;
 
 /// A second's worth of bytes that arrive at `speed`, from a sender that had them at `ready`.
-passage passing(rate speed, rate ready) {
+passage passing(rate speed, rate ready, std::uint64_t queueing = 0) {
   const std::uint64_t kib = speed.bits_per_second / 8192;
   const std::uint64_t readying = 1'000'000 * speed.bits_per_second / ready.bits_per_second;
-  return {kib, kib * readying, kib, kib * 1'000'000, 1'000'000};
+  return {{kib, kib * readying, 0, readying}, {kib, kib * 1'000'000, kib * queueing, 1'000'000}};
 }
 
 /// Among three sites, of which the first sends to the second.
@@ -39,6 +39,19 @@ TEST_CASE("a cut link is lowered, and the link that it starves is not") {
   CHECK(learner.current().bandwidth(1, 0) == mbit(100));
   CHECK(learner.current().bandwidth(0, 2) == mbit(100));
   CHECK(learner.current().bandwidth(1, 2) == mbit(100));
+}
+
+TEST_CASE("a link whose acknowledgements are held up is not blamed") {
+  rate_learner learner{network(mesh(3, 1, mbit(100)))};
+  detail::list<passage> readings(9);
+  readings[1] = passing(mbit(10), mbit(100), 500'000);
+  bool both_cut = false;
+  SUBCASE("one way") {}
+  SUBCASE("unless it has a queue too") { both_cut = true; }
+  readings[3] = passing(mbit(10), mbit(100), both_cut ? 400'000 : 40'000);
+  CHECK(learner.learn(readings));
+  CHECK(learner.current().bandwidth(0, 1) == mbit(10));
+  CHECK(learner.current().bandwidth(1, 0) == mbit(both_cut ? 10 : 100));
 }
 
 TEST_CASE("an uplink is blamed only if all that leaves is strained") {
@@ -66,8 +79,9 @@ TEST_CASE("a small drop counts when it comes twice running") {
   CHECK_FALSE(learn_first_link(learner, mbit(70)));
   for (int i = 0; i < 5; ++i) CHECK_FALSE(learn_first_link(learner, mbit(100)));
   CHECK_FALSE(learn_first_link(learner, mbit(70)));
+  CHECK_FALSE(learn_first_link(learner, mbit(60)));
   CHECK(learn_first_link(learner, mbit(60)));
-  CHECK(learner.current().bandwidth(0, 1) == mbit(70));
+  CHECK(learner.current().bandwidth(0, 1) == mbit(60));
 }
 
 TEST_CASE("a lowered rate is tried higher ever more seldom, and recovers up to the given one") {

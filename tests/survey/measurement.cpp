@@ -14,8 +14,8 @@ using made_up::mesh;
 
 network measured(made_up::instruments& tools, duration time = detail::default_survey_time,
                  std::uint64_t bytes = detail::default_survey_bytes) {
-  const detail::measurement made(
-      detail::assumed_network(locations_in(topology_of(tools.truth))), tools, time, bytes);
+  const detail::measurement made(detail::assumed_network(locations_in(topology_of(tools.truth))),
+                                 tools, time, bytes);
   return {made.found, made.job};
 }
 

@@ -45,10 +45,9 @@ void show_rate(communicator& comm) {
 
 void hand_in(communicator& comm) {
   const auto pair_at = [](std::uint64_t speed) {
-    return coppice::network_description{
-        .places = {{.name = "a", .ranks = {0}}, {.name = "b"}},
-        .links = {{.from = "a", .to = "b", .bandwidth = {speed}}},
-        .default_place = "b"};
+    return coppice::network_description{.places = {{.name = "a", .ranks = {0}}, {.name = "b"}},
+                                        .links = {{.from = "a", .to = "b", .bandwidth = {speed}}},
+                                        .default_place = "b"};
   };
   checked_broadcast(comm, 1);
   use_network(comm, pair_at(7'000'000'000));

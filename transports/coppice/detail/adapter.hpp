@@ -11,6 +11,8 @@
 #include <chrono>
 #include <cstring>
 #include <optional>
+#include <span>
+#include <utility>
 
 namespace coppice::detail {
 
@@ -29,7 +31,9 @@ class adapter final : public companion, traffic_observer {
     summing_ = volume_ >= interval_;
     if (summing_) write_readings();
     volume_ += volume_of(what);
-    for (connection& one : connections_) one.out.last = one.in.last = 0;
+    for (connection& one : connections_) {
+      one.out.first = one.out.last = one.in.first = one.in.last = 0;
+    }
     job_.observe(this);
     return summing_ ? &sum_ : nullptr;
   }
@@ -40,8 +44,10 @@ class adapter final : public companion, traffic_observer {
     // Short calls are read together, or jitter would hide their rates.
     constexpr std::uint64_t enough_us = 60'000;
     std::uint64_t longest = enough_us / 4;
-    for (const passage& pair : readings_) longest = std::max(longest, pair.longest);
-    interval_ = std::max(least_interval(), mul_div(volume_read_, enough_us, longest));
+    for (const passage& pair : readings_) longest = std::max(longest, pair.received.longest);
+    if (std::exchange(warm_, true)) {
+      interval_ = std::max(least_interval(), mul_div(volume_read_, enough_us, longest));
+    }
     if (learner_->learn(readings_)) job_.use_network(learner_->current());
   }
 
@@ -50,24 +56,37 @@ class adapter final : public companion, traffic_observer {
 
   /// One direction of a connection.
   struct meter {
+    wide moments = 0;
     std::uint64_t bytes = 0;
     std::int64_t busy = 0;
-    std::int64_t last = 0;  // 0: no time is passing
+    std::int64_t first = 0;  // of this call
+    std::int64_t last = 0;   // 0: no time is passing
     bool warm = false;
 
-    void tick(std::int64_t now) {
+    void tick() {
       constexpr std::int64_t longest_pause = 100'000'000;  // more is a late rank, not a slow link
+      const std::int64_t now =
+          duration{std::chrono::steady_clock::now().time_since_epoch()}.count();
       if (last != 0) busy += std::min(now - last, longest_pause);
       last = now;
     }
 
-    /// Gives the KiB and the microseconds so far, or none. The first show only TCP's slow start.
-    std::pair<std::uint64_t, std::uint64_t> take() {
+    void pass(std::uint64_t count) {
+      tick();
+      if (first == 0) first = last;
+      bytes += count;
+      moments += wide{count} * static_cast<std::uint64_t>(last - first);
+    }
+
+    /// The first reading would show only TCP's slow start.
+    end_reading take() {
       constexpr std::uint64_t least_kib = 8;
-      const std::uint64_t kib = std::exchange(bytes, 0) / 1024;
-      const std::uint64_t time = std::exchange(busy, 0) / 1000;
-      if (kib < least_kib || !std::exchange(warm, true)) return {};
-      return {kib, time};
+      const std::uint64_t kib = bytes / 1024;
+      const std::uint64_t time = busy / 1000;
+      const end_reading all{kib, kib * time, static_cast<std::uint64_t>(moments / 1'024'000), time};
+      const bool counts = warm && kib >= least_kib;
+      *this = {.warm = warm || kib >= least_kib};
+      return counts ? all : end_reading{};
     }
   };
 
@@ -76,10 +95,6 @@ class adapter final : public companion, traffic_observer {
     meter out{};
     meter in{};
   };
-
-  static std::int64_t now() {
-    return duration{std::chrono::steady_clock::now().time_since_epoch()}.count();
-  }
 
   static void add_passages(void* /*state*/, const std::byte* left, const std::byte* right,
                            std::byte* out, std::size_t bytes) {
@@ -107,6 +122,7 @@ class adapter final : public companion, traffic_observer {
     learner_.emplace(net);
     connections_.clear();
     index_.assign(net.size(), 0);
+    warm_ = false;
     volume_ = 0;
     interval_ = least_interval();
   }
@@ -118,10 +134,8 @@ class adapter final : public companion, traffic_observer {
     for (connection& one : connections_) {
       const std::size_t there = learner_->group_of(one.peer);
       if (there == here) continue;
-      const auto [sent, readying] = one.out.take();
-      const auto [received, arriving] = one.in.take();
-      readings_[here * groups + there].add({sent, sent * readying});
-      readings_[there * groups + here].add({0, 0, received, received * arriving, arriving});
+      readings_[here * groups + there].sent.add(one.out.take());
+      readings_[there * groups + here].received.add(one.in.take());
     }
     const std::span<std::byte> all(reinterpret_cast<std::byte*>(readings_.data()),
                                    readings_.size() * sizeof(passage));
@@ -137,22 +151,16 @@ class adapter final : public companion, traffic_observer {
     return connections_[index_[peer] - 1];
   }
 
-  void sent(int peer, std::uint64_t bytes) override {
-    meter& out = connection_to(peer).out;
-    out.tick(now());
-    out.bytes += bytes;
-  }
+  void sent(int peer, std::uint64_t bytes) override { connection_to(peer).out.pass(bytes); }
 
   void held_up(int peer) override {
     meter& out = connection_to(peer).out;
-    out.tick(now());
+    out.tick();
     out.last = 0;
   }
 
-  void received(int peer, std::uint64_t bytes) override {
-    meter& in = connection_to(peer).in;
-    in.tick(now());
-    in.bytes += bytes;
+  void received(int peer, std::uint64_t bytes, bool early) override {
+    if (!early) connection_to(peer).in.pass(bytes);
   }
 
   backend& job_;
@@ -163,6 +171,7 @@ class adapter final : public companion, traffic_observer {
   list<passage> readings_;
   invocation sum_;
   bool summing_ = false;
+  bool warm_ = false;              // the first readings are empty
   std::uint64_t volume_ = 0;       // of the calls since the last reading
   std::uint64_t volume_read_ = 0;  // of those in it
   std::uint64_t interval_ = 0;     // the volume from which the next is due

@@ -247,7 +247,7 @@ class live_instruments : public instruments, traffic_observer {
   void sent(int /*peer*/, std::uint64_t /*bytes*/) override {}
   void held_up(int /*peer*/) override {}
 
-  void received(int peer, std::uint64_t bytes) override {
+  void received(int peer, std::uint64_t bytes, bool /*early*/) override {
     if (source_of_[peer] == 0) return;
     source& other = sources_[source_of_[peer] - 1];
     const std::int64_t before = other.total;
@@ -266,7 +266,7 @@ class live_instruments : public instruments, traffic_observer {
   int rank_;
   options how_;
   std::int64_t begun_ = now();
-  std::int64_t zero_ = 0;  // when rank 0 sent the last tally, by this rank's clock
+  std::int64_t zero_ = 0;   // when rank 0 sent the last tally, by this rank's clock
   std::int64_t ahead_ = 0;  // of rank 0's readings, when they arrive
   duration elapsed_{0};
   list<invocation> calls_;

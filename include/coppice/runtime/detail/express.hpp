@@ -257,7 +257,7 @@ class express {
       from.heard = from.got_data = true;
       from.credit += header.credit;
       inbox_.repay(from, parking::cost_of(step.length));
-      if (state_.observer) state_.observer->received(from.rank, step.length);
+      if (state_.observer) state_.observer->received(from.rank, step.length, false);
       return sizeof header + step.length;
     }
     return 0;

@@ -27,7 +27,9 @@ class inbox {
     if (from.parked) from.parked->arrived += bytes;
     if (from.receiving || from.parked) {
       from.got_data = true;
-      if (state_.observer) state_.observer->received(from.rank, bytes);
+      if (state_.observer) {
+        state_.observer->received(from.rank, bytes, !state_.find(from.header.id(), from.rank));
+      }
       state_.note_progress();
     }
     if (from.payload_left == 0) end_frame(from);

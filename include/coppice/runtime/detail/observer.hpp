@@ -13,7 +13,8 @@ class traffic_observer {
   virtual void sent(int peer, std::uint64_t bytes) = 0;
   /// The transport has no room for the bytes that are ready. `sent` follows once it has.
   virtual void held_up(int peer) = 0;
-  virtual void received(int peer, std::uint64_t bytes) = 0;
+  /// `early`: they are for a call that has not begun here.
+  virtual void received(int peer, std::uint64_t bytes, bool early) = 0;
 };
 
 }  // namespace coppice::detail

@@ -1,43 +1,16 @@
 // Learns the rates of links, uplinks and downlinks from a job's own transfers.
-//
-// Bytes that arrive slowly do not prove a slow path, since their sender may have waited for them
-// itself. A path is strained only if its bytes took longer to arrive than to become ready.
 #pragma once
 
 #include <coppice/network/network.hpp>
-#include <coppice/runtime/survey/instruments.hpp>
+#include <coppice/runtime/survey/passage.hpp>
 #include <coppice/runtime/survey/restate.hpp>
 
 #include <algorithm>
+#include <span>
+#include <utility>
 #include <vector>
 
 namespace coppice::detail {
-
-/// What went from one place to another. Times are in microseconds, and leave out idle spells.
-struct passage {
-  std::uint64_t sent = 0;      // in KiB
-  std::uint64_t readying = 0;  // summed over those: how long their connection took to have all ready
-  std::uint64_t received = 0;  // in KiB
-  std::uint64_t arriving = 0;  // likewise: how long it took to deliver all
-  std::uint64_t longest = 0;   // of the connections' times to deliver
-
-  void add(const passage& other) {
-    sent += other.sent;
-    readying += other.readying;
-    received += other.received;
-    arriving += other.arriving;
-    longest = std::max(longest, other.longest);
-  }
-
-  bool strained() const {
-    constexpr std::uint64_t jitter = 15'000;
-    if (sent == 0 || received == 0) return false;
-    const std::uint64_t arrival = arriving / received;
-    return arrival > readying / sent + std::max(jitter, arrival / 8);
-  }
-
-  rate speed() const { return rate_of(1024 * received, std::chrono::microseconds(longest)); }
-};
 
 /// Every rank has one, and gives it the same readings.
 class rate_learner {
@@ -62,15 +35,12 @@ class rate_learner {
   /// Returns whether `current` has changed.
   bool learn(std::span<const passage> readings) {
     changed_ = false;
-    list<int> suspects;
-    for (int pair = 0; pair < std::ssize(readings); ++pair) {
-      if (readings[pair].strained()) suspects.push_back(pair);
-    }
     for (limit& one : limits_) one.all = {};
     for (int pair = 0; pair < std::ssize(readings); ++pair) {
-      if (readings[pair].received == 0) continue;
+      if (readings[pair].received.kib == 0) continue;
       for (const int id : route_of(pair)) limits_[id].all.add(readings[pair]);
     }
+    list<int> suspects = strained_pairs(readings);
     for (int id = 0; (id = likeliest_cause(readings, suspects)) >= 0;) {
       suspects.remove_if([&](int pair) {
         return std::count(route_of(pair).begin(), route_of(pair).end(), id) > 0;
@@ -89,10 +59,10 @@ class rate_learner {
 
   struct limit {
     rate speed{};
-    passage all{};          // of this reading
-    rate hint{0};           // a small drop that was seen once
-    int hint_round = 0;     // in which it was
-    int try_round = 0;      // from which a higher rate may be tried
+    passage all{};       // of this reading
+    rate hint{0};        // the last rate at which it seemed full
+    int hint_round = 0;  // in which it did
+    int try_round = 0;   // from which a higher rate may be tried
     int patience = first_patience;
     int raises = 0;  // since it was last found full
   };
@@ -114,8 +84,30 @@ class rate_learner {
     }
   }
 
-  const std::vector<int>& route_of(int pair) const {
+  const std::vector<int>& route_of(std::size_t pair) const {
     return model().crossing_between(groups_[pair / groups()], groups_[pair % groups()]).resources;
+  }
+
+  /// A long queue also holds up the acknowledgements of what flows the other way, which then looks
+  /// strained but has no such queue of its own.
+  list<int> strained_pairs(std::span<const passage> readings) const {
+    list<int> pairs;
+    list<std::uint64_t> queueing(limits_.size());
+    for (int pair = 0; pair < std::ssize(readings); ++pair) {
+      if (!readings[pair].strained()) continue;
+      pairs.push_back(pair);
+      for (const int id : route_of(pair)) {
+        queueing[id] = std::max(queueing[id], readings[pair].queueing());
+      }
+    }
+    pairs.remove_if([&](int pair) {
+      std::uint64_t against = 0;
+      for (const int id : route_of(pair % groups() * groups() + pair / groups())) {
+        against = std::max(against, queueing[id]);
+      }
+      return against > 3 * readings[pair].queueing();
+    });
+    return pairs;
   }
 
   /// Of the resources that carried little but strained bytes, the one that carried most, and then
@@ -123,11 +115,11 @@ class rate_learner {
   int likeliest_cause(std::span<const passage> readings, const list<int>& suspects) const {
     list<std::uint64_t> strained(limits_.size());
     for (const int pair : suspects) {
-      for (const int id : route_of(pair)) strained[id] += readings[pair].received;
+      for (const int id : route_of(pair)) strained[id] += readings[pair].received.kib;
     }
     int best = -1;
     for (int id = 0; id < std::ssize(limits_); ++id) {
-      if (strained[id] == 0 || 4 * strained[id] < 3 * limits_[id].all.received) continue;
+      if (strained[id] == 0 || 4 * strained[id] < 3 * limits_[id].all.received.kib) continue;
       if (best < 0 || strained[id] > strained[best] ||
           (strained[id] == strained[best] && limits_[id].speed < limits_[best].speed)) {
         best = id;
@@ -136,28 +128,26 @@ class rate_learner {
     return best;
   }
 
-  /// A busy host can pass for a slightly slower link, so a small drop must be seen twice.
   void found_full(int id) {
     limit& one = limits_[id];
-    rate seen{static_cast<std::uint64_t>(rounded(one.all.speed().bits_per_second))};
-    const bool guessed = !model().resources()[id].stated && one.speed >= original(id);
-    const bool higher = guessed && seen > percent_of(one.speed, 112);
-    one.try_round = round_ + one.patience;
-    if (one.raises > 0) {
-      one.patience = std::min(2 * one.patience, 64 * first_patience);
-      one.try_round = round_ + one.patience;
-    }
+    const rate seen{static_cast<std::uint64_t>(rounded(one.all.speed().bits_per_second))};
     const bool tried = std::exchange(one.raises, 0) > 0;
-    if (!higher && seen >= percent_of(one.speed, tried ? 97 : 88)) return;
-    if (!higher && !tried && seen > percent_of(one.speed, 50)) {
-      const rate earlier = std::exchange(one.hint, seen);
-      const bool recent = round_ - std::exchange(one.hint_round, round_) <= lag;
-      if (earlier == rate{0} || !recent) return;
-      seen = std::max(seen, earlier);
-    }
-    one.hint = rate{0};
+    if (tried) one.patience = std::min(2 * one.patience, 64 * first_patience);
+    one.try_round = round_ + one.patience;
+    const bool guessed = !model().resources()[id].stated && one.speed >= original(id);
+    const bool higher = guessed && one.speed.limited() && seen > percent_of(one.speed, 112);
+    if (seen == rate{0} || (!higher && seen >= percent_of(one.speed, tried ? 97 : 88))) return;
+    if (!tried && !one.all.choked() && !confirms(one, seen)) return;
     one.speed = seen;
     changed_ = true;
+  }
+
+  /// A busy host, or a connection that is still speeding up, can pass for a somewhat slower link.
+  /// Neither gives the same rate twice running.
+  bool confirms(limit& one, rate seen) const {
+    const rate earlier = std::exchange(one.hint, seen);
+    return round_ - std::exchange(one.hint_round, round_) == 1 && seen >= percent_of(earlier, 95) &&
+           seen <= percent_of(earlier, 105);
   }
 
   /// Transfers are paced to the rate that is believed, so only trying shows that it has recovered.

@@ -79,7 +79,8 @@ class sibling_rates {
     }
   }
 
-  /// A pair is likely to reach its sender's best, unless its receiver has held back a faster sender.
+  /// A pair is likely to reach its sender's best, unless its receiver has held back a faster
+  /// sender.
   void expect_from_neighbours() {
     numbers out(count_);
     numbers in(count_);

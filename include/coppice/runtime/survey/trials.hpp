@@ -110,7 +110,8 @@ class trial_runner {
   std::int64_t size_for(const trial& next) const {
     const bool confirming = next.result == rate{0} && next.expected > rate{0};
     const rate speed = confirming ? next.expected : std::max(next.expected, next.next);
-    const duration time = std::clamp(end_ - tools_.elapsed(), duration{0}, (confirming ? 4 : 5) * next.window);
+    const duration time =
+        std::clamp(end_ - tools_.elapsed(), duration{0}, (confirming ? 4 : 5) * next.window);
     return std::max<std::int64_t>(bytes_in(time, std::min(speed, next.safe)), first_window);
   }
 
