@@ -15,7 +15,7 @@ using made_up::mesh;
 
 /// A second's worth of bytes that arrive at `speed`, from a sender that had them at `ready`.
 passage passing(rate speed, rate ready, std::uint64_t queueing = 0) {
-  const std::uint64_t kib = speed.bits_per_second / 8192;
+  const std::uint64_t kib = detail::ceil_div(speed.bits_per_second, 8192);
   const std::uint64_t readying = 1'000'000 * speed.bits_per_second / ready.bits_per_second;
   return {{kib, kib * readying, 0, readying}, {kib, kib * 1'000'000, kib * queueing, 1'000'000}};
 }

@@ -112,7 +112,7 @@ class adapter final : public companion, traffic_observer {
     return what.bytes() * (has_blocks(what.kind) ? index_.size() : 1);
   }
 
-  /// The readings add at most about one per cent to the traffic.
+  /// The readings stay under one per cent of the data.
   std::uint64_t least_interval() const {
     return 100 * sizeof(passage) * learner_->groups() * learner_->groups();
   }

@@ -32,9 +32,6 @@ struct plan_summary {
   std::uint64_t segment = 0;
 };
 
-/// Calls meet only those of the same key, so the library's own never meet the user's.
-inline constexpr std::uint32_t own_key = 0xffff'ffff;
-
 /// Follows some of the calls that all ranks make, and may run a call of its own beside each.
 class companion {
  public:

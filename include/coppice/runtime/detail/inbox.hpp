@@ -27,7 +27,7 @@ class inbox {
     if (from.parked) from.parked->arrived += bytes;
     if (from.receiving || from.parked) {
       from.got_data = true;
-      if (state_.observer) {
+      if (state_.observer && from.header.channel != collective_channel(own_key)) {
         state_.observer->received(from.rank, bytes, !state_.find(from.header.id(), from.rank));
       }
       state_.note_progress();

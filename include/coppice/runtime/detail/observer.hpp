@@ -4,7 +4,11 @@
 
 namespace coppice::detail {
 
-/// Hears of payload as it moves. It must not call back into the communicator.
+/// Calls meet only those of the same key, so the library's own never meet the user's.
+inline constexpr std::uint32_t own_key = 0xffff'ffff;
+
+/// Hears of payload as it moves, except that of a collective which runs beside the user's. It must
+/// not call back into the communicator.
 class traffic_observer {
  public:
   virtual ~traffic_observer() = default;

@@ -52,7 +52,9 @@ class outbox {
   void written(peer& to) {
     for (const batch::cargo& sent : to.outgoing.cargoes()) {
       sent.op->advance(sent.task, sent.bytes);
-      if (state_.observer) state_.observer->sent(to.rank, sent.bytes);
+      if (state_.observer && sent.op->entry.id.channel != collective_channel(own_key)) {
+        state_.observer->sent(to.rank, sent.bytes);
+      }
     }
     if (!to.outgoing.cargoes().empty()) state_.note_progress();
     to.outgoing.clear();
