@@ -38,7 +38,7 @@ void count_allocations(communicator& comm, long count) {
   std::vector<float> mine(count);
   std::vector<float> all(count * comm.size());
   std::vector<float> other(all.size());
-  const std::array members{0, 3};
+  const std::array members{0, comm.size() - 1};
   const auto every_call = [&] {
     comm.barrier();
     comm.broadcast(all, 0);
