@@ -114,7 +114,9 @@ class ring_writer : public ring_end {
     left_ -= length;
     cell_->length = length;
     cell_->ends_write = left_ == 0 ? 1 : 0;
-    cell_->number.store(next_number());
+    // An exchange would first wait for the stores above, and the reader would take the line back.
+    cell_->number.store(next_number(), std::memory_order_release);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
     pass(length);
   }
 
