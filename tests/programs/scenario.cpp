@@ -38,11 +38,12 @@ void count_allocations(communicator& comm, long count) {
   std::vector<float> mine(count);
   std::vector<float> all(count * comm.size());
   std::vector<float> other(all.size());
-  const std::array members{0, comm.size() - 1};
+  std::vector<int> odd;
+  for (int rank = 1; rank < comm.size(); rank += 2) odd.push_back(rank);
   const auto every_call = [&] {
     comm.barrier();
     comm.broadcast(all, 0);
-    comm.multicast(mine, 0, members);
+    comm.multicast(mine, 0, odd);
     comm.scatter(all, mine, 0);
     comm.gather(mine, all, 0);
     comm.allgather(mine, all);
