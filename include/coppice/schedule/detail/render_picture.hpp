@@ -137,10 +137,10 @@ class picture {
 
   /// Numbers the units at `depth` in `group_of_`, and returns each one's first rank.
   std::vector<int> number_units(int depth) {
-    std::vector<int> numbers(net_.places().size() + 2 * group_of_.size(), -1);
+    std::vector<int> number_of(net_.places().size() + 2 * group_of_.size(), -1);
     std::vector<int> firsts;
     for (const int rank : ranks_by_place_) {
-      int& number = numbers[unit_of(rank, depth)];
+      int& number = number_of[unit_of(rank, depth)];
       if (number < 0) {
         number = static_cast<int>(firsts.size());
         firsts.push_back(rank);
