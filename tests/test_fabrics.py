@@ -25,10 +25,10 @@ FOR_JOBS = [("ofi", "tcp"), ("ofi", "shm"), ("ucx", "tcp"), ("ucx", "sm")]
 def fabric(build_dir):
     """Runs the program of that name. It skips the test if the library is not in the build."""
 
-    def run(*words):
+    def run(*words, **env):
         done = subprocess.run(
             [build_dir / "tests/transports/fabric", *words],
-            env=clean_environment(),
+            env=clean_environment() | env,
             capture_output=True,
             text=True,
             timeout=240,
@@ -52,7 +52,9 @@ def forced(request, fabric):
 def test_it_conforms_and_leaves_signals_alone(fabric, transport, provider, description):
     # Within one process, libfabric's shm follows pointers into a peer that has closed.
     deaths = int(provider != "shm")
-    done = fabric("conform", transport, f"provider={provider}", f"deaths={deaths}")
+    # The net provider leaks its own copy of each endpoint's fi_info.
+    env = {"LSAN_OPTIONS": "detect_leaks=0"} if provider == "net" else {}
+    done = fabric("conform", transport, f"provider={provider}", f"deaths={deaths}", **env)
     if provider == "net" and "no usable provider" in done.stderr:
         pytest.skip("this libfabric has no net provider, which only 1.16 and 1.17 have")
     assert done.returncode == 0, done.stdout + done.stderr

@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
-#include <optional>
+#include <memory>
 #include <span>
 #include <utility>
 
@@ -119,7 +119,7 @@ class adapter final : public companion, traffic_observer {
 
   /// At the first call, and after the application has changed the network.
   void start_from(const network& net) {
-    learner_.emplace(net);
+    learner_ = std::make_unique<rate_learner>(net);
     connections_.clear();
     index_.assign(net.size(), 0);
     warm_ = false;
@@ -165,7 +165,7 @@ class adapter final : public companion, traffic_observer {
 
   backend& job_;
   int rank_;
-  std::optional<rate_learner> learner_;
+  std::unique_ptr<rate_learner> learner_;
   list<connection> connections_;
   list<int> index_;  // by rank: one more than its connection's
   list<passage> readings_;

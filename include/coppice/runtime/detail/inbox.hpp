@@ -28,7 +28,8 @@ class inbox {
     if (from.receiving || from.parked) {
       from.got_data = true;
       if (state_.observer && from.header.channel != collective_channel(own_key)) {
-        state_.observer->received(from.rank, bytes, !state_.find(from.header.id(), from.rank));
+        const bool early = state_.find(from.header.id(), from.rank) == nullptr;
+        state_.observer->received(from.rank, bytes, early);
       }
       state_.note_progress();
     }

@@ -84,7 +84,9 @@ class outbox {
     if (to.outgoing.empty()) return;
     to.writable = false;
     if (!pipes_.write(to.rank, to.outgoing.pieces())) {
-      if (state_.observer && !to.outgoing.cargoes().empty()) state_.observer->held_up(to.rank);
+      if (state_.observer != nullptr && !to.outgoing.cargoes().empty()) {
+        state_.observer->held_up(to.rank);
+      }
       return;
     }
     written(to);
