@@ -61,7 +61,7 @@ void check_kernels() {
   if (__builtin_cpu_supports("avx2")) kernels.push_back(detail::vector_kernels<T, what>::avx2);
 #endif
   support::dice roll(sizeof(T));
-  for (const std::size_t count : {0, 1, 7, 64, 131}) {
+  for (const std::size_t count : {0, 1, 7, 64, 131, 2500}) {
     std::vector<T> left(count + 1);
     std::vector<T> right(count + 1);
     for (T& value : left) value = static_cast<T>(roll.between(-11, 11));

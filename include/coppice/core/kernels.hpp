@@ -68,7 +68,19 @@ template <class T, arithmetic What, std::size_t Width>
 template <class T, arithmetic What, std::size_t Width>
 [[gnu::always_inline]] inline void combine_vectors(const std::byte* left, const std::byte* right,
                                                    std::byte* out, std::size_t bytes) {
+  // An operand is often in another core's cache, and the processor's prefetcher stops at each page.
+  constexpr std::size_t ahead = 2048;
+  constexpr std::size_t line = 64;
   std::size_t at = 0;
+  for (; at + ahead + line <= bytes; at += line) {
+    __builtin_prefetch(left + at + ahead);
+    __builtin_prefetch(right + at + ahead);
+    __builtin_prefetch(out + at + ahead, 1);
+#pragma GCC unroll 4
+    for (std::size_t part = 0; part < line; part += Width) {
+      combine_lanes<T, What, Width>(left + at + part, right + at + part, out + at + part);
+    }
+  }
   for (; at + Width <= bytes; at += Width) {
     combine_lanes<T, What, Width>(left + at, right + at, out + at);
   }
