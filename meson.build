@@ -17,6 +17,7 @@ standard = get_option('cpp_std').contains('++2') ? [] : ['-std=c++20']
 libraries = [
   dependency('boost', version: '>=1.74'),
   dependency('dl'),
+  dependency('openssl', version: '>=1.1.1'),
   dependency('pugixml'),
   dependency('threads'),
   dependency('tomlplusplus', version: '>=3.3'),

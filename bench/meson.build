@@ -1,6 +1,7 @@
 cli11_dep = dependency('CLI11', required: wanted['commands'])
 if cli11_dep.found()
   subdir('command')
+  subdir('gateway')
 endif
 
 if wanted['benchmarks'].allowed()
@@ -8,5 +9,6 @@ if wanted['benchmarks'].allowed()
   subdir('packing')
   subdir('papers')
   subdir('race')
+  subdir('scale')
   subdir('testbed')
 endif

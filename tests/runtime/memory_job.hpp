@@ -111,10 +111,16 @@ class memory_job {
     bool poll() override { return false; }
     void wait(instant /*until*/) override {}
 
-    void shut_down(std::span<const int> peers, std::string_view message) override {
+    bool let_go(int /*peer*/) override { return true; }
+    bool notifying() override { return false; }
+
+    void notify(std::span<const int> peers, std::string_view message) override {
       const auto text = std::as_bytes(std::span(message));
       for (const int peer : peers)
         job.ranks_[peer]->post(rank, parcel::type::notice, {text.begin(), text.end()});
+    }
+
+    void shut_down(bool /*in_order*/) override {
       for (std::size_t peer = 0; peer < opened.size(); ++peer) {
         if (opened[peer]) job.ranks_[peer]->post(rank, parcel::type::ending);
       }
@@ -159,7 +165,7 @@ class memory_job {
     void step() {
       if (ended) return;
       if (job.now_ >= dies_at) {
-        if (!dies_silently) shut_down({}, {});
+        if (!dies_silently) shut_down(false);
         return end();
       }
       if (job.now_ < away_until) return;

@@ -17,13 +17,21 @@ enum class collective : std::uint8_t {
   allreduce,
   reduce_scatter,
   send_receive,
+  scatterv,
+  gatherv,
+  allgatherv,
+  alltoallv,
+  reduce_scatterv,
+  inclusive_scan,
+  exclusive_scan,
 };
 
 /// The name of the function that performs it.
 constexpr std::string_view name_of(collective kind) {
-  constexpr std::array names{"barrier",        "broadcast",   "scatter", "gather",
-                             "allgather",      "alltoall",    "reduce",  "allreduce",
-                             "reduce_scatter", "send_receive"};
+  constexpr std::array names{
+      "barrier",    "broadcast", "scatter",         "gather",         "allgather",     "alltoall",
+      "reduce",     "allreduce", "reduce_scatter",  "send_receive",   "scatterv",      "gatherv",
+      "allgatherv", "alltoallv", "reduce_scatterv", "inclusive_scan", "exclusive_scan"};
   const auto index = static_cast<std::size_t>(kind);
   return index < names.size() ? names[index] : "unknown";
 }
@@ -94,8 +102,7 @@ constexpr buffer_shape shape_of(const call& what, int rank, int ranks) {
       return {1, at_root};
     case collective::reduce_scatter:
       return {n, 1};
-    case collective::barrier:
-    case collective::allreduce:
+    default:
       break;
   }
   return {1, 1};

@@ -22,6 +22,7 @@ enum class errc {
   mismatch = 9,             ///< Ranks made calls that do not match.
   protocol = 10,            ///< A peer speaks another version of the protocol, or breaks it.
   closed = 11,              ///< The communicator was closed.
+  cancelled = 12,           ///< A rank cancelled a call, or revoked the communicator.
 };
 
 inline const std::error_category& error_category() noexcept {
@@ -51,6 +52,8 @@ inline const std::error_category& error_category() noexcept {
           return "protocol error";
         case errc::closed:
           return "communicator closed";
+        case errc::cancelled:
+          return "cancelled";
       }
       return "unknown error";
     }

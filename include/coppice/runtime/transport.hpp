@@ -87,6 +87,12 @@ class transport {
   /// be called at any time, and more than once.
   virtual void close() = 0;
 
+  /// A call has failed, and its buffers are to be freed while the pipe goes on. Each piece of an
+  /// unfinished write has been replaced, in its list, by a copy, and the room that was last given
+  /// is withdrawn, though bytes that are in it already are still to be reported. Returns whether
+  /// the old memory is out of use. If not, it is asked again for a second, and then closed.
+  virtual bool let_go(int /*peer*/) { return false; }
+
   /// For people, such as "ofi: verbs;ofi_rxm on rxe0".
   virtual std::string describe() = 0;
 };

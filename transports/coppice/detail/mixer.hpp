@@ -132,10 +132,30 @@ class mixer final : public transport {
     }
   }
 
-  /// The cause of a failure goes first, so that peers have it when they see their pipes end.
-  void shut_down(std::span<const int> peers, std::string_view message) override {
-    if (lifelines_ && message.empty()) lifelines_->part_in_order();
-    own_.tcp->shut_down(peers, message);
+  int descriptor() override { return loop().descriptor(); }
+  void wake() override { loop().wake(); }
+
+  bool arm(instant& until) override {
+    if (lifelines_) until = std::min(until, lifelines_->next_report());
+    if (shm_watch_ && !shm_watch_->waiting()) return false;
+    return arm(own_.shm.get(), shm_watch_.get(), until) &&
+           arm(own_.fabric.get(), fabric_watch_.get(), until) && !loop().poll();
+  }
+
+  bool let_go(int peer) override {
+    coppice::transport* const other = carrier_of(peer);
+    return other ? other->let_go(peer) : own_.tcp->let_go(peer);
+  }
+
+  void notify(std::span<const int> peers, std::string_view message) override {
+    own_.tcp->notify(peers, message);
+  }
+
+  bool notifying() override { return own_.tcp->notifying(); }
+
+  void shut_down(bool in_order) override {
+    if (lifelines_ && in_order) lifelines_->part_in_order();
+    own_.tcp->shut_down(in_order);
     close_others();
   }
 

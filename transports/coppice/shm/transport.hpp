@@ -59,6 +59,7 @@ class transport final : public coppice::transport {
     return board_.dialling() ? std::chrono::milliseconds(1) : forever;
   }
 
+  bool let_go(int /*peer*/) override { return true; }
   void close() override { board_.close(); }
   std::string describe() override { return "shm"; }
 

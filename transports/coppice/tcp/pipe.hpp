@@ -96,6 +96,13 @@ class pipe : public std::enable_shared_from_this<pipe> {
     return write_more();
   }
 
+  /// A read that is under way may point into the room.
+  void let_go() {
+    error_code ignored;
+    socket* const lane = lanes_in_[in_.lane()];
+    if (lane && direct_ > 0) lane->cancel(ignored);  // NOLINT(bugprone-unused-return-value)
+  }
+
   void shut_down() {
     events_ = nullptr;
     for (const auto& lane : sockets_) close(*lane);
@@ -156,8 +163,8 @@ class pipe : public std::enable_shared_from_this<pipe> {
     }
   }
 
-  void on_writable(const error_code& result) {
-    if (events_ && !result && write_more()) events_->writable(peer_);
+  void on_writable(const error_code& /*result*/) {
+    if (events_ && write_more()) events_->writable(peer_);
   }
 
   /// Payload goes straight to its place. After a long one, only the next header is read with it, so
@@ -179,6 +186,7 @@ class pipe : public std::enable_shared_from_this<pipe> {
 
   void on_read(const error_code& result, std::size_t bytes) {
     if (!events_) return;
+    if (result == asio::error::operation_aborted) return read_next();
     if (result == asio::error::eof) return events_->lost(peer_, "went away without saying goodbye");
     if (result) return events_->lost(peer_, "was lost: " + result.message());
     in_.advance(bytes);

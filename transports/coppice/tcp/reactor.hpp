@@ -5,13 +5,17 @@
 
 #include <coppice/core/list.hpp>
 #include <coppice/runtime/detail/transport.hpp>
+#include <coppice/tcp/epoll_descriptor.hpp>
 
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/steady_timer.hpp>
 
+#include <sys/eventfd.h>
+
 #include <array>
+#include <cerrno>
 #include <cstddef>
 #include <memory>
 
@@ -98,7 +102,19 @@ struct handler {
 
 class reactor {
  public:
-  reactor() { pool_.add_blocks(8); }
+  reactor() {
+    pool_.add_blocks(8);
+    // Asio watches it from now on, by edge, so it is never read or waited for.
+    const int bell = ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (bell < 0) throw boost::system::system_error(errno, boost::system::system_category());
+    bell_.assign(asio::ip::tcp::v4(), bell);
+  }
+
+  /// Readable when a handler may be due, once `poll` has found none.
+  int descriptor() { return epoll_descriptor_of(io_); }
+
+  /// Ends a wait. Any thread may call it.
+  void wake() { ::eventfd_write(bell_.native_handle(), 1); }
 
   executor get_executor() { return io_.get_executor(); }
   block_pool& pool() { return pool_; }
@@ -154,6 +170,7 @@ class reactor {
   asio::executor_work_guard<executor> busy_{io_.get_executor()};
   timer alarm_{io_.get_executor()};
   instant alarm_at_ = instant::max();
+  socket bell_{io_.get_executor()};
 };
 
 }  // namespace coppice::detail::tcp

@@ -65,17 +65,19 @@ class transport final : public detail::transport, handshake::owner {
   bool poll() override { return loop_->poll(); }
   void wait(instant until) override { loop_->wait(until); }
 
-  void shut_down(std::span<const int> peers, std::string_view message) override {
-    constexpr std::size_t longest_notice = 8192;
-    notice_ = message.substr(0, longest_notice);
-    for (const int peer : peers) dial(peer, notice_lane);
-    untold_ = peers.size();
-    for (const instant until = clock::now() + std::chrono::seconds(1);
-         untold_ > 0 && clock::now() < until;) {
-      loop_->wait(until);
-    }
-    close_all();
+  bool let_go(int peer) override {
+    if (peers_[peer].stream) peers_[peer].stream->let_go();
+    return true;
   }
+
+  void notify(std::span<const int> peers, std::string_view message) override {
+    constexpr std::size_t longest_notice = 8192;
+    for (const int peer : peers) dial(peer, notice_lane)->body = message.substr(0, longest_notice);
+    untold_ += peers.size();
+  }
+
+  bool notifying() override { return untold_ > 0; }
+  void shut_down(bool /*in_order*/) override { close_all(); }
 
  private:
   static constexpr int notice_lane = -1;
@@ -137,7 +139,7 @@ class transport final : public detail::transport, handshake::owner {
 
   void connected(handshake& call) override {
     if (call.lane == notice_lane)
-      return call.say({.why = purpose::notice, .job = job_, .rank = rank_}, notice_);
+      return call.say({.why = purpose::notice, .job = job_, .rank = rank_}, call.body);
     if (call.lane != restripe_lane) return call.say(greet(purpose::pipe, call.peer, call.lane));
     call.say(
         greet(purpose::restripe, call.peer),
@@ -233,7 +235,6 @@ class transport final : public detail::transport, handshake::owner {
   list<std::shared_ptr<handshake>> calls_;
   engine_events* events_ = nullptr;
   std::uint64_t spare_lanes_ = 128;
-  std::string notice_;
   std::size_t untold_ = 0;
 };
 

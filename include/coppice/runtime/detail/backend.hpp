@@ -25,6 +25,9 @@ struct invocation {
   bool sends = false;      // a send_receive that is the send
   bool multicast = false;  // a broadcast among `members`
   std::span<const int> members{};
+  // Of an uneven call, in elements and by rank. An alltoallv's `counts` are those that it sends.
+  std::span<const std::uint64_t> counts{};
+  std::span<const std::uint64_t> receive_counts{};
 };
 
 struct plan_summary {

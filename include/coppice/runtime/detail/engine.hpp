@@ -131,7 +131,12 @@ class engine final : engine_events {
       message.assign(reinterpret_cast<const char*>(head.data()), sizeof head);
       message += what->cause;
     }
-    pipes_.shut_down(message.empty() ? std::vector<int>{} : ranks_to_tell(), message);
+    if (!message.empty()) pipes_.notify(ranks_to_tell(), message);
+    for (const instant until = clock::now() + std::chrono::seconds(1);
+         pipes_.notifying() && clock::now() < until;) {
+      pipes_.wait(until);
+    }
+    pipes_.shut_down(message.empty());
     state_.active.clear();
     express_.forget();
   }

@@ -5,9 +5,11 @@
 #include <coppice/runtime/detail/dispatcher.hpp>
 #include <coppice/runtime/detail/engine.hpp>
 #include <coppice/runtime/detail/transport.hpp>
+#include <coppice/runtime/log.hpp>
 
 #include <algorithm>
 #include <memory>
+#include <memory_resource>
 #include <string_view>
 #include <utility>
 
@@ -17,6 +19,15 @@ struct session_settings {
   engine_settings engine{};
   planning_defaults planning{};
   bool reproducible = false;
+  bool checked = false;  // no collective returns before all ranks are seen to agree on it
+  bool progress_thread = false;
+  std::string trace_file{};
+  std::pmr::memory_resource* memory = nullptr;  // for scratch
+  log_sink log{};
+  // Of a job that started without some ranks: each rank's number at launch, and how many those
+  // were.
+  std::vector<int> launch_ranks{};
+  int launch_size = 0;
 };
 
 class session final : public backend {

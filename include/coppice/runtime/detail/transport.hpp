@@ -20,7 +20,7 @@ using const_bytes = std::span<const std::byte>;
 /// What the engine hears, from `poll` and `wait` only.
 class engine_events : public coppice::transport_events {
  public:
-  /// A message that another rank passed to `shut_down`.
+  /// A message that another rank passed to `notify`.
   virtual void notified(std::string_view message) = 0;
 
   /// The peer has closed in good order, so its last word may never come. `lost` follows.
@@ -63,9 +63,27 @@ class transport {
   /// Like `poll`, after sleeping until something happens or the time comes.
   virtual void wait(instant until) = 0;
 
-  /// Tries to get a short message to some peers, past whatever is queued in their pipes, and then
-  /// closes everything. Afterwards, no event comes and no memory is touched.
-  virtual void shut_down(std::span<const int> peers, std::string_view message) = 0;
+  /// For sleeping elsewhere: readable when there may be work, once `arm` has returned true.
+  virtual int descriptor() { return -1; }
+
+  /// Returns false if there is work, and may report it. It may bring `until` forward.
+  virtual bool arm(instant& /*until*/) { return true; }
+
+  /// Ends a `wait`, and makes the descriptor readable. Any thread may call it at any time.
+  virtual void wake() {}
+
+  /// See coppice::transport::let_go.
+  virtual bool let_go(int peer) = 0;
+
+  /// Starts to get a short message to some peers, past whatever is queued in their pipes. It may
+  /// fail without a word.
+  virtual void notify(std::span<const int> peers, std::string_view message) = 0;
+
+  /// Whether some of those messages would be lost if the process ended now.
+  virtual bool notifying() = 0;
+
+  /// Closes everything. Afterwards, no event comes and no memory is touched.
+  virtual void shut_down(bool in_order) = 0;
 };
 
 }  // namespace coppice::detail
