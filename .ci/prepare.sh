@@ -2,19 +2,20 @@
 # The set-up that examples/demo, tests/run and .ci/run share. Source it from the repository's root.
 
 build_dir=${COPPICE_BUILD_DIR:-build}
+read -ra cxx <<<"${CXX:-c++}"
 
 has_command() { command -v "$1" >/dev/null; }
 
 has_header() {
-  has_command "${CXX:-c++}" &&
+  has_command "${cxx[0]}" &&
     printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" |
-    "${CXX:-c++}" -x c++ -E - >/dev/null 2>&1
+    "${cxx[@]}" -x c++ -E - >/dev/null 2>&1
 }
 
 # Whether the system has what this Debian package gives, however it got there.
 is_present() {
   case $1 in
-    g++) has_command "${CXX:-c++}" ;;
+    g++) has_command "${cxx[0]}" ;;
     ninja-build) has_command ninja ;;
     iproute2) has_command ip ;;
     python3-pytest) has_command pytest-3 || has_command pytest ;;
@@ -26,10 +27,7 @@ is_present() {
     libcli11-dev) has_header CLI/CLI.hpp ;;
     doctest-dev) has_header doctest/doctest.h ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
-    lib*-dev | qemu-* | ibverbs-providers | xz-utils)
-      dpkg-query -W -f '${Status}' "$1" 2>/dev/null | grep -q 'ok installed'
-      ;;
-    *) has_command "$1" ;;
+    *) has_command "$1" || dpkg-query -W -f '${Status}' "$1" 2>/dev/null | grep -q 'ok installed' ;;
   esac
 }
 
