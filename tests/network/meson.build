@@ -1,1 +1,1 @@
-unit_sources += files('file.cpp', 'model.cpp')
+unit_sources += files('file.cpp', 'gateways.cpp', 'model.cpp')

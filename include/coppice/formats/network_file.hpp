@@ -6,6 +6,7 @@
 #include <coppice/formats/detail/text_file.hpp>
 #include <coppice/formats/hostlist.hpp>
 #include <coppice/network/description.hpp>
+#include <coppice/network/gateways.hpp>
 #include <coppice/network/place_graph.hpp>
 #include <coppice/network/placement.hpp>
 
@@ -13,6 +14,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -270,6 +272,54 @@ class network_reader {
     for (const toml::node& list : *lists) read_list({item.key, list}, entry);
   }
 
+  rate limit_of(const setting& item) const {
+    const rate limit = parsed(item, parse_rate);
+    if (limit == rate{0}) refuse(item, R"(would let nothing pass; for none, write "unlimited")");
+    return limit;
+  }
+
+  std::string address_of(const setting& item) const {
+    std::string text = name_of(item);
+    const std::optional<host_and_port> parts = split_address(text);
+    if (!parts || (parts->host.empty() && item.key != "listen")) refuse(item, address_form);
+    return text;
+  }
+
+  void read_gateway(const setting& whole, place& entry) const {
+    const toml::table* table = whole.value.as_table();
+    if (!table) {
+      entry.gateway = name_of(whole);
+      return;
+    }
+    for (const auto& [key, value] : *table) {
+      const std::string word = key_of(*table, key.str(), value);
+      const setting item{word, value};
+      if (item.key == "address") {
+        entry.gateway = address_of(item);
+      } else if (item.key == "inside") {
+        entry.gateway_inside = address_of(item);
+      } else if (item.key == "listen") {
+        entry.gateway_listen = address_of(item);
+      } else if (item.key == "port") {
+        entry.gateway_port = rate_of_gateway(item);
+      } else {
+        refuse_key(item, "a gateway has address, inside, listen and port");
+      }
+    }
+    if (entry.gateway.empty() && entry.gateway_inside.empty()) {
+      refuse(whole, "needs an address, or inside if the site can only dial out");
+    }
+  }
+
+  rate rate_of_gateway(const setting& item) const {
+    if (item.value.is_integer()) {
+      refuse(item, R"(must be a rate, like "1 Gbit/s"; a TCP port goes in the address)");
+    }
+    const rate port = parsed(item, parse_rate);
+    if (port == rate{0}) refuse(item, "would cut the site off");
+    return port;
+  }
+
   void read_place_key(const setting& item, place& entry) {
     if (item.key == "name") {
       entry.name = name_of(item);
@@ -287,13 +337,15 @@ class network_reader {
     } else if (item.key == "downlink") {
       entry.downlink = parsed(item, parse_rate);
     } else if (item.key == "gateway") {
-      entry.gateway = name_of(item);
+      read_gateway(item, entry);
+    } else if (is_one_of(item.key, {"uplink_limit", "limit"})) {
+      entry.uplink_limit = limit_of(item);
     } else if (item.key == "assumed") {
       entry.assumed = truth_of(item);
     } else if (!read_table(item, entry.tables)) {
       refuse_key(item,
                  "a place has name, ranks, hosts, slots, latency, port, uplink, downlink, assumed, "
-                 "startup, gateway, send_overhead, receive_overhead and gap");
+                 "uplink_limit, startup, gateway, send_overhead, receive_overhead and gap");
     }
   }
 
@@ -304,6 +356,13 @@ class network_reader {
     }
     const toml::node* name = find(table, "name");
     if (!name) reject(result_, entry.line, {"this place has no name"});
+    if (const toml::node* limit = find(table, "limit"); limit && find(table, "uplink_limit")) {
+      refuse({"limit", *limit}, "is another name for uplink_limit; use one");
+    }
+    const toml::node* gateway = find(table, "gateway");
+    if (gateway && gateway->is_table() && !has_gateway(entry)) {
+      refuse({"gateway", *gateway}, "belongs to a site, which is a place with no / in its name");
+    }
     const toml::node* members = find(table, find(table, "ranks") ? "ranks" : "hosts");
     name_lines_.push_back(line_of(*name));
     member_lines_.push_back(members ? line_of(*members) : entry.line);
@@ -340,9 +399,11 @@ class network_reader {
         entry.latency = parsed(item, parse_duration);
       } else if (item.key == "bandwidth") {
         entry.bandwidth = parsed(item, parse_rate);
+      } else if (item.key == "limit") {
+        entry.limit = limit_of(item);
       } else if (!read_table(item, entry.tables)) {
         refuse_key(item,
-                   "a link has from, to, latency, bandwidth, assumed, send_overhead, "
+                   "a link has from, to, latency, bandwidth, limit, assumed, send_overhead, "
                    "receive_overhead and gap");
       }
     }

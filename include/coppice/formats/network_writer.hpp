@@ -6,6 +6,7 @@
 #include <coppice/formats/detail/plain_text.hpp>
 #include <coppice/formats/hostlist.hpp>
 #include <coppice/network/description.hpp>
+#include <coppice/network/gateways.hpp>
 
 #include <array>
 #include <cstdint>
@@ -139,6 +140,21 @@ class network_writer {
     add({"]\n"});
   }
 
+  [[gnu::cold]] void add_gateway(const place& entry) {
+    if (entry.gateway_inside.empty() && entry.gateway_listen.empty() && !entry.gateway_port) {
+      if (!entry.gateway.empty()) add_name("gateway", entry.gateway);
+      return;
+    }
+    if (!has_gateway(entry)) {
+      refuse("name", entry.name, "a gateway needs a site, and an address or an inside address");
+    }
+    static_cast<void>(addresses_of(entry));  // throws for one that would not read back
+    if (!entry.gateway.empty()) add_name("gateway.address", entry.gateway);
+    if (!entry.gateway_inside.empty()) add_name("gateway.inside", entry.gateway_inside);
+    if (!entry.gateway_listen.empty()) add_name("gateway.listen", entry.gateway_listen);
+    if (entry.gateway_port) add_rate("gateway.port", *entry.gateway_port);
+  }
+
   [[gnu::cold]] void add_place(const place& entry) {
     add({"\n[[place]]\n"});
     add_name("name", entry.name);
@@ -157,7 +173,8 @@ class network_writer {
     if (entry.uplink.limited()) add_rate("uplink", entry.uplink);
     if (entry.downlink.limited()) add_rate("downlink", entry.downlink);
     if (entry.assumed) add({"assumed = true\n"});
-    if (!entry.gateway.empty()) add_name("gateway", entry.gateway);
+    if (entry.uplink_limit.limited()) add_rate("uplink_limit", entry.uplink_limit);
+    add_gateway(entry);
     add_tables(entry.tables);
   }
 
@@ -167,6 +184,7 @@ class network_writer {
     add_name("to", entry.to);
     if (entry.latency != duration{0}) add_time("latency", entry.latency);
     if (entry.bandwidth.limited()) add_rate("bandwidth", entry.bandwidth);
+    if (entry.limit.limited()) add_rate("limit", entry.limit);
     if (entry.assumed) add({"assumed = true\n"});
     add_tables(entry.tables);
   }

@@ -30,11 +30,16 @@ struct place {
   rate uplink{};                      ///< Shared by all that leaves.
   rate downlink{};                    ///< Shared by all that enters.
   cost_tables tables{};               ///< Between two member hosts.
-  std::string gateway{};
+  std::string gateway{};  ///< The "host:port" at which other sites dial this site's gateway.
   /// How many ranks each host takes when no job is running: one count for all, or one for each.
   std::vector<int> slots{};
   bool assumed = false;  ///< The uplink and downlink are guesses, so nothing is paced to them.
   int line = 0;          ///< Where the file has it, for messages.
+  /// What the site's ranks dial, if not `gateway`. With this alone, the site can only dial out.
+  std::string gateway_inside{};
+  std::string gateway_listen{};  ///< Where it listens, if not on every interface at that port.
+  std::optional<rate> gateway_port{};  ///< Shared by all that it forwards, if not `port`.
+  rate uplink_limit{};                 ///< The most that the job may send out of the place.
 };
 
 /// Serves both directions, each with the full bandwidth, unless the reverse has its own entry.
@@ -46,6 +51,7 @@ struct network_link {
   cost_tables tables{};
   bool assumed = false;  ///< The bandwidth is a guess: plans use it, but nothing is paced to it.
   int line = 0;
+  rate limit{};  ///< The most that the job may send over it, each way.
 };
 
 enum class routing {
