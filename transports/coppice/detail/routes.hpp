@@ -14,10 +14,10 @@
 
 namespace coppice::detail {
 
-enum class carrier : std::uint8_t { automatic, shm, ofi, ucx, tcp };
+enum class carrier : std::uint8_t { automatic, shm, ofi, ucx, tcp, gateway };
 
 inline const char* name_of(carrier kind) {
-  constexpr std::array names{"auto", "shm", "ofi", "ucx", "tcp"};
+  constexpr std::array names{"auto", "shm", "ofi", "ucx", "tcp", "gateway"};
   return names[static_cast<std::size_t>(kind)];
 }
 
@@ -31,7 +31,8 @@ struct offer {
   std::uint64_t user = 0;
   std::string shm_address{};  // empty if it has none
   std::string fabric_address{};
-  std::string obstacle{};  // why it has no fabric, or no shared memory if it asked for that
+  std::string obstacle{};         // why it has no fabric, or no shared memory if it asked for that
+  std::string gateway_address{};  // empty unless it has attached to a gateway
 };
 
 struct route_choice {
