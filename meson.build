@@ -14,36 +14,51 @@ add_project_arguments('-Wshadow', language: 'cpp')
 # One that has chosen C++20 or later keeps its choice.
 standard = get_option('cpp_std').contains('++2') ? [] : ['-std=c++20']
 
-libraries = [
-  dependency('boost', version: '>=1.74'),
-  dependency('dl'),
-  dependency('openssl', version: '>=1.1.1'),
-  dependency('pugixml'),
-  dependency('threads'),
-  dependency('tomlplusplus', version: '>=3.3'),
-]
-
-# Only the headers of libfabric and UCX are needed: each is loaded when it is chosen.
-fabric_args = []
-foreach name, package : {'ofi': ['libfabric', '>=1.11'], 'ucx': ['ucx', '>=1.12']}
-  found = dependency(package[0], version: package[1], method: 'pkg-config', required: get_option(name))
-  if not found.found()
-    fabric_args += '-DCOPPICE_WITHOUT_' + name.to_upper()
-  elif found.get_variable('includedir') != '/usr/include'
-    fabric_args += '-isystem' + found.get_variable('includedir')
-  endif
-endforeach
-
 # Planning alone, which needs only the standard library.
 coppice_core_dep = declare_dependency(
   include_directories: include_directories('include'),
   compile_args: standard,
 )
+meson.override_dependency('coppice-core', coppice_core_dep)
+
+# A parent project that wants only the core need not have any of these.
+transports = get_option('transports')
+required = transports.auto() and not meson.is_subproject() ? true : transports
+libraries = [
+  dependency('boost', version: '>=1.74', required: required),
+  dependency('dl', required: required),
+  dependency('openssl', version: '>=1.1.1', required: required, allow_fallback: true),
+  dependency('pugixml', required: required, allow_fallback: true),
+  dependency('threads', required: required),
+  dependency('tomlplusplus', version: '>=3.3', required: required, allow_fallback: true),
+]
+has_transports = true
+foreach library : libraries
+  has_transports = has_transports and library.found()
+endforeach
+
+# Only the headers of these are needed: each is loaded when it is chosen.
+loaded = {'ofi': ['libfabric', '>=1.11'], 'ucx': ['ucx', '>=1.12'], 'pmix': ['pmix', '>=3']}
+loaded_args = []
+foreach name, package : has_transports ? loaded : {}
+  found = dependency(package[0], version: package[1], method: 'pkg-config', required: get_option(name))
+  if not found.found()
+    loaded_args += '-DCOPPICE_WITHOUT_' + name.to_upper()
+  elif found.get_variable('includedir') != '/usr/include'
+    loaded_args += '-isystem' + found.get_variable('includedir')
+  endif
+endforeach
+
+subdir('.packaging')
+if not has_transports
+  message('Only coppice-core is provided: coppice needs Boost, OpenSSL, pugixml and toml++.')
+  subdir_done()
+endif
 
 # The whole library, header-only.
 coppice_dep = declare_dependency(
   include_directories: include_directories('transports'),
-  compile_args: fabric_args,
+  compile_args: loaded_args,
   dependencies: [coppice_core_dep, libraries],
 )
 meson.override_dependency('coppice', coppice_dep)
@@ -60,19 +75,6 @@ coppice_compiled_dep = declare_dependency(
     dependencies: coppice_dep,
     build_by_default: false,
   ),
-)
-
-install_subdir('include/coppice', install_dir: get_option('includedir'))
-install_subdir('transports/coppice', install_dir: get_option('includedir'))
-import('pkgconfig').generate(
-  name: 'coppice',
-  description: 'Collective communication for non-uniform networks (header-only, C++20)',
-  libraries: libraries,
-  # The two include roots are one once installed.
-  extra_cflags: ['-I${coredir}', '-I${transportsdir}'] + fabric_args,
-  variables: {'coredir': '${includedir}', 'transportsdir': '${includedir}'},
-  uninstalled_variables: {'coredir': '${srcdir}/include', 'transportsdir': '${srcdir}/transports'},
-  install_dir: get_option('datadir') / 'pkgconfig',
 )
 
 wanted = {}

@@ -18,6 +18,7 @@ is_present() {
     g++) has_command "${cxx[0]}" ;;
     ninja-build) has_command ninja ;;
     iproute2) has_command ip ;;
+    nftables) PATH=$PATH:/usr/sbin has_command nft ;;
     python3-pytest) has_command pytest-3 || has_command pytest ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     libboost-dev) has_header boost/asio.hpp ;;
@@ -42,9 +43,7 @@ need() {
     return 1
   fi
   echo "Installing ${missing[*]}"
-  "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+  "${as_root[@]}" .ci/install-packages "${missing[@]}"
 }
 
 need_to_build() {
@@ -54,8 +53,8 @@ need_to_build() {
 
 need_to_test() {
   need_to_build doctest-dev python3-pytest iproute2
-  # Elsewhere the fabrics' tests say that they skipped.
-  if has_command apt-get; then need libfabric-dev libucx-dev; fi
+  # Elsewhere the tests that need these say that they skipped.
+  if has_command apt-get; then need libfabric-dev libucx-dev nftables tcpdump rsync; fi
 }
 
 # Sets up the build folder with these Meson options, and shows Meson's output only if it fails.

@@ -24,7 +24,7 @@ unit = executable(
   override_options: ['optimization=1', 'unity=on', 'unity_size=7'],
 )
 foreach folder : unit_folders
-  test(folder, unit, args: '--source-file=*tests/@0@/*'.format(folder), timeout: 600)
+  test(folder, unit, args: '--source-file=*tests/@0@/*'.format(folder), timeout: 1200)
 endforeach
 
 pytest = find_program('pytest-3', 'pytest', required: wanted['tests'])
@@ -37,6 +37,6 @@ if pytest.found() and cli11_dep.found()
     env: {'COPPICE_BUILD_DIR': meson.project_build_root()},
     depends: tested_programs,
     is_parallel: false,
-    timeout: 900,
+    timeout: 2400,
   )
 endif

@@ -1,0 +1,3 @@
+project('planner', 'cpp')
+
+executable('planner', 'planner.cpp', dependencies: dependency('coppice-core'))
