@@ -1,0 +1,1 @@
+unit_sources += files('connection_test.cpp')

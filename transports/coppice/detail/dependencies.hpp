@@ -5,11 +5,16 @@
 
 #include <coppice/detail/fabric_dependencies.hpp>
 
+#include <openssl/err.h>
+#include <openssl/hmac.h>
+#include <openssl/rand.h>
+#include <openssl/ssl.h>
 #include <toml++/toml.h>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <boost/system/error_code.hpp>
 #include <pugixml.hpp>
 
 #include <fcntl.h>

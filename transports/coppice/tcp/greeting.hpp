@@ -77,7 +77,7 @@ class handshake : public std::enable_shared_from_this<handshake> {
 
   /// A failure is reported later, like any other.
   void dial(const endpoint& where) {
-    if (!connection.open(where.protocol(), early_failure_)) prepare(connection);
+    early_failure_ = open(connection, where);
     connection.async_connect(where, loop_.on<&handshake::on_connect>(shared_from_this()));
   }
 
@@ -196,7 +196,8 @@ class doorman : public std::enable_shared_from_this<doorman> {
     constexpr std::size_t longest_body = 16384;
     while (owner_) {
       const auto call = std::make_shared<handshake>(loop_, *owner_);
-      if (listener_.accept(call->connection, result) == asio::error::would_block) {
+      result = accept(listener_, call->connection);
+      if (result == asio::error::would_block) {
         return listener_.async_wait(acceptor::wait_read,
                                     loop_.on<&doorman::on_readable>(shared_from_this()));
       }
@@ -207,7 +208,6 @@ class doorman : public std::enable_shared_from_this<doorman> {
       }
       waiting_.remove_if([](const auto& other) { return other->over(); });
       if (waiting_.size() == most_waiting_) waiting_.front()->drop();
-      prepare(call->connection);
       waiting_.push_back(call);
       call->listen(longest_body);
     }

@@ -6,6 +6,8 @@
 #include <coppice/core/list.hpp>
 #include <coppice/runtime/detail/transport.hpp>
 #include <coppice/tcp/epoll_descriptor.hpp>
+#include <coppice/tcp/keyring.hpp>
+#include <coppice/tcp/security.hpp>
 
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
@@ -110,6 +112,16 @@ class reactor {
     bell_.assign(asio::ip::tcp::v4(), bell);
   }
 
+  /// For the connections that are made from now on.
+  void secure(const security& wishes) {
+    keys_ = wishes.key.empty() ? nullptr : std::make_shared<keyring>(wishes.key);
+    encrypts_all_ = wishes.encrypt_all;
+  }
+
+  /// Null without a key.
+  const std::shared_ptr<const keyring>& keys() const { return keys_; }
+  bool encrypts_all() const { return encrypts_all_; }
+
   /// Readable when a handler may be due, once `poll` has found none.
   int descriptor() { return epoll_descriptor_of(io_); }
 
@@ -165,6 +177,8 @@ class reactor {
     if (!result) alarm_at_ = instant::max();
   }
 
+  std::shared_ptr<const keyring> keys_;
+  bool encrypts_all_ = false;
   block_pool pool_;
   asio::io_context io_{1};
   asio::executor_work_guard<executor> busy_{io_.get_executor()};
