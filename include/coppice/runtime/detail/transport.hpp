@@ -8,6 +8,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <string_view>
 
@@ -25,6 +26,21 @@ class engine_events : public coppice::transport_events {
 
   /// The peer has closed in good order, so its last word may never come. `lost` follows.
   virtual void parted(int peer) = 0;
+};
+
+/// Where a thread sleeps for the armed pipes while others use them.
+class waiter {
+ public:
+  virtual ~waiter() = default;
+
+  /// Readable whenever `sleep` would end.
+  virtual int descriptor() = 0;
+
+  /// No sleep lasts from now until `hush`.
+  virtual void ring() = 0;
+  virtual void hush() = 0;
+
+  virtual void sleep(instant until) = 0;
 };
 
 /// All of a rank's pipes, whatever carries each, and the place where it sleeps.
@@ -65,6 +81,7 @@ class transport {
 
   /// For sleeping elsewhere: readable when there may be work, once `arm` has returned true.
   virtual int descriptor() { return -1; }
+  virtual std::unique_ptr<waiter> make_waiter() { return nullptr; }
 
   /// Returns false if there is work, and may report it. It may bring `until` forward.
   virtual bool arm(instant& /*until*/) { return true; }
