@@ -9,6 +9,8 @@
 #include <coppice/core/hash.hpp>
 #include <coppice/core/kernels.hpp>
 #include <coppice/detail/dependencies.hpp>
+#include <coppice/meeting/dependencies.hpp>
+#include <coppice/runtime/connect_options.hpp>
 #include <coppice/runtime/options.hpp>
 
 #include <coppice/core/detail/quick_build_begin.hpp>
@@ -21,17 +23,22 @@
 #endif
 
 #include <coppice/runtime/communicator.hpp>
+#include <coppice/runtime/connect_options.hpp>
 
 #include <functional>
 
 namespace coppice {
 
-/// Joins the job that the environment describes, and returns once all its ranks have come. With no
-/// RANK and WORLD_SIZE, the job has one rank. docs/running.md lists the variables.
+/// Joins a job, and returns once all its ranks have come. Several threads may call it at once, as
+/// ranks of one job or of several.
 #ifdef COPPICE_SEPARATE_COMPILATION
-communicator connect();
+communicator connect(const connect_options& given);
 #else
-inline communicator connect() { return detail::connect_from_environment(); }
+inline communicator connect(const connect_options& given) { return detail::start_job(given); }
 #endif
+
+/// Joins the job that the launcher or the environment describes: see docs/running.md. If they
+/// describe none, the job has one rank.
+inline communicator connect() { return connect(connect_options{}); }
 
 }  // namespace coppice

@@ -7,5 +7,7 @@
 #include <coppice/detail/start.hpp>
 
 // NOLINTNEXTLINE(misc-definitions-in-headers): this is the one definition
-coppice::communicator coppice::connect() { return detail::connect_from_environment(); }
+coppice::communicator coppice::connect(const connect_options& given) {
+  return detail::start_job(given);
+}
 #endif

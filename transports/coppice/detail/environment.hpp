@@ -1,13 +1,16 @@
-// Reads what the environment and the operating system say about this rank.
+// Reads what the options, the environment and the operating system say about this rank.
 #pragma once
 
 #include <coppice/core/error.hpp>
 #include <coppice/core/quantities.hpp>
 #include <coppice/detail/fabric_wishes.hpp>
 #include <coppice/detail/routes.hpp>
+#include <coppice/detail/variable.hpp>
+#include <coppice/meeting/attendance.hpp>
+#include <coppice/meeting/launch.hpp>
 #include <coppice/network/description.hpp>
-#include <coppice/network/placement.hpp>
 #include <coppice/planners/algorithm.hpp>
+#include <coppice/runtime/connect_options.hpp>
 #include <coppice/runtime/detail/session.hpp>
 
 #include <fcntl.h>
@@ -16,74 +19,18 @@
 
 #include <array>
 #include <charconv>
-#include <cstdlib>
+#include <optional>
 #include <string>
 #include <string_view>
 
 namespace coppice::detail {
 
-/// One variable. An empty one counts as unset.
-class variable {
- public:
-  explicit variable(std::string name) : name_(std::move(name)) {
-    if (const char* text = std::getenv(name_.c_str())) value_ = text;
-  }
-
-  /// COPPICE_NAME if that is set, and otherwise NAME.
-  static variable overridable(const char* name) {
-    variable ours(concat({"COPPICE_", name}));
-    return ours ? ours : variable(name);
-  }
-
-  explicit operator bool() const { return !value_.empty(); }
-  const std::string& name() const { return name_; }
-  const std::string& text() const { return value_; }
-
-  [[noreturn]] void reject(std::initializer_list<text_piece> cause) const {
-    fail(errc::invalid_environment, {name_, "=", in_quotes(value_), ": ", concat(cause)});
-  }
-
-  int integer(int least, int most) const {
-    int number = 0;
-    const char* const end = value_.data() + value_.size();
-    const auto [stop, result] = std::from_chars(value_.data(), end, number);
-    if (result != std::errc{} || stop != end || number < least || number > most) {
-      reject({"expected a whole number from ", least, " to ", most});
-    }
-    return number;
-  }
-
-  bool flag(bool otherwise) const {
-    const std::string word = lower_case(value_);
-    if (word == "1" || word == "on" || word == "true" || word == "yes") return true;
-    if (word == "0" || word == "off" || word == "false" || word == "no") return false;
-    if (*this) reject({"expected on or off"});
-    return otherwise;
-  }
-
-  template <class Parse>
-  auto parsed(Parse parse) const {
-    try {
-      return parse(value_);
-    } catch (const error& mistake) {
-      reject({mistake.what()});
-    }
-  }
-
- private:
-  std::string name_;
-  std::string value_;
-};
-
 struct environment {
-  int rank = 0;
-  int size = 1;
-  std::string master_address{};
-  std::uint16_t master_port = 0;
+  meeting::launch launch{};
+  meeting::attendee me{};
   std::string network_file{};
   carrier transport = carrier::automatic;
   fabric_wishes fabric{};
-  location where{};
   session_settings settings{};
 };
 
@@ -98,28 +45,6 @@ inline std::string machine_id() {
   struct stat space{};
   ::stat("/proc/self/ns/net", &space);
   return concat({std::string_view(boot.data(), length), " ", space.st_ino});
-}
-
-inline void read_identity(environment& job) {
-  const variable rank = variable::overridable("RANK");
-  const variable size = variable::overridable("WORLD_SIZE");
-  const auto require = [](const variable& missing, const variable& present) {
-    if (!missing) present.reject({missing.name(), " must be set too"});
-  };
-  if (!rank && !size) return;
-  require(size, rank);
-  job.size = size.integer(1, most_ranks);
-  if (job.size > 1) require(rank, size);
-  if (rank) job.rank = rank.integer(0, job.size - 1);
-  if (job.size == 1) return;
-  const variable address = variable::overridable("MASTER_ADDR");
-  const variable port = variable::overridable("MASTER_PORT");
-  require(address, size);
-  require(port, size);
-  std::string_view name = address.text();
-  if (name.starts_with('[') && name.ends_with(']')) name = name.substr(1, name.size() - 2);
-  job.master_address = name;
-  job.master_port = static_cast<std::uint16_t>(port.integer(1, 65535));
 }
 
 inline planning_defaults read_planning() {
@@ -140,9 +65,12 @@ inline planning_defaults read_planning() {
   return planning;
 }
 
-inline carrier read_transport() {
-  const variable wish("COPPICE_TRANSPORT");
+inline carrier read_transport(const connect_options& given) {
   using enum carrier;
+  if (given.make_transport && !given.transport.empty())
+    fail(errc::invalid_argument, {"the options transport and make_transport exclude each other"});
+  if (given.make_transport) return user;
+  const variable wish("transport", given.transport, "COPPICE_TRANSPORT");
   for (const carrier kind : {automatic, shm, ofi, ucx, tcp}) {
     if (!wish || wish.text() == name_of(kind)) return kind;
   }
@@ -158,25 +86,79 @@ inline void refuse_unsupported() {
   }
 }
 
-inline environment read_environment() {
-  environment job;
-  read_identity(job);
-  refuse_unsupported();
-  job.transport = read_transport();
-  job.fabric = {job.size, variable("COPPICE_DEVICE").text(), variable("COPPICE_PROVIDER").text()};
-  if (const variable timeout("COPPICE_TIMEOUT"); timeout) {
-    job.settings.engine.timeout =
-        lower_case(timeout.text()) == "none" ? forever : timeout.parsed(parse_duration);
-    if (job.settings.engine.timeout < std::chrono::milliseconds(1))
-      timeout.reject({"expected at least 1 ms, or none"});
+inline std::optional<duration> read_time(const char* option, std::optional<duration> given,
+                                         const char* name) {
+  constexpr duration least = std::chrono::milliseconds(1);
+  if (given && *given < least)
+    fail(errc::invalid_argument, {"the option ", option, " must be at least 1 ms"});
+  if (given) return std::min(*given, forever);
+  const variable time(name);
+  if (!time) return std::nullopt;
+  const duration read = lower_case(time.text()) == "none" ? forever : time.parsed(parse_duration);
+  if (read < least) time.reject({"expected at least 1 ms, or none"});
+  return read;
+}
+
+inline meeting::port_range read_ports(const variable& range) {
+  if (!range) return {};
+  meeting::port_range ports;
+  const char* const end = range.text().data() + range.text().size();
+  const char* stop = std::from_chars(range.text().data(), end, ports.first).ptr;
+  ports.last = ports.first;
+  if (end - stop > 1 && *stop == '-') {
+    ports.last = 0;
+    stop = std::from_chars(stop + 1, end, ports.last).ptr;
   }
-  job.settings.engine.pacing = variable("COPPICE_PACING").flag(true);
-  job.settings.reproducible = variable("COPPICE_REPRODUCIBLE").flag(false);
-  job.settings.planning = read_planning();
-  job.network_file = variable("COPPICE_NETWORK").text();
+  if (stop != end || ports.first < 1 || ports.last < ports.first || ports.last > 65535)
+    range.reject({"expected ports from 1 to 65535, such as 50000-50099"});
+  return ports;
+}
+
+inline meeting::attendee read_attendee(const connect_options& given, const meeting::launch& as) {
+  meeting::attendee me{as.rank, as.size};
+  me.timeout = read_time("timeout", given.timeout, "COPPICE_TIMEOUT").value_or(default_timeout);
+  me.start_after = read_time("start_after", given.start_after, "COPPICE_START_AFTER");
+  if (me.start_after == forever) me.start_after.reset();
+  me.job_name = variable("job_name", given.job_name, "COPPICE_JOB").text();
   std::array<char, 256> hostname{};
   ::gethostname(hostname.data(), hostname.size() - 1);
-  job.where = {hostname.data(), machine_id(), variable("COPPICE_PLACE").text()};
+  me.where = {hostname.data(), machine_id(),
+              variable("place", given.place, "COPPICE_PLACE").text()};
+  if (const variable device("interface", given.interface, "COPPICE_INTERFACE"); device)
+    me.chosen = device.parsed(meeting::address_of_interface);
+  me.ports = read_ports({"ports", given.ports, "COPPICE_PORTS"});
+  return me;
+}
+
+inline session_settings read_settings(const connect_options& given) {
+  const auto flag = [](std::optional<bool> option, const char* name) {
+    return option ? *option : variable(name).flag(false);
+  };
+  session_settings settings;
+  settings.engine.pacing = variable("COPPICE_PACING").flag(true);
+  settings.planning = read_planning();
+  settings.reproducible = variable("COPPICE_REPRODUCIBLE").flag(false);
+  settings.checked = flag(given.checked, "COPPICE_CHECK");
+  settings.progress_thread = flag(given.progress_thread, "COPPICE_PROGRESS_THREAD");
+  settings.trace_file = variable("trace_file", given.trace_file, "COPPICE_TRACE").text();
+  settings.memory = given.memory;
+  settings.log = given.log;
+  return settings;
+}
+
+inline environment read_environment(const connect_options& given) {
+  if (given.network && !given.network_file.empty())
+    fail(errc::invalid_argument, {"the options network and network_file exclude each other"});
+  environment job{meeting::read_launch(given)};
+  refuse_unsupported();
+  job.me = read_attendee(given, job.launch);
+  if (!given.network)
+    job.network_file = variable("network_file", given.network_file, "COPPICE_NETWORK").text();
+  job.transport = read_transport(given);
+  job.fabric = {job.me.size, variable("COPPICE_DEVICE").text(),
+                variable("COPPICE_PROVIDER").text()};
+  job.settings = read_settings(given);
+  job.settings.engine.timeout = job.me.timeout;
   return job;
 }
 

@@ -35,6 +35,7 @@ inline std::string encoded(const offer& made) {
   out.put(made.shm_address);
   out.put(made.fabric_address);
   out.put(made.obstacle);
+  out.put(made.gateway_address);
   return out.bytes;
 }
 
@@ -43,9 +44,10 @@ inline list<offer> offers_of(const tcp::roster& job) {
   for (const tcp::member& one : job.members) {
     tcp::field_reader in(one.offer);
     const auto kind = [&] {
-      return static_cast<carrier>(std::min(in.number(), static_cast<std::uint64_t>(carrier::tcp)));
+      return static_cast<carrier>(std::min(in.number(), static_cast<std::uint64_t>(carrier::user)));
     };
-    all.push_back({kind(), kind(), in.number() != 0, in.number(), in.text(), in.text(), in.text()});
+    all.push_back({kind(), kind(), in.number() != 0, in.number(), in.text(), in.text(), in.text(),
+                   in.text()});
   }
   return all;
 }
@@ -83,6 +85,22 @@ inline void open_fabric(fabric_wishes wishes, offer& made, mixer::parts& opened)
       if (made.obstacle == why.what()) continue;
       made.obstacle += concat({made.obstacle.empty() ? "" : "; ", why.what()});
     }
+  }
+}
+
+/// Whatever goes wrong with it becomes an obstacle, of which all ranks then hear.
+inline void open_users_transport(const connect_options& given, offer& made, mixer::parts& opened) {
+  constexpr std::size_t longest_address = 4096;
+  try {
+    opened.fabric = given.make_transport();
+    if (!opened.fabric) fail(errc::invalid_argument, {"make_transport returned nothing"});
+    std::string address = opened.fabric->address();
+    if (address.size() > longest_address)
+      fail(errc::invalid_argument, {"its address is longer than 4 KiB"});
+    made.fabric_address = std::move(address);
+    made.fabric = carrier::user;
+  } catch (const std::exception& why) {
+    made.obstacle = concat({"it did not open: ", why.what()});
   }
 }
 

@@ -14,14 +14,16 @@
 
 namespace coppice::detail {
 
-enum class carrier : std::uint8_t { automatic, shm, ofi, ucx, tcp, gateway };
+enum class carrier : std::uint8_t { automatic, shm, ofi, ucx, tcp, gateway, user };
 
 inline const char* name_of(carrier kind) {
-  constexpr std::array names{"auto", "shm", "ofi", "ucx", "tcp", "gateway"};
+  constexpr std::array names{"auto", "shm", "ofi", "ucx", "tcp", "gateway", "user"};
   return names[static_cast<std::size_t>(kind)];
 }
 
-inline bool is_fabric(carrier kind) { return kind == carrier::ofi || kind == carrier::ucx; }
+inline bool is_fabric(carrier kind) {
+  return kind == carrier::ofi || kind == carrier::ucx || kind == carrier::user;
+}
 
 /// What a rank tells the others about its transports.
 struct offer {

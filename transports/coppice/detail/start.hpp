@@ -7,10 +7,13 @@
 #include <coppice/detail/offers.hpp>
 #include <coppice/detail/survey.hpp>
 #include <coppice/formats/any_network.hpp>
+#include <coppice/meeting/choice.hpp>
+#include <coppice/meeting/direct_guest.hpp>
+#include <coppice/meeting/direct_host.hpp>
+#include <coppice/meeting/relayed.hpp>
 #include <coppice/network/assumed.hpp>
 #include <coppice/runtime/communicator.hpp>
 #include <coppice/runtime/detail/session.hpp>
-#include <coppice/tcp/rendezvous.hpp>
 #include <coppice/tcp/transport.hpp>
 
 #include <sched.h>
@@ -33,60 +36,20 @@ inline std::vector<location> locations_of(const tcp::roster& job) {
   return ranks;
 }
 
+/// A file's ranks are those at launch, whoever is missing.
 inline network network_of(const tcp::roster& job) {
-  if (job.network_name.empty()) return assumed_network(locations_of(job));
-  return {parse_network(job.network_text, job.network_name), locations_of(job)};
-}
-
-/// The address that COPPICE_INTERFACE stands for, IPv4 by preference; or else an unspecified one.
-inline boost::asio::ip::address chosen_address() {
-  const variable name("COPPICE_INTERFACE");
-  tcp::endpoint found;
-  if (!name) return found.address();
-  const auto device = name.parsed([](const std::string& text) { return device_choice(text); });
-  ifaddrs* all = nullptr;
-  if (::getifaddrs(&all) != 0) all = nullptr;
-  for (const std::size_t width : {4, 16}) {
-    for (const ifaddrs* each = all; each != nullptr && found.address().is_unspecified();
-         each = each->ifa_next) {
-      const std::string_view ip = ip_of(each->ifa_addr);
-      const bool link_local = width == 16 && ip.starts_with("\xfe\x80");
-      if (ip.size() != width || link_local || !device.has_ip(ip)) continue;
-      std::memcpy(found.data(), each->ifa_addr,
-                  width == 4 ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
+  std::vector<location> ranks = locations_of(job);
+  if (job.network_name.empty()) return assumed_network(std::move(ranks));
+  const network_description described = parse_network(job.network_text, job.network_name);
+  if (job.members.back().launch_rank >= std::ssize(ranks)) {
+    const place_graph places(described);
+    const membership listed(described, places);
+    for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+      const int id = listed.place_of(job.members[rank].launch_rank, ranks[rank]);
+      ranks[rank].place = places.nodes()[id].name;
     }
   }
-  ::freeifaddrs(all);
-  if (found.address().is_unspecified())
-    name.reject({"this host has no such interface with an address"});
-  return found.address();
-}
-
-/// Rank 0's file is the one that counts, and it is checked before any rank is let in.
-inline tcp::admission host_job(tcp::reactor& loop, const environment& here, const tcp::meeting& at,
-                               const survey_wishes& wishes, std::optional<network>& net) {
-  std::optional<tcp::host> meeting;
-  if (here.size > 1) meeting.emplace(loop, at);
-  const auto now =
-      static_cast<std::uint64_t>(std::chrono::system_clock::now().time_since_epoch().count());
-  tcp::roster job{mix(now, ::getpid()), {{here.where, {}, at.offer}}, here.network_file};
-  job.survey.assign(reinterpret_cast<const char*>(&wishes), sizeof wishes);
-  if (wishes.measure) job.network_name.clear();
-  try {
-    if (!job.network_name.empty()) {
-      imported_network file = read_any_network(here.network_file);
-      job.network_text = std::move(file.text);
-      for (const std::string& assumption : file.assumptions) {
-        std::fprintf(stderr, "coppice: %s: %s\n", here.network_file.c_str(), assumption.c_str());
-      }
-    }
-    if (meeting) job.members = meeting->gather();
-    net = network_of(job);
-  } catch (const error& why) {
-    if (meeting) meeting->refuse(why);
-    throw;
-  }
-  return meeting ? meeting->admit(std::move(job)) : tcp::admission{std::move(job)};
+  return {described, ranks};
 }
 
 /// Spinning saves a wake-up, but steals the processor from a peer if there are too few.
@@ -107,41 +70,103 @@ inline duration spin_for(const tcp::roster& job, const location& here) {
 
 class starter {
  public:
+  explicit starter(const connect_options& given) : given_(given) {}
+
   communicator start() && {
+    auto loop = new_reactor();
     mixer::parts opened;
-    at_.offer = encoded(open_locally(here_, opened));
-    auto loop = std::make_unique<tcp::reactor>();
-    std::optional<network> net;
-    tcp::admission admitted =
-        here_.rank == 0 ? host_job(*loop, here_, at_, wishes_, net) : tcp::guest(*loop, at_).join();
-    job_ = std::move(admitted.job);
-    if (!net) net = network_of(job_);
-    ranks_ = locations_of(job_);
-    for (const location& where : ranks_) {
-      one_host_ &= where.machine == here_.where.machine && where.host == here_.where.host;
-    }
-    // On one host, the links that a file describes are not there.
-    here_.settings.engine.pacing &= !one_host_;
-    here_.settings.engine.spin = spin_for(job_, here_.where);
-    auto pipes = mix_transports(std::move(loop), std::move(admitted.door), std::move(opened), *net);
-    auto* const running = new session(here_.rank, *net, here_.settings, std::move(pipes));
-    communicator comm(here_.rank, here_.size, std::unique_ptr<backend>(running));
-    job_.survey.copy(reinterpret_cast<char*>(&wishes_), sizeof wishes_);  // rank 0's count
+    me_.offer = encoded(open_locally(here_, opened));
+    meeting::admission admitted = meet(*loop);
+    if (admitted.door) door_address_ = admitted.door->where().address();
+    take_roster(std::move(admitted.job));
+    auto pipes =
+        mix_transports(std::move(loop), std::move(admitted.door), std::move(opened), *net_);
+    auto* const running = new session(rank_, *net_, here_.settings, std::move(pipes));
+    communicator comm(rank_, net_->size(), std::unique_ptr<backend>(running));
     survey(comm, wishes_, ranks_, !job_.network_name.empty());
     move_to_fabrics(*running);
     return comm;
   }
 
  private:
+  static std::unique_ptr<tcp::reactor> new_reactor() { return std::make_unique<tcp::reactor>(); }
+
+  meeting::admission meet(tcp::reactor& loop) {
+    if (me_.size == 1) return hold(nullptr);
+    std::shared_ptr<meeting::point> way = meeting::choose_point(given_, here_.launch, me_);
+    if (me_.rank != me_.host_rank) return meeting::direct_guest(loop, me_, *way).join();
+    meeting::direct_host host(loop, me_, std::move(way));
+    meeting::admission admitted = hold(&host);
+    porter_ = host.leave_porter();
+    return admitted;
+  }
+
+  /// The host's network is the one that counts, and it is checked before any rank is let in.
+  meeting::admission hold(meeting::host* host) {
+    tcp::roster job{meeting::random_number(), {{me_.where, {}, me_.offer}}};
+    job.survey.assign(reinterpret_cast<const char*>(&wishes_), sizeof wishes_);
+    try {
+      read_network(job);
+      if (host) job.members = host->gather();
+      net_ = network_of(job);
+    } catch (const error& why) {
+      if (host) host->refuse(why);
+      throw;
+    }
+    return host ? host->admit(std::move(job)) : meeting::admission{std::move(job)};
+  }
+
+  void read_network(tcp::roster& job) const {
+    if (given_.network) {
+      const std::string& source = given_.network->source;
+      job.network_name = source.empty() ? "the option network" : source;
+      job.network_text = write_network(*given_.network);
+    } else if (!here_.network_file.empty() && !wishes_.measure) {
+      imported_network file = read_any_network(here_.network_file);
+      job.network_name = here_.network_file;
+      job.network_text = std::move(file.text);
+      for (const std::string& assumption : file.assumptions) {
+        const std::string line = concat({here_.network_file, ": ", assumption});
+        if (given_.log) given_.log(log_level::warning, line);
+        if (!given_.log) std::fprintf(stderr, "coppice: %s\n", line.c_str());
+      }
+    }
+  }
+
+  void take_roster(tcp::roster job) {
+    job_ = std::move(job);
+    job_.survey.copy(reinterpret_cast<char*>(&wishes_), sizeof wishes_);  // the host's count
+    if (!net_) net_ = network_of(job_);
+    ranks_ = locations_of(job_);
+    std::vector<int> launch_ranks;
+    for (const tcp::member& one : job_.members) {
+      if (one.launch_rank == me_.rank) rank_ = static_cast<int>(launch_ranks.size());
+      launch_ranks.push_back(one.launch_rank);
+      one_host_ &= one.where.machine == me_.where.machine && one.where.host == me_.where.host;
+    }
+    session_settings& settings = here_.settings;
+    // On one host, the links that a file describes are not there.
+    settings.engine.pacing &= !one_host_;
+    settings.engine.spin = spin_for(job_, me_.where);
+    here_.fabric.size = net_->size();
+    if (net_->size() == me_.size) return;
+    if (given_.log) {
+      given_.log(log_level::warning, concat({"the job starts with ", net_->size(), " of ", me_.size,
+                                             " ranks: ", fold_ranks(launch_ranks)}));
+    }
+    settings.launch_ranks = std::move(launch_ranks);
+    settings.launch_size = me_.size;
+  }
+
   std::unique_ptr<transport> mix_transports(std::unique_ptr<tcp::reactor> loop,
                                             std::shared_ptr<tcp::doorman> door, mixer::parts opened,
                                             const network& net) {
-    opened.tcp = std::make_unique<tcp::transport>(std::move(loop), here_.rank, job_,
-                                                  std::move(door), net, one_host_);
+    if (porter_) porter_->serve(*loop);
+    opened.tcp = std::make_unique<tcp::transport>(std::move(loop), rank_, job_, std::move(door),
+                                                  net, one_host_);
     offers_ = offers_of(job_);
     router(net, ranks_, offers_).check_wishes();
-    return std::unique_ptr<transport>(
-        new mixer(std::move(opened), here_.rank, net, ranks_, offers_));
+    return std::unique_ptr<transport>(new mixer(std::move(opened), rank_, net, ranks_, offers_));
   }
 
   /// A fabric is loaded only once the sites are known, since it must not be used between them. The
@@ -150,17 +175,20 @@ class starter {
     const network& net = running.job_network();
     const list<bool> wanted = router(net, ranks_, offers_).sites_with_fabric();
     if (std::find(wanted.begin(), wanted.end(), true) == wanted.end()) return;
-    const auto near = job_.members[here_.rank].listener.address();
-    auto loop = std::make_unique<tcp::reactor>();
+    auto loop = new_reactor();
     mixer::parts opened;
     offer made = open_locally(here_, opened);
-    here_.fabric.loopback = near.is_loopback() || here_.size == 1;
-    if (wanted[topology_of(net).site_of(here_.rank)]) open_fabric(here_.fabric, made, opened);
-    auto door = here_.size > 1 ? tcp::open_door(*loop, at_, near) : nullptr;
+    here_.fabric.loopback = net.size() == 1 || (one_host_ && own_address().is_loopback());
+    if (made.wish == carrier::user) {
+      open_users_transport(given_, made, opened);
+    } else if (wanted[topology_of(net).site_of(rank_)]) {
+      open_fabric(here_.fabric, made, opened);
+    }
+    auto door = net.size() > 1 ? meeting::open_door(*loop, me_, door_address_) : nullptr;
     tcp::field_writer out;
     out.put(door ? door->where().port() : 0);
     out.put(encoded(made));
-    const std::string all = share_with_all(running, here_.rank, std::move(out.bytes));
+    const std::string all = share_with_all(running, rank_, std::move(out.bytes));
     tcp::field_reader in(all);
     for (tcp::member& one : job_.members) {
       one.listener.port(static_cast<std::uint16_t>(in.number()));
@@ -171,24 +199,27 @@ class starter {
         mix_transports(std::move(loop), std::move(door), std::move(opened), net));
   }
 
-  environment here_ = read_environment();
-  survey_wishes wishes_ = read_survey_wishes();
-  tcp::meeting at_{here_.rank,
-                   here_.size,
-                   here_.master_address,
-                   here_.master_port,
-                   here_.settings.engine.timeout,
-                   here_.where,
-                   chosen_address()};
+  meeting::address own_address() const { return job_.members[rank_].listener.address(); }
+
+  const connect_options& given_;
+  environment here_ = read_environment(given_);
+  meeting::attendee& me_ = here_.me;
+  survey_wishes wishes_ = read_survey_wishes(here_.network_file == "measure",
+                                             here_.launch.by != meeting::launcher::options);
+  std::optional<meeting::porter> porter_;
+  meeting::address door_address_;
   tcp::roster job_;
+  std::optional<network> net_;
+  int rank_ = 0;  // among those who came
   std::vector<location> ranks_;
   list<offer> offers_;
   bool one_host_ = true;
 };
 
-inline communicator connect_from_environment() {
+/// What the user's own store or allgather throws passes through unchanged.
+inline communicator start_job(const connect_options& given) {
   try {
-    return starter().start();
+    return starter(given).start();
   } catch (const error& why) {
     throw error(static_cast<errc>(why.code().value()), concat({"connect: ", why.what()}),
                 why.rank());

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <coppice/detail/adapter.hpp>
-#include <coppice/detail/environment.hpp>
 #include <coppice/detail/live_instruments.hpp>
+#include <coppice/detail/variable.hpp>
 #include <coppice/runtime/communicator.hpp>
 #include <coppice/runtime/survey/measurement.hpp>
 #include <coppice/runtime/survey/sketch.hpp>
@@ -51,12 +51,12 @@ inline std::string read_slurm_place() {
                      variable("SLURM_TOPOLOGY_ADDR_PATTERN").text());
 }
 
-inline survey_wishes read_survey_wishes() {
+inline survey_wishes read_survey_wishes(bool measure, bool heeds_launcher) {
   survey_wishes wishes;
-  wishes.measure = variable("COPPICE_NETWORK").text() == "measure";
+  wishes.measure = measure;
   wishes.ping = variable("COPPICE_DISCOVER").flag(true);
   wishes.adapt = variable("COPPICE_ADAPT").flag(false);
-  wishes.slurm = !read_slurm_place().empty();
+  wishes.slurm = heeds_launcher && !read_slurm_place().empty();
   if (const variable time("COPPICE_MEASURE_TIME"); time) wishes.time = time.parsed(parse_duration);
   if (const variable bytes("COPPICE_MEASURE_BYTES"); bytes) wishes.bytes = bytes.parsed(parse_size);
   return wishes;

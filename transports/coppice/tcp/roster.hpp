@@ -14,8 +14,10 @@ namespace coppice::detail::tcp {
 
 struct member {
   location where{};
-  endpoint listener{};
+  endpoint listener{};  // on its way, no address stands for that of the meeting's host
   std::string offer{};  // of its other transports
+  int launch_rank = 0;
+  asio::ip::address alternative{};  // of the other family, for peers that lack the listener's
 };
 
 struct roster {
@@ -44,6 +46,8 @@ class field_writer {
     put(one.listener.address().to_string());
     put(one.listener.port());
     put(one.offer);
+    put(static_cast<std::uint64_t>(one.launch_rank));
+    put(one.alternative.to_string());
   }
 
   std::string bytes;
@@ -67,15 +71,22 @@ class field_reader {
 
   member one_member() {
     member one{{text(), text(), text()}};
-    error_code result;
-    one.listener.address(asio::ip::make_address(text(), result));
+    one.listener.address(address());
     one.listener.port(static_cast<std::uint16_t>(number()));
     one.offer = text();
-    good_ = good_ && !result;
+    one.launch_rank = static_cast<int>(number());
+    one.alternative = address();
     return one;
   }
 
  private:
+  asio::ip::address address() {
+    error_code result;
+    asio::ip::address read = asio::ip::make_address(text(), result);
+    good_ = good_ && !result;
+    return read;
+  }
+
   std::string_view take(std::uint64_t size) {
     good_ = good_ && size <= rest_.size();
     if (!good_) return {};
