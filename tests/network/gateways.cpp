@@ -1,7 +1,11 @@
 // Gateways and limits: in the file, and in the model.
 #include <coppice/formats/network_file.hpp>
 #include <coppice/formats/network_writer.hpp>
+#include <coppice/network/bound.hpp>
 #include <coppice/network/gateways.hpp>
+#include <coppice/network/reach.hpp>
+#include <coppice/runtime/survey/restate.hpp>
+#include <coppice/runtime/survey/rules.hpp>
 
 #include <doctest/doctest.h>
 
@@ -100,6 +104,74 @@ TEST_CASE("sites that only dial out relay through the nearest that can be dialle
   file.places[2].gateway = file.places[3].gateway = "";
   CHECK(complaint_of([&] { relay("a", "b"); }) ==
         Contains(R"(neither "a" nor "b" can be dialled)"));
+}
+
+std::string route_of(const network& net, int from, int to) {
+  const topology& model = topology_of(net);
+  std::string names;
+  for (const int id : model.route_between(from, to).between->resources) {
+    names += model.name_of(model.resources()[id]) + "; ";
+  }
+  return names;
+}
+
+TEST_CASE("routes pass gateways and relays, and limits cap them") {
+  const network_description file = parse_network(four_sites, "f");
+  const network net(file);
+  CHECK(route_of(net, 0, 1).empty());
+  CHECK(route_of(net, 0, 4) == "gateway of a; link a -> far; gateway of far; ");
+  CHECK(route_of(net, 2, 0) ==
+        "gateway of b; uplink of b; link b -> near; gateway of near; uplink of near; "
+        "link near -> a; gateway of a; ");
+  CHECK(net.latency(0, 2) == std::chrono::milliseconds(10));
+  CHECK(net.bandwidth(0, 4) == rate{80'000'000});
+  CHECK(net.bandwidth(0, 5) == rate{60'000'000});
+  CHECK(net.bandwidth(0, 2) == rate{50'000'000});
+  CHECK(net.bandwidth(2, 0) == rate{30'000'000});
+  CHECK(network(restate(topology_of(net)), locations_in(topology_of(net))).bandwidth(0, 2) ==
+        rate{50'000'000});
+
+  const network wires(physical(file));
+  CHECK(route_of(wires, 0, 2) == "link a -> b; ");
+  CHECK(wires.bandwidth(0, 5) == rate{100'000'000});
+}
+
+TEST_CASE("a gateway's port bounds what enters and leaves together") {
+  const network net(parse_network(R"(place = [
+      {name = "a", ranks = "0-1", gateway = {address = "a:1", port = "80 Mbit/s"}},
+      {name = "b", ranks = "2-3", gateway = "b:1"}])",
+                                  "f"));
+  const auto seconds_for = [&](collective kind) {
+    return seconds(bound_of(topology_of(net), kind, 10'000'000, 0).time);
+  };
+  CHECK(seconds_for(collective::broadcast) == doctest::Approx(1));
+  CHECK(seconds_for(collective::allreduce) == doctest::Approx(2));
+}
+
+TEST_CASE("sites that need a relay and have none are refused by name") {
+  const network_description file = parse_network(R"(place = [
+      {name = "a", ranks = 0, gateway.inside = "h:1"},
+      {name = "b", ranks = 1, gateway.inside = "h:1"}])",
+                                                 "f");
+  CHECK_FALSE(network(file).reaches(0, 1));
+  CHECK(complaint_of([&] { check_reach(file); }) == Contains(R"(neither "a" nor "b")"));
+}
+
+TEST_CASE("what is measured keeps the gateways and limits") {
+  network_description file = parse_network(four_sites, "f");
+  const network given(file);
+  const network_description bare = physical(restate(topology_of(given)));
+  const network kept(with_rules_of(topology_of(given), bare), locations_in(topology_of(given)));
+  for (int pair = 0; pair < 36; ++pair) {
+    CHECK(route_of(kept, pair / 6, pair % 6) == route_of(given, pair / 6, pair % 6));
+    CHECK(kept.bandwidth(pair / 6, pair % 6) == given.bandwidth(pair / 6, pair % 6));
+  }
+  CHECK_NOTHROW(refuse_shared_limits(topology_of(given)));
+  file.links[1].bandwidth = rate{0};
+  file.links[0].limit = rate{1000};
+  CHECK(refusal(errc::unsupported, [&] {
+          refuse_shared_limits(topology_of(network(file)));
+        }).starts_with("measuring would lose the limit of link a -> b"));
 }
 
 }  // namespace gateway_model_tests

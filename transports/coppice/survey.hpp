@@ -51,7 +51,12 @@ inline std::uint64_t fingerprint_of(const topology& net) {
   for (int rank = 0; rank < net.size(); ++rank) {
     hash = mix(mix(hash, net.host_of(rank)), net.place_of(rank));
   }
-  for (const resource& item : net.resources()) hash = mix(hash, item.capacity.bits_per_second);
+  for (const resource& item : net.resources()) {
+    hash = mix(mix(hash, item.capacity.bits_per_second), item.limit.bits_per_second);
+  }
+  for (const place& home : net.places()) {
+    hash = mix(mix(hash, has_gateway(home) ? 1 : 0), only_dials_out(home) ? 1 : 0);
+  }
   for (const network_link& link : net.graph().links()) hash = mix(hash, link.latency.count());
   return hash;
 }

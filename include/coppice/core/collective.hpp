@@ -51,6 +51,8 @@ struct call {
   std::uint64_t element_size = 1;
   int root = 0;
   operand_order order = operand_order::any;
+  /// It is one of many that overlap, so its plan is chosen for throughput, not for its own time.
+  bool sustained = false;
 
   constexpr std::uint64_t bytes() const { return count * element_size; }
   friend constexpr bool operator==(const call&, const call&) = default;

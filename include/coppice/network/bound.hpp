@@ -139,8 +139,16 @@ class bound_finder {
     }
     for (int id = static_cast<int>(ranks.size()) - 1; id > 0; --id) {  // children come last
       ranks[net_.places()[id].parent] += ranks[id];
-      bound_cut(net_.uplink_of(id), ranks[id], net_.graph().contains(id, net_.place_of(root_)));
+      const bool holds_root = net_.graph().contains(id, net_.place_of(root_));
+      bound_cut(net_.uplink_of(id), ranks[id], holds_root);
+      if (net_.gateway_of(id) >= 0) bound_gateway(net_.gateway_of(id), ranks[id], holds_root);
     }
+  }
+
+  void bound_gateway(int id, int ranks, bool holds_root) {
+    const resource& way = net_.resources()[id];
+    const real bytes = leaving(ranks, holds_root) + leaving(net_.size() - ranks, !holds_root);
+    if (raises(bytes * nanoseconds_per_byte(way.capacity))) result_.limit = net_.name_of(way);
   }
 
   /// For all of some groups to learn what all the others hold takes 2 (groups - 1) messages.

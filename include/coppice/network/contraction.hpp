@@ -95,7 +95,7 @@ class contraction {
     });
   }
 
-  /// Where routes are not `exact`, only the sites' own uplinks and downlinks are sure to be used.
+  /// Where routes are not `exact`, only the sites' own resources are sure to be used.
   void join(int from, int to, bool exact, std::vector<int>& numbers) {
     const node& a = nodes_[from];
     const node& b = nodes_[to];
@@ -106,6 +106,9 @@ class contraction {
     }
     crossing sure;
     sure.resources = {net_.uplink_of(a.place), net_.uplink_of(b.place) + 1};
+    for (const int site : {a.site, b.site}) {
+      if (net_.gateway_of(site) >= 0) sure.resources.push_back(net_.gateway_of(site));
+    }
     const crossing& way = exact ? net_.crossing_between(a.place, b.place) : sure;
     if (!way.exists) return;
     least = by_site_ && exact && way.links.empty() ? std::max(a.inside, b.inside) : way.latency;

@@ -116,4 +116,15 @@ inline int relay_between(place_graph& places, int a, int b) {
   return relay;
 }
 
+/// The bare wires: what the network would be if the job had no gateways and kept no limits.
+inline network_description physical(network_description in) {
+  for (place& entry : in.places) {
+    entry.gateway = entry.gateway_inside = entry.gateway_listen = "";
+    entry.gateway_port.reset();
+    entry.uplink_limit = {};
+  }
+  for (network_link& entry : in.links) entry.limit = {};
+  return in;
+}
+
 }  // namespace coppice::detail

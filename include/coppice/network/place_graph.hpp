@@ -90,6 +90,11 @@ class place_graph {
     return a;
   }
 
+  int site_of(int id) const {
+    while (nodes_[id].depth > 1) id = nodes_[id].parent;
+    return id;
+  }
+
   bool contains(int outer, int inner) const { return common_ancestor(outer, inner) == outer; }
 
   way find_way(int from, int to) {

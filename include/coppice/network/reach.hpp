@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coppice/network/description.hpp>
+#include <coppice/network/gateways.hpp>
 #include <coppice/network/place_graph.hpp>
 
 #include <vector>
@@ -9,6 +10,12 @@
 namespace coppice::detail {
 
 [[gnu::cold]] inline bool can_send(place_graph& places, int from, int to) {
+  const int from_site = places.site_of(from);
+  const int to_site = places.site_of(to);
+  if (from_site != to_site && need_relay(places.nodes()[from_site], places.nodes()[to_site])) {
+    const int relay = find_relay(places, from_site, to_site);
+    return relay >= 0 && can_send(places, from, relay) && can_send(places, relay, to);
+  }
   const place_graph::way way = places.find_way(from, to);
   bool open = way.exists;
   for (; from != way.common; from = places.nodes()[from].parent) {
@@ -23,7 +30,7 @@ namespace coppice::detail {
 [[gnu::cold]] inline bool has_cuts(const network_description& in) {
   bool found = false;
   for (const network_link& link : in.links) found = found || link.bandwidth == rate{0};
-  for (const place& one : in.places) found = found || one.uplink == rate{0};
+  for (const place& one : in.places) found = found || one.uplink == rate{0} || only_dials_out(one);
   return found;
 }
 
@@ -59,6 +66,8 @@ namespace coppice::detail {
       }
     }
     if (reached[id] != 0) continue;
+    // Throws, with a better reason, if they lack a relay.
+    relay_between(places, places.site_of(places.find(first->name)), places.site_of(id));
     reject(in, one.line,
            {"name = \"", one.name, "\" is unreachable from \"", first->name, "\": ",
             direct ? R"(with routing = "direct", no chain of links joins them)"

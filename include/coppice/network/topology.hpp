@@ -4,6 +4,7 @@
 #include <coppice/core/error.hpp>
 #include <coppice/core/list.hpp>
 #include <coppice/core/units.hpp>
+#include <coppice/network/backbone.hpp>
 #include <coppice/network/description.hpp>
 #include <coppice/network/place_graph.hpp>
 #include <coppice/network/placement.hpp>
@@ -11,41 +12,11 @@
 #include <algorithm>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
 namespace coppice::detail {
-
-// What is assumed where a description is silent. docs/networks.md lists them.
-inline constexpr rate default_port{10'000'000'000};
-inline constexpr rate least_memory_rate{40'000'000'000};
-inline constexpr duration default_send_overhead{8'000};
-inline constexpr duration default_receive_overhead{4'000};
-inline constexpr std::uint64_t frame_overhead_bytes = 32;
-
-enum class resource_kind { link, uplink, downlink, port_out, port_in, memory_out, memory_in };
-
-/// Something that messages queue for.
-struct resource {
-  resource_kind kind = resource_kind::link;
-  int owner = 0;  // a link, a place, a host or a rank, as the kind says
-  rate capacity{};
-  bool stated = false;  // the capacity is from the description, not a default
-  const cost_table* gap = nullptr;
-
-  [[gnu::noinline]] duration occupancy(std::uint64_t bytes) const {
-    const duration plain = transfer_time(bytes, capacity);
-    return gap ? std::max(plain, (*gap)(bytes)) : plain;
-  }
-};
-
-/// The part of a route that all ranks of two places share.
-struct crossing : place_graph::way {
-  std::vector<int> resources{};  // uplinks, links and downlinks, in order
-  const cost_tables* tables = nullptr;
-};
 
 struct route {
   const crossing* between = nullptr;
@@ -81,8 +52,8 @@ class topology {
 
   /// An empty `job` stands for one that fills the description.
   topology(const network_description& in, std::span<const location> job, int ranks_per_host)
-      : places_(in) {
-    const membership members(in, places_);
+      : backbone_(std::make_shared<backbone>(in)) {
+    const membership members(in, graph());
     const std::vector<location> imagined =
         job.empty() ? members.imagine_job(ranks_per_host) : std::vector<location>{};
     std::map<std::string, int> host_ids;
@@ -98,7 +69,7 @@ class topology {
   }
 
   /// The job of some of another's ranks.
-  topology(const topology& whole, std::span<const int> ranks) : places_(whole.copy_of_places()) {
+  topology(const topology& whole, std::span<const int> ranks) : backbone_(whole.backbone_) {
     std::vector<int> host_ids(whole.hosts_.size(), -1);
     for (const int rank : ranks) {
       int& id = host_ids[whole.host_of(rank)];
@@ -113,18 +84,14 @@ class topology {
   }
 
   int size() const { return static_cast<int>(host_of_.size()); }
-  const place_graph& graph() const { return places_; }
-  const list<place_graph::node>& places() const { return places_.nodes(); }
+  const place_graph& graph() const { return backbone_->graph(); }
+  const list<place_graph::node>& places() const { return backbone_->places(); }
   const list<host>& hosts() const { return hosts_; }
   const list<resource>& resources() const { return resources_; }
   int host_of(int rank) const { return host_of_[rank]; }
   int place_of(int rank) const { return hosts_[host_of_[rank]].place; }
 
-  int site_of(int rank) const {
-    int id = place_of(rank);
-    while (places()[id].depth > 1) id = places()[id].parent;
-    return id;
-  }
+  int site_of(int rank) const { return graph().site_of(place_of(rank)); }
 
   /// The places that hold a rank, outermost first, and then its host. Ids never coincide.
   std::vector<int> path_of(int rank) const {
@@ -137,14 +104,21 @@ class topology {
   }
 
   // Each of these is directly followed by its inward twin.
-  int uplink_of(int place) const { return first_uplink_ + 2 * place; }
+  int uplink_of(int place) const { return backbone_->uplink_of(place); }
   int port_of(int host_id) const { return first_port_ + 2 * host_id; }
   int memory_of(int rank) const { return first_memory_ + 2 * rank; }
 
+  /// Or -1.
+  int gateway_of(int place) const { return backbone_->gateway_of(place); }
+
+  bool has_limits() const { return has_limits_; }
+
   /// The resource that carries the other direction, or -1.
   int opposite_of(int id) const {
-    if (id >= first_uplink_) return first_uplink_ + ((id - first_uplink_) ^ 1);
-    const auto& link = places_.links()[id];
+    if (resources_[id].kind == resource_kind::gateway) return id;
+    const int first = id >= first_port_ ? first_port_ : uplink_of(0);
+    if (id >= first) return first + ((id - first) ^ 1);
+    const auto& link = graph().links()[id];
     const std::vector<int>& back = crossing_between(link.head, link.tail).links;
     return back.size() == 1 ? back.front() : -1;
   }
@@ -155,14 +129,8 @@ class topology {
             port_of(host_of(to)) + 1};
   }
 
-  [[gnu::noinline]] const crossing& crossing_between(int from_place, int to_place) const {
-    const std::scoped_lock lock(mutex_);
-    if (crossings_.empty()) crossings_.resize(places().size());
-    list<std::unique_ptr<crossing>>& row = crossings_[from_place];
-    if (row.empty()) row.resize(places().size());
-    if (!row[to_place])
-      row[to_place] = std::make_unique<crossing>(find_crossing(from_place, to_place));
-    return *row[to_place];
+  const crossing& crossing_between(int from_place, int to_place) const {
+    return backbone_->between(from_place, to_place);
   }
 
   [[gnu::noinline]] rate bottleneck(const route& way) const {
@@ -192,11 +160,13 @@ class topology {
     switch (item.kind) {
       case link:
         return concat(
-            {"link ", places_.links()[item.owner].from, " -> ", places_.links()[item.owner].to});
+            {"link ", graph().links()[item.owner].from, " -> ", graph().links()[item.owner].to});
       case uplink:
         return "uplink of " + places()[item.owner].name;
       case downlink:
         return "downlink of " + places()[item.owner].name;
+      case gateway:
+        return "gateway of " + places()[item.owner].name;
       case port_out:
         return "port out of " + hosts_[item.owner].name;
       case port_in:
@@ -210,43 +180,19 @@ class topology {
   }
 
  private:
-  place_graph copy_of_places() const {
-    const std::scoped_lock lock(mutex_);
-    return places_;
-  }
-
-  /// The rate that a gap table tends to for long messages.
-  static rate rate_of(const cost_table& gap) {
-    constexpr std::uint64_t large = std::uint64_t{1} << 34;
-    const auto time = static_cast<std::uint64_t>((gap(2 * large) - gap(large)).count());
-    if (gap(2 * large) <= gap(large)) return {};
-    return {std::max<std::uint64_t>(1, mul_div(large, 8'000'000'000, time))};
-  }
-
-  void add_resource(resource_kind kind, int owner, rate capacity, bool stated,
-                    const cost_table* gap = nullptr) {
-    if (gap && gap->empty()) gap = nullptr;
-    if (gap) capacity = std::min(capacity, rate_of(*gap));
-    resources_.push_back({kind, owner, capacity, stated && capacity.limited(), gap});
-  }
-
   void list_resources() {
     using enum resource_kind;
     const auto count = [&] { return static_cast<int>(resources_.size()); };
-    for (const auto& entry : places_.links()) {
-      add_resource(link, count(), entry.bandwidth, !entry.assumed, &entry.tables.gap);
-    }
-    first_uplink_ = count();
-    for (int id = 0; id < std::ssize(places()); ++id) {
-      add_resource(uplink, id, places()[id].uplink, true);
-      add_resource(downlink, id, places()[id].downlink, true);
-    }
+    const list<resource>& shared = backbone_->resources();
+    resources_.reserve(shared.size() + 2 * hosts_.size() + 2 * host_of_.size());
+    resources_.append(shared.data(), shared.size());
+    for (const resource& item : shared) has_limits_ |= item.limit.limited();
     first_port_ = count();
     for (int id = 0; id < std::ssize(hosts_); ++id) {
       const place& home = places()[hosts_[id].place];
       const rate port = home.port.value_or(home.tables.gap.empty() ? default_port : rate{});
       for (const resource_kind kind : {port_out, port_in}) {
-        add_resource(kind, id, port, home.port.has_value(), &home.tables.gap);
+        resources_.push_back(resource_of(kind, id, port, home.port.has_value(), &home.tables.gap));
       }
     }
     first_memory_ = count();
@@ -254,39 +200,19 @@ class topology {
       const rate port = resources_[port_of(host_of(rank))].capacity;
       const rate memory = std::max(least_memory_rate, rate{mul_div(port.bits_per_second, 4, 1)});
       for (const resource_kind kind : {memory_out, memory_in}) {
-        add_resource(kind, rank, memory, false);
+        resources_.push_back(resource_of(kind, rank, memory, false));
       }
     }
   }
 
-  crossing find_crossing(int from, int to) const {
-    crossing result{places_.find_way(from, to)};
-    std::vector<int>& used = result.resources;
-    for (int id = from; id != result.common; id = places()[id].parent) {
-      if (places()[id].uplink.limited()) used.push_back(uplink_of(id));
-    }
-    used.insert(used.end(), result.links.begin(), result.links.end());
-    const auto entering = std::ssize(used);
-    for (int id = to; id != result.common; id = places()[id].parent) {
-      if (places()[id].downlink.limited()) used.insert(used.begin() + entering, uplink_of(id) + 1);
-    }
-    for (const int id : used) result.exists &= resources_[id].capacity != rate{0};
-    const cost_tables& tables = result.links.empty() ? places()[result.common].tables
-                                                     : places_.links()[result.links[0]].tables;
-    if (!tables.empty()) result.tables = &tables;
-    return result;
-  }
-
-  mutable place_graph places_;  // remembers the paths that it has searched
+  std::shared_ptr<const backbone> backbone_;
   list<host> hosts_;
   std::vector<int> host_of_;
   list<resource> resources_;
-  int first_uplink_ = 0;
+  bool has_limits_ = false;
   int first_port_ = 0;
   int first_memory_ = 0;
   crossing within_host_;
-  mutable std::mutex mutex_;
-  mutable list<list<std::unique_ptr<crossing>>> crossings_;  // by both places, once asked for
 };
 
 }  // namespace coppice::detail

@@ -47,6 +47,7 @@ struct rank_schedule {
   struct pace {
     int peer = 0;
     rate limit{};
+    bool binding = false;  ///< It enforces a limit of the network, so it is never turned off.
   };
 
   std::vector<step> steps{};

@@ -109,8 +109,9 @@ class builder {
     for (std::size_t index = 0; index < parts_.size(); ++index) {
       set_leads(parts_[index], period);
       // While a pipeline mostly fills, its transfers take turns and need not share.
-      if (paced_ && period > traffic_.time_to_fill()) {
-        set_paces(kept_ == everyone ? static_cast<int>(index) : kept_, slow_period);
+      const bool steady = paced_ && period > traffic_.time_to_fill();
+      if (steady || net_.has_limits()) {
+        set_paces(kept_ == everyone ? static_cast<int>(index) : kept_, steady, slow_period);
       }
     }
     const std::uint64_t segment = std::min(segment_, traffic_.longest_transfer());
@@ -121,6 +122,7 @@ class builder {
   struct flow {
     std::uint64_t bytes = 0;
     std::uint64_t round = 0;  // a segment of each stream
+    std::uint64_t transfers = 0;
   };
 
   bool keeps(int rank) const { return kept_ == everyone || kept_ == rank; }
@@ -164,7 +166,7 @@ class builder {
     }
   }
 
-  void set_paces(int rank, duration slow_period) {
+  void set_paces(int rank, bool steady, duration slow_period) {
     rank_schedule& mine = part(rank);
     flows_.resize(net_.size());
     for (const step& next : mine.steps) {
@@ -172,13 +174,16 @@ class builder {
       const std::uint64_t bytes = range_view(next.source).bytes();
       flows_[next.peer].bytes += bytes;
       flows_[next.peer].round += std::min(bytes, next.segment);
+      flows_[next.peer].transfers += 1;
     }
     for (const step& next : mine.steps) {
       if (next.kind != action::send || flows_[next.peer].bytes == 0) continue;
-      const auto [bytes, round] = std::exchange(flows_[next.peer], {});
-      rate pace = pace_of(net_, traffic_, rank, next.peer, bytes);
-      if (!pace.limited()) pace = ample_pace(bytes, round, slow_period);
-      if (pace.limited()) mine.paces.push_back({next.peer, pace});
+      const auto [bytes, round, transfers] = std::exchange(flows_[next.peer], {});
+      rate pace = steady ? pace_of(net_, traffic_, rank, next.peer, bytes) : rate{};
+      if (steady && !pace.limited()) pace = ample_pace(bytes, round, slow_period);
+      const rate most = binding_pace(net_, traffic_, rank, next.peer, bytes, transfers);
+      pace = std::min(pace, most);
+      if (pace.limited()) mine.paces.push_back({next.peer, pace, most.limited()});
     }
   }
 

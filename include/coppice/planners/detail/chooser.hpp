@@ -38,6 +38,10 @@ class chooser {
  private:
   /// Sizes within a quarter of each other share a choice.
   static call size_class(call what) {
+    constexpr std::uint64_t overlapping = 64;
+    constexpr std::uint64_t long_enough = std::uint64_t{1} << 34;
+    if (std::exchange(what.sustained, false) && what.bytes() < long_enough)
+      what.count *= overlapping;
     const int low_bits = std::max(static_cast<int>(std::bit_width(what.count)) - 3, 0);
     what.count = std::max<std::uint64_t>(1, what.count >> low_bits << low_bits);
     return what;

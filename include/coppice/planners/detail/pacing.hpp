@@ -13,7 +13,8 @@ inline constexpr rate fast_port{5'000'000'000};
 /// Only stated rates are paced to. Fast ports are left to the transport, since a timer is coarse
 /// beside them and their queues are short.
 inline bool worth_pacing(const resource& item) {
-  const bool is_port = item.kind == resource_kind::port_out || item.kind == resource_kind::port_in;
+  using enum resource_kind;
+  const bool is_port = item.kind == port_out || item.kind == port_in || item.kind == gateway;
   return item.stated && !(is_port && item.capacity >= fast_port);
 }
 
@@ -34,6 +35,32 @@ inline rate pace_of(const topology& net, const traffic& all, int from, int to,
     pace = std::min(pace, rate{std::max<std::uint64_t>(share, 1)});
   });
   return pace;
+}
+
+/// A connection's share of the limits on its route. The shares of each limit add up to no more than
+/// the whole, so it holds whenever the connections send.
+inline rate binding_pace(const topology& net, const traffic& all, int from, int to,
+                         std::uint64_t bytes, std::uint64_t transfers) {
+  rate pace{};
+  for (const int id : net.route_between(from, to).between->resources) {
+    const rate limit = net.resources()[id].limit;
+    if (!limit.limited()) continue;
+    // Headers count, or a few bytes would get a share in which their header outlasts the call.
+    const std::uint64_t share =
+        mul_div(limit.bits_per_second, bytes + transfers * frame_overhead_bytes,
+                all.bytes_on(id) + all.transfers_on(id) * frame_overhead_bytes);
+    pace = std::min(pace, rate{std::max<std::uint64_t>(share, 1)});
+  }
+  return pace;
+}
+
+/// The least of the limits on a route.
+inline rate limit_between(const topology& net, int from, int to) {
+  rate least{};
+  for (const int id : net.route_between(from, to).between->resources) {
+    least = std::min(least, net.resources()[id].limit);
+  }
+  return least;
 }
 
 /// How long the busiest of the resources that are paced to is busy.

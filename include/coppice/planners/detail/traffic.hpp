@@ -34,6 +34,7 @@ class traffic {
     const overheads cost = net_.overheads_of(from, way, segment);
     way.for_each_resource([&](int id) {
       loads_[id].bytes += bytes;
+      loads_[id].transfers += 1;
       loads_[id].framing += mul_div(cost.framing, bytes, segment);
     });
     rank_load& sender = current(from);
@@ -56,6 +57,7 @@ class traffic {
   }
 
   std::uint64_t bytes_on(int resource) const { return loads_[resource].bytes; }
+  std::uint64_t transfers_on(int resource) const { return loads_[resource].transfers; }
   std::uint64_t longest_transfer() const { return longest_; }
   duration time_to_fill() const { return deepest_.total(); }
 
@@ -112,6 +114,7 @@ class traffic {
   struct load {
     std::uint64_t bytes = 0;
     std::uint64_t framing = 0;
+    std::uint64_t transfers = 0;
   };
 
   struct rank_load {

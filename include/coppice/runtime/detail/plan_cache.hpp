@@ -87,8 +87,10 @@ class plan_cache {
     const bool near = stays_in_site(mine);
     if (near) copy_remover(mine, made.in_place).run();
     program code = compile(mine, made.what, {rank_, net_.size(), made.in_place, window_budget_});
-    list<short_step> short_form =
-        near ? short_form_of(code, part.plan.segment) : list<short_step>{};
+    const auto binds = [](const program::link& link) { return link.binding; };
+    const bool free = std::none_of(code.links.begin(), code.links.end(), binds);
+    list<short_step> short_form =  // which knows no pace
+        near && free ? short_form_of(code, part.plan.segment) : list<short_step>{};
     return std::make_shared<prepared>(prepared{made.what, part.fingerprint,
                                                std::move(part.plan.algorithm), part.plan.segment,
                                                std::move(code), std::move(short_form)});
@@ -154,6 +156,8 @@ class plan_cache {
       mine.steps.push_back(rank_ == ends[0] ? step{action::send, ends[1], data}
                                             : step{action::receive, ends[0], {}, data});
     }
+    const rate limit = limit_between(topology_of(net_), ends[0], ends[1]);
+    if (rank_ == ends[0] && limit.limited()) mine.paces.push_back({ends[1], limit, true});
     return {{what, "direct", what.bytes(), {std::move(mine)}}};
   }
 

@@ -1,4 +1,4 @@
-// Learns the rates of links, uplinks and downlinks from a job's own transfers.
+// Learns the rates of links, uplinks, downlinks and gateways from a job's own transfers.
 #pragma once
 
 #include <coppice/network/network.hpp>
@@ -172,6 +172,8 @@ class rate_learner {
         link.bandwidth = speed;
         link.tables.gap = {};
         link.assumed &= speed > item.capacity;  // unpaced, it can show that it is faster still
+      } else if (item.kind == resource_kind::gateway) {
+        out.places[item.owner - 1].gateway_port = speed;
       } else {
         place& home = out.places[item.owner - 1];
         (item.kind == resource_kind::uplink ? home.uplink : home.downlink) = speed;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coppice/runtime/survey/rates.hpp>
+#include <coppice/runtime/survey/rules.hpp>
 #include <coppice/runtime/survey/sketch.hpp>
 #include <coppice/runtime/survey/tables.hpp>
 
@@ -22,7 +23,7 @@ class measurement {
         runner_(tools, time, bytes),
         speakers_(delegations_of(net_)),
         job(locations_in(net_)),
-        found(sketch(net_, tools, true).description()) {
+        found(first_sketch(net_, tools)) {
     for (std::size_t i = 0, count = found.links.size(); i < count; ++i) {
       const network_link& there = found.links[i];
       found.links.push_back(assumed_link(there.to, there.from, there.latency));
@@ -36,12 +37,18 @@ class measurement {
     for (std::size_t id = 0; id < speakers_.size(); ++id) measure_children(id);
     measure_ports(runner_, most_ports);
     measure_hosts();
+    found = with_rules_of(net_, std::move(found));
   }
 
  private:
   static constexpr std::size_t most_speakers = 4;
   static constexpr std::size_t most_ports = 16;  // of one place
   static constexpr std::int64_t odd = 3;         // times the usual cost sets a host apart
+
+  static network_description first_sketch(const topology& net, instruments& tools) {
+    if (net.has_limits()) refuse_shared_limits(net);
+    return sketch(net, tools, true).description();
+  }
 
   place& entry_of(std::size_t id) { return found.places[id - 1]; }
 
@@ -53,7 +60,7 @@ class measurement {
     for (network_link& link : thin.links) {
       link.bandwidth = std::min(link.bandwidth, rate_of(one_socket, 2 * link.latency));
     }
-    return {thin, job};
+    return {with_rules_of(net_, std::move(thin)), job};
   }
 
   /// Each host sends to the next. These trials come by rounds, so the first of each place lead.

@@ -41,7 +41,10 @@ class compiler {
     lay_out_scratch();
     for (int id = 0; id < std::ssize(out_.tasks); ++id) finish_task(id);
     for (const rank_schedule::pace& pace : part_.paces) {
-      if (const int link = out_.link_to(pace.peer); link >= 0) out_.links[link].pace = pace.limit;
+      const int link = out_.link_to(pace.peer);
+      if (link < 0) continue;
+      out_.links[link].pace = pace.limit;
+      out_.links[link].binding = pace.binding;
     }
     return std::move(out_);
   }

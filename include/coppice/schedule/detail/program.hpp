@@ -51,6 +51,7 @@ struct program {
     std::vector<int> sends{};
     std::vector<int> receives{};
     std::uint64_t inbound = 0;  // bytes
+    bool binding = false;       // the pace enforces a limit, so it is never turned off
   };
 
   struct ring {
