@@ -18,7 +18,7 @@ class Outcome:
 
 
 def clean_environment() -> dict[str, str]:
-    ours = ("COPPICE_", "RANK", "WORLD_SIZE", "MASTER_")
+    ours = ("COPPICE_", "RANK", "WORLD_SIZE", "MASTER_", "SLURM_", "PMI", "OMPI_", "TORCHELASTIC_")
     return {key: value for key, value in os.environ.items() if not key.startswith(ours)}
 
 

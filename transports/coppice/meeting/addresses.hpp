@@ -172,4 +172,19 @@ inline tcp::acceptor listen_within(tcp::reactor& loop, const address& ip, const 
                       ports.first == 0 ? "" : range, ": ", result.message()});
 }
 
+inline owned_descriptor duplicate(int descriptor) {
+  owned_descriptor copy(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
+  if (!copy) fail(errc::system, {"cannot keep the meeting's port: ", std::strerror(errno)});
+  return copy;
+}
+
+inline tcp::acceptor acceptor_like(tcp::reactor& loop, const owned_descriptor& listener) {
+  endpoint where;
+  auto length = static_cast<socklen_t>(where.capacity());
+  ::getsockname(listener.get(), where.data(), &length);
+  const int copy = ::fcntl(listener.get(), F_DUPFD_CLOEXEC, 0);
+  if (copy < 0) fail(errc::system, {"cannot use the meeting's port: ", std::strerror(errno)});
+  return {loop.get_executor(), where.protocol(), copy};
+}
+
 }  // namespace coppice::detail::meeting

@@ -24,6 +24,12 @@ struct card {
   std::uint64_t machine = 0;  // a hash; zero unless the host listens on every interface
   list<address> addresses{};
 
+  static card of(const tcp::acceptor& listener, const attendee& me) {
+    const std::uint64_t port = listener.local_endpoint().port();
+    if (!me.chosen.is_unspecified()) return {random_number(), port, 0, {me.chosen}};
+    return {random_number(), port, machine_of(me.where), outward_addresses()};
+  }
+
   std::string text() const {
     std::string out = concat({mark, version, ",", token, ",", port, ",", machine});
     for (const address& ip : addresses) {
@@ -61,12 +67,24 @@ struct card {
     return read;
   }
 
+  venue venue_for(const attendee& me, const std::string& medium) const {
+    venue found{hash_of(me.job_name, token), to_try(me.where)};
+    found.loopback_only = !addresses.empty() && addresses.front().is_loopback();
+    found.name = "through " + medium;
+    for (const endpoint& where : found.addresses) found.name += ", " + tcp::text_of(where);
+    return found;
+  }
+
+ private:
+  static std::uint64_t machine_of(const location& where) {
+    return hash_of(where.host, hash_of(where.machine));
+  }
+
   /// Neighbours come first. An address that this host has too, such as a container bridge's, is
   /// the least likely to lead to another.
   list<endpoint> to_try(const location& here) const {
     const auto number = static_cast<std::uint16_t>(port);
-    if (machine == hash_of(here.host, hash_of(here.machine)))
-      return {{asio::ip::address_v4::loopback(), number}};
+    if (machine == machine_of(here)) return {{asio::ip::address_v4::loopback(), number}};
     const list<own_address> own = own_addresses();
     list<endpoint> ordered;
     for (const int wanted : {0, 1, 2}) {
@@ -86,12 +104,8 @@ class card_point : public point {
  public:
   tcp::acceptor open(tcp::reactor& loop, const attendee& me, venue& opened) override {
     tcp::acceptor listener = listen_within(loop, me.chosen, me.ports);
-    card mine{random_number(), listener.local_endpoint().port(), 0, {me.chosen}};
-    if (me.chosen.is_unspecified()) {
-      mine.machine = hash_of(me.where.host, hash_of(me.where.machine));
-      mine.addresses = outward_addresses();
-    }
-    opened = venue_of(mine, me);
+    const card mine = card::of(listener, me);
+    opened = mine.venue_for(me, medium());
     post(mine.text());
     return listener;
   }
@@ -103,7 +117,7 @@ class card_point : public point {
       obstacle = text ? "what is there is no address" : "it has left no address there";
       return {.name = "through " + medium()};
     }
-    venue found = venue_of(*theirs, me);
+    venue found = theirs->venue_for(me, medium());
     if (found.addresses.empty()) obstacle = "its host has no address but loopback";
     return found;
   }
@@ -114,14 +128,6 @@ class card_point : public point {
   virtual std::optional<std::string> read() = 0;
   /// For messages, such as "the store".
   virtual std::string medium() const = 0;
-
-  venue venue_of(const card& host, const attendee& me) const {
-    venue found{hash_of(me.job_name, host.token), host.to_try(me.where)};
-    found.loopback_only = !host.addresses.empty() && host.addresses.front().is_loopback();
-    found.name = "through " + medium();
-    for (const endpoint& where : found.addresses) found.name += ", " + tcp::text_of(where);
-    return found;
-  }
 };
 
 }  // namespace coppice::detail::meeting

@@ -2,18 +2,22 @@
 #pragma once
 
 #include <coppice/detail/variable.hpp>
+#include <coppice/formats/hostlist.hpp>
 #include <coppice/meeting/by_allgather.hpp>
 #include <coppice/meeting/by_store.hpp>
 #include <coppice/meeting/election.hpp>
 #include <coppice/meeting/launch.hpp>
+#include <coppice/meeting/launcher_link.hpp>
 #include <coppice/meeting/point.hpp>
 #include <coppice/meeting/shared_file.hpp>
 #include <coppice/runtime/connect_options.hpp>
 
+#include <algorithm>
 #include <charconv>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace coppice::detail::meeting {
 
@@ -45,14 +49,86 @@ inline point* in_given_store(store& table, attendee& me) {
   return new by_store(table, prefix, "the store", me.start_after.has_value());
 }
 
-inline point* at_master_address(attendee& me) {
+/// `missing` says why the job needs these variables.
+inline point* at_master_address(attendee& me, const std::string& missing) {
   const variable host = variable::overridable("MASTER_ADDR");
   const variable port = variable::overridable("MASTER_PORT");
-  const variable size = variable::overridable("WORLD_SIZE");
-  require(host, size);
-  require(port, size);
+  if (!host || !port)
+    fail(errc::invalid_environment, {missing, (host ? port : host).name(), " must be set too"});
   me.ports.spared = port.integer(1, 65535);
   return new known_address(host.name(), without_brackets(host.text()), {me.ports.spared});
+}
+
+/// For a launcher that names rank 0's host and the job, but no free port. The ports lie below those
+/// that the system hands out, and jobs that hit on the same ones know each other apart by `job`.
+inline point* at_derived_ports(const attendee& me, const launch& as, const std::string& origin,
+                               const std::string& host, const std::string& job) {
+  constexpr int most_tried = 8;
+  const port_range range = me.ports.first == 0 ? port_range{20000, 28999} : me.ports;
+  const auto start = static_cast<int>(hash_of(me.job_name, hash_of(job)) % range.count());
+  list<int> ports;
+  if (const variable port("COPPICE_MASTER_PORT"); port) {
+    ports.push_back(port.integer(1, 65535));
+  } else {
+    for (int i = 0; i < std::min(most_tried, range.count()); ++i)
+      ports.push_back(range.first + ((start + i) % range.count()));
+  }
+  if (const variable named("COPPICE_MASTER_ADDR"); named)
+    return new known_address(named.name(), without_brackets(named.text()), ports, job);
+  return new known_address(origin, as.one_host ? "127.0.0.1" : without_brackets(host), ports, job);
+}
+
+/// torchrun's store has MASTER_PORT, and a private protocol that changes between releases. The
+/// count of restarts is no part of the job's name, since hosts do not always agree on it.
+inline point* beside_torchrun(const attendee& me, const launch& as) {
+  const variable host("MASTER_ADDR");
+  require(host, variable("TORCHELASTIC_USE_AGENT_STORE"));
+  return at_derived_ports(
+      me, as, host.name(), host.text(),
+      concat({variable("TORCHELASTIC_RUN_ID").text(), " ", variable("MASTER_PORT").text()}));
+}
+
+inline point* in_slurm_step(const attendee& me, const launch& as) {
+  const variable nodes("SLURM_STEP_NODELIST");
+  require(nodes, variable("SLURM_STEP_ID"));
+  const std::vector<std::string> hosts = nodes.parsed(expand_hostlist);
+  if (hosts.empty()) nodes.reject({"it names no host"});
+  std::string job;
+  for (const char* part : {"CLUSTER_NAME", "JOB_ID", "STEP_ID", "RESTART_COUNT"})
+    job += variable(concat({"SLURM_", part})).text() + ' ';
+  return at_derived_ports(me, as, "the step's first node", hosts.front(), job);
+}
+
+/// Why PMIx cannot be used; empty if it has been opened.
+inline std::string open_pmix() {
+  if (!variable("PMIX_RANK")) return "the launcher offers neither PMIx nor PMI_FD";
+  try {
+    launcher_link::of_process().open_pmix();
+    return {};
+  } catch (const error& why) {
+    if (why.code() != errc::unsupported) throw;
+    return why.what();
+  }
+}
+
+inline point* as_launched(const launch& as, attendee& me) {
+  const bool told = variable("COPPICE_MASTER_ADDR") || variable("COPPICE_MASTER_PORT");
+  if (as.by == launcher::plain) {
+    if (lower_case(variable("TORCHELASTIC_USE_AGENT_STORE").text()) == "true")
+      return beside_torchrun(me, as);
+    const variable size = variable::overridable("WORLD_SIZE");
+    return at_master_address(me, concat({size.name(), "=", in_quotes(size.text()), ": "}));
+  }
+  // A launcher's barrier would wait for the ranks that the job may do without.
+  if (as.by == launcher::slurm && (told || me.start_after)) return in_slurm_step(me, as);
+  if (told) return at_master_address(me, {});
+  const bool has_pmi = as.by == launcher::pmi && variable("PMI_FD");
+  if (const std::string obstacle = has_pmi ? "" : open_pmix(); !obstacle.empty()) {
+    return as.by == launcher::slurm ? in_slurm_step(me, as)
+                                    : at_master_address(me, obstacle + ", so ");
+  }
+  if (as.one_host && me.chosen.is_unspecified()) me.chosen = asio::ip::address_v4::loopback();
+  return new by_launcher(me);
 }
 
 /// It notes in `me` what follows from the choice, such as who holds the meeting.
@@ -68,7 +144,7 @@ inline std::shared_ptr<point> choose_point(const connect_options& given, const l
            {"the options do not say where to meet: set address, meeting_file, store or allgather"});
     }
     if (const variable file("COPPICE_MEETING_FILE"); file) return new shared_file(file.text());
-    return at_master_address(me);
+    return as_launched(as, me);
   };
   return std::shared_ptr<point>(choose());
 }

@@ -119,7 +119,7 @@ class direct_guest final : tcp::handshake::owner {
       obstacle_ = "another job is meeting there";
       return call.drop();
     }
-    if (!host_ && foreign && venue_.addresses.size() > 1) {
+    if (!host_ && foreign && !way_.is_certain()) {
       obstacle_ = "another program has that port";
       return call.drop();
     }

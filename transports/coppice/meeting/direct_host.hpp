@@ -31,21 +31,6 @@ inline std::optional<request_to_join> request_in(handshake& call, std::uint64_t 
   return std::nullopt;
 }
 
-inline owned_descriptor duplicate(int descriptor) {
-  owned_descriptor copy(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
-  if (!copy) fail(errc::system, {"cannot keep the meeting's port: ", std::strerror(errno)});
-  return copy;
-}
-
-inline tcp::acceptor acceptor_like(tcp::reactor& loop, const owned_descriptor& listener) {
-  endpoint where;
-  auto length = static_cast<socklen_t>(where.capacity());
-  ::getsockname(listener.get(), where.data(), &length);
-  const int copy = ::fcntl(listener.get(), F_DUPFD_CLOEXEC, 0);
-  if (copy < 0) fail(errc::system, {"cannot use the meeting's port: ", std::strerror(errno)});
-  return {loop.get_executor(), where.protocol(), copy};
-}
-
 /// The meeting's port, which a job that has started short of ranks keeps, to tell them so.
 class porter {
  public:

@@ -33,6 +33,9 @@ class point {
   /// For a guest, again and again. If it has no address yet, `obstacle` says why.
   virtual venue find(const attendee& me, std::string& obstacle) = 0;
 
+  /// Whether what answers at the addresses is meant for this job, and not perhaps another's.
+  virtual bool is_certain() const { return false; }
+
   /// For the host, now and then: whether another has taken its place.
   virtual bool is_taken_over() { return false; }
 
@@ -88,6 +91,8 @@ class known_address final : public point {
     }
     return found;
   }
+
+  bool is_certain() const override { return ports_.size() == 1; }
 
  private:
   std::string origin_;

@@ -1,0 +1,53 @@
+// Joins a job, and says what it found: attend [TIMES [hold]]
+//
+// Every rank sends to every other, unless `hold` is given: then the job makes a broadcast and an
+// allreduce, and each rank stays until its standard input ends.
+#include <coppice/connect.hpp>
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <vector>
+
+namespace {
+
+long sum_by_every_pair(coppice::communicator& comm) {
+  long sum = comm.rank();
+  for (int from = 0; from < comm.size(); ++from) {
+    for (int to = 0; to < comm.size(); ++to) {
+      int value = from == comm.rank() ? from : 0;
+      if (from == to) continue;
+      if (from == comm.rank()) comm.send(value, to);
+      if (to != comm.rank()) continue;
+      comm.receive(value, from);
+      sum += value;
+    }
+  }
+  return sum;
+}
+
+long sum_by_collectives(coppice::communicator& comm) {
+  std::vector<char> data(65536);
+  comm.broadcast(data, 0);
+  long sum = comm.rank();
+  comm.allreduce(sum, std::plus{});
+  return sum;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const bool holds = argc > 2;
+  for (long left = argc > 1 ? std::strtol(argv[1], nullptr, 10) : 1; left > 0; --left) {
+    coppice::communicator comm = coppice::connect();
+    const long sum = holds ? sum_by_collectives(comm) : sum_by_every_pair(comm);
+    std::printf("rank %d of %d sum %ld\n", comm.rank(), comm.size(), sum);
+    std::fflush(stdout);
+    for (pollfd input{STDIN_FILENO, POLLIN, 0}; holds && ::poll(&input, 1, 500) <= 0;) comm.poll();
+  }
+} catch (const coppice::error& failure) {
+  std::printf("error %d about %d: %s\n", failure.code().value(), failure.rank(), failure.what());
+  return 3;
+}
