@@ -46,15 +46,20 @@ class Job:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for process in self.ranks.values():
+        self.kill_all()
+        self._holder.close()
+
+    def kill_all(self) -> None:
+        while self.ranks:
+            _, process = self.ranks.popitem()
             process.kill()
             process.communicate()
-        self._holder.close()
 
     def start(self, rank: int, **env: str) -> None:
         self.ranks[rank] = subprocess.Popen(
             self.command,
             env={**clean_environment(), **self.env, "RANK": str(rank), **env},
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -63,6 +68,13 @@ class Job:
     def start_all(self) -> None:
         for rank in range(self.size):
             self.start(rank)
+
+    def release(self, rank: int) -> None:
+        """Gives a line to a rank that waits for one."""
+        pipe = self.ranks[rank].stdin
+        assert pipe
+        pipe.write("\n")
+        pipe.flush()
 
     def outcome(self, rank: int) -> Outcome:
         text, _ = self.ranks[rank].communicate(timeout=240)

@@ -1,7 +1,7 @@
 // Joins a job, and says what it found: attend [TIMES [hold]]
 //
 // Every rank sends to every other, unless `hold` is given: then the job makes a broadcast and an
-// allreduce, and each rank stays until its standard input ends.
+// allreduce, and each rank stays until there is something on its standard input.
 #include <coppice/connect.hpp>
 
 #include <poll.h>
@@ -45,7 +45,7 @@ int main(int argc, char** argv) try {
     const long sum = holds ? sum_by_collectives(comm) : sum_by_every_pair(comm);
     std::printf("rank %d of %d sum %ld\n", comm.rank(), comm.size(), sum);
     std::fflush(stdout);
-    for (pollfd input{STDIN_FILENO, POLLIN, 0}; holds && ::poll(&input, 1, 500) <= 0;) comm.poll();
+    for (pollfd input{STDIN_FILENO, POLLIN, 0}; holds && ::poll(&input, 1, 200) <= 0;) comm.poll();
   }
 } catch (const coppice::error& failure) {
   std::printf("error %d about %d: %s\n", failure.code().value(), failure.rank(), failure.what());
