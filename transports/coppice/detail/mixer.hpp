@@ -3,6 +3,7 @@
 
 #include <coppice/core/list.hpp>
 #include <coppice/detail/lifelines.hpp>
+#include <coppice/detail/polled_waiter.hpp>
 #include <coppice/detail/routes.hpp>
 #include <coppice/runtime/detail/transport.hpp>
 #include <coppice/shm/transport.hpp>
@@ -133,6 +134,11 @@ class mixer final : public transport {
   }
 
   int descriptor() override { return loop().descriptor(); }
+
+  std::unique_ptr<waiter> make_waiter() override {
+    return std::make_unique<polled_waiter>(descriptor());
+  }
+
   void wake() override { loop().wake(); }
 
   bool arm(instant& until) override {
