@@ -42,16 +42,30 @@ void print(const char* name, const resource_graph& graph) {
   std::printf("%s, %d nodes: %016" PRIx64 "\n", name, graph.nodes, hash);
 }
 
+std::uint64_t hash_of(const coppice::network& net, const coppice::call& what, std::uint64_t hash) {
+  using namespace coppice::detail;
+  const planned made = coppice::automatic{}.plan(net, normalized(what, net.size()), 0);
+  for (const auto& pace : made.plan.ranks.front().paces)
+    hash = mix(hash, pace.limit.bits_per_second);
+  return mix(hash, made.fingerprint);
+}
+
 void print_plans(int seed) {
   using coppice::collective;
+  using enum collective;
   support::dice roll(seed);
-  const coppice::network net = support::random_network(roll, 3 + seed);
+  const coppice::network net = support::random_network(roll, 3 + seed, seed % 3 == 2);
   std::uint64_t hash = 0;
-  for (const collective kind : {collective::broadcast, collective::allreduce, collective::allgather,
-                                collective::scatter, collective::alltoall}) {
-    for (const std::uint64_t count : {1, 3'000, 1'000'000}) {
-      hash = coppice::detail::mix(hash,
-                                  coppice::automatic{}.plan(net, {kind, count, 4}, 0).fingerprint);
+  for (const collective kind : {broadcast, allreduce, allgather, scatter, alltoall, scatterv,
+                                allgatherv, reduce_scatterv, inclusive_scan, exclusive_scan}) {
+    for (const int count : {1, 3'000, 1'000'000}) {
+      std::vector<std::uint64_t> counts(coppice::detail::is_uneven(kind) ? net.size() : 0);
+      for (std::uint64_t& each : counts) each = roll.one_in(4) ? 0 : roll.between(0, count);
+      const coppice::call what{.kind = kind,
+                               .count = static_cast<std::uint64_t>(count),
+                               .element_size = 4,
+                               .counts = counts};
+      hash = hash_of(net, what, hash);
     }
   }
   std::printf("plans for %d ranks: %016" PRIx64 "\n", net.size(), hash);

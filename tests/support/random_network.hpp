@@ -29,7 +29,20 @@ class dice {
   std::uint64_t state_;
 };
 
-inline coppice::network random_network(dice& roll, int ranks) {
+/// The first site can always be dialled, so there is a relay.
+inline void add_gateways_and_limits(dice& roll, coppice::network_description& description) {
+  for (coppice::place& entry : description.places) {
+    if (roll.one_in(3)) entry.uplink_limit = roll.megabits(10, 200);
+    if (entry.name.find('/') != std::string::npos) continue;
+    (entry.name == "s0" || roll.one_in(2) ? entry.gateway : entry.gateway_inside) = "head:7400";
+    if (roll.one_in(2)) entry.gateway_port = roll.megabits(50, 500);
+  }
+  for (coppice::network_link& link : description.links) {
+    if (roll.one_in(2)) link.limit = roll.megabits(2, 100);
+  }
+}
+
+inline coppice::network random_network(dice& roll, int ranks, bool with_gateways = false) {
   using std::chrono::microseconds;
   coppice::network_description description;
   const int sites = roll.between(1, 5);
@@ -58,7 +71,8 @@ inline coppice::network random_network(dice& roll, int ranks) {
         {.host = "h" + std::to_string(roll.between(0, 4)),
          .place = rank < sites ? "s" + std::to_string(rank) : description.places[any].name});
   }
-  if (roll.one_in(4)) description.routing = coppice::routing::direct;
+  if (roll.one_in(4) && !with_gateways) description.routing = coppice::routing::direct;
+  if (with_gateways) add_gateways_and_limits(roll, description);
   return {description, job};
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 namespace coppice {
@@ -53,23 +54,53 @@ struct call {
   operand_order order = operand_order::any;
   /// It is one of many that overlap, so its plan is chosen for throughput, not for its own time.
   bool sustained = false;
+  /// Of an uneven collective, in place of `count`: the elements in each rank's block. An alltoallv
+  /// has one row for each sender, with a count for each receiver.
+  std::span<const std::uint64_t> counts{};
 
   constexpr std::uint64_t bytes() const { return count * element_size; }
-  friend constexpr bool operator==(const call&, const call&) = default;
+
+  friend constexpr bool operator==(const call& a, const call& b) {
+    if (a.counts.size() != b.counts.size()) return false;
+    for (std::size_t i = 0; i < a.counts.size(); ++i) {
+      if (a.counts[i] != b.counts[i]) return false;
+    }
+    return a.kind == b.kind && a.count == b.count && a.element_size == b.element_size &&
+           a.root == b.root && a.order == b.order && a.sustained == b.sustained;
+  }
 };
 
 namespace detail {
 
+/// The collective that an uneven one is when its counts are equal. Any other is its own.
+constexpr collective even_twin(collective kind) {
+  using enum collective;
+  if (kind == scatterv) return scatter;
+  if (kind == gatherv) return gather;
+  if (kind == allgatherv) return allgather;
+  if (kind == alltoallv) return alltoall;
+  return kind == reduce_scatterv ? reduce_scatter : kind;
+}
+
+constexpr bool is_uneven(collective kind) { return even_twin(kind) != kind; }
+
+constexpr bool is_scan(collective kind) {
+  return kind == collective::inclusive_scan || kind == collective::exclusive_scan;
+}
+
 constexpr bool reduces(collective kind) {
   using enum collective;
-  return kind == reduce || kind == allreduce || kind == reduce_scatter || kind == barrier;
+  return kind == reduce || kind == allreduce || even_twin(kind) == reduce_scatter ||
+         kind == barrier || is_scan(kind);
 }
 
 constexpr bool has_root(collective kind) {
   using enum collective;
+  kind = even_twin(kind);
   return kind == broadcast || kind == scatter || kind == gather || kind == reduce;
 }
 
+/// Of one size, the call's `count`.
 constexpr bool has_blocks(collective kind) {
   using enum collective;
   return kind == scatter || kind == gather || kind == allgather || kind == alltoall ||

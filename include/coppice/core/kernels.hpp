@@ -153,9 +153,11 @@ reducer reducer_of(Operator& op) {
     using lane = typename chosen::type;  // NOLINT(*-type-traits): only an integer has an unsigned
     return {vector_kernels<lane, what>::best(), nullptr, operand_order::any, exact};
   } else {
-    const bool free = standard || is_marked_commutative<Operator>;
+    const bool selects = std::is_same_v<Operator, minimum_with_location> ||
+                         std::is_same_v<Operator, maximum_with_location>;
+    const bool free = standard || selects || is_marked_commutative<Operator>;
     return {element_kernel<T, Operator>, std::addressof(op),
-            free ? operand_order::any : operand_order::ranks, exact};
+            free ? operand_order::any : operand_order::ranks, exact || selects};
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <type_traits>
 #include <utility>
 
 namespace coppice {
@@ -31,6 +32,48 @@ struct maximum {
   template <class T>
   constexpr T operator()(const T& a, const T& b) const {
     return a < b ? b : a;
+  }
+};
+
+/// A value and where it came from, such as a rank or an index.
+template <class T, class Location = int>
+struct located {
+  T value{};
+  Location location{};
+
+  friend constexpr bool operator==(const located&, const located&) = default;
+};
+
+template <class T, class Location>
+located(T, Location) -> located<T, Location>;
+
+namespace detail {
+
+/// Ties go to the lower location, and a NaN loses to any number, so the order is total.
+template <class Located>
+constexpr Located winner(const Located& a, const Located& b, bool a_wins, bool b_wins) {
+  if constexpr (std::is_floating_point_v<decltype(a.value)>) {
+    const bool a_is_nan = __builtin_isnan(a.value) != 0;
+    if (a_is_nan != (__builtin_isnan(b.value) != 0)) return a_is_nan ? b : a;
+  }
+  return b_wins || (!a_wins && b.location < a.location) ? b : a;
+}
+
+}  // namespace detail
+
+struct minimum_with_location {
+  template <class T, class Location>
+  constexpr located<T, Location> operator()(const located<T, Location>& a,
+                                            const located<T, Location>& b) const {
+    return detail::winner(a, b, a.value < b.value, b.value < a.value);
+  }
+};
+
+struct maximum_with_location {
+  template <class T, class Location>
+  constexpr located<T, Location> operator()(const located<T, Location>& a,
+                                            const located<T, Location>& b) const {
+    return detail::winner(a, b, b.value < a.value, a.value < b.value);
   }
 };
 

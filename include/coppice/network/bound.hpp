@@ -270,15 +270,15 @@ class bound_finder {
   time_bound result_;
 };
 
-/// A block is `whole_vector_bytes` / ranks. Moving data inside a host counts as free, and so does
-/// `send_receive`, whose other end is not known here.
+/// A block is `whole_vector_bytes` / ranks. Moving data inside a host counts as free, and so do
+/// `send_receive`, uneven collectives and scans, for which no bound is worked out.
 inline time_bound bound_of(const topology& net, collective kind, std::uint64_t whole_vector_bytes,
                            int root) {
   if (!has_root(kind)) root = 0;
   if (root < 0 || root >= net.size()) {
     fail(errc::invalid_argument, {"root ", root, " is not among ", net.size(), " ranks"});
   }
-  if (kind == collective::send_receive ||
+  if (kind >= collective::send_receive ||
       (whole_vector_bytes == 0 && kind != collective::barrier)) {
     return {};
   }

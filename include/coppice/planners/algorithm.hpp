@@ -109,9 +109,11 @@ inline std::span<const named_algorithm> named_algorithms() {
   constexpr unsigned links = bit_of(allgather);
   constexpr unsigned rotating = links | bit_of(allreduce) | bit_of(reduce_scatter);
   constexpr unsigned parcels = bit_of(scatter) | bit_of(gather) | bit_of(alltoall);
+  constexpr unsigned own_kinds =
+      bit_of(alltoallv) | bit_of(inclusive_scan) | bit_of(exclusive_scan);
   // clang-format off
   static constexpr auto table = std::to_array<named_algorithm>({
-      {"auto", "the default: the least predicted time", all, by_family},
+      {"auto", "the default: the least predicted time", all | own_kinds, by_family},
       {"packed", "several trees or paths at once", all & ~bit_of(barrier), by_family},
       {"plogp", "degrees and segments by the P-LogP model", all, by_plogp},
       {"flat", "the root sends whole messages to all", on_trees, by_tree<flat, true>},
@@ -131,7 +133,7 @@ inline std::span<const named_algorithm> named_algorithms() {
       {"routed-binomial", "binomial along the fastest paths", on_trees, by_tree<routed_binomial, false>},
       {"lp-prune", "drops what the optimum uses least", on_trees, by_tree<lp_prune, false>},
       {"lp-grow", "adds what the optimum uses most", on_trees, by_tree<lp_grow, false>},
-      {"direct", "each block straight to its owner", rotating | parcels, by_family},
+      {"direct", "each block straight to its owner", rotating | parcels | bit_of(alltoallv), by_family},
       {"exchange", "leaders swap their sums", bit_of(allreduce) | bit_of(barrier), by_family},
       {"ring", "allgather in rank order; reductions by place", rotating, by_links<schedulers::ring>},
       {"simultaneous", "all ranks broadcast at once", links, by_links<schedulers::simultaneous>},
@@ -169,7 +171,9 @@ class algorithm {
 
   std::string_view name() const { return entry_->name; }
   std::string_view summary() const { return entry_->summary; }
-  bool plans(collective kind) const { return (entry_->collectives & detail::bit_of(kind)) != 0; }
+  bool plans(collective kind) const {
+    return (entry_->collectives & detail::bit_of(detail::planned_as(kind))) != 0;
+  }
 
   detail::planned plan(const network& net, const call& what, int kept) const {
     if (!plans(what.kind)) {

@@ -95,6 +95,9 @@ inline rank_tree tree_of_degrees(const network& net, list<team> clusters, int ro
 }
 
 inline tuned_recipe tune_by_plogp(const network& net, const call& what) {
+  if (what.kind == collective::alltoallv || is_scan(what.kind)) {
+    fail(errc::unsupported, {"the P-LogP model has no ", name_of(what.kind)});
+  }
   const topology& model = topology_of(net);
   const list<team> clusters = outer_teams(model);
   const plogp_model times = two_layer_model(model, clusters);

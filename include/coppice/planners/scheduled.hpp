@@ -60,7 +60,7 @@ class block_schedule final : public recipe {
         out.totals().end_round();
         out.totals().begin_round();
       }
-      const range_list blocks = blocks_of(byte_range::output, next.blocks, out.what().bytes());
+      const range_list blocks = blocks_of(byte_range::output, next.blocks, out.blocks());
       out.add(
           {.from = next.from, .to = next.to, .source = blocks, .target = blocks, .in_turn = true});
     }

@@ -17,8 +17,8 @@ template <class Writer>
 std::string render(const schedule& plan, const network& net) {
   const prediction predicted = simulate(plan, net);
   const call& what = plan.what;
-  const std::uint64_t blocks = has_blocks(what.kind) ? net.size() : 1;
-  const time_bound bound = bound_of(topology_of(net), what.kind, what.bytes() * blocks, what.root);
+  const time_bound bound =
+      bound_of(topology_of(net), what.kind, whole_bytes(what, net.size()), what.root);
   const scene shown{plan, net, predicted, bound.time, bound.limit};
   return Writer(shown).write();
 }

@@ -5,6 +5,7 @@
 #include <coppice/core/units.hpp>
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -60,6 +61,7 @@ struct schedule {
   std::string algorithm{};
   std::uint64_t segment = 0;  ///< On the slowest edges; faster ones may use more.
   std::vector<rank_schedule> ranks{};
+  std::shared_ptr<const std::vector<std::uint64_t>> counts{};  ///< Owns `what.counts`.
 };
 
 }  // namespace coppice

@@ -1,6 +1,7 @@
 // Runs a schedule on symbols instead of data.
 #pragma once
 
+#include <coppice/core/blocks.hpp>
 #include <coppice/core/collective.hpp>
 #include <coppice/core/error.hpp>
 #include <coppice/core/list.hpp>
@@ -29,8 +30,8 @@ class expressions {
     return found->second;
   }
 
-  /// Why `id` is not the reduction of all inputs, or null if it is.
-  const char* flaw_as_reduction(int id, operand_order order) const {
+  /// Why `id` is not the reduction of the first `operands` inputs, or null if it is.
+  const char* flaw_as_reduction(int id, operand_order order, int operands) const {
     std::vector<bool> seen(ranks_);
     int count = 0;
     for (std::vector<int> pending{id}; !pending.empty();) {
@@ -42,12 +43,13 @@ class expressions {
         pending.insert(pending.end(), {right, left});
         continue;
       }
+      if (next >= operands) return "has an operand of a later rank";
       if (seen[next]) return "counts an operand twice";
       if (order != operand_order::any && next != count) return "has operands out of rank order";
       seen[next] = true;
       ++count;
     }
-    return count == ranks_ ? nullptr : "lacks an operand";
+    return count == operands ? nullptr : "lacks an operand";
   }
 
  private:
@@ -60,14 +62,14 @@ class verifier {
  public:
   verifier(const schedule& plan, bool in_place)
       : what_(plan.what),
+        in_place_(in_place),
         ranks_(static_cast<int>(plan.ranks.size())),
         programs_(compile_all(plan, in_place, one_segment_windows)),
         states_(ranks_),
         terms_(ranks_) {
     for (int rank = 0; rank < ranks_; ++rank) {
-      const buffer_shape shape = shape_of(what_, rank, ranks_);
       auto& memory = states_[rank].memory;
-      memory[byte_range::input].assign(0, shape.input * what_.bytes(), {rank});
+      memory[byte_range::input].assign(0, sizes_of(what_, rank, ranks_).input, {rank});
       if (in_place || (what_.kind == collective::broadcast && rank == what_.root)) {
         memory[byte_range::output].assign(0, what_.bytes(), {rank});
       }
@@ -158,13 +160,50 @@ class verifier {
     }
   }
 
+  /// A run of the output, and whose input it is from, at which offset.
+  struct origin {
+    std::uint64_t size = 0;
+    int rank = 0;
+    std::uint64_t offset = 0;
+  };
+
+  list<origin> origins_of(int rank) const {
+    using enum collective;
+    const collective kind = even_twin(what_.kind);
+    const std::uint64_t size = sizes_of(what_, rank, ranks_).output;
+    if (size == 0) return {};
+    if (!has_blocks(kind)) return {{size, what_.root, 0}};
+    if (kind == scatter || kind == reduce_scatter) {
+      return {{size, what_.root, block_layout(what_).offset(rank)}};
+    }
+    list<origin> origins;
+    const block_layout blocks(what_.kind == alltoallv ? call{} : what_);
+    for (int from = 0; from < ranks_; ++from) {
+      origin next{blocks.size(from), from, kind == alltoall ? blocks.offset(rank) : 0};
+      if (what_.kind == alltoallv) {
+        call row = what_;
+        row.counts = what_.counts.subspan(static_cast<std::size_t>(from) * ranks_, ranks_);
+        const block_layout sent(row);
+        next = {sent.size(rank), from, sent.offset(rank)};
+      }
+      origins.push_back(next);
+    }
+    return origins;
+  }
+
   void check_output(int rank) {
-    const std::uint64_t block = what_.bytes();
-    const std::uint64_t size = shape_of(what_, rank, ranks_).output * block;
+    std::uint64_t at = 0;
+    for (const origin& part : origins_of(rank)) {
+      check_run(rank, at, part);
+      at += part.size;
+    }
+  }
+
+  void check_run(int rank, std::uint64_t begin, const origin& part) {
     const bool alike = what_.kind == collective::allreduce || what_.kind == collective::barrier;
-    for (std::uint64_t at = 0; at < size;) {
-      auto [value, length] = first_run(rank, {byte_range::output, at, block - at % block});
-      const char* flaw = flaw_of(value, rank, at);
+    for (std::uint64_t at = begin; at < begin + part.size;) {
+      auto [value, length] = first_run(rank, {byte_range::output, at, begin + part.size - at});
+      const char* flaw = flaw_of(value, rank, part.rank, part.offset + at - begin);
       if (alike && !flaw) {
         const auto [first, first_length] = first_run(0, {byte_range::output, at, length});
         if (first != value) flaw = "is grouped otherwise than at rank 0";
@@ -175,25 +214,25 @@ class verifier {
     }
   }
 
-  const char* flaw_of(const symbol& value, int rank, std::uint64_t at) {
-    using enum collective;
-    const std::uint64_t block = what_.bytes();
-    const collective kind = what_.kind;
-    const bool own_block = kind == scatter || kind == alltoall || kind == reduce_scatter;
-    if (value.expression == expressions::undefined) return "is never written";
-    if (value.shift != (own_block ? rank * block : 0) + at % block)
-      return "is from the wrong offset";
-    if (reduces(kind)) {
-      if (value.expression == last_reduction_) return nullptr;
-      last_reduction_ = value.expression;
-      return terms_.flaw_as_reduction(value.expression, what_.order);
+  const char* flaw_of(const symbol& value, int rank, int owner, std::uint64_t offset) {
+    if (what_.kind == collective::exclusive_scan && rank == 0) {
+      const symbol untouched{in_place_ ? 0 : expressions::undefined, offset};
+      return value == untouched ? nullptr : "is written, though no rank precedes it";
     }
-    const int owner =
-        kind == broadcast || kind == scatter ? what_.root : static_cast<int>(at / block);
-    return value.expression == owner ? nullptr : "is from the wrong rank";
+    if (value.expression == expressions::undefined) return "is never written";
+    if (value.shift != offset) return "is from the wrong offset";
+    if (is_scan(what_.kind)) {
+      const int operands = what_.kind == collective::inclusive_scan ? rank + 1 : rank;
+      return terms_.flaw_as_reduction(value.expression, what_.order, operands);
+    }
+    if (!reduces(what_.kind)) return value.expression == owner ? nullptr : "is from the wrong rank";
+    if (value.expression == last_reduction_) return nullptr;
+    last_reduction_ = value.expression;
+    return terms_.flaw_as_reduction(value.expression, what_.order, ranks_);
   }
 
   call what_;
+  bool in_place_;
   int ranks_;
   list<program> programs_;
   std::vector<state> states_;
@@ -209,7 +248,8 @@ class verifier {
 /// errc::invalid_schedule, naming a step or a byte, if it does not.
 inline void verify(const schedule& plan) {
   detail::verifier(plan, false).run();
-  if (plan.what.kind == collective::reduce || plan.what.kind == collective::allreduce) {
+  const collective kind = plan.what.kind;
+  if (kind == collective::reduce || kind == collective::allreduce || detail::is_scan(kind)) {
     detail::verifier(plan, true).run();
   }
 }

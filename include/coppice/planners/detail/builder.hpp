@@ -45,15 +45,19 @@ class builder {
   builder(const topology& net, const call& what, std::uint64_t segment, int kept)
       : net_(net),
         what_(what),
+        blocks_(what),
         segment_(segment),
         kept_(kept),
         traffic_(net, segment),
         relays_(net),
         parts_(kept == everyone ? net.size() : 1),
-        last_send_(parts_.size(), -1) {}
+        last_send_(parts_.size(), -1) {
+    for (const std::uint64_t count : what.counts) fingerprint_ = mix(fingerprint_, count);
+  }
 
   const topology& net() const { return net_; }
   const call& what() const { return what_; }
+  const block_layout& blocks() const { return blocks_; }
   std::uint64_t segment() const { return segment_; }
   traffic& totals() { return traffic_; }
 
@@ -189,6 +193,7 @@ class builder {
 
   const topology& net_;
   call what_;
+  block_layout blocks_;
   std::uint64_t segment_;
   int kept_;
   traffic traffic_;

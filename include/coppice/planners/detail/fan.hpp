@@ -53,7 +53,7 @@ inline void fan_out(builder& out, const rank_tree& shape, const range_list& data
   for (std::size_t i = 0; i < shape.edges.size(); ++i) {
     const rank_tree::edge& e = shape.edges[i];
     const bool spared = options.spare_owners && forwards[e.child] == 0;
-    if (spared) lacking = without(data, block_of(byte_range::output, e.child, out.what().bytes()));
+    if (spared) lacking = without(data, block_of(byte_range::output, e.child, out.blocks()));
     const range_list& sent = spared ? lacking : data;
     out.add({e.parent, e.child, sent, sent, {}, segments[i], options.in_turn, shape.via(e)});
   }

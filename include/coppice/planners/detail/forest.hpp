@@ -41,8 +41,11 @@ class forest final : public recipe {
       if (what.kind == collective::gather) return relay_blocks(out, first.in);
       std::uint64_t all_shares = 0;
       for (const slice& part : members.slices) all_shares += part.share;
-      const std::uint64_t blocks = has_blocks(what.kind) ? members.ranks.size() : 1;
-      share_cutter cutter(blocks * what.bytes(), what.element_size, all_shares);
+      std::uint64_t bytes = has_blocks(what.kind) ? 0 : what.bytes();
+      if (has_blocks(what.kind)) {
+        for (const int rank : members.ranks) bytes += out.blocks().size(rank);
+      }
+      share_cutter cutter(bytes, what.element_size, all_shares);
       if (!members.gathering.edges.empty()) {
         out.next_slice();
         collect_blocks(out, members.gathering);
@@ -61,7 +64,7 @@ class forest final : public recipe {
     const call& what = out.what();
     const auto in = [&](int buffer) {
       if (!has_blocks(what.kind)) return range_list{{buffer, begin, end - begin}};
-      return cut(blocks_of(buffer, members.ranks, what.bytes()), begin, end);
+      return cut(blocks_of(buffer, members.ranks, out.blocks()), begin, end);
     };
     if (what.kind == collective::reduce) {
       reduce_to(out, part.in, in(byte_range::input), what.root, in(byte_range::output));
@@ -89,12 +92,15 @@ class forest final : public recipe {
                        {{byte_range::output, begin, end - begin}});
     }
     const byte_range sum = reduce_to_scratch(out, shape, data);
-    const std::uint64_t block = out.what().bytes();
-    for (std::uint64_t at = begin; at < end;) {
-      const std::uint64_t size = std::min(end - at, block - at % block);
-      out.add({shape.root, owners[at / block], byte_range{sum.buffer, at - begin, size},
-               byte_range{byte_range::output, at % block, size}});
-      at += size;
+    std::uint64_t first = 0;  // of the owner's block, among those of all owners
+    for (const int owner : owners) {
+      const std::uint64_t from = std::max(begin, first);
+      const std::uint64_t to = std::min(end, first + out.blocks().size(owner));
+      if (from < to) {
+        out.add({shape.root, owner, byte_range{sum.buffer, from - begin, to - from},
+                 byte_range{byte_range::output, from - first, to - from}});
+      }
+      first += out.blocks().size(owner);
     }
   }
 

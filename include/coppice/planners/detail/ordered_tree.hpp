@@ -11,25 +11,25 @@
 namespace coppice::detail {
 
 /// A multilevel tree whose subtrees are runs of consecutive ranks. A rank has up to `degree`
-/// children on either side at each level.
-inline rank_tree ordered_tree(const topology& net, int root, int degree) {
+/// children on either side at each level. It spans the ranks from `first` to before `last`.
+inline rank_tree ordered_tree(const topology& net, int root, int degree, int first, int last) {
   struct run {
     int begin, end, holder;
     std::size_t level;
   };
   std::vector<std::vector<int>> paths;
-  paths.reserve(net.size());
-  for (int rank = 0; rank < net.size(); ++rank) paths.push_back(net.path_of(rank));
+  paths.reserve(last - first);
+  for (int rank = first; rank < last; ++rank) paths.push_back(net.path_of(rank));
 
   rank_tree shape{root};
-  for (list<run> pending{{0, net.size(), root, 0}}; !pending.empty();) {
+  for (list<run> pending{{first, last, root, 0}}; !pending.empty();) {
     const auto [begin, end, holder, level] = pending.back();
     pending.pop_back();
     if (end - begin == 1) continue;
     std::vector<int> starts{begin};
     for (int rank = begin + 1; rank < end; ++rank) {
-      const std::vector<int>& a = paths[rank - 1];
-      const std::vector<int>& b = paths[rank];
+      const std::vector<int>& a = paths[rank - first - 1];
+      const std::vector<int>& b = paths[rank - first];
       if (level >= std::min(a.size(), b.size()) || a[level] != b[level]) starts.push_back(rank);
     }
     const int own =
@@ -51,6 +51,10 @@ inline rank_tree ordered_tree(const topology& net, int root, int degree) {
     pending.push_back({starts[own], starts[own + 1], holder, level + 1});
   }
   return shape;
+}
+
+inline rank_tree ordered_tree(const topology& net, int root, int degree) {
+  return ordered_tree(net, root, degree, 0, net.size());
 }
 
 /// The only tree, other than a star, that reduces as a serial loop does.

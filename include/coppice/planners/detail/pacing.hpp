@@ -37,6 +37,16 @@ inline rate pace_of(const topology& net, const traffic& all, int from, int to,
   return pace;
 }
 
+/// A connection's part of what a resource may carry. Headers count, or a few bytes would get a
+/// share in which their header outlasts the call.
+inline rate share_of(rate whole, const traffic& all, int id, std::uint64_t bytes,
+                     std::uint64_t transfers) {
+  const std::uint64_t share =
+      mul_div(whole.bits_per_second, bytes + transfers * frame_overhead_bytes,
+              all.bytes_on(id) + all.transfers_on(id) * frame_overhead_bytes);
+  return {std::max<std::uint64_t>(share, 1)};
+}
+
 /// A connection's share of the limits on its route. The shares of each limit add up to no more than
 /// the whole, so it holds whenever the connections send.
 inline rate binding_pace(const topology& net, const traffic& all, int from, int to,
@@ -44,12 +54,7 @@ inline rate binding_pace(const topology& net, const traffic& all, int from, int 
   rate pace{};
   for (const int id : net.route_between(from, to).between->resources) {
     const rate limit = net.resources()[id].limit;
-    if (!limit.limited()) continue;
-    // Headers count, or a few bytes would get a share in which their header outlasts the call.
-    const std::uint64_t share =
-        mul_div(limit.bits_per_second, bytes + transfers * frame_overhead_bytes,
-                all.bytes_on(id) + all.transfers_on(id) * frame_overhead_bytes);
-    pace = std::min(pace, rate{std::max<std::uint64_t>(share, 1)});
+    if (limit.limited()) pace = std::min(pace, share_of(limit, all, id, bytes, transfers));
   }
   return pace;
 }

@@ -45,6 +45,7 @@ class packed_shapes {
     collective kind;
     int root;
     grain level;
+    std::vector<std::uint64_t> weights;
     std::unique_ptr<const team_packing> packed;  // null if the teams cannot reach each other
   };
 
@@ -65,16 +66,19 @@ class packed_shapes {
   }
 
   const team_packing* packing_for(const call& what, grain level, list<team> teams) {
+    const std::vector<std::uint64_t> weights = weights_of(teams, what);
     for (const memo& known : memos_) {
-      if (known.kind == what.kind && known.root == what.root && known.level == level) {
+      if (known.kind == what.kind && known.root == what.root && known.level == level &&
+          known.weights == weights) {
         return known.packed.get();
       }
     }
     if (memos_.size() == most_remembered) memos_.remove_first(1);
     const int root_team = put_first(teams, model_, what.root);
-    memo made{what.kind, what.root, level, nullptr};
+    memo made{what.kind, what.root, level, weights, nullptr};
     try {
-      made.packed = std::make_unique<team_packing>(model_, what.kind, std::move(teams), root_team);
+      made.packed =
+          std::make_unique<team_packing>(model_, what.kind, std::move(teams), root_team, weights);
     } catch (const error& failure) {
       if (failure.code() != errc::invalid_network) throw;  // other candidates relay, or say why not
     }

@@ -12,9 +12,12 @@
 namespace coppice::detail {
 
 /// Where the block from one rank to another starts and ends.
-inline std::pair<byte_range, byte_range> parcel_of(const call& what, int from, int to) {
-  return {block_of(byte_range::input, what.kind == collective::gather ? 0 : to, what.bytes()),
-          block_of(byte_range::output, what.kind == collective::scatter ? 0 : from, what.bytes())};
+inline std::pair<byte_range, byte_range> parcel_of(const builder& out, int from, int to) {
+  byte_range source = block_of(byte_range::input, to, out.blocks());
+  byte_range target = block_of(byte_range::output, from, out.blocks());
+  if (out.what().kind == collective::gather) source = {byte_range::input, 0, target.size};
+  if (out.what().kind == collective::scatter) target = {byte_range::output, 0, source.size};
+  return {source, target};
 }
 
 /// Every block goes straight to its destination.
@@ -25,7 +28,7 @@ struct direct_parcels final : recipe {
     out.allow_pacing();
     out.totals().begin_round();
     const auto send = [&](int from, int to) {
-      const auto [source, target] = parcel_of(what, from, to);
+      const auto [source, target] = parcel_of(out, from, to);
       out.add({from, to, source, target});
     };
     for (int distance = 1; distance <= n; ++distance) {
@@ -64,28 +67,42 @@ struct relayed_parcels final : recipe {
     const call& what = out.what();
     const std::size_t senders = what.kind == collective::scatter ? 1 : teams[between.from].size();
     const std::size_t receivers = what.kind == collective::gather ? 1 : teams[between.to].size();
-    const std::uint64_t block = what.bytes();
+    const auto ends_of = [&](std::size_t parcel) {
+      return std::pair{teams[between.from][parcel / receivers],
+                       teams[between.to][parcel % receivers]};
+    };
+    std::uint64_t bytes = 0;
+    for (std::size_t parcel = 0; parcel < senders * receivers; ++parcel) {
+      bytes += parcel_of(out, ends_of(parcel).first, ends_of(parcel).second).first.size;
+    }
     std::uint64_t all_shares = 0;
     for (const path& way : between.paths) all_shares += way.share;
-    share_cutter cutter(senders * receivers * block, what.element_size, all_shares);
+    share_cutter cutter(bytes, what.element_size, all_shares);
     std::vector<int> relays;
+    std::size_t parcel = 0;
+    std::uint64_t sent = 0;  // of that parcel
     for (const path& way : between.paths) {
       cutter.next(way.share);
       for (std::uint64_t at = cutter.begin; at < cutter.end;) {
-        const std::uint64_t size = std::min(cutter.end - at, block - at % block);
-        const int from = teams[between.from][at / block / receivers];
-        const int to = teams[between.to][at / block % receivers];
-        const auto [source, target] = parcel_of(what, from, to);
+        const auto [from, to] = ends_of(parcel);
+        const auto [source, target] = parcel_of(out, from, to);
+        const std::uint64_t size = std::min(cutter.end - at, source.size - sent);
+        if (size == 0) {
+          ++parcel;
+          sent = 0;
+          continue;
+        }
         relays.clear();  // a team's ranks take turns, which spreads the work over its ports
         for (const int stop : way.via)
           relays.push_back(teams[stop][turns[stop]++ % teams[stop].size()]);
         out.next_slice();
         out.add({.from = from,
                  .to = to,
-                 .source = byte_range{source.buffer, source.offset + at % block, size},
-                 .target = byte_range{target.buffer, target.offset + at % block, size},
+                 .source = byte_range{source.buffer, source.offset + sent, size},
+                 .target = byte_range{target.buffer, target.offset + sent, size},
                  .via = relays});
         at += size;
+        sent += size;
       }
     }
   }
@@ -107,7 +124,7 @@ class bundled_parcels final : public recipe {
     for (const team& members : teams_) {
       for (const int rank : members) {
         from_rank[rank] = out.scratch(members.front(), n * block);
-        out.add({rank, members.front(), blocks_of(byte_range::input, everyone, block),
+        out.add({rank, members.front(), blocks_of(byte_range::input, everyone, out.blocks()),
                  from_rank[rank]});
       }
     }
@@ -139,8 +156,8 @@ class bundled_parcels final : public recipe {
         const std::uint64_t size = teams_[from].size() * block;
         bundle.push_back({held[from].buffer, i * size, size});
       }
-      out.add(
-          {members.front(), members[i], bundle, blocks_of(byte_range::output, everyone, block)});
+      out.add({members.front(), members[i], bundle,
+               blocks_of(byte_range::output, everyone, out.blocks())});
     }
   }
 

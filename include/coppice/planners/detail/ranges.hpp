@@ -1,6 +1,7 @@
 // Lists of ranges, seen as one run of bytes.
 #pragma once
 
+#include <coppice/core/blocks.hpp>
 #include <coppice/core/units.hpp>
 #include <coppice/schedule/schedule.hpp>
 
@@ -62,14 +63,14 @@ inline range_list without(range_view ranges, const byte_range& hole) {
   return rest;
 }
 
-inline byte_range block_of(int buffer, int rank, std::uint64_t block) {
-  return {buffer, static_cast<std::uint64_t>(rank) * block, block};
+inline byte_range block_of(int buffer, int rank, const block_layout& blocks) {
+  return {buffer, blocks.offset(rank), blocks.size(rank)};
 }
 
-inline range_list blocks_of(int buffer, std::span<const int> ranks, std::uint64_t block) {
-  range_list blocks;
-  for (const int rank : ranks) append(blocks, block_of(buffer, rank, block));
-  return blocks;
+inline range_list blocks_of(int buffer, std::span<const int> ranks, const block_layout& blocks) {
+  range_list ranges;
+  for (const int rank : ranks) append(ranges, block_of(buffer, rank, blocks));
+  return ranges;
 }
 
 /// Deals out a run of elements in proportion to shares, with no gap or overlap.

@@ -1,4 +1,4 @@
-// Any collective but alltoall, over the trees that one source gives.
+// Any collective but alltoall and scans, over the trees that one source gives.
 #pragma once
 
 #include <coppice/core/collective.hpp>
@@ -21,8 +21,8 @@ inline rank_tree fit_for_order(rank_tree shape, const topology& net, operand_ord
 /// `tree_at(root)` gives a rank_tree over all ranks.
 template <class TreeAt>
 forest over_one_tree(const topology& net, const call& what, TreeAt tree_at) {
-  if (what.kind == collective::alltoall) {
-    fail(errc::unsupported, {"an alltoall cannot run over a tree"});
+  if (even_twin(what.kind) == collective::alltoall || is_scan(what.kind)) {
+    fail(errc::unsupported, {"an ", name_of(what.kind), " cannot run over a tree"});
   }
   const bool serial_everywhere =
       what.order == operand_order::serial && what.kind == collective::allreduce;

@@ -17,13 +17,33 @@ constexpr bool moves_parcels(collective kind) {
   return kind == collective::scatter || kind == collective::gather || kind == collective::alltoall;
 }
 
+/// How much each team has to move or be sent, relative to the others. None has nothing, since the
+/// packing also serves calls whose counts are only similar.
+inline std::vector<std::uint64_t> weights_of(const list<team>& teams, const call& what) {
+  constexpr std::uint64_t finest = 256;
+  std::vector<std::uint64_t> weights;
+  std::uint64_t largest = 1;
+  for (const team& members : teams) {
+    std::uint64_t& weight = weights.emplace_back(what.counts.empty() ? members.size() : 0);
+    if (what.counts.empty()) continue;
+    for (const int rank : members) weight += what.counts[rank];
+    largest = std::max(largest, weight);
+  }
+  if (what.counts.empty()) return weights;
+  for (std::uint64_t& weight : weights) {
+    weight = std::max<std::uint64_t>(1, mul_div(weight, finest, largest));
+  }
+  return weights;
+}
+
 /// It does not depend on the message's size, so one serves many calls.
 class team_packing {
  public:
-  team_packing(const topology& net, collective kind, list<team> teams, int root_team)
+  team_packing(const topology& net, collective kind, list<team> teams, int root_team,
+               const std::vector<std::uint64_t>& weights)
       : teams_(std::move(teams)) {
     add_edges(net, moves_parcels(kind));
-    add_demands(kind, root_team);
+    add_demands(kind, root_team, weights);
     alternatives_ = trees::packed{}.alternatives(graph_, demands_);
     for (resource_graph::edge& edge : graph_.edges) edge.uses = {};
   }
@@ -99,7 +119,7 @@ class team_packing {
     }
   }
 
-  void add_demands(collective kind, int root) {
+  void add_demands(collective kind, int root, const std::vector<std::uint64_t>& weights) {
     using enum demand::shape;
     const auto add = [&](demand::shape shape, int from, int to, std::size_t blocks) {
       if (shape == path && from == to) {
@@ -112,13 +132,13 @@ class team_packing {
     if (kind == collective::reduce) add(in_tree, root, 0, 1);
     if (kind == collective::allreduce) add(in_and_out, 0, 0, 1);
     for (int a = 0; a < graph_.nodes; ++a) {
-      const std::size_t size = teams_[a].size();
+      const std::size_t size = weights[a];
       if (kind == collective::allgather) add(out_tree, a, 0, size);
       if (kind == collective::reduce_scatter) add(in_tree, a, 0, size);
       if (kind == collective::scatter) add(path, root, a, size);
       if (kind == collective::gather) add(path, a, root, size);
       for (int b = 0; kind == collective::alltoall && b < graph_.nodes; ++b) {
-        add(path, a, b, size * teams_[b].size());
+        add(path, a, b, size * weights[b]);
       }
     }
   }

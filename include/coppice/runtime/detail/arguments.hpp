@@ -6,6 +6,7 @@
 #include <coppice/runtime/detail/backend.hpp>
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 namespace coppice::detail {
@@ -18,6 +19,8 @@ inline std::string_view name_of(const invocation& made) {
 struct checked_call {
   call what{};
   bool in_place = false;
+  // Of an alltoallv, whose `what.counts` are only those that this rank sends.
+  std::span<const std::uint64_t> receive_counts{};
 };
 
 class argument_checker {
@@ -27,8 +30,9 @@ class argument_checker {
 
   checked_call check(bool reproducible) const {
     if (made_.kind == collective::barrier) return {barrier_call};
-    const std::uint64_t in = made_.input.size() / made_.element_size;
-    const std::uint64_t out = made_.output.size() / made_.element_size;
+    if (made_.element_size == 0) reject({"the element size is 0"});
+    const std::uint64_t in = elements_in("input", made_.input.size());
+    const std::uint64_t out = elements_in("output", made_.output.size());
     call what{made_.kind, 0, made_.element_size, made_.root, made_.reduction.order};
     if (reproducible && !made_.reduction.exact) what.order = operand_order::serial;
     if (made_.kind == collective::send_receive) {
@@ -40,6 +44,8 @@ class argument_checker {
     }
     check_rank("root", made_.root);
     for (const int member : made_.members) check_rank("member", member);
+    if (made_.kind == collective::alltoallv) return check_alltoallv(what, in, out);
+    if (is_uneven(made_.kind)) return check_uneven(what, in, out);
     const buffer_shape shape = shape_of(what, rank_, ranks_);
     const bool by_output = made_.kind == collective::broadcast ||
                            made_.kind == collective::scatter ||
@@ -49,8 +55,9 @@ class argument_checker {
     }
     what.count = by_output ? out : in / shape.input;
     check_size("input", in, shape.input, what.count);
-    check_size("output", out, shape.output, what.count);
-    return {what, shape.input > 0 && shape.output > 0 && check_overlap(what)};
+    const bool unused = made_.kind == collective::exclusive_scan && rank_ == 0 && out == 0;
+    if (!unused) check_size("output", out, shape.output, what.count);
+    return {what, shape.input > 0 && shape.output > 0 && check_overlap(rank_ * what.bytes())};
   }
 
  private:
@@ -72,16 +79,66 @@ class argument_checker {
             blocks > 1 ? concat({" (", count, " for each of ", blocks, " ranks)"}) : ""});
   }
 
-  /// Returns whether a reduction is in place. A rank's own block may lie where it belongs.
-  bool check_overlap(const call& what) const {
+  std::uint64_t elements_in(const char* buffer, std::uint64_t bytes) const {
+    if (bytes % made_.element_size != 0) {
+      reject({"the ", buffer, " has ", bytes, " bytes, which is no multiple of the element size, ",
+              made_.element_size});
+    }
+    return bytes / made_.element_size;
+  }
+
+  /// Returns their sum.
+  std::uint64_t check_counts(const char* name, std::span<const std::uint64_t> counts) const {
+    if (std::ssize(counts) != ranks_) {
+      reject({"there are ", counts.size(), " ", name, " for ", ranks_, " ranks"});
+    }
+    const std::uint64_t most = (std::uint64_t{1} << 62) / made_.element_size;
+    std::uint64_t total = 0;
+    for (const std::uint64_t count : counts) {
+      if (count > most - total) reject({"the ", name, " add up to more than 2^62 bytes"});
+      total += count;
+    }
+    return total;
+  }
+
+  checked_call check_uneven(call what, std::uint64_t in, std::uint64_t out) const {
+    what.count = check_counts("counts", made_.counts);
+    what.counts = made_.counts;
+    const buffer_shape shape =
+        shape_of({.kind = even_twin(what.kind), .root = what.root}, rank_, ranks_);
+    const auto needed = [&](std::uint64_t blocks) {
+      return blocks > 1 ? what.count : what.counts[rank_];
+    };
+    if (shape.input > 0) check_size("input", in, 1, needed(shape.input));
+    if (shape.output > 0) check_size("output", out, 1, needed(shape.output));
+    std::uint64_t before = 0;
+    for (const std::uint64_t count : what.counts.first(rank_)) before += count;
+    return {what, shape.input > 0 && shape.output > 0 && check_overlap(before * what.element_size)};
+  }
+
+  checked_call check_alltoallv(call what, std::uint64_t in, std::uint64_t out) const {
+    check_size("input", in, 1, check_counts("send counts", made_.counts));
+    check_size("output", out, 1, check_counts("receive counts", made_.receive_counts));
+    if (made_.counts[rank_] != made_.receive_counts[rank_]) {
+      reject({"it sends itself ", made_.counts[rank_], " elements, and expects ",
+              made_.receive_counts[rank_]});
+    }
+    what.counts = made_.counts;
+    return {what, check_overlap(0), made_.receive_counts};
+  }
+
+  /// Returns whether a reduction is in place. A rank's own block may lie where it belongs, which is
+  /// at the offset `own`.
+  bool check_overlap(std::uint64_t own) const {
+    if (made_.input.empty() || made_.output.empty()) return false;
     const auto in = reinterpret_cast<std::uintptr_t>(made_.input.data());
     const auto out = reinterpret_cast<std::uintptr_t>(made_.output.data());
     if (in >= out + made_.output.size() || out >= in + made_.input.size()) return false;
-    const std::uint64_t own = rank_ * what.bytes();
+    const collective kind = even_twin(made_.kind);
     using enum collective;
-    if ((what.kind == reduce || what.kind == allreduce) && in == out) return true;
-    if ((what.kind == gather || what.kind == allgather) && in == out + own) return false;
-    if ((what.kind == scatter && out == in + own) || (ranks_ == 1 && in == out)) return false;
+    if ((kind == reduce || kind == allreduce || is_scan(kind)) && in == out) return true;
+    if ((kind == gather || kind == allgather) && in == out + own) return false;
+    if ((kind == scatter && out == in + own) || (ranks_ == 1 && in == out)) return false;
     reject({"the input and the output overlap"});
   }
 

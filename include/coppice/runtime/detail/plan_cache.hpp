@@ -44,16 +44,17 @@ class plan_cache {
     const call& what = made.what;
     std::uint64_t hash = mix(mix(static_cast<std::uint64_t>(what.kind), what.count), what.root);
     for (const int member : group) hash = mix(hash, member);
+    for (const std::uint64_t count : what.counts) hash = mix(hash, count);
     for (std::size_t slot = 0; slot < entries_.size(); ++slot) {
       if (hashes_[slot] != hash) continue;
       entry& known = entries_[slot];
-      if (known.made.what == what && known.made.in_place == made.in_place && known.how == how &&
-          std::equal(group.begin(), group.end(), known.group.begin(), known.group.end())) {
+      if (known.serves(made, how, group)) {
         known.last_use = ++uses_;
         return known.plan;
       }
     }
     entry fresh{made, how, {group.begin(), group.end()}, prepare(made, how, group), ++uses_};
+    fresh.own_counts();
     if (entries_.size() < hashes_.size()) entries_.emplace_back();
     const auto older = [](const entry& a, const entry& b) { return a.last_use < b.last_use; };
     entry* const oldest = std::min_element(entries_.begin(), entries_.end(), older);
@@ -68,6 +69,22 @@ class plan_cache {
     std::vector<int> group{};
     std::shared_ptr<const prepared> plan{};
     std::uint64_t last_use = 0;
+    list<std::uint64_t> counts{};  // what the spans of `made` refer to
+
+    void own_counts() {
+      counts.append(made.what.counts.data(), made.what.counts.size());
+      counts.append(made.receive_counts.data(), made.receive_counts.size());
+      made.what.counts = std::span(counts).first(made.what.counts.size());
+      made.receive_counts = std::span(counts).last(made.receive_counts.size());
+    }
+
+    bool serves(const checked_call& other, const any_planner& asked,
+                std::span<const int> members) const {
+      return made.what == other.what && made.in_place == other.in_place && how == asked &&
+             std::equal(members.begin(), members.end(), group.begin(), group.end()) &&
+             std::equal(made.receive_counts.begin(), made.receive_counts.end(),
+                        other.receive_counts.begin(), other.receive_counts.end());
+    }
   };
 
   /// Windows must cover a few round trips, and are quickest while they fit in the cache.
@@ -82,16 +99,22 @@ class plan_cache {
 
   std::shared_ptr<const prepared> prepare(const checked_call& made, const any_planner& how,
                                           std::span<const int> group) {
-    planned part = plan_call(made.what, how, group);
+    const bool own_counts = made.what.kind == collective::alltoallv;
+    planned part = own_counts ? plan_alltoallv(made, how) : plan_call(made.what, how, group);
     rank_schedule& mine = part.plan.ranks.front();
     const bool near = stays_in_site(mine);
     if (near) copy_remover(mine, made.in_place).run();
-    program code = compile(mine, made.what, {rank_, net_.size(), made.in_place, window_budget_});
+    const buffer_sizes sizes =
+        own_counts ? own_sizes(made) : sizes_of(made.what, rank_, net_.size());
+    program code =
+        compile(mine, made.what, {rank_, net_.size(), made.in_place, window_budget_, &sizes});
     const auto binds = [](const program::link& link) { return link.binding; };
     const bool free = std::none_of(code.links.begin(), code.links.end(), binds);
     list<short_step> short_form =  // which knows no pace
         near && free ? short_form_of(code, part.plan.segment) : list<short_step>{};
-    return std::make_shared<prepared>(prepared{made.what, part.fingerprint,
+    call what = made.what;
+    what.counts = {};  // they are the caller's, and in the fingerprint
+    return std::make_shared<prepared>(prepared{what, part.fingerprint,
                                                std::move(part.plan.algorithm), part.plan.segment,
                                                std::move(code), std::move(short_form)});
   }
@@ -107,7 +130,8 @@ class plan_cache {
   }
 
   const any_planner& planner_for(const call& what, const any_planner& asked) const {
-    const bool forced = (defaults_.forced_for >> static_cast<unsigned>(what.kind) & 1U) != 0;
+    const auto kind = static_cast<unsigned>(planned_as(what.kind));
+    const bool forced = (defaults_.forced_for >> kind & 1U) != 0;
     return forced && !asked && what.order == operand_order::any ? defaults_.forced : asked;
   }
 
@@ -122,6 +146,23 @@ class plan_cache {
     planned part;
     plan_with(how, net_, normalized(what, net_.size()), rank_, part);
     return part;
+  }
+
+  static buffer_sizes own_sizes(checked_call made) {
+    const std::uint64_t input = whole_bytes(made.what, 1);
+    made.what.counts = made.receive_counts;
+    return {input, whole_bytes(made.what, 1)};
+  }
+
+  planned plan_alltoallv(const checked_call& made, const any_planner& asked) const {
+    if (asked) {
+      fail(errc::unsupported, {"alltoallv takes no planner, since no rank knows all the counts"});
+    }
+    const own_parcels direct(topology_of(net_), made.what.element_size, defaults_.segment);
+    return {{made.what,
+             "direct",
+             direct.segment(),
+             {direct.part_of(rank_, made.what.counts, made.receive_counts)}}};
   }
 
   planned plan_group(call what, const any_planner& asked, std::span<const int> group) const {

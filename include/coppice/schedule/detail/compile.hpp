@@ -2,6 +2,7 @@
 // a window for each scratch buffer.
 #pragma once
 
+#include <coppice/core/blocks.hpp>
 #include <coppice/core/error.hpp>
 #include <coppice/core/list.hpp>
 #include <coppice/core/min_queue.hpp>
@@ -24,15 +25,17 @@ struct compile_options {
   int ranks = 1;
   bool in_place = false;  // the input is the output
   std::uint64_t window_budget = unlimited_windows;
+  const buffer_sizes* sizes = nullptr;  // if the call does not tell them
 };
 
 class compiler {
  public:
   compiler(const rank_schedule& part, const call& what, const compile_options& options)
       : part_(part), element_(what.element_size), options_(options) {
-    const buffer_shape shape = shape_of(what, options.rank, options.ranks);
-    add_buffer(shape.input * what.bytes());
-    add_buffer(shape.output * what.bytes());
+    const buffer_sizes sizes =
+        options.sizes ? *options.sizes : sizes_of(what, options.rank, options.ranks);
+    add_buffer(sizes.input);
+    add_buffer(sizes.output);
     for (const std::uint64_t size : part.scratch) add_buffer(size);
   }
 
@@ -194,7 +197,13 @@ class compiler {
     std::uint64_t total = 1;
     for (const buffer& home : scratch) total += home.size;
     const std::uint64_t segments = options_.window_budget == one_segment_windows ? 1 : 2;
+    std::uint64_t least_segment = unlimited_windows;
+    for (const task& work : out_.tasks) {
+      if (work.link >= 0) least_segment = std::min(least_segment, work.segment);
+    }
     for (buffer& home : scratch) {
+      // What only local work touches must not be worked through element by element.
+      if (!out_.links.empty()) home.largest_segment = std::max(home.largest_segment, least_segment);
       const std::uint64_t share = mul_div(options_.window_budget, home.size, total);
       const std::uint64_t wanted =
           std::max(share - share % element_, segments * home.largest_segment);
@@ -259,6 +268,11 @@ inline int counterpart(const list<program>& all, int rank, const task& work) {
 /// Compiles every rank, and checks that sends and receives pair up.
 inline list<program> compile_all(const schedule& plan, bool in_place, std::uint64_t window_budget) {
   const int ranks = static_cast<int>(plan.ranks.size());
+  const std::size_t n = ranks;
+  if (is_uneven(plan.what.kind) &&
+      plan.what.counts.size() != (plan.what.kind == collective::alltoallv ? n * n : n)) {
+    fail(errc::invalid_schedule, {plan.what.counts.size(), " counts do not fit ", ranks, " ranks"});
+  }
   list<program> all;
   all.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {

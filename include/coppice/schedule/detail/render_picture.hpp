@@ -30,10 +30,9 @@ struct scene {
     using enum collective;
     const call& what = plan.what;
     std::string line(members.empty() ? name_of(what.kind) : "multicast");
-    const std::uint64_t blocks = has_blocks(what.kind) ? net.size() : 1;
-    if (what.kind != barrier) line += " of " + format_size(what.bytes() * blocks);
+    if (what.kind != barrier) line += " of " + format_size(whole_bytes(what, net.size()));
     if (has_root(what.kind)) {
-      const bool outwards = what.kind == broadcast || what.kind == scatter;
+      const bool outwards = what.kind == broadcast || even_twin(what.kind) == scatter;
       line += concat({outwards ? " from" : " to", " rank ", name_of_rank(what.root)});
     }
     return concat({line, ", among ", counted(net.size(), "rank"), " on ",

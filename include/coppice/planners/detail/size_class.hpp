@@ -1,0 +1,80 @@
+// Similar calls share one choice of plan, which is made for a typical call of their class.
+#pragma once
+
+#include <coppice/core/blocks.hpp>
+#include <coppice/core/collective.hpp>
+#include <coppice/core/list.hpp>
+#include <coppice/network/topology.hpp>
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <utility>
+
+namespace coppice::detail {
+
+class size_class {
+ public:
+  size_class(const topology& net, const call& what) : typical_(what) {
+    constexpr std::uint64_t overlapping = 64;
+    constexpr std::uint64_t long_enough = std::uint64_t{1} << 34;
+    constexpr std::uint64_t all_latency = 4096;
+    typical_.counts = {};
+    if (std::exchange(typical_.sustained, false) && what.bytes() < long_enough) {
+      typical_.count *= overlapping;
+    }
+    typical_.count = std::max<std::uint64_t>(1, rounded(typical_.count));
+    if (!what.counts.empty() && whole_bytes(what, net.size()) > all_latency) smooth(net, what);
+  }
+
+  /// Its counts are this object's.
+  call typical() const {
+    call what = typical_;
+    what.counts = counts_;
+    return what;
+  }
+
+  friend bool operator==(const size_class&, const size_class&) = default;
+
+ private:
+  /// Sizes within a quarter of each other round alike.
+  static std::uint64_t rounded(std::uint64_t count) {
+    const int low_bits = std::max(static_cast<int>(std::bit_width(count)) - 3, 0);
+    return count >> low_bits << low_bits;
+  }
+
+  struct sum {
+    std::uint64_t elements = 0;
+    std::uint64_t ranks = 0;
+  };
+
+  /// A rank counts as the mean of its place unless it stands out, so that counts which vary from
+  /// call to call seldom change their class.
+  void smooth(const topology& net, const call& what) {
+    list<sum> all(net.places().size());
+    list<sum> ordinary(all.size());
+    const auto stands_out = [&](int rank) {
+      const sum& place = all[net.place_of(rank)];
+      return wide{what.counts[rank]} * place.ranks * 2 > wide{place.elements} * 5;
+    };
+    const auto add = [&](sum& place, int rank) {
+      place.elements += what.counts[rank];
+      place.ranks += 1;
+    };
+    for (int rank = 0; rank < net.size(); ++rank) add(all[net.place_of(rank)], rank);
+    for (int rank = 0; rank < net.size(); ++rank) {
+      if (!stands_out(rank)) add(ordinary[net.place_of(rank)], rank);
+    }
+    for (int rank = 0; rank < net.size(); ++rank) {
+      const sum& place = ordinary[net.place_of(rank)];
+      counts_.push_back(
+          rounded(stands_out(rank) ? what.counts[rank] : ceil_div(place.elements, place.ranks)));
+    }
+    if (std::count(counts_.begin(), counts_.end(), counts_[0]) == net.size()) counts_.clear();
+  }
+
+  call typical_;
+  list<std::uint64_t> counts_;  // none if they are even
+};
+
+}  // namespace coppice::detail
