@@ -210,12 +210,6 @@ def test_a_malformed_variable_is_named(scenario, name, value):
         assert_error(job.outcome(0), INVALID_ENVIRONMENT, name, value)
 
 
-def test_a_key_is_refused_rather_than_ignored(scenario):
-    [outcome] = run_job(1, scenario, COPPICE_KEY="hush")
-    assert_error(outcome, UNSUPPORTED, "COPPICE_KEY")
-    assert "hush" not in outcome.text
-
-
 def test_a_port_in_use_is_named(scenario):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = str(server.getsockname()[1])

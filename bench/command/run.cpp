@@ -22,6 +22,7 @@
 #include <filesystem>
 #include <fstream>
 #include <optional>
+#include <string_view>
 
 namespace coppice::command {
 namespace {
@@ -60,6 +61,19 @@ int reserve_port() {
 void set_variable(const std::string& name, const std::string& value) {
   checked(setenv(name.c_str(), value.c_str(), 1), "set a variable");
   unsetenv(("COPPICE_" + name).c_str());  // it would override ours
+}
+
+/// Other users of the machine can reach the ranks' ports, but cannot read their environment.
+void provide_key() {
+  for (const char* name : {"COPPICE_KEY", "COPPICE_KEY_FILE"}) {
+    if (const char* value = std::getenv(name); value && *value != '\0') return;
+  }
+  std::array<unsigned char, 32> bytes{};
+  checked(getentropy(bytes.data(), bytes.size()), "make a key");
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string key;
+  for (const unsigned char byte : bytes) key += {digits[byte / 16], digits[byte % 16]};
+  checked(setenv("COPPICE_KEY", key.c_str(), 1), "set a variable");
 }
 
 std::vector<pid_t> children() {
@@ -139,6 +153,10 @@ class supervisor {
     set_variable("WORLD_SIZE", std::to_string(options_.ranks));
     set_variable("MASTER_ADDR", "127.0.0.1");
     set_variable("MASTER_PORT", std::to_string(reserve_port()));
+    // Either would have the ranks meet elsewhere.
+    unsetenv("TORCHELASTIC_USE_AGENT_STORE");
+    unsetenv("COPPICE_MEETING_FILE");
+    provide_key();
     for (int rank = 0; rank < options_.ranks && getppid() == parent_; ++rank) start(rank);
     while (running_ > 0 && getppid() == parent_) {
       const siginfo_t info = signals_.next(deadline_);

@@ -12,6 +12,7 @@
 #include <coppice/planners/algorithm.hpp>
 #include <coppice/runtime/connect_options.hpp>
 #include <coppice/runtime/detail/session.hpp>
+#include <coppice/tcp/security.hpp>
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -32,6 +33,7 @@ struct environment {
   carrier transport = carrier::automatic;
   fabric_wishes fabric{};
   session_settings settings{};
+  tcp::security security{};
 };
 
 /// The boot, a space, and the network namespace. Ranks of one boot share their processors.
@@ -75,15 +77,6 @@ inline carrier read_transport(const connect_options& given) {
     if (!wish || wish.text() == name_of(kind)) return kind;
   }
   wish.reject({"expected auto, shm, ofi, ucx or tcp"});
-}
-
-/// Asking for what this version lacks is an error: a job must not run unencrypted while its user
-/// believes otherwise.
-inline void refuse_unsupported() {
-  for (const char* name : {"COPPICE_KEY", "COPPICE_KEY_FILE"}) {
-    if (variable(name))
-      fail(errc::unsupported, {name, " is set, but this version cannot authenticate or encrypt"});
-  }
 }
 
 inline std::optional<duration> read_time(const char* option, std::optional<duration> given,
@@ -150,7 +143,7 @@ inline environment read_environment(const connect_options& given) {
   if (given.network && !given.network_file.empty())
     fail(errc::invalid_argument, {"the options network and network_file exclude each other"});
   environment job{meeting::read_launch(given)};
-  refuse_unsupported();
+  job.security = tcp::read_security(given.key);
   job.me = read_attendee(given, job.launch);
   if (!given.network)
     job.network_file = variable("network_file", given.network_file, "COPPICE_NETWORK").text();

@@ -60,6 +60,9 @@ inline offer open_locally(const environment& here, mixer::parts& opened) {
       opened.shm = std::make_unique<shm::transport>();
       made.shm_address = opened.shm->address();
     }
+    // Shared memory crosses no wire.
+    if (here.security.encrypt_all && made.wish != carrier::shm && made.wish != carrier::tcp)
+      fail(errc::unsupported, {"COPPICE_ENCRYPT is all, and only TCP can encrypt"});
     if (made.wish == carrier::automatic) {
       check_rdma_is_possible({.rdma_only = true});
       made.has_rdma = true;

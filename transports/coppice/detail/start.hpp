@@ -84,12 +84,17 @@ class starter {
     auto* const running = new session(rank_, *net_, here_.settings, std::move(pipes));
     communicator comm(rank_, net_->size(), std::unique_ptr<backend>(running));
     survey(comm, wishes_, ranks_, !job_.network_name.empty());
+    sites_known_ = true;
     move_to_fabrics(*running);
     return comm;
   }
 
  private:
-  static std::unique_ptr<tcp::reactor> new_reactor() { return std::make_unique<tcp::reactor>(); }
+  std::unique_ptr<tcp::reactor> new_reactor() const {
+    auto loop = std::make_unique<tcp::reactor>();
+    loop->secure(here_.security);
+    return loop;
+  }
 
   meeting::admission meet(tcp::reactor& loop) {
     if (me_.size == 1) return hold(nullptr);
@@ -137,6 +142,7 @@ class starter {
     job_ = std::move(job);
     job_.survey.copy(reinterpret_cast<char*>(&wishes_), sizeof wishes_);  // the host's count
     if (!net_) net_ = network_of(job_);
+    sites_known_ = !job_.network_name.empty();
     ranks_ = locations_of(job_);
     std::vector<int> launch_ranks;
     for (const tcp::member& one : job_.members) {
@@ -163,7 +169,7 @@ class starter {
                                             const network& net) {
     if (porter_) porter_->serve(*loop);
     opened.tcp = std::make_unique<tcp::transport>(std::move(loop), rank_, job_, std::move(door),
-                                                  net, one_host_);
+                                                  net, one_host_, sites_known_);
     offers_ = offers_of(job_);
     router(net, ranks_, offers_).check_wishes();
     return std::unique_ptr<transport>(new mixer(std::move(opened), rank_, net, ranks_, offers_));
@@ -214,6 +220,7 @@ class starter {
   std::vector<location> ranks_;
   list<offer> offers_;
   bool one_host_ = true;
+  bool sites_known_ = false;
 };
 
 /// What the user's own store or allgather throws passes through unchanged.
@@ -224,7 +231,8 @@ inline communicator start_job(const connect_options& given) {
     throw error(static_cast<errc>(why.code().value()), concat({"connect: ", why.what()}),
                 why.rank());
   } catch (const boost::system::system_error& why) {
-    fail(errc::system, {"connect: ", why.what()});
+    const bool starved = why.code() == boost::asio::error::no_descriptors;
+    fail(errc::system, {"connect: ", starved ? system_cause(EMFILE) : why.what()});
   }
 }
 

@@ -169,7 +169,7 @@ inline tcp::acceptor listen_within(tcp::reactor& loop, const address& ip, const 
   const std::string range =
       concat({" at any port from ", ports.first, " to ", ports.last, " (COPPICE_PORTS)"});
   fail(errc::system, {"cannot listen on ", ip.is_unspecified() ? "this host" : ip.to_string(),
-                      ports.first == 0 ? "" : range, ": ", result.message()});
+                      ports.first == 0 ? "" : range, ": ", tcp::text_of(result)});
 }
 
 inline owned_descriptor duplicate(int descriptor) {

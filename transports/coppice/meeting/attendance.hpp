@@ -5,7 +5,7 @@
 #include <coppice/core/list.hpp>
 #include <coppice/core/quantities.hpp>
 #include <coppice/meeting/addresses.hpp>
-#include <coppice/tcp/greeting.hpp>
+#include <coppice/tcp/doorman.hpp>
 #include <coppice/tcp/roster.hpp>
 
 #include <algorithm>

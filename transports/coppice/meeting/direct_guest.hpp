@@ -29,6 +29,7 @@ class direct_guest final : tcp::handshake::owner {
     for (backoff pause; !host_;) {
       call_round(deadline);
       for (const instant until = pause.next(); !host_ && clock::now() < until;) loop_.wait(until);
+      if (!host_ && hopeless_) throw error(*hopeless_);
       if (!host_ && clock::now() >= deadline) throw silence();
     }
     // The host began to wait before now, so its word on who is missing comes before this ends.
@@ -134,7 +135,14 @@ class direct_guest final : tcp::handshake::owner {
   }
 
   void failed(handshake& /*call*/, const tcp::error_code& why) override {
-    obstacle_ = why.message();
+    obstacle_ = concat({tcp::is_refusal(why) ? "it " : "", tcp::text_of(why)});
+    if (why == asio::error::no_descriptors)
+      hopeless_.emplace(errc::system, concat({"cannot call ", host_name(), ": ", obstacle_}),
+                        me_.rank);
+    // Where the address is only a guess, another job may have answered.
+    if (tcp::is_refusal(why) && way_.is_certain())
+      hopeless_.emplace(errc::invalid_environment, concat({host_name(), " ", why.message()}),
+                        me_.rank);
   }
 
   static constexpr std::size_t longest_refusal = 16384;
@@ -151,6 +159,7 @@ class direct_guest final : tcp::handshake::owner {
   std::optional<verdict> answer_;
   std::shared_ptr<tcp::doorman> door_;
   std::string obstacle_;
+  std::optional<error> hopeless_;
 };
 
 }  // namespace coppice::detail::meeting

@@ -191,9 +191,9 @@ class direct_host final : public host, handshake::owner {
     finish(call);
     if (failure_ || answer_) return;
     if (call.peer == tcp::doorman::broken) {
-      failure_.emplace(errc::system,
-                       concat({"rank ", me_.rank, " cannot accept connections: ", why.message()}),
-                       me_.rank);
+      failure_.emplace(
+          errc::system,
+          concat({"rank ", me_.rank, " cannot accept connections: ", tcp::text_of(why)}), me_.rank);
     } else if (call.peer >= 0 && me_.start_after) {
       present_.remove(call.peer);
     } else if (call.peer >= 0) {

@@ -65,7 +65,7 @@ class known_address final : public point {
       result = listen_at(listener, ip, port);
       if (!result) return listener;
     }
-    fail(errc::system, {"cannot listen on ", opened.name, ": ", result.message()});
+    fail(errc::system, {"cannot listen on ", opened.name, ": ", tcp::text_of(result)});
   }
 
   venue find(const attendee& me, std::string& obstacle) override {

@@ -32,6 +32,7 @@ class connection {
   }
 
   bool encrypted() const { return tls_ != nullptr; }
+  tls_stream* tls() const { return tls_.get(); }
 
   /// It is on at first, and must be off all along if plain bytes may follow the records.
   void read_ahead(bool allowed) {

@@ -5,7 +5,6 @@
 
 #include <openssl/err.h>
 #include <openssl/hmac.h>
-#include <openssl/rand.h>
 #include <openssl/ssl.h>
 
 #include <array>
@@ -88,6 +87,7 @@ class keyring {
     SSL_SESSION* const session = SSL_SESSION_new();
     if (session && SSL_SESSION_set1_master_key(session, shared.data(), shared.size()) == 1 &&
         SSL_SESSION_set_cipher(session, SSL_CIPHER_find(tls, aes_128_gcm_sha256.data())) == 1 &&
+        SSL_SESSION_set_max_early_data(session, SSL3_RT_MAX_PLAIN_LENGTH) == 1 &&
         SSL_SESSION_set_protocol_version(session, TLS1_3_VERSION) == 1) {
       *made = session;
       return 1;

@@ -3,6 +3,7 @@
 #include <coppice/core/list.hpp>
 #include <coppice/runtime/detail/frame.hpp>
 #include <coppice/runtime/detail/transport.hpp>
+#include <coppice/tcp/connection.hpp>
 #include <coppice/tcp/reactor.hpp>
 #include <coppice/tcp/sockets.hpp>
 #include <coppice/tcp/striping.hpp>
@@ -44,7 +45,7 @@ class pipe : public std::enable_shared_from_this<pipe> {
   void reshape(shape out) {
     wanted_ = out;
     busy_from_ = out_.position() + stripe / 4;
-    for (const auto& lane : sockets_) limit_unsent(*lane);
+    for (const auto& lane : connections_) limit_unsent(*lane);
   }
 
   /// A lane that should be dialled now, or 0.
@@ -71,7 +72,7 @@ class pipe : public std::enable_shared_from_this<pipe> {
     if (std::exchange(writer_waits_, false)) on_writable({});
   }
 
-  void open(socket first, int lanes_in) {
+  void open(connection first, int lanes_in) {
     lanes_in_[0] = adopt(std::move(first));
     lanes_out_[0] = lanes_in_[0];
     in_.start_with(lanes_in);
@@ -79,13 +80,13 @@ class pipe : public std::enable_shared_from_this<pipe> {
     events_->writable(peer_);
   }
 
-  void add_lane_in(int lane, socket opened) {
+  void add_lane_in(int lane, connection opened) {
     if (lane >= most_lanes || lanes_in_[lane]) return;
     lanes_in_[lane] = adopt(std::move(opened));
     if (std::exchange(reader_waits_, false)) read_next();
   }
 
-  void add_lane_out(int lane, socket opened) {
+  void add_lane_out(int lane, connection opened) {
     lanes_out_[lane] = adopt(std::move(opened));
     if (std::exchange(writer_waits_, false)) on_writable({});
   }
@@ -99,68 +100,70 @@ class pipe : public std::enable_shared_from_this<pipe> {
   /// A read that is under way may point into the room.
   void let_go() {
     error_code ignored;
-    socket* const lane = lanes_in_[in_.lane()];
-    if (lane && direct_ > 0) lane->cancel(ignored);  // NOLINT(bugprone-unused-return-value)
+    connection* const lane = lanes_in_[in_.lane()];
+    if (lane && direct_ > 0) lane->raw.cancel(ignored);  // NOLINT(bugprone-unused-return-value)
   }
 
   void shut_down() {
     events_ = nullptr;
-    for (const auto& lane : sockets_) close(*lane);
+    for (const auto& lane : connections_) close(lane->raw);
   }
 
  private:
-  /// An array of buffers, in the form that Asio takes.
-  struct buffer_list {
-    const asio::const_buffer* begin() const { return items.data(); }
-    const asio::const_buffer* end() const { return items.data() + count; }
-
-    std::array<asio::const_buffer, transport::most_pieces> items{};
-    std::size_t count = 0;
-  };
-
   static constexpr std::uint64_t never = ~std::uint64_t{0};
 
-  void limit_unsent(socket& lane) const {
-    set_option(lane.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, wanted_.unsent_limit);
+  void limit_unsent(connection& lane) const {
+    set_option(lane.raw.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, wanted_.unsent_limit);
   }
 
-  socket* adopt(socket opened) {
+  connection* adopt(connection opened) {
     limit_unsent(opened);
-    return sockets_.push_back(std::make_unique<socket>(std::move(opened))).get();
+    return connections_.push_back(std::make_unique<connection>(std::move(opened))).get();
   }
 
   /// A failed write is left unfinished: the reader reports the loss, once it has read all there is.
   bool write_more() {
-    while (!unwritten_.empty()) {
-      socket* const lane = lanes_out_[out_.lane()];
+    while (flush()) {
+      if (unwritten_.empty()) return true;
+      connection* const lane = lanes_out_[out_.lane()];
       writer_waits_ = lane == nullptr || out_.position() == hold_at_;
       if (writer_waits_) return false;
-      gather(std::min(out_.run(), hold_at_ - out_.position()));
       error_code result;
-      const std::size_t count = gathered_.count == 1 ? lane->write_some(gathered_.items[0], result)
-                                                     : lane->write_some(gathered_, result);
-      if (result == asio::error::would_block) {
-        lane->async_wait(socket::wait_write, loop_.on<&pipe::on_writable>(shared_from_this()));
-      }
-      if (result && result != asio::error::interrupted) return false;
+      const std::size_t count =
+          lane->write_some(gather(std::min(out_.run(), hold_at_ - out_.position())), result);
+      if (result) return await_room(*lane, result);
+      if (lane->encrypted()) unflushed_ = lane;
       out_.advance(count);
       for (skip_ += count; !unwritten_.empty() && skip_ >= unwritten_.front().size();) {
         skip_ -= unwritten_.front().size();
         unwritten_ = unwritten_.subspan(1);
       }
     }
+    return false;
+  }
+
+  bool flush() {
+    if (!unflushed_) return true;
+    if (const error_code result = unflushed_->flush()) return await_room(*unflushed_, result);
+    unflushed_ = nullptr;
     return true;
   }
 
-  void gather(std::uint64_t most) {
-    gathered_.count = 0;
+  bool await_room(connection& lane, const error_code& result) {
+    if (result == asio::error::would_block)
+      lane.wait_writable(loop_.on<&pipe::on_writable>(shared_from_this()));
+    return false;
+  }
+
+  std::span<const const_bytes> gather(std::uint64_t most) {
+    std::size_t count = 0;
     for (const_bytes piece : unwritten_) {
-      if (gathered_.count == 0) piece = piece.subspan(skip_);
-      const std::size_t size = std::min<std::uint64_t>(piece.size(), most);
-      gathered_.items[gathered_.count++] = {piece.data(), size};
-      most -= size;
+      if (count == 0) piece = piece.subspan(skip_);
+      gathered_[count] = piece.first(std::min<std::uint64_t>(piece.size(), most));
+      most -= gathered_[count++].size();
       if (most == 0) break;
     }
+    return {gathered_.data(), count};
   }
 
   void on_writable(const error_code& /*result*/) {
@@ -170,9 +173,13 @@ class pipe : public std::enable_shared_from_this<pipe> {
   /// Payload goes straight to its place. After a long one, only the next header is read with it, so
   /// that the following payload can too.
   void read_next() {
-    socket* const lane = lanes_in_[in_.lane()];
+    connection* const lane = lanes_in_[in_.lane()];
     reader_waits_ = lane == nullptr;
     if (reader_waits_) return;
+    if (lane->encrypted()) {
+      direct_ = 0;
+      return lane->wait_readable(loop_.on<&pipe::on_records>(shared_from_this()));
+    }
     const std::uint64_t most = in_.run();
     const std::span<std::byte> room = events_->room(peer_);
     direct_ = std::min<std::uint64_t>(room.size(), most);
@@ -181,32 +188,57 @@ class pipe : public std::enable_shared_from_this<pipe> {
     const std::array buffers{
         asio::mutable_buffer(room.data(), direct_),
         asio::mutable_buffer(staging_.data(), std::min<std::uint64_t>(spare, most - direct_))};
-    lane->async_read_some(buffers, loop_.on<&pipe::on_read>(shared_from_this()));
+    lane->raw.async_read_some(buffers, loop_.on<&pipe::on_read>(shared_from_this()));
   }
 
   void on_read(const error_code& result, std::size_t bytes) {
     if (!events_) return;
     if (result == asio::error::operation_aborted) return read_next();
-    if (result == asio::error::eof) return events_->lost(peer_, "went away without saying goodbye");
-    if (result) return events_->lost(peer_, "was lost: " + result.message());
+    if (result) return report_loss(result);
     in_.advance(bytes);
     if (direct_ > 0) events_->filled(peer_, std::min(bytes, direct_));
     if (bytes > direct_) events_->received(peer_, std::span(staging_).first(bytes - direct_));
     read_next();
   }
 
+  /// Records are decrypted only now, so no room is held while they are awaited.
+  void on_records(const error_code& /*result*/) {
+    if (!events_) return;
+    connection* const lane = lanes_in_[in_.lane()];
+    int turns = 16;
+    do {
+      const std::span<std::byte> room = events_->room(peer_);
+      const std::span<std::byte> place = room.empty() ? staging_ : room;
+      error_code result;
+      const std::size_t bytes =
+          lane->read_some(place.first(std::min<std::uint64_t>(place.size(), in_.run())), result);
+      if (result == asio::error::would_block) break;
+      if (result) return report_loss(result);
+      in_.advance(bytes);
+      room.empty() ? events_->received(peer_, place.first(bytes)) : events_->filled(peer_, bytes);
+    } while (--turns > 0 && lane == lanes_in_[in_.lane()] && lane->has_input());
+    read_next();
+  }
+
+  void report_loss(const error_code& why) {
+    if (why == asio::error::eof) return events_->lost(peer_, "went away without saying goodbye");
+    events_->lost(peer_, concat({"was lost: ", why == refusal::garbled ? "its connection " : "",
+                                 why.message()}));
+  }
+
   reactor& loop_;
   engine_events* events_;
   int peer_;
   shape wanted_;
-  list<std::unique_ptr<socket>> sockets_;
+  list<std::unique_ptr<connection>> connections_;
 
-  std::array<socket*, most_lanes> lanes_out_{};
+  std::array<connection*, most_lanes> lanes_out_{};
   striping out_;
   std::span<const const_bytes> unwritten_;
   std::size_t skip_ = 0;  // of its first piece
-  buffer_list gathered_;
-  bool writer_waits_ = false;  // for a lane, or for the reader to agree
+  std::array<const_bytes, transport::most_pieces> gathered_{};
+  connection* unflushed_ = nullptr;  // which may hold records that the kernel has not taken
+  bool writer_waits_ = false;        // for a lane, or for the reader to agree
   int first_lanes_;
   int last_lanes_ = first_lanes_;  // that the reader was told of
   int lanes_dialled_ = 1;
@@ -214,7 +246,7 @@ class pipe : public std::enable_shared_from_this<pipe> {
   std::uint64_t hold_at_ = never;
   striping::change proposal_;
 
-  std::array<socket*, most_lanes> lanes_in_{};
+  std::array<connection*, most_lanes> lanes_in_{};
   striping in_;
   std::size_t direct_ = 0;
   bool reader_waits_ = false;

@@ -3,6 +3,7 @@
 
 #include <coppice/core/error.hpp>
 #include <coppice/detail/owned_descriptor.hpp>
+#include <coppice/detail/system_cause.hpp>
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -11,7 +12,6 @@
 #include <cstdlib>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 
 namespace coppice::detail::tcp {
@@ -33,12 +33,12 @@ inline std::string read_key_file(const std::string& path) {
     fail(errc::invalid_environment, {"COPPICE_KEY_FILE=\"", path, "\": ", cause});
   };
   const owned_descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) reject(std::generic_category().message(errno));
+  if (!file) reject(system_cause(errno));
   std::string key(longest + 1, '\0');
   std::size_t size = 0;
   while (const ssize_t count = ::read(file.get(), key.data() + size, key.size() - size)) {
     if (count > 0) size += count;
-    if (count < 0 && errno != EINTR) reject(std::generic_category().message(errno));
+    if (count < 0 && errno != EINTR) reject(system_cause(errno));
     if (size > longest) reject(concat({"a key has at most ", longest, " bytes"}));
   }
   key = without_line_end(key.substr(0, size));
@@ -64,11 +64,13 @@ inline security make_security(const std::string& key, const std::string& key_fil
   return made;
 }
 
-inline security read_security() {
+/// A key that is given takes the place of the environment's.
+inline security read_security(const std::string& key = {}) {
   const auto value_of = [](const char* name) {
     const char* const value = std::getenv(name);
     return std::string(value ? value : "");
   };
+  if (!key.empty()) return make_security(key, {}, value_of("COPPICE_ENCRYPT"));
   return make_security(value_of("COPPICE_KEY"), value_of("COPPICE_KEY_FILE"),
                        value_of("COPPICE_ENCRYPT"));
 }

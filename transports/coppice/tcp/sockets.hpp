@@ -1,10 +1,12 @@
 #pragma once
 
 #include <coppice/core/error.hpp>
+#include <coppice/detail/system_cause.hpp>
 #include <coppice/tcp/reactor.hpp>
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -19,6 +21,10 @@ namespace coppice::detail::tcp {
 inline std::string text_of(const endpoint& where) {
   const std::string address = where.address().to_string();
   return concat({where.address().is_v6() ? "[" + address + "]" : address, ":", where.port()});
+}
+
+inline std::string text_of(const error_code& why) {
+  return why == asio::error::no_descriptors ? system_cause(EMFILE) : why.message();
 }
 
 /// Tuning is a wish: a kernel that lacks an option still carries the data.
@@ -73,6 +79,10 @@ inline error_code accept(acceptor& listener, socket& made) {
         ::accept4(listener.native_handle(), from.data(), &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
     const error_code result = adopt_descriptor(made, from, descriptor);
     if (!result) prepare(made);
+    // Linux looks for a free descriptor before it looks for a caller.
+    pollfd callers{listener.native_handle(), POLLIN, 0};
+    if (result == asio::error::no_descriptors && ::poll(&callers, 1, 0) <= 0)
+      return asio::error::would_block;
     if (std::count(of_the_caller.begin(), of_the_caller.end(), result.value()) == 0) return result;
   }
 }
@@ -135,7 +145,7 @@ inline acceptor listen_near(reactor& loop, const asio::ip::address& near, std::u
     where = endpoint(asio::ip::tcp::v4(), port);
     result = listen(listener, where);
   }
-  if (result) fail(errc::system, {"cannot listen on ", text_of(where), ": ", result.message()});
+  if (result) fail(errc::system, {"cannot listen on ", text_of(where), ": ", text_of(result)});
   return listener;
 }
 

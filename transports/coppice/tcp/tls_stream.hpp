@@ -7,9 +7,12 @@
 #include <coppice/tcp/sockets.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <memory>
 #include <span>
+#include <string>
+#include <string_view>
 #include <utility>
 
 namespace coppice::detail::tcp {
@@ -53,9 +56,9 @@ class tls_stream {
   /// After `refusal::no_key`, nothing has been taken from the socket.
   error_code shake() {
     starved_.clear();
-    const bool done = SSL_do_handshake(tls_.get()) == 1;
+    const bool done = read_early_data() && SSL_do_handshake(tls_.get()) == 1;
     const error_code unsent = flush();  // an alert too, which tells the other end why
-    if (done) return SSL_session_reused(tls_.get()) == 1 ? unsent : refusal::wrong_key;
+    if (done) return has_seen_key() ? unsent : refusal::wrong_key;
     if (starved_) return starved_;
     const int reason = ERR_GET_REASON(ERR_peek_last_error());
     ERR_clear_error();
@@ -64,6 +67,18 @@ class tls_stream {
                          reason == SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER;
     return differs ? refusal::wrong_key : refusal::garbled;
   }
+
+  bool has_seen_key() const { return SSL_session_reused(tls_.get()) == 1; }
+
+  /// One record that goes with a caller's first message, in place of a handshake. `flush` is next.
+  void send_early_data(std::string_view text) {
+    std::size_t count = 0;
+    require_of_openssl(SSL_write_early_data(tls_.get(), text.data(), text.size(), &count) == 1);
+  }
+
+  /// Lets `shake` end early, with such a record in `early_data`.
+  void accept_early_data() { awaits_early_data_ = SSL_set_max_early_data(tls_.get(), record) == 1; }
+  std::string_view early_data() const { return early_data_; }
 
   void read_ahead(bool allowed) { reads_ahead_ = allowed; }
   bool has_output() const { return sent_ < output_size_; }
@@ -140,6 +155,17 @@ class tls_stream {
     return refusal::garbled;
   }
 
+  /// Returns whether the handshake can go on.
+  bool read_early_data() {
+    if (!awaits_early_data_) return true;
+    std::array<char, record> text;  // NOLINT(*-member-init)
+    std::size_t size = 0;
+    const int outcome = SSL_read_early_data(tls_.get(), text.data(), text.size(), &size);
+    if (outcome == SSL_READ_EARLY_DATA_SUCCESS) early_data_.assign(text.data(), size);
+    awaits_early_data_ = outcome != SSL_READ_EARLY_DATA_FINISH;
+    return !awaits_early_data_;
+  }
+
   bool encrypt(const_bytes content) {
     if (++records_ % records_per_key_ == 0 &&
         SSL_key_update(tls_.get(), SSL_KEY_UPDATE_NOT_REQUESTED) != 1) {
@@ -214,6 +240,8 @@ class tls_stream {
   list<std::byte> input_;
   std::size_t input_size_ = 0;
   std::size_t taken_ = 0;
+  std::string early_data_;
+  bool awaits_early_data_ = false;
   bool speaks_tls_ = false;
   bool reads_ahead_ = true;
   bool may_receive_ = true;  // not once a read has something to return

@@ -4,11 +4,13 @@
 #include <coppice/core/list.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/runtime/detail/transport.hpp>
-#include <coppice/tcp/greeting.hpp>
+#include <coppice/tcp/doorman.hpp>
 #include <coppice/tcp/pipe.hpp>
+#include <coppice/tcp/privacy.hpp>
 #include <coppice/tcp/roster.hpp>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <memory>
 #include <utility>
@@ -18,14 +20,16 @@ namespace coppice::detail::tcp {
 class transport final : public detail::transport, handshake::owner {
  public:
   /// `one_host`: the ranks really share a host, whatever the network says.
+  /// `sites_known`: the network's sites are no mere guess, which discovery will correct.
   transport(std::unique_ptr<reactor> loop, int rank, const roster& job,
-            std::shared_ptr<doorman> door, network net, bool one_host)
+            std::shared_ptr<doorman> door, network net, bool one_host, bool sites_known = false)
       : loop_(std::move(loop)),
         rank_(rank),
         job_(job.job),
         door_(std::move(door)),
         net_(std::move(net)),
         one_host_(one_host),
+        privacy_(*loop_, rank, job, net_, sites_known),
         peers_(net_.size()) {
     for (std::size_t other = 0; other < job.members.size(); ++other) {
       peers_[other].address = job.members[other].listener;
@@ -44,6 +48,7 @@ class transport final : public detail::transport, handshake::owner {
   reactor& loop() { return *loop_; }
 
   void use_network(const network& net) override {
+    privacy_.check(net);
     net_ = net;
     for (int peer = 0; peer < net_.size(); ++peer) {
       if (peers_[peer].stream) peers_[peer].stream->reshape(shape_for(peer));
@@ -53,7 +58,7 @@ class transport final : public detail::transport, handshake::owner {
   void open(int peer) override {
     if (peers_[peer].stream) return;
     pipe_to(peer);
-    peers_[peer].dialling = dial(peer, 0);
+    dial(peer, 0);
   }
 
   bool write(int peer, std::span<const const_bytes> pieces) override {
@@ -72,7 +77,12 @@ class transport final : public detail::transport, handshake::owner {
 
   void notify(std::span<const int> peers, std::string_view message) override {
     constexpr std::size_t longest_notice = 8192;
-    for (const int peer : peers) dial(peer, notice_lane)->body = message.substr(0, longest_notice);
+    for (const int peer : peers) {
+      handshake& call = new_call(peer, notice_lane);
+      call.post(peers_[peer].address, {.why = purpose::notice, .job = job_, .rank = rank_},
+                message.substr(0, longest_notice));
+      call.expire_at(clock::now() + std::chrono::seconds(4));  // time for two lost SYNs
+    }
     untold_ += peers.size();
   }
 
@@ -82,6 +92,9 @@ class transport final : public detail::transport, handshake::owner {
  private:
   static constexpr int notice_lane = -1;
   static constexpr int restripe_lane = -2;
+  static constexpr int accepted_lane = -3;  // of a peer's call, while it is being answered
+
+  static constexpr const char* replaced = "is gone, and another program has its port";
 
   struct remote {
     endpoint address{};
@@ -113,14 +126,21 @@ class transport final : public detail::transport, handshake::owner {
     return *stream;
   }
 
-  std::shared_ptr<handshake> dial(int peer, int lane) {
+  handshake& new_call(int peer, int lane) {
     calls_.remove_if([](const auto& call) { return call->over(); });
-    const auto call = std::make_shared<handshake>(*loop_, static_cast<handshake::owner&>(*this));
-    calls_.push_back(call);
-    call->peer = peer;
-    call->lane = lane;
-    call->dial(peers_[peer].address);
+    handshake& call = *calls_.push_back(
+        std::make_shared<handshake>(*loop_, static_cast<handshake::owner&>(*this)));
+    call.peer = peer;
+    call.lane = lane;
     return call;
+  }
+
+  void dial(int peer, int lane, int attempt = 0) {
+    handshake& call = new_call(peer, lane);
+    call.attempt = attempt;
+    if (lane == 0) peers_[peer].dialling = call.shared_from_this();
+    const int pause = attempt == 0 ? 0 : 4 << std::min(attempt, 8);
+    call.dial(peers_[peer].address, std::chrono::milliseconds(pause));
   }
 
   void dial_lanes(int peer) {
@@ -133,13 +153,21 @@ class transport final : public detail::transport, handshake::owner {
     return {.why = why,
             .lane = static_cast<std::uint8_t>(lane),
             .lanes = static_cast<std::uint8_t>(pipe_to(peer).first_lanes()),
+            .encrypt = privacy_.encrypts(peer, net_),
             .job = job_,
             .rank = rank_};
   }
 
+  /// A lane stays encrypted if either end said so. The answer repeats the caller's wish.
+  void accept_lane(handshake& call) {
+    greeting answer = greet(purpose::accepted, call.theirs.rank);
+    answer.encrypt |= call.theirs.encrypt;
+    call.theirs.encrypt = answer.encrypt;
+    call.lane = accepted_lane;
+    call.say(answer);
+  }
+
   void connected(handshake& call) override {
-    if (call.lane == notice_lane)
-      return call.say({.why = purpose::notice, .job = job_, .rank = rank_}, call.body);
     if (call.lane != restripe_lane) return call.say(greet(purpose::pipe, call.peer, call.lane));
     call.say(
         greet(purpose::restripe, call.peer),
@@ -147,19 +175,16 @@ class transport final : public detail::transport, handshake::owner {
   }
 
   void said(handshake& call) override {
-    const bool ours = call.theirs.why != purpose::pipe && call.theirs.why != purpose::restripe;
-    if (call.lane == notice_lane) {
-      --untold_;
-      call.drop();
-    } else if (ours && call.lane <= 0) {
-      call.listen(0);
-    } else if (ours) {
-      pipe_to(call.peer).add_lane_out(call.lane, call.release());
-    } else if (call.peer >= 0) {
-      pipe_to(call.peer).open(call.release(), call.theirs.lanes);
-    } else {
-      call.drop();
+    if (call.lane == accepted_lane) {
+      const greeting& theirs = call.theirs;
+      pipe& stream = pipe_to(theirs.rank);
+      if (theirs.lane > 0)
+        return stream.add_lane_in(theirs.lane, call.release(theirs.encrypt != 0));
+      return stream.open(call.release(theirs.encrypt != 0), theirs.lanes);
     }
+    if (call.lane == notice_lane) --untold_;
+    if (call.lane == notice_lane || call.peer < 0) return call.drop();
+    call.listen(0);
   }
 
   void heard(handshake& call) override {
@@ -176,41 +201,58 @@ class transport final : public detail::transport, handshake::owner {
       return call.say(greet(purpose::accepted, theirs.rank));
     }
     if (of_this_job && theirs.why == purpose::notice) events_->notified(call.body);
-    call.drop();
+    if (theirs.magic != greeting::our_magic || theirs.why == purpose::notice) return call.drop();
+    call.say({.why = purpose::refusal});  // so that a rank of another job stops dialling
   }
 
   void heard_answer(handshake& call, bool from_peer) {
-    if (from_peer && call.lane == restripe_lane) {
+    const greeting& theirs = call.theirs;
+    pipe& stream = pipe_to(call.peer);
+    if (call.lane == 0) peers_[call.peer].dialling.reset();
+    if (!from_peer || theirs.why != purpose::accepted) {
       call.drop();
-      return pipe_to(call.peer).agreed();
-    }
-    peers_[call.peer].dialling.reset();
-    if (from_peer && call.theirs.why == purpose::accepted) {
-      return pipe_to(call.peer).open(call.release(), call.theirs.lanes);
-    }
-    call.drop();
-    if (!from_peer || call.theirs.why != purpose::crossed) {
-      events_->lost(call.peer, "is gone, and another program has its port");
+      if (!from_peer || theirs.why != purpose::crossed) events_->lost(call.peer, replaced);
+    } else if (call.lane == restripe_lane) {
+      call.drop();
+      stream.agreed();
+    } else if (call.lane > 0) {
+      stream.add_lane_out(call.lane, call.release(theirs.encrypt != 0));
+    } else {
+      stream.open(call.release(theirs.encrypt != 0), theirs.lanes);
     }
   }
 
   /// When two ranks dial each other at once, the lower one's call is kept.
   void heard_dial(handshake& call) {
     const int peer = call.theirs.rank;
-    pipe& stream = pipe_to(peer);
-    if (call.theirs.lane > 0) return stream.add_lane_in(call.theirs.lane, call.release());
+    if (call.theirs.lane > 0) return accept_lane(call);
     std::shared_ptr<handshake>& ours = peers_[peer].dialling;
-    if (stream.is_open() || (ours && rank_ < peer)) return call.say(greet(purpose::crossed, peer));
+    if (pipe_to(peer).is_open() || (ours && rank_ < peer))
+      return call.say(greet(purpose::crossed, peer));
     if (ours) std::exchange(ours, nullptr)->drop();
     call.peer = peer;
-    call.say(greet(purpose::accepted, peer));
+    accept_lane(call);
+  }
+
+  /// The peer's doorman may have taken the call for a stranger's, or the route may come back.
+  bool worth_redialling(const handshake& call, const error_code& why) {
+    namespace cause = asio::error;
+    constexpr int most_attempts = 22;  // over 15 s
+    if (call.lane == accepted_lane || call.attempt == most_attempts) return false;
+    if (why == cause::no_descriptors) return door_ && door_->make_room();
+    return why == cause::eof || why == cause::connection_reset || why == cause::broken_pipe ||
+           why == cause::host_unreachable || why == cause::network_unreachable;
   }
 
   void failed(handshake& call, const error_code& why) override {
     if (call.lane == notice_lane) {
       --untold_;
+    } else if (call.peer >= 0 && worth_redialling(call, why)) {
+      dial(call.peer, call.lane, call.attempt + 1);
     } else if (call.peer == doorman::broken || why == asio::error::no_descriptors) {
-      events_->broken("cannot open another connection: " + why.message());
+      events_->broken("cannot open another connection: " + text_of(why));
+    } else if (call.peer >= 0 && is_refusal(why)) {
+      events_->lost(call.peer, concat({replaced, ", which ", why.message()}));
     } else if (call.peer >= 0) {
       events_->lost(call.peer, concat({"cannot be reached at ", text_of(peers_[call.peer].address),
                                        ": ", why.message()}));
@@ -231,10 +273,11 @@ class transport final : public detail::transport, handshake::owner {
   std::shared_ptr<doorman> door_;
   network net_;
   bool one_host_;
+  privacy privacy_;
   list<remote> peers_;
   list<std::shared_ptr<handshake>> calls_;
   engine_events* events_ = nullptr;
-  std::uint64_t spare_lanes_ = 128;
+  std::uint64_t spare_lanes_ = std::min<std::uint64_t>(128, descriptor_limit() / 8);
   std::size_t untold_ = 0;
 };
 

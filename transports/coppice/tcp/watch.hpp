@@ -2,6 +2,7 @@
 
 #include <coppice/core/error.hpp>
 #include <coppice/tcp/reactor.hpp>
+#include <coppice/tcp/sockets.hpp>
 
 #include <fcntl.h>
 
@@ -22,7 +23,7 @@ class watch {
     const int copy = ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
     error_code result(copy < 0 ? errno : 0, boost::system::system_category());
     if (result || copy_.assign(asio::ip::tcp::v4(), copy, result))
-      fail(errc::system, {"cannot watch a transport: ", result.message()});
+      fail(errc::system, {"cannot watch a transport: ", text_of(result)});
   }
 
   /// Holds until the descriptor has been readable.
