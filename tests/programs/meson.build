@@ -1,3 +1,3 @@
-foreach name : ['collectives', 'scenario']
+foreach name : ['collectives', 'scenario', 'threads']
   tested_programs += executable(name, name + '.cpp', dependencies: coppice_compiled_dep)
 endforeach

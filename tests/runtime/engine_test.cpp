@@ -4,124 +4,13 @@
 
 #include <doctest/doctest.h>
 
-#include <cstdlib>
-#include <deque>
-
-#include "../support/expected.hpp"
-#include "memory_job.hpp"
+#include "checked_job.hpp"
 
 using namespace coppice;
 using namespace std::chrono_literals;
-using support::affine;
-using support::memory_job;
+using namespace support;
 
 namespace {
-
-/// A job whose calls check their own results.
-class checked_job : public memory_job {
- public:
-  checked_job(const network& net, support::dice& roll,
-              const detail::session_settings& settings = {})
-      : memory_job(net, roll, settings), ranks_(net.size()) {}
-
-  int completed = 0;
-
-  act collective_at(int rank, const call& what, bool in_place = false) {
-    const detail::buffer_shape shape = detail::shape_of(what, rank, ranks_);
-    std::vector<affine>& in =
-        buffers_.emplace_back(support::inputs(rank, shape.input * what.count, salt_));
-    std::vector<affine>& out =
-        in_place && shape.output > 0 ? in : buffers_.emplace_back(shape.output * what.count);
-    if (what.kind == collective::broadcast && rank == what.root)
-      out = support::inputs(rank, what.count, salt_);
-    const detail::reducer reduction = what.order == operand_order::any
-                                          ? detail::reducer_of<affine>(add_)
-                                          : detail::reducer_of<affine>(compose_);
-    return {.calls = {{what.kind, sizeof(affine), std::as_bytes(std::span(in)),
-                       std::as_writable_bytes(std::span(out)), what.root,
-                       detail::reduces(what.kind) ? reduction : detail::reducer{}}},
-            .how = {.reproducible = what.order == operand_order::serial},
-            .then = [this, what, rank, &in, &out, salt = salt_] {
-              ++completed;
-              INFO(name_of(what.kind), " of ", what.count, " at rank ", rank);
-              if (what.kind != collective::barrier)
-                CHECK(out == support::expected_output(what, rank, ranks_, salt));
-              in = {};  // so that a sanitizer sees any later use
-              out = {};
-            }};
-  }
-
-  act message_at(int rank, int from, int to, std::uint64_t count, std::uint32_t key = 0) {
-    std::vector<affine>& data = buffers_.emplace_back(support::inputs(rank, count, key));
-    const auto raw = std::as_writable_bytes(std::span(data));
-    detail::invocation made{collective::send_receive, sizeof(affine), {}, raw, from};
-    if (rank == from)
-      made = {.kind = made.kind,
-              .element_size = sizeof(affine),
-              .input = raw,
-              .root = to,
-              .sends = true};
-    return {.calls = {made}, .how = {.key = key}, .then = [this, &data, from, count, key] {
-              ++completed;
-              CHECK(data == support::inputs(from, count, key));
-            }};
-  }
-
-  void everywhere(const call& what, const any_planner& planner = {}) {
-    for (int rank = 0; rank < ranks_; ++rank) {
-      act next = collective_at(rank, what);
-      next.how.planner = planner;
-      add(rank, std::move(next));
-    }
-    ++salt_;
-  }
-
-  void check_no_failure() const {
-    for (int rank = 0; rank < ranks_; ++rank) {
-      CHECK(failure(rank).value_or(detail::fault{}).cause == "");
-    }
-  }
-
-  /// The cause that a rank failed with, which must be of that code.
-  std::string cause_at(int rank, errc code) const {
-    const detail::fault what =
-        failure(rank).value_or(detail::fault{errc::closed, -1, "no failure"});
-    INFO("rank ", rank, ": ", what.cause);
-    CHECK(what.code == code);
-    return what.cause;
-  }
-
- private:
-  int ranks_;
-  std::uint64_t salt_ = 0;
-  std::deque<std::vector<affine>> buffers_;
-  commutative<support::add_members> add_{{}};
-  support::compose compose_;
-};
-
-network flat_network(int ranks) {
-  network_description one_site{.places = {{.name = "site"}}};
-  for (int rank = 0; rank < ranks; ++rank) one_site.places[0].ranks.push_back(rank);
-  return network(one_site);
-}
-
-call random_call(support::dice& roll, int ranks) {
-  constexpr std::array<std::uint64_t, 6> counts{0, 1, 5, 700, 3001, 20000};
-  const auto kind = static_cast<collective>(roll.between(0, 8));
-  const std::uint64_t count = counts.at(roll.between(0, detail::has_blocks(kind) ? 4 : 5));
-  const auto order = static_cast<operand_order>(std::max(0, roll.between(-2, 2)));
-  return {kind, count, sizeof(affine), roll.between(0, ranks - 1), order};
-}
-
-bool mentions(const std::string& text, const std::string& words) {
-  return text.find(words) != std::string::npos;
-}
-
-/// COPPICE_TEST_SEEDS hunts for longer.
-int seeds(int usual) {
-  const char* asked = std::getenv("COPPICE_TEST_SEEDS");
-  return asked ? static_cast<int>(std::strtol(asked, nullptr, 10)) : usual;
-}
 
 const any_planner in_a_chain = pipelined<trees::chain, segmenters::fixed>{.segmenter = {1200}};
 

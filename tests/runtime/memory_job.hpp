@@ -2,10 +2,14 @@
 // up and interleave what they carry as a seed decides.
 #pragma once
 
-#include <coppice/runtime/detail/session.hpp>
+#include <coppice/runtime/detail/dispatcher.hpp>
+#include <coppice/runtime/detail/engine.hpp>
+#include <coppice/runtime/detail/job.hpp>
 
 #include <deque>
 #include <functional>
+#include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,8 +29,12 @@ class memory_job {
     duration pause{0};
     std::vector<coppice::detail::invocation> calls{};
     coppice::options how{};
-    bool overlaps_next = false;  // the next act begins without waiting for this one
-    std::function<void()> then{};
+    bool overlaps_next = false;         // the next act begins without waiting for this one
+    std::function<void()> then{};       // once it has ended well
+    std::function<void()> otherwise{};  // once it has failed
+    std::vector<int> among{};           // a group; or the whole job
+    std::optional<duration> limit{};    // to its deadline
+    bool shrinks = false;               // instead of making calls
   };
 
   duration longest_delay = std::chrono::milliseconds(3);
@@ -59,9 +67,14 @@ class memory_job {
     return false;
   }
 
+  /// Of the whole job's group.
   const std::optional<coppice::detail::fault>& failure(int rank) const {
-    return ranks_[rank]->engine.failure();
+    return ranks_[rank]->group_of({}).state->failure;
   }
+
+  /// What the rank's shrink gave; nothing if it was left out.
+  const std::vector<int>& survivors(int rank) const { return ranks_[rank]->survivors; }
+  bool died(int rank) const { return ranks_[rank]->died; }
   duration ended_after(int rank) const { return ranks_[rank]->ended_at - begin; }
 
  private:
@@ -84,8 +97,35 @@ class memory_job {
           incoming(3 * net.size()),
           held(net.size()),
           opened(net.size()),
-          engine(me, net, settings.engine, *this),
-          dispatcher(me, net, settings.planning, false) {}
+          whole_net(net),
+          planning(settings.planning),
+          engine(me, net, settings.engine, *this) {
+      group_of({});
+    }
+
+    struct planned_group {
+      coppice::detail::group* state = nullptr;
+      std::unique_ptr<coppice::detail::dispatcher> plans;
+    };
+
+    struct running {
+      act what;
+      std::size_t unfinished = 0;
+      bool failed = false;
+    };
+
+    planned_group& group_of(const std::vector<int>& among) {
+      planned_group& found = groups[among];
+      if (found.state) return found;
+      std::vector<int> ranks = among;
+      std::uint64_t id = 0;
+      for (const int each : among) id = coppice::detail::mix(id, each);
+      for (int each = 0; among.empty() && each < whole_net.size(); ++each) ranks.push_back(each);
+      found.state = &engine.groups().add(id, ranks);
+      found.plans = std::make_unique<coppice::detail::dispatcher>(
+          found.state->rank, whole_net.among(ranks), planning, false, token);
+      return found;
+    }
 
     void attach(coppice::detail::engine_events& sink) override { events = &sink; }
 
@@ -93,7 +133,8 @@ class memory_job {
       if (opened[peer]) return;
       member& other = *job.ranks_[peer];
       opened[peer] = other.opened[rank] = true;
-      if (other.ended && !other.dies_silently) return post(peer, parcel::type::ending);
+      if (other.ended && !(other.died && other.dies_silently))
+        return post(peer, parcel::type::ending);
       post(peer, parcel::type::opening);
       other.post(rank, parcel::type::opening);
     }
@@ -166,6 +207,7 @@ class memory_job {
       if (ended) return;
       if (job.now_ >= dies_at) {
         if (!dies_silently) shut_down(false);
+        died = true;
         return end();
       }
       if (job.now_ < away_until) return;
@@ -177,32 +219,73 @@ class memory_job {
           deliver(static_cast<int>(queue / 3), next);
         }
       }
-      busy = engine.advance(job.now_);
-      if (!engine.failure() && (engine.idle() || overlapping)) go_on();
-      if (engine.failure()) {
-        engine.shut_down(true);
-        end();
-      }
+      busy = engine.advance(job.now_, [](const coppice::detail::operation& op) {
+        running& call = *static_cast<running*>(op.owner);
+        --call.unfinished;
+        call.failed |= op.failed;
+      });
+      active.remove_if([](const running& call) {
+        const auto& sequel = call.failed ? call.what.otherwise : call.what.then;
+        if (call.unfinished == 0 && sequel) sequel();
+        return call.unfinished == 0;
+      });
+      if (shrinking) return learn_survivors();
+      if (active.empty() || (overlapping && !script.empty())) script.empty() ? close() : go_on();
     }
 
     void go_on() {
       busy = true;
-      if (const auto check = std::exchange(when_idle, nullptr)) check();
-      if (script.empty() && std::exchange(closing, true)) {
-        engine.check_accounts();
-        if (engine.failure()) return;
-        engine.shut_down(false);
-        return end();
-      }
-      if (script.empty()) return engine.begin_close(job.now_);
       act& next = script.front();
-      away_until = job.now_ + std::exchange(next.pause, duration{0});
+      coppice::detail::group& among = *group_of(next.among).state;
+      if (!among.failure || next.shrinks)
+        away_until = job.now_ + std::exchange(next.pause, duration{0});
       if (away_until > job.now_) return;
-      dispatcher.prepare(next.calls, next.how);
-      dispatcher.start(engine, job.now_);
       overlapping = next.overlaps_next;
-      when_idle = next.then;
+      shrinking = next.shrinks;
+      if (shrinking) {
+        engine.state().raise(among, {coppice::errc::cancelled, rank, "revoked"});
+        engine.shrinking().begin(1, among.members);
+      } else {
+        start(std::move(next), among);
+      }
       script.pop_front();
+    }
+
+    void start(act next, coppice::detail::group& among) {
+      running& call = active.emplace_back(running{std::move(next)});
+      const coppice::detail::commission whose{
+          &among, &call, call.what.limit ? job.now_ + *call.what.limit : instant::max()};
+      coppice::detail::dispatcher& plans = *group_of(call.what.among).plans;
+      plans.prepare(call.what.calls, call.what.how);
+      for (const auto& part : plans.pending()) engine.start(part, whose, job.now_);
+      if (plans.pending().empty()) engine.start_empty(whose, job.now_);
+      call.unfinished = std::max<std::size_t>(plans.pending().size(), 1);
+    }
+
+    void learn_survivors() {
+      const coppice::detail::rank_set* const chosen = engine.shrinking().outcome(1);
+      if (!chosen) return;
+      for (int each = 0; chosen->has(rank) && each < whole_net.size(); ++each) {
+        if (chosen->has(each)) survivors.push_back(each);
+      }
+      shrinking = false;
+      busy = true;
+      if (!survivors.empty()) script.push_back({.calls = {{}}, .among = survivors});
+    }
+
+    /// As a session does: leave, say goodbye, check the accounts, and pass on what they show.
+    void close() {
+      if (closing == 1 && !engine.has_closed()) return;
+      busy = true;
+      for (const auto& [among, each] : groups) {
+        if (closing == 0) engine.groups().leave(*each.state);
+        if (closing == 1) engine.groups().check_accounts(*each.state);
+      }
+      if (closing == 0) engine.begin_close(job.now_);
+      if (closing == 1) start({}, *group_of({}).state);
+      if (++closing < 3) return;
+      engine.shut_down(true);
+      end();
     }
 
     void end() {
@@ -225,17 +308,23 @@ class memory_job {
     std::vector<std::span<const const_bytes>> held;
     std::vector<bool> opened;
     coppice::detail::engine_events* events = nullptr;
+    coppice::network whole_net;
+    coppice::detail::planning_defaults planning;
     coppice::detail::engine engine;
-    coppice::detail::dispatcher dispatcher;
+    std::array<std::byte, 2> token{};
+    std::map<std::vector<int>, planned_group> groups;
+    std::list<running> active;
+    std::vector<int> survivors;
     std::deque<act> script;
-    std::function<void()> when_idle;
     instant away_until{};
     instant dies_at = instant::max();
     instant ended_at{};
     bool dies_silently = false;
     bool busy = true;
     bool overlapping = false;
-    bool closing = false;
+    bool shrinking = false;
+    int closing = 0;  // steps taken
+    bool died = false;
     bool ended = false;
   };
 

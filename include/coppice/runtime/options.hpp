@@ -22,6 +22,10 @@ struct options {
   /// A reduction gives the bits of a serial loop over the ranks, whatever the network, the
   /// placement and the segment size.
   bool reproducible = false;
+
+  /// The call is one of many that overlap, so it is planned for throughput and not for its own
+  /// time.
+  bool sustained = false;
 };
 
 }  // namespace coppice

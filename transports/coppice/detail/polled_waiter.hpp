@@ -12,7 +12,11 @@
 #include <array>
 #include <cerrno>
 #include <chrono>
+#include <csignal>
+#include <functional>
 #include <system_error>
+#include <thread>
+#include <utility>
 
 namespace coppice::detail {
 
@@ -46,7 +50,24 @@ class polled_waiter final : public waiter {
     ::ppoll(watched.data(), watched.size(), &longest, nullptr);
   }
 
+  std::thread spawn(std::function<void()> work) override {
+    const signals_blocked for_now;
+    return std::thread(std::move(work));
+  }
+
  private:
+  struct signals_blocked {
+    signals_blocked() {
+      sigset_t all;
+      ::sigfillset(&all);
+      ::pthread_sigmask(SIG_SETMASK, &all, &before);
+    }
+
+    ~signals_blocked() { ::pthread_sigmask(SIG_SETMASK, &before, nullptr); }
+
+    sigset_t before{};
+  };
+
   static int made(int result) {
     if (result >= 0) return result;
     fail(errc::system,

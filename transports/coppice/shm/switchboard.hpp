@@ -8,6 +8,7 @@
 #include <coppice/core/hash.hpp>
 #include <coppice/core/list.hpp>
 #include <coppice/detail/owned_descriptor.hpp>
+#include <coppice/detail/system_cause.hpp>
 #include <coppice/runtime/transport.hpp>
 #include <coppice/shm/pipe.hpp>
 #include <coppice/shm/segment.hpp>
@@ -137,7 +138,7 @@ class switchboard {
     bool ended = false;
   };
 
-  static std::string last_error() { return std::generic_category().message(errno); }
+  static std::string last_error() { return system_cause(errno); }
 
   static owned_descriptor new_socket() {
     return owned_descriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));

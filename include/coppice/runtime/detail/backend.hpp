@@ -5,10 +5,13 @@
 #include <coppice/core/kernels.hpp>
 #include <coppice/runtime/detail/observer.hpp>
 #include <coppice/runtime/options.hpp>
+#include <coppice/runtime/request.hpp>
 #include <coppice/runtime/transport_choice.hpp>
 
+#include <chrono>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -50,14 +53,47 @@ class companion {
   virtual void end() = 0;
 };
 
+/// What an event loop needs of a job. It outlives the job's communicators.
+class event_source {
+ public:
+  virtual ~event_source() = default;
+
+  virtual void poll() = 0;
+  virtual int descriptor() = 0;
+  virtual bool arm() = 0;
+  virtual std::chrono::steady_clock::time_point next_deadline() = 0;
+};
+
 class backend {
  public:
   virtual ~backend() = default;
 
   /// Runs the calls at once, and returns when all are complete.
   virtual void run(std::span<const invocation> calls, const options& how) = 0;
+
+  /// `kept` owns the operator, if there is one.
+  virtual request start(std::span<const invocation> calls, const options& how,
+                        std::shared_ptr<void> kept) = 0;
+  virtual prepared_call prepare(const invocation& made, const options& how,
+                                std::shared_ptr<void> kept) = 0;
+
   virtual void poll() = 0;
   virtual void close() = 0;
+  virtual std::shared_ptr<event_source> events() = 0;
+
+  /// Returns whether it was on.
+  virtual bool use_progress_thread(bool on) = 0;
+
+  virtual std::unique_ptr<backend> subgroup(std::span<const int> ranks, std::uint32_t key) = 0;
+  virtual std::unique_ptr<backend> split(int color, int order, const options& how) = 0;
+  virtual std::unique_ptr<backend> shrink() = 0;
+  virtual void revoke() = 0;
+  virtual std::optional<error> failure() = 0;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  virtual int job_rank(int rank) const = 0;
+  virtual int job_size() const = 0;
 
   /// Later calls are planned for `net`. All ranks must change between the same two calls.
   virtual void use_network(network net) = 0;

@@ -6,7 +6,9 @@
 
 #include <array>
 #include <cstring>
+#include <memory>
 #include <span>
+#include <string>
 
 namespace coppice::detail {
 
@@ -14,7 +16,7 @@ namespace coppice::detail {
 class batch {
  public:
   struct cargo {
-    operation* op = nullptr;
+    operation* op = nullptr;  // null once it has failed
     int task = 0;
     std::uint64_t bytes = 0;
   };
@@ -22,7 +24,12 @@ class batch {
   bool empty() const { return piece_count_ == 0; }
   std::span<const const_bytes> pieces() const { return {pieces_.data(), piece_count_}; }
   std::span<const cargo> cargoes() const { return {cargoes_.data(), cargo_count_}; }
-  void clear() { used_ = piece_count_ = cargo_count_ = 0; }
+
+  void clear() {
+    used_ = piece_count_ = cargo_count_ = 0;
+    copied_out_ = false;
+    kept_.clear();
+  }
 
   /// Whether another frame of any kind fits.
   bool has_room() const {
@@ -33,6 +40,40 @@ class batch {
   void add(const frame_header& header, const_bytes short_payload = {}) {
     copy(std::as_bytes(std::span(&header, 1)));
     if (!short_payload.empty()) copy(short_payload);
+  }
+
+  void add(const frame_header& header, std::shared_ptr<const std::string> text) {
+    add(header);
+    pieces_[piece_count_++] = std::as_bytes(std::span(*kept_.push_back(std::move(text))));
+  }
+
+  /// Lays out one frame in an empty batch, which stays empty unless `hold` follows.
+  [[gnu::always_inline]] std::span<const const_bytes> lay_out(const frame_header& header,
+                                                              const_bytes payload) {
+    const bool joined = payload.size() <= scrap;
+    std::memcpy(copied_.data(), &header, sizeof header);
+    if (joined) std::memcpy(copied_.data() + sizeof header, payload.data(), payload.size());
+    pieces_[0] = {copied_.data(), sizeof header + (joined ? payload.size() : 0)};
+    pieces_[1] = payload;
+    return {pieces_.data(), joined ? 1U : 2U};
+  }
+
+  void hold(std::size_t pieces) { piece_count_ = pieces; }
+
+  /// Lets an unfinished write go on without `op` or its memory. Returns whether it had any of it.
+  bool disown(const operation& op) {
+    bool carried = false;
+    for (cargo& each : std::span(cargoes_).first(cargo_count_)) {
+      carried |= each.op == &op;
+      if (each.op == &op) each.op = nullptr;
+    }
+    if (!carried || std::exchange(copied_out_, true)) return carried;
+    for (const_bytes& piece : std::span(pieces_).first(piece_count_)) {
+      const auto copy = std::make_shared<const std::string>(
+          reinterpret_cast<const char*>(piece.data()), piece.size());
+      piece = std::as_bytes(std::span(*kept_.push_back(copy)));
+    }
+    return true;
   }
 
   /// Adds up to `bytes` more of a send, and returns how many.
@@ -77,9 +118,11 @@ class batch {
   std::array<std::byte, 4096> copied_{};
   std::array<const_bytes, transport::most_pieces> pieces_{};
   std::array<cargo, 32> cargoes_{};
+  list<std::shared_ptr<const std::string>> kept_;
   std::size_t used_ = 0;
   std::size_t piece_count_ = 0;
   std::size_t cargo_count_ = 0;
+  bool copied_out_ = false;
 };
 
 }  // namespace coppice::detail

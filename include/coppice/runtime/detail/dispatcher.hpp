@@ -4,7 +4,6 @@
 #include <coppice/core/min_queue.hpp>
 #include <coppice/runtime/detail/arguments.hpp>
 #include <coppice/runtime/detail/backend.hpp>
-#include <coppice/runtime/detail/engine.hpp>
 #include <coppice/runtime/detail/plan_cache.hpp>
 
 #include <algorithm>
@@ -19,24 +18,22 @@ namespace coppice::detail {
 /// Turns users' calls into the engine's operations.
 class dispatcher {
  public:
-  dispatcher(int rank, const network& net, planning_defaults defaults, bool reproducible)
+  /// `token` is a barrier's input and output, and must outlast the calls.
+  dispatcher(int rank, const network& net, const planning_defaults& defaults, bool reproducible,
+             std::span<std::byte, 2> token)
       : rank_(rank),
         ranks_(net.size()),
         reproducible_(reproducible),
-        defaults_(std::move(defaults)) {
-    use_network(net);
-  }
-
-  void use_network(const network& net) {
-    plans_ = std::make_unique<plan_cache>(rank_, net, defaults_);
-  }
+        plans_(rank, net, defaults),
+        token_(token) {}
 
   /// Checks and plans the calls. If this throws, nothing has changed.
   void prepare(std::span<const invocation> calls, const options& how) {
     pending_.clear();
     for (const invocation& made : calls) {
-      const checked_call checked =
+      checked_call checked =
           argument_checker(made, rank_, ranks_).check(how.reproducible || reproducible_);
+      checked.what.sustained = how.sustained;
       ready_call next{.channel = collective_channel(how.key), .data = operands_of(made)};
       group_.clear();
       if (made.kind == collective::barrier) {
@@ -47,9 +44,9 @@ class dispatcher {
         next.peer = made.root;
       } else if (made.multicast) {
         if (!join_group(made)) continue;
-        next.channel = group_channel(group_, made.root, how.key);
+        next.channel = multicast_channel(group_, made.root, how.key);
       }
-      next.plan = plans_->find(checked, how.planner, group_);
+      next.plan = plans_.find(checked, how.planner, group_);
       pending_.push_back(std::move(next));
     }
   }
@@ -61,9 +58,18 @@ class dispatcher {
     pending_.push_back(std::move(first));
   }
 
-  void start(engine& runner, instant now) {
-    for (const ready_call& next : pending_) runner.start(next, now);
+  /// Adds a barrier that no rank passes unless all have made the single call that is prepared.
+  void prepare_confirmation(std::uint32_t key) {
+    const std::shared_ptr<const prepared> plan = pending_.back().plan;
+    list<ready_call> others = std::move(pending_);
+    const invocation barrier{};
+    prepare({&barrier, 1}, {});
+    pending_.back().channel = check_channel(key);
+    pending_.back().confirms = plan;
+    pending_.append(others.data(), others.size());
   }
+
+  const list<ready_call>& pending() const { return pending_; }
 
   /// The last call that was prepared, if it needs anything of this rank.
   const ready_call* last_call() const { return pending_.empty() ? nullptr : &pending_.back(); }
@@ -88,12 +94,11 @@ class dispatcher {
   int rank_;
   int ranks_;
   bool reproducible_;
-  planning_defaults defaults_;
-  std::unique_ptr<plan_cache> plans_;
+  plan_cache plans_;
   list<ready_call> pending_;
   std::vector<int> group_;
   min_queue sorter_;
-  std::array<std::byte, 2> token_{};  // a barrier's input and output
+  std::span<std::byte, 2> token_;
 };
 
 }  // namespace coppice::detail

@@ -9,6 +9,7 @@
 #include <coppice/runtime/detail/backend.hpp>
 #include <coppice/runtime/detail/engine_state.hpp>
 #include <coppice/runtime/detail/inbox.hpp>
+#include <coppice/runtime/detail/outbox.hpp>
 #include <coppice/runtime/detail/transport.hpp>
 
 #include <array>
@@ -40,37 +41,48 @@ class express {
     const std::byte* scratch = nullptr;
   };
 
-  express(engine_state& state, inbox& arrivals, transport& pipes)
-      : state_(state), inbox_(arrivals), pipes_(pipes) {}
+  express(engine_state& state, inbox& arrivals, const outbox& sender, transport& pipes)
+      : state_(state),
+        inbox_(arrivals),
+        sender_(sender),
+        pipes_(pipes),
+        scratch_(state.settings.memory) {}
 
   /// Remembers what a call was planned as, if it has a short form.
-  [[gnu::cold]] void learn(const invocation& made, const options& how, const ready_call& call) {
-    if (call.plan->short_form.empty()) return;
+  [[gnu::cold]] void learn(group& among, const invocation& made, const options& how,
+                           const ready_call& call) {
+    if (call.plan->short_form.empty() || !made.counts.empty()) return;
     for (const program::link& link : call.plan->code.links) {
-      if (link.pace.limited() && state_.settings.pacing) return;
+      if (sender_.pace_of(link).limited()) return;
     }
-    shortcut& known = slot_for(made);
-    known = {key_of(made, how), how.planner, call,
-             &state_.calls.channel_at(call.channel, call.peer)};
-    known.entry =
-        ledger::blank_entry(call.channel, call.peer, call.plan->what, call.plan->fingerprint);
+    scratch_.reserve(call.plan->code.scratch_bytes);
+    bases_[byte_range::first_scratch] = scratch_.data();
+    const ledger::entry entry = call.blank_entry(among);
+    shortcut& known = slot_for(among, made);
+    known = {key_of(made, how),
+             how.planner,
+             call,
+             &among,
+             &among.calls.channel_at(call.channel, entry.peer),
+             entry};
     for (std::size_t id = 0; id < call.plan->short_form.size(); ++id) {
       known.all |= bit(id);
       if (call.plan->short_form[id].kind == action::receive) known.receives |= bit(id);
     }
-    scratch_.reserve(call.plan->code.scratch_bytes);
-    bases_[byte_range::first_scratch] = scratch_.data();
   }
 
-  [[gnu::cold]] void forget() {
-    for (shortcut& known : shortcuts_) known.channel = nullptr;
+  [[gnu::cold]] void forget(const group& among) {
+    for (shortcut& known : shortcuts_) {
+      if (known.among == &among) known.among = nullptr;
+    }
   }
 
-  outcome run(std::span<const invocation> calls, const options& how, instant last_poll) {
-    if (calls.size() != 1) return outcome::unknown;
+  outcome run(const group* among, std::span<const invocation> calls, const options& how,
+              instant last_poll) {
+    if (calls.size() != 1 || !state_.active.empty() || among->failure) return outcome::unknown;
     const invocation& made = calls.front();
-    shortcut& known = slot_for(made);
-    if (known.channel == nullptr || made.multicast || known.key != key_of(made, how) ||
+    shortcut& known = slot_for(*among, made);
+    if (known.among != among || made.multicast || known.key != key_of(made, how) ||
         ((how.planner || known.planner) && how.planner != known.planner)) {
       return outcome::unknown;
     }
@@ -80,16 +92,16 @@ class express {
     while (done_ != known.all) {
       if (!await_receive() || !do_ready_steps()) return outcome::interrupted;
     }
-    state_.calls.record(*known.channel, known.entry);
+    known.among->calls.record(*known.channel, known.entry);
     state_.note_progress();
     const bool quiet = now - last_poll < longest_neglect && state_.to_write.empty() &&
-                       !state_.suspected && !state_.failure;
+                       state_.suspected.empty() && !state_.unsettled;
     return quiet ? outcome::done : outcome::done_but_due;
   }
 
   /// Takes the frames that the running call waits for off the front, and says if that was all.
   bool catch_frames(peer& from, const_bytes& bytes) {
-    if (wanted_ == 0 || from.header_bytes > 0 || from.payload_left > 0 || from.disputed)
+    if (wanted_ == 0 || from.header_bytes > 0 || from.payload_left > 0 || from.expelled)
       return false;
     while (const std::size_t size = catch_frame(from, bytes)) bytes = bytes.subspan(size);
     return bytes.empty();
@@ -115,7 +127,8 @@ class express {
     call_key key{};
     any_planner planner{};
     ready_call call{};
-    ledger::channel* channel = nullptr;  // null in an empty slot
+    group* among = nullptr;  // null in an empty slot
+    ledger::channel* channel = nullptr;
     ledger::entry entry{};
     std::uint64_t all = 0;
     std::uint64_t receives = 0;
@@ -136,19 +149,21 @@ class express {
             apart ? 0 : in + made.input.size() - out,
             field(made.root, 32) | how.key,
             field(made.kind, 0) | field(made.reduction.order, 8) | field(made.reduction.exact, 16) |
-                field(made.sends, 17) | field(how.reproducible, 18)};
+                field(made.sends, 17) | field(how.reproducible, 18) | field(how.sustained, 19)};
   }
 
   /// Calls that differ in their kind alone, or in their peer, seldom share a slot.
-  shortcut& slot_for(const invocation& made) {
+  shortcut& slot_for(const group& among, const invocation& made) {
     const std::size_t size = made.input.size() + made.output.size();
     const std::size_t kind = static_cast<std::size_t>(made.kind) + (made.sends ? 1 : 0);
-    return shortcuts_[(kind + 11 * static_cast<std::size_t>(made.root) + (mix(0, size) >> 32U)) %
+    return shortcuts_[(kind + 11 * static_cast<std::size_t>(made.root) +
+                       (mix(among.id, size) >> 32U)) %
                       shortcuts_.size()];
   }
 
   void begin(shortcut& known, const invocation& made) {
     running_ = &known;
+    members_ = known.among->members.data();
     steps_ = known.call.plan->short_form.data();
     done_ = 0;
     writing_ = -1;
@@ -164,8 +179,8 @@ class express {
 
   frame_header header_of(const short_step& step) const {
     return frame_header::of(frame_kind::data_on_credit, running_->entry.id,
-                            running_->entry.record.signature, static_cast<int>(step.stream),
-                            step.length);
+                            running_->entry.record.signature + step.length,
+                            static_cast<int>(step.stream), step.length);
   }
 
   /// A step needs only earlier ones, so one pass does all that can be done.
@@ -190,23 +205,20 @@ class express {
 
   bool send(int id) {
     const short_step& step = steps_[id];
-    peer& to = state_.peer_at(step.peer);
+    peer& to = state_.peer_at(members_[step.peer]);
     const std::uint64_t cost = parking::cost_of(step.length);
-    if (!to.writable || to.left || to.gone || to.credit < cost) return false;
+    if (!to.writable || to.left || to.gone || to.expelled || to.credit < cost) return false;
     to.credit -= cost;
-    frame_.header = header_of(step);
-    frame_.header.credit = static_cast<std::uint32_t>(std::exchange(to.owed, 0));
-    const bool joined = step.length <= frame_.payload.size();
-    if (joined) std::memcpy(frame_.payload.data(), at(step.left), step.length);
-    pieces_ = {const_bytes(reinterpret_cast<const std::byte*>(&frame_),
-                           sizeof(frame_header) + (joined ? step.length : 0)),
-               const_bytes(at(step.left), step.length)};
-    const std::span<const const_bytes> pieces(pieces_.data(), joined ? 1 : 2);
+    frame_header header = header_of(step);
+    header.credit = static_cast<std::uint32_t>(std::exchange(to.owed, 0));
+    const auto pieces = to.outgoing.lay_out(header, {at(step.left), step.length});
     if (!(to.carrier ? to.carrier->write(to.rank, pieces) : pipes_.write(to.rank, pieces))) {
       writing_ = id;
+      to.outgoing.hold(pieces.size());
       return to.writable = false;
     }
-    if (state_.observer) state_.observer->sent(to.rank, step.length);
+    if (traffic_observer* observer = running_->among->observer)
+      observer->sent(step.peer, step.length);
     if (!to.early_grants.empty()) inbox_.forget_old_grants(to);
     return true;
   }
@@ -216,7 +228,7 @@ class express {
     const std::uint64_t missing = running_->receives & ~done_;
     const int first = std::countr_zero(missing);
     const short_step& step = steps_[first];
-    peer& from = state_.peer_at(step.peer);
+    peer& from = state_.peer_at(members_[step.peer]);
     const std::uint64_t before = done_;
     bool news = true;
     instant until{};
@@ -250,14 +262,15 @@ class express {
     for (std::uint64_t rest = wanted_ & ~done_; rest != 0; rest &= rest - 1) {
       const int id = std::countr_zero(rest);
       const short_step& step = steps_[id];
-      if (step.peer != from.rank || !header.says_the_same_as(header_of(step))) continue;
+      if (members_[step.peer] != from.rank || !header.says_the_same_as(header_of(step))) continue;
       if (bytes.size() < sizeof header + step.length || !is_ready(id)) return 0;
       std::memcpy(at(step.target), bytes.data() + sizeof header, step.length);
       done_ |= bit(id);
       from.heard = from.got_data = true;
       from.credit += header.credit;
       inbox_.repay(from, parking::cost_of(step.length));
-      if (state_.observer) state_.observer->received(from.rank, step.length, false);
+      if (traffic_observer* observer = running_->among->observer)
+        observer->received(step.peer, step.length, false);
       return sizeof header + step.length;
     }
     return 0;
@@ -265,23 +278,18 @@ class express {
 
   engine_state& state_;
   inbox& inbox_;
+  const outbox& sender_;
   transport& pipes_;
   std::array<shortcut, 64> shortcuts_{};
   raw_memory scratch_;
 
   shortcut* running_ = nullptr;
+  const int* members_ = nullptr;
   const short_step* steps_ = nullptr;
   std::array<std::byte*, 3> bases_{};  // by buffer
   std::uint64_t done_ = 0;
   std::uint64_t wanted_ = 0;  // receives, and only during a poll
   int writing_ = -1;
-
-  // A write may outlast the short path, though not the call.
-  struct {
-    frame_header header;
-    std::array<std::byte, 256> payload;
-  } frame_{};
-  std::array<const_bytes, 2> pieces_{};
 };
 
 }  // namespace coppice::detail

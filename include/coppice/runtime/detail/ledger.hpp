@@ -10,6 +10,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace coppice::detail {
@@ -21,8 +22,17 @@ constexpr std::uint64_t pair_channel(int from, int to, std::uint32_t key) {
   return std::uint64_t{1} << 62U | std::uint64_t{from < to ? 1U : 0U} << 32U | key;
 }
 
+/// Where ranks confirm to each other the collectives of that key.
+constexpr std::uint64_t check_channel(std::uint32_t key) { return std::uint64_t{3} << 62U | key; }
+
+/// Whether all ranks of the group make this channel's calls.
+constexpr bool is_for_all(std::uint64_t channel) {
+  return channel >> 62U == 0 || channel >> 62U == 3;
+}
+
 /// `members` are in increasing order.
-constexpr std::uint64_t group_channel(std::span<const int> members, int root, std::uint32_t key) {
+constexpr std::uint64_t multicast_channel(std::span<const int> members, int root,
+                                          std::uint32_t key) {
   std::uint64_t hash = mix(key, root);
   for (const int member : members) hash = mix(hash, member);
   return std::uint64_t{2} << 62U | hash >> 2U;
@@ -36,6 +46,7 @@ struct call_record {
   std::uint64_t plan = 0;
   std::int32_t root = 0;
   std::uint32_t kind = 0;
+  std::array<char, 16> algorithm{};
 
   bool same_call_as(const call_record& other) const {
     return count == other.count && element_size == other.element_size && plan == other.plan &&
@@ -44,11 +55,14 @@ struct call_record {
 
   std::string describe() const {
     const auto what = static_cast<collective>(kind);
-    if (what == collective::barrier) return concat({"barrier (plan ", plan % 100'000, ")"});
+    const std::string_view name(algorithm.data(), algorithm.size());
+    const std::string how =
+        concat({" (", name.substr(0, name.find('\0')), ", plan ", plan % 100'000, ")"});
+    if (what == collective::barrier) return "barrier" + how;
     const std::string data = concat({count, " elements of ", element_size, " bytes"});
     if (what == collective::send_receive) return "a send or receive of " + data;
-    return concat({name_of(what), " of ", data, has_root(what) ? concat({" with root ", root}) : "",
-                   " (plan ", plan % 100'000, ")"});
+    return concat(
+        {name_of(what), " of ", data, has_root(what) ? concat({" with root ", root}) : "", how});
   }
 };
 
@@ -59,6 +73,11 @@ class ledger {
     int peer = -1;
     call_record record{};
     std::uint64_t hash = 0;  // of this call alone
+
+    /// Whether a frame from `other` is about this call.
+    bool is(operation_id named, int other) const {
+      return id == named && (peer < 0 || peer == other);
+    }
   };
 
   struct channel {
@@ -66,11 +85,22 @@ class ledger {
     std::uint64_t signature = 0;
   };
 
-  entry enter(std::uint64_t channel_id, int peer, const call& what, std::uint64_t plan) {
-    channel& state = channel_at(channel_id, peer);
-    entry made = blank_entry(channel_id, peer, what, plan);
+  /// Gives a blank entry its number and its signature.
+  entry enter(entry made) {
+    channel& state = channel_at(made.id.channel, made.peer);
     number(state, made);
     record(state, made);
+    return made;
+  }
+
+  static entry blank_entry(operation_id id, int peer, const call& what, std::uint64_t plan,
+                           std::string_view algorithm) {
+    const auto kind = static_cast<std::uint32_t>(what.kind);
+    entry made{id,
+               key_of(id.channel, peer).second,
+               {0, what.count, what.element_size, plan, what.root, kind},
+               mix(mix(mix(mix(kind, what.root), what.count), what.element_size), plan)};
+    algorithm.copy(made.record.algorithm.data(), made.record.algorithm.size());
     return made;
   }
 
@@ -78,15 +108,6 @@ class ledger {
 
   channel& channel_at(std::uint64_t channel_id, int peer) {
     return channels_[key_of(channel_id, peer)];
-  }
-
-  static entry blank_entry(std::uint64_t channel_id, int peer, const call& what,
-                           std::uint64_t plan) {
-    const auto kind = static_cast<std::uint32_t>(what.kind);
-    return {{channel_id, 0},
-            key_of(channel_id, peer).second,
-            {0, what.count, what.element_size, plan, what.root, kind},
-            mix(mix(mix(mix(kind, what.root), what.count), what.element_size), plan)};
   }
 
   [[gnu::always_inline]] static void number(const channel& state, entry& next) {
@@ -111,9 +132,7 @@ class ledger {
   /// The call, if it is among the last few.
   const entry* find(operation_id id, int peer) const {
     for (std::size_t i = 0; i < recent_.size() && i < entered_; ++i) {
-      if (recent_[i].id == id && recent_[i].peer == key_of(id.channel, peer).second) {
-        return &recent_[i];
-      }
+      if (recent_[i].is(id, peer)) return &recent_[i];
     }
     return nullptr;
   }

@@ -3,6 +3,7 @@
 #include <coppice/core/kernels.hpp>
 #include <coppice/core/list.hpp>
 #include <coppice/runtime/detail/backend.hpp>
+#include <coppice/runtime/detail/group.hpp>
 #include <coppice/runtime/detail/ledger.hpp>
 #include <coppice/runtime/detail/raw_memory.hpp>
 #include <coppice/runtime/detail/short_form.hpp>
@@ -11,6 +12,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <exception>
 #include <memory>
 #include <string>
 #include <utility>
@@ -47,7 +49,23 @@ struct ready_call {
   std::uint64_t channel = 0;
   int peer = -1;  // of a send or a receive
   operands data{};
+  std::shared_ptr<const prepared> confirms{};  // another call, which this one has ranks compare
+
+  ledger::entry blank_entry(const group& among) const {
+    const prepared& stated = confirms ? *confirms : *plan;
+    return ledger::blank_entry({among.id, channel}, peer < 0 ? -1 : among.members[peer],
+                               stated.what, stated.fingerprint, stated.algorithm);
+  }
 };
+
+/// Whose an operation is, and until when it may run.
+struct commission {
+  group* among = nullptr;
+  void* owner = nullptr;
+  instant deadline = instant::max();
+};
+
+struct peer;
 
 /// First in, first out, with room for each task once.
 class task_queue {
@@ -75,7 +93,7 @@ class task_queue {
 };
 
 /// One run of a prepared call. It is reused, with its memory, for later calls.
-struct operation {
+struct operation : commission {
   struct task_state {
     std::uint64_t moved = 0;  // put in frames, or announced by them
     std::uint64_t ready = 0;  // what its dependencies allow
@@ -86,8 +104,21 @@ struct operation {
 
   struct link_state {
     std::size_t unfinished = 0;
-    instant next_send{};  // by its pace
+    std::uint64_t unsent = 0;
+    peer* other = nullptr;
   };
+
+  /// What the watchdog keeps.
+  struct vigil {
+    instant probed{};
+    instant alarm = instant::max();  // on the way to the deadline
+    std::optional<std::uint64_t> bytes_at_alarm{};
+    bool roll_called = false;
+    bool warned = false;
+    list<std::pair<int, standing>> answers{};
+  };
+
+  explicit operation(std::pmr::memory_resource* memory) : scratch(memory) {}
 
   std::shared_ptr<const prepared> plan;
   ledger::entry entry;
@@ -99,6 +130,10 @@ struct operation {
   task_queue woken;  // tasks whose dependencies have moved
   std::size_t unfinished = 0;
   raw_memory scratch;
+  vigil watched;
+  std::exception_ptr thrown;  // by the user's operator
+  bool failed = false;
+  int lane = -1;  // in the trace
 
   const program& code() const { return plan->code; }
   const task& task_at(int id) const { return plan->code.tasks[id]; }
@@ -114,9 +149,25 @@ struct operation {
     links.clear();
     for (const program::link& link : code().links) {
       links.push_back({link.sends.size() + link.receives.size()});
+      for (const int id : link.sends) links.back().unsent += task_at(id).length;
     }
+    thrown = nullptr;
+    failed = false;
     woken.reset(unfinished);
     for (int id = 0; id < std::ssize(done); ++id) wake(id);
+  }
+
+  /// What a stream's frames carry, so that its two ends see if they disagree in any way.
+  std::uint64_t seal_of(int id) const { return entry.record.signature + task_at(id).length; }
+
+  /// Whether bytes are yet to cross that link.
+  bool needs(int link) const {
+    for (const std::vector<int>* side : {&code().links[link].sends, &code().links[link].receives}) {
+      for (const int id : *side) {
+        if (states[id].moved < task_at(id).length) return true;
+      }
+    }
+    return false;
   }
 
   void wake(int id) {
@@ -166,9 +217,11 @@ struct operation {
 
   /// Combines a receive's next bytes from where they are, if their turn has come, and returns how
   /// many. A user's operator is left for later, since it may throw and a transport is the caller.
+  /// So is one that is traced.
   std::size_t combine_on_arrival(int id, const_bytes arrived) {
     const int next = id + 1;
-    if (!task_at(id).feeds_next || data.reduction.state || done[next] != done[id]) return 0;
+    if (!task_at(id).feeds_next || data.reduction.state || done[next] != done[id] || lane >= 0)
+      return 0;
     const task& work = task_at(next);
     done[id] += arrived.size();
     const std::uint64_t limit = reach(work, done);

@@ -29,21 +29,29 @@ class outbox {
     return stream.ready == work.length || stream.ready - stream.granted >= from.allowance() / 8;
   }
 
+  static std::uint64_t sendable(const peer& to, const operation::task_state& stream) {
+    if (stream.moved < stream.granted) return std::min(stream.ready, stream.granted) - stream.moved;
+    if (stream.windowed || to.credit < parking::cost_of(1)) return 0;
+    return std::min(stream.ready - stream.moved, (to.credit - parking::cost_of(0)) / 8 * 8);
+  }
+
+  rate pace_of(const program::link& link) const {
+    return state_.settings.pacing || link.binding ? link.pace : rate{};
+  }
+
   /// Makes one write to each peer that wants one. Returns whether more could be written now.
   bool write_round() {
     if (state_.now >= next_paced_) {
       next_paced_ = instant::max();
-      for (const operation* op : state_.active) {
-        for (const program::link& link : op->code().links) {
-          if (link.pace.limited()) state_.want_write(state_.peer_at(link.peer));
-        }
+      for (peer* to : state_.peers) {
+        if (to->next_send != instant{} && !to->visits.empty()) state_.want_write(*to);
       }
     }
     const std::size_t count = state_.to_write.size();
     for (std::size_t i = 0; i < count; ++i) {
       peer& to = *state_.to_write[i];
       to.listed = false;
-      if (to.writable && !to.said_last && !to.gone) write(to);
+      if (to.writable && !to.said_last && !to.gone && !to.expelled) write(to);
     }
     state_.to_write.remove_first(count);
     return !state_.to_write.empty();
@@ -51,10 +59,10 @@ class outbox {
 
   void written(peer& to) {
     for (const batch::cargo& sent : to.outgoing.cargoes()) {
+      if (!sent.op) continue;
       sent.op->advance(sent.task, sent.bytes);
-      if (state_.observer && sent.op->entry.id.channel != collective_channel(own_key)) {
-        state_.observer->sent(to.rank, sent.bytes);
-      }
+      if (traffic_observer* observer = observer_of(*sent.op))
+        observer->sent(peer_of(sent), sent.bytes);
     }
     if (!to.outgoing.cargoes().empty()) state_.note_progress();
     to.outgoing.clear();
@@ -65,6 +73,14 @@ class outbox {
   instant next_paced() const { return next_paced_; }
 
  private:
+  static traffic_observer* observer_of(const operation& op) {
+    return op.entry.id.channel == collective_channel(own_key) ? nullptr : op.among->observer;
+  }
+
+  static int peer_of(const batch::cargo& sent) {
+    return sent.op->code().links[sent.op->task_at(sent.task).link].peer;
+  }
+
   struct choice {
     operation* op = nullptr;
     int task = 0;
@@ -72,10 +88,12 @@ class outbox {
   };
 
   void write(peer& to) {
-    bool more = false;
-    if (to.left || (state_.closing && !to.disputed)) {
-      add_last_word(to);
-    } else {
+    bool more = add_messages(to);
+    if (!more && (to.left || state_.closing)) {
+      to.outgoing.add(
+          frame_header::of(state_.closing ? frame_kind::goodbye : frame_kind::farewell));
+      to.said_last = true;
+    } else if (!more) {
       more = add_control(to) || add_data(to);
       if (to.outgoing.empty() && to.owed >= to.allowance() / 4) {
         to.outgoing.add(header(to, frame_header::of(frame_kind::credit)));
@@ -84,9 +102,9 @@ class outbox {
     if (to.outgoing.empty()) return;
     to.writable = false;
     if (!pipes_.write(to.rank, to.outgoing.pieces())) {
-      if (state_.observer != nullptr && !to.outgoing.cargoes().empty()) {
-        state_.observer->held_up(to.rank);
-      }
+      if (to.outgoing.cargoes().empty()) return;
+      const batch::cargo& first = to.outgoing.cargoes().front();
+      if (traffic_observer* observer = observer_of(*first.op)) observer->held_up(peer_of(first));
       return;
     }
     written(to);
@@ -98,28 +116,29 @@ class outbox {
     return plain;
   }
 
-  void add_last_word(peer& to) const {
-    const ledger::channel mine = state_.calls.state_of(collective_channel(0), to.rank);
-    to.outgoing.add(state_.closing
-                        ? frame_header::of(frame_kind::goodbye, {0, mine.next}, mine.signature)
-                        : frame_header::of(frame_kind::farewell));
-    to.said_last = true;
+  /// Returns whether the batch is full.
+  static bool add_messages(peer& to) {
+    std::size_t added = 0;
+    for (; added < to.messages.size() && to.outgoing.has_room(); ++added) {
+      const peer::message& next = to.messages[added];
+      if (next.text) {
+        to.outgoing.add(next.header, next.text);
+      } else {
+        to.outgoing.add(next.header,
+                        std::as_bytes(std::span(&next.record, 1)).first(next.header.length()));
+      }
+    }
+    if (added > 0) to.messages.remove_first(added);
+    return !to.outgoing.has_room();
   }
 
   /// Returns whether some did not fit.
   bool add_control(peer& to) const {
-    if (const auto probe = std::exchange(to.probe_due, std::nullopt)) {
-      to.outgoing.add(header(to, frame_header::of(frame_kind::probe, probe->id, state_.epoch, 0,
-                                                  sizeof(call_record))),
-                      std::as_bytes(std::span(&probe->record, 1)));
-    }
     if (std::exchange(to.alive_due, false)) {
       to.outgoing.add(header(to, frame_header::of(frame_kind::alive, {}, state_.epoch)));
     }
     if (!to.grants_due) return false;
-    for (operation* op : state_.active) {
-      const int link = op->code().link_to(to.rank);
-      if (link < 0) continue;
+    for (const auto [op, link] : to.visits) {
       for (const int id : op->code().links[link].receives) {
         if (!grant_is_due(to, *op, id)) continue;
         if (!to.outgoing.has_room()) return true;
@@ -140,11 +159,11 @@ class outbox {
       const auto [op, id, ready] = most_urgent(to);
       if (!op) return false;
       const task& work = op->task_at(id);
-      const rate pace = state_.settings.pacing ? op->code().links[work.link].pace : rate{};
+      const rate pace = pace_of(op->code().links[work.link]);
       // A late wake-up may be made up for, but an idle spell earns no long burst.
       constexpr duration slack = std::chrono::milliseconds(4);
-      instant& next = op->links[work.link].next_send;
-      const instant due = std::max({next, state_.now - slack, op->started});
+      const instant due =
+          std::max({pace.limited() ? to.next_send : instant{}, state_.now - slack, op->started});
       const std::uint64_t limit = frame_limit(to, pace, work.segment, state_.now - due);
       if (!to.outgoing.has_room() || (total > 0 && total + std::min(ready, limit) > limit))
         return true;
@@ -152,29 +171,36 @@ class outbox {
       const bool granted = stream.moved < stream.granted;
       const frame_header plain =
           frame_header::of(granted ? frame_kind::data : frame_kind::data_on_credit, op->entry.id,
-                           op->entry.record.signature, work.stream);
+                           op->seal_of(id), work.stream);
       const std::uint64_t bytes =
           to.outgoing.add_data(header(to, plain), *op, id, std::min(ready, limit));
       stream.moved += bytes;
+      op->links[work.link].unsent -= bytes;
       total += bytes;
       if (!granted) to.credit -= parking::cost_of(bytes);
-      if (pace.limited()) next = due + transfer_time(bytes + sizeof(frame_header), pace);
+      if (pace.limited()) to.next_send = due + transfer_time(bytes + sizeof(frame_header), pace);
     }
   }
 
+  /// Calls share a connection's pace. The one with the least left to send goes first, so that a
+  /// barrier passes a gigabyte, and the chunks of a stream keep their order.
   choice most_urgent(const peer& to) {
     choice best;
-    for (operation* op : state_.active) {
-      const int link = op->code().link_to(to.rank);
-      if (link < 0) continue;
+    for (const auto [op, link] : to.visits) {
+      const bool rival = best.op != nullptr && best.op->owner != op->owner;
+      if (op->links[link].unsent == 0 ||
+          (rival &&
+           op->links[link].unsent >= best.op->links[best.op->task_at(best.task).link].unsent)) {
+        continue;
+      }
       for (const int id : op->code().links[link].sends) {
         const std::uint64_t bytes = sendable(to, op->states[id]);
         if (bytes == 0) continue;
-        if (op->links[link].next_send > state_.now) {
-          next_paced_ = std::min(next_paced_, op->links[link].next_send);
+        if (to.next_send > state_.now && pace_of(op->code().links[link]).limited()) {
+          next_paced_ = std::min(next_paced_, to.next_send);
           break;
         }
-        if (!best.op ||
+        if (!best.op || best.op->owner != op->owner ||
             more_urgent(op->task_at(id), op->states[id].moved, best.op->task_at(best.task),
                         best.op->states[best.task].moved)) {
           best = {op, id, bytes};
@@ -184,17 +210,11 @@ class outbox {
     return best;
   }
 
-  static std::uint64_t sendable(const peer& to, const operation::task_state& stream) {
-    if (stream.moved < stream.granted) return std::min(stream.ready, stream.granted) - stream.moved;
-    if (stream.windowed || to.credit < parking::cost_of(1)) return 0;
-    return std::min(stream.ready - stream.moved, (to.credit - parking::cost_of(0)) / 8 * 8);
-  }
-
   /// A frame lasts a few milliseconds of its route, so that nothing urgent waits long behind it.
   /// Segments that have piled up go together, which lets a rank that lags catch up.
   std::uint64_t frame_limit(const peer& to, rate pace, std::uint64_t segment, duration late) const {
     using std::chrono::milliseconds;
-    if (!state_.settings.pacing) return frame_header::longest;
+    if (!state_.settings.pacing && !pace.limited()) return frame_header::longest;
     const std::uint64_t least = bytes_in(milliseconds(1) + late, std::min(pace, to.bandwidth));
     const std::uint64_t most =
         std::max<std::uint64_t>(bytes_in(milliseconds(6), to.bandwidth), 4096);

@@ -27,6 +27,8 @@ class parking {
     return sizeof(frame) + (length + 7) / 8 * 8;
   }
 
+  explicit parking(std::pmr::memory_resource* memory = nullptr) : memory_(memory) {}
+
   void set_capacity(std::size_t bytes) { memory_.reserve(bytes); }
   [[gnu::always_inline]] std::size_t capacity() const { return memory_.size(); }
   [[gnu::always_inline]] std::size_t held() const { return held_; }

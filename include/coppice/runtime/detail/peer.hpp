@@ -7,26 +7,52 @@
 #include <coppice/runtime/detail/ledger.hpp>
 #include <coppice/runtime/detail/parking.hpp>
 
+#include <memory>
 #include <optional>
+#include <string>
 
 namespace coppice::detail {
 
 /// What a rank may send any peer ungranted before it has heard from it.
 inline constexpr std::uint64_t initial_allowance = 16384;
 
-/// All that the engine knows about one other rank. Control frames are not queued: flags here say
-/// which are due, so they take no memory and are never stale.
+/// All that the engine knows about one other rank. Grants and credit are not queued: flags here say
+/// when they are due, so they take no memory and are never stale.
 struct peer {
+  /// An active operation's business with it.
+  struct visit {
+    operation* op = nullptr;
+    int link = 0;
+  };
+
+  /// It has closed a group that is open here, after these collectives.
+  struct departure {
+    std::uint64_t group_id = 0;
+    ledger::channel calls{};
+  };
+
+  /// One of the rarer frames.
+  struct message {
+    frame_header header{};
+    call_record record{};                       // of a probe
+    std::shared_ptr<const std::string> text{};  // of a notice or a ballot
+  };
+
+  peer(int number, std::pmr::memory_resource* memory) : rank(number), waiting(memory) {}
+
   int rank = 0;
   rate bandwidth{};
   coppice::transport* carrier = nullptr;  // see transport::carrier_of
   bool open = false;
   bool writable = false;
   bool listed = false;  // among those to write to
+  list<visit> visits{};
 
   // Sending.
   batch outgoing{};
+  list<message> messages{};
   std::uint64_t credit = initial_allowance;
+  instant next_send{};                // by the pace
   list<frame_header> early_grants{};  // for operations that have not begun here
 
   // Receiving.
@@ -35,31 +61,48 @@ struct peer {
   std::uint64_t payload_left = 0;
   operation* receiving = nullptr;  // the payload goes to a task of this,
   int receiving_task = 0;
-  parking::frame* parked = nullptr;  // or here, or else to `probed`
-  call_record probed{};
-  parking waiting{};
+  parking::frame* parked = nullptr;  // or here,
+  bool discarding = false;           // or nowhere,
+  std::string text{};                // or else here
+  bool room_lent = false;            // the transport may be filling an operation's memory
+  parking waiting;
   std::uint64_t owed = 0;  // credit to hand back
   bool grants_due = false;
-  bool disputed = false;  // nothing more that it says is believed
 
   // Liveness.
   bool heard = false;  // since the watchdog last looked
   bool got_data = false;
   instant last_heard{};
   instant last_data{};
-  instant last_asked{};
-  bool stalled_with = false;  // one has probed the other since data last came
+  instant asked_since = instant::max();  // of the first probe since it was heard
+  bool stalled_with = false;             // one has probed the other since data last came
   bool alive_due = false;
-  std::optional<ledger::entry> probe_due{};
 
   // Ending.
   bool said_last = false;  // our goodbye or farewell is on its way, and nothing may follow it
   bool left = false;       // it said goodbye
   bool answered = false;
   bool gone = false;
-  ledger::channel its_calls{};
+  bool partner = false;  // in a group that closed well, so it may still need what was sent
+  std::string how_lost{};
+  list<departure> departures{};
+  bool expelled = false;  // nothing more that it says is believed
 
   [[gnu::always_inline]] std::uint64_t allowance() const { return waiting.capacity(); }
+
+  visit visit_of(operation_id id) const {
+    for (const visit& each : visits) {
+      if (each.op->entry.id == id) return each;
+    }
+    return {};
+  }
+
+  const departure* departure_from(const group& among) const {
+    for (const departure& each : departures) {
+      if (each.group_id == among.id) return &each;
+    }
+    return nullptr;
+  }
 
   /// Its credit may be stuck here, so even short streams need grants.
   bool pressed() const { return waiting.held() >= allowance() / 2; }

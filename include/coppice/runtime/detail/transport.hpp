@@ -8,9 +8,12 @@
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
+#include <thread>
 
 namespace coppice::detail {
 
@@ -41,6 +44,9 @@ class waiter {
   virtual void hush() = 0;
 
   virtual void sleep(instant until) = 0;
+
+  /// Starts a thread that takes none of the process's signals.
+  virtual std::thread spawn(std::function<void()> work) = 0;
 };
 
 /// All of a rank's pipes, whatever carries each, and the place where it sleeps.
@@ -75,6 +81,10 @@ class transport {
   virtual instant rough_time() { return clock::now(); }
 
   virtual transport_choice choice_for(int /*peer*/) { return {}; }
+
+  /// Why the way to a silent peer may be to blame, such as a gateway that does not answer; or
+  /// empty.
+  virtual std::string trouble_with(int /*peer*/) { return {}; }
 
   /// Like `poll`, after sleeping until something happens or the time comes.
   virtual void wait(instant until) = 0;

@@ -1,0 +1,175 @@
+// The real engine among faults. Each run follows from its seed, which a failure shows:
+// COPPICE_TEST_SEED replays one, and COPPICE_TEST_SEEDS hunts for longer.
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "checked_job.hpp"
+
+using namespace coppice;
+using namespace std::chrono_literals;
+using namespace support;
+
+namespace {
+
+template <class Run>
+void for_each_seed(int usual, Run run) {
+  const char* const only = std::getenv("COPPICE_TEST_SEED");
+  const int first = only ? static_cast<int>(std::strtol(only, nullptr, 10)) : 0;
+  for (int seed = first; seed < (only ? first + 1 : seeds(usual)); ++seed) {
+    INFO("COPPICE_TEST_SEED=", seed);
+    dice roll(seed);
+    run(roll);
+  }
+}
+
+network routed_network(dice& roll, int ranks) {
+  for (;;) {
+    network net = random_network(roll, ranks);
+    bool routed = true;
+    for (int pair = 0; pair < ranks * ranks; ++pair)
+      routed &= net.reaches(pair / ranks, pair % ranks);
+    if (routed) return net;
+  }
+}
+
+std::vector<int> random_group(dice& roll, int ranks) {
+  std::vector<int> members;
+  for (int rank = 0; rank < ranks; ++rank) {
+    if (roll.one_in(2) || rank + 2 - std::ssize(members) >= ranks) {
+      members.insert(members.begin() + roll.between(0, static_cast<int>(members.size())), rank);
+    }
+  }
+  return members;
+}
+
+enum class mishap { none, death, freeze, disagreement, deadline };
+
+}  // namespace
+
+TEST_CASE("whatever befalls one group, no call hangs or is wrong, and the others carry on") {
+  for_each_seed(2000, [](dice& roll) {
+    const int ranks = roll.between(2, 6);
+    checked_job job(
+        routed_network(roll, ranks), roll,
+        {{.timeout = 60s, .pacing = false, .allowance_pool = roll.one_in(2) ? 0U : 1U << 20U},
+         {.window_budget = roll.one_in(2) ? 1U : 1U << 20U}});
+    const std::array groups{random_group(roll, ranks), random_group(roll, ranks)};
+    const auto what = static_cast<mishap>(roll.between(0, 4));
+    const int victim = groups[0][0];
+    const bool fatal = what == mishap::death || what == mishap::freeze;
+    const auto is_spared = [&](const std::vector<int>& among) {
+      if (fatal) return std::count(among.begin(), among.end(), victim) == 0;
+      return what == mishap::none || among != groups[0];
+    };
+    std::vector<std::vector<memory_job::act>> scripts(ranks);
+    int owed = 0;
+    for (std::uint32_t key = 0; key < 4; ++key) {
+      const std::vector<int>& among = groups.at(key % 2);
+      call made = random_call(roll, static_cast<int>(among.size()));
+      made.count = std::min<std::uint64_t>(made.count, 3001);
+      for (int rank = 0; rank < std::ssize(among); ++rank) {
+        const bool odd = key == 0 && rank == 0;
+        const call other{collective::allreduce, made.count + 1, sizeof(affine)};
+        memory_job::act next = job.collective_at(
+            rank, odd && what == mishap::disagreement ? other : made, false, among);
+        if (key == 0 && what == mishap::disagreement) next.then = next.otherwise;
+        if (odd && what == mishap::deadline)
+          next.limit = std::chrono::microseconds(roll.between(0, 9000));
+        if (is_spared(among)) next.then = [&owed, check = next.then] { --owed, check(); };
+        owed += is_spared(among) ? 1 : 0;
+        next.how.key = key;
+        next.overlaps_next = true;
+        if (roll.one_in(4)) next.pause = std::chrono::milliseconds(roll.between(1, 20));
+        auto& script = scripts[among[rank]];
+        script.insert(script.begin() + roll.between(0, static_cast<int>(script.size())), next);
+      }
+    }
+    for (int rank = 0; rank < ranks; ++rank) {
+      for (memory_job::act& next : scripts[rank]) job.add(rank, std::move(next));
+    }
+    if (fatal)
+      job.kill(victim, std::chrono::microseconds(roll.between(0, 20'000)), what == mishap::freeze);
+    REQUIRE(job.run());
+    CHECK(owed == 0);
+    for (int rank = 0; rank < ranks; ++rank)
+      CHECK(job.ended_after(rank) < (what == mishap::freeze ? 130s : 10s));
+  });
+}
+
+TEST_CASE("survivors agree on who is left, whoever dies and whenever") {
+  for_each_seed(1000, [](dice& roll) {
+    const int ranks = roll.between(2, 8);
+    checked_job job(flat_network(ranks), roll, {{.timeout = 4s}});
+    for (int rank = 0; rank < ranks; ++rank) {
+      job.add(rank, {.pause = std::chrono::milliseconds(roll.between(0, 5)), .shrinks = true});
+    }
+    // Mostly the lowest, since they lead.
+    for (int victim = 0; victim < ranks; ++victim) {
+      if (!roll.one_in(victim < 3 ? 2 : 6)) continue;
+      job.kill(victim, std::chrono::microseconds(roll.between(0, 6'000 * (victim + 3))),
+               roll.one_in(3));
+    }
+    REQUIRE(job.run());
+    std::set<std::vector<int>> outcomes;
+    for (int rank = 0; rank < ranks; ++rank) {
+      if (job.died(rank)) continue;
+      outcomes.insert(job.survivors(rank));
+      CHECK(std::count(job.survivors(rank).begin(), job.survivors(rank).end(), rank) == 1);
+    }
+    CHECK(outcomes.size() <= 1);
+  });
+}
+
+TEST_CASE("a rank that comes too late to a shrink is left out") {
+  dice roll(1);
+  checked_job job(flat_network(3), roll, {{.timeout = 2s}});
+  for (int rank = 0; rank < 3; ++rank)
+    job.add(rank, {.pause = rank == 0 ? 3s : 0s, .shrinks = true});
+  for (const int rank : {1, 2}) job.add(rank, {.pause = 1200ms, .calls = {{}}, .among = {2, 1}});
+  REQUIRE(job.run());
+  CHECK(job.survivors(0).empty());
+  for (const int rank : {1, 2}) CHECK(job.survivors(rank) == std::vector{1, 2});
+}
+
+TEST_CASE("the error lists every rank that never makes the call") {
+  for (const bool by_deadline : {false, true}) {
+    dice roll(1);
+    constexpr int ranks = 24;
+    checked_job job(flat_network(ranks), roll, {{.timeout = by_deadline ? 60s : 4s}});
+    const std::set absent{5, 11, 22};
+    for (int rank = 0; rank < ranks; ++rank) {
+      memory_job::act next = job.collective_at(rank, {collective::barrier});
+      if (absent.contains(rank)) next.pause = 30s;
+      if (by_deadline) next.limit = 4s;
+      job.add(rank, next);
+    }
+    REQUIRE(job.run());
+    for (int rank = 0; rank < ranks; ++rank) {
+      const std::string cause = job.cause_at(rank, errc::timed_out);
+      const std::string listed = cause.substr(by_deadline ? cause.find("waited") : 0);
+      INFO(cause);
+      for (int other = 0; other < ranks; ++other) {
+        CHECK(mentions(listed, "rank " + std::to_string(other) + " (") == absent.contains(other));
+      }
+      if (!absent.contains(rank)) CHECK(job.ended_after(rank) < 5s);
+    }
+  }
+}
+
+TEST_CASE("a rank that starts a call and stays away accuses nobody when it returns") {
+  dice roll(1);
+  checked_job job(flat_network(2), roll, {{.timeout = 2s}});
+  memory_job::act early = job.message_at(0, 1, 0, 1);
+  early.overlaps_next = true;
+  job.add(0, early);
+  job.add(0, {.pause = 10s});
+  memory_job::act late = job.message_at(1, 1, 0, 1);
+  late.pause = 11s;
+  job.add(1, late);
+  REQUIRE(job.run());
+  job.check_no_failure();
+  CHECK(job.completed == 2);
+}
