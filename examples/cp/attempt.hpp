@@ -1,0 +1,22 @@
+// One try at the whole copy, among the ranks that are there. A rank's failure ends it with a
+// coppice::error, and the next one finds on the disks how far it got.
+#pragma once
+
+#include <coppice/runtime/communicator.hpp>
+
+#include <cstdint>
+
+#include "report.hpp"
+#include "settings.hpp"
+#include "source.hpp"
+
+namespace cp {
+
+/// Rank 0's part. With no source, it passes on the report's error.
+void give(coppice::communicator& comm, const settings& asked, source* from, rank_report& report,
+          std::uint64_t& bytes_sent);
+
+/// Every other rank's part.
+void take(coppice::communicator& comm, const settings& asked, rank_report& report);
+
+}  // namespace cp

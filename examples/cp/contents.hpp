@@ -1,0 +1,29 @@
+// The two steps that concern the files' contents. All ranks take both.
+#pragma once
+
+#include <coppice/runtime/communicator.hpp>
+
+#include <cstdint>
+
+#include "block_set.hpp"
+#include "holdings.hpp"
+#include "manifest.hpp"
+#include "problems.hpp"
+#include "source.hpp"
+#include "tree_writer.hpp"
+
+namespace cp {
+
+/// The blocks that some destination lacks. Only a block that all seem to have is read for that, so
+/// a first copy starts to send at once. Rank 0 gives `from`, and a rank that writes gives `held`.
+block_set find_lacking(coppice::communicator& comm, const manifest& tree, bool trust_times,
+                       source* from, holdings* held);
+
+void send_blocks(coppice::communicator& comm, source& from, const block_set& lacking,
+                 problem_list& problems, std::uint64_t& bytes_sent);
+
+/// A rank with no `writer` only relays.
+void receive_blocks(coppice::communicator& comm, const manifest& tree, const block_set& lacking,
+                    tree_writer* writer);
+
+}  // namespace cp

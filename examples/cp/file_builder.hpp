@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "files.hpp"
+#include "holdings.hpp"
+#include "manifest.hpp"
+
+namespace cp {
+
+/// Puts one file together from its blocks, in order. Nothing is written while they are those of the
+/// old file. From the first difference on they go to a partial file, which replaces it when whole.
+class file_builder {
+ public:
+  file_builder(int directory, std::string name, const entry& wanted, const holding& held);
+  file_builder(const file_builder&) = delete;
+  file_builder& operator=(const file_builder&) = delete;
+
+  /// Leaves an unfinished file for the next run, if it has a block to offer.
+  ~file_builder();
+
+  void add(std::span<const std::byte> block);
+  void add(origin from);
+
+  /// Returns whether the file had to be written.
+  bool finish();
+
+  /// The source has no such file any more, so the partial one is of no use.
+  void discard() { worth_keeping_ = false; }
+
+ private:
+  bool old_file_will_do() const;
+  std::span<const std::byte> old_block(std::uint64_t block);
+  void diverge();
+  void open_partial();
+  void lock(const descriptor& file) const;
+  unsigned mode_for(const file_status& file) const;
+
+  int directory_;
+  std::string name_;
+  std::string partial_name_;
+  const entry& wanted_;
+  const holding& held_;
+  descriptor old_;
+  descriptor partial_;
+  bool resumed_ = false;
+  bool worth_keeping_ = false;
+  std::uint64_t next_ = 0;
+  std::vector<std::byte> buffer_;
+};
+
+}  // namespace cp

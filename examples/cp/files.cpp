@@ -1,0 +1,97 @@
+#include "files.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <system_error>
+
+namespace cp {
+
+void cannot(const char* action) {
+  const int number = errno;
+  throw file_error("cannot " + std::string(action) + ": " + std::generic_category().message(number),
+                   number);
+}
+
+descriptor::~descriptor() {
+  const int number = errno;
+  if (number_ >= 0) ::close(number_);
+  errno = number;
+}
+
+std::uint64_t nanoseconds_of(const timespec& time) {
+  return static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
+}
+
+stamp stamp::of(const file_status& status) {
+  return {status.st_ino, static_cast<std::uint64_t>(status.st_size),
+          nanoseconds_of(status.st_mtim)};
+}
+
+descriptor try_open(int directory, const std::string& name, int flags) {
+  flags |= O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY;
+  return descriptor(::openat(directory, name.c_str(), flags, S_IRUSR | S_IWUSR));
+}
+
+file_status status_of(int file) {
+  file_status status{};
+  checked(::fstat(file, &status), "examine it");
+  return status;
+}
+
+std::optional<file_status> status_at(int directory, const std::string& name) {
+  file_status status{};
+  if (::fstatat(directory, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0) return status;
+  if (errno != ENOENT) cannot("examine it");
+  return std::nullopt;
+}
+
+std::string link_target(int directory, const std::string& name) {
+  std::array<char, PATH_MAX> text{};
+  const ssize_t length = ::readlinkat(directory, name.c_str(), text.data(), text.size());
+  if (length < 0) cannot("read the link");
+  return {text.data(), static_cast<std::size_t>(length)};
+}
+
+std::size_t read_at(int file, std::uint64_t offset, std::span<std::byte> room) {
+  std::size_t done = 0;
+  while (done < room.size()) {
+    const ssize_t count =
+        ::pread(file, &room[done], room.size() - done, static_cast<off_t>(offset + done));
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) cannot("read");
+    if (count > 0) done += count;
+  }
+  return done;
+}
+
+void write_at(int file, std::uint64_t offset, std::span<const std::byte> data) {
+  for (std::size_t done = 0; done < data.size();) {
+    const ssize_t count =
+        ::pwrite(file, &data[done], data.size() - done, static_cast<off_t>(offset + done));
+    if (count < 0 && errno != EINTR) cannot("write");
+    if (count > 0) done += count;
+  }
+}
+
+const char* kind_of(const file_status& status) {
+  switch (status.st_mode & S_IFMT) {
+    case S_IFREG:
+      return "a file";
+    case S_IFDIR:
+      return "a directory";
+    case S_IFLNK:
+      return "a symbolic link";
+    case S_IFIFO:
+      return "a named pipe";
+    case S_IFSOCK:
+      return "a socket";
+    default:
+      return "a device";
+  }
+}
+
+}  // namespace cp

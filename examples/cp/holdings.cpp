@@ -1,0 +1,114 @@
+#include "holdings.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace cp {
+namespace {
+
+/// Writing to anything else could reach another file, or be undone by another user.
+bool can_be_resumed(const file_status& partial) {
+  return S_ISREG(partial.st_mode) && partial.st_nlink == 1 && partial.st_uid == ::geteuid() &&
+         (partial.st_mode & S_IWUSR) != 0;
+}
+
+}  // namespace
+
+holdings::holdings(const destination& place)
+    : place_(place),
+      tree_(place.tree()),
+      cursor_(tree_,
+              [&place](int parent, std::size_t index) {
+                descriptor result = try_open(index == 0 ? place.outside() : parent,
+                                             place.name_of(index), O_PATH | O_DIRECTORY);
+                if (!result) cannot("open it");
+                return result;
+              }),
+      files_(tree_.size()),
+      refused_(tree_.size()),
+      origins_(tree_.blocks()),
+      block_(block_size) {}
+
+int holdings::directory_of(std::size_t index) {
+  return index == 0 ? place_.outside() : cursor_.enter(tree_.parent_of(index));
+}
+
+/// Returns whether the entry is there.
+bool holdings::examine(std::size_t index) {
+  try {
+    const int directory = directory_of(index);
+    const std::string& name = place_.name_of(index);
+    const std::optional<file_status> found = status_at(directory, name);
+    refused_[index] = found && !may_replace(tree_[index], *found);
+    if (refused_[index]) return false;
+    if (tree_[index].kind == entry_kind::file) {
+      if (found && S_ISREG(found->st_mode)) files_[index].old_file = stamp::of(*found);
+      const std::optional<file_status> partial = status_at(directory, partial_name(name));
+      if (partial && can_be_resumed(*partial)) files_[index].partial_file = stamp::of(*partial);
+    }
+    return found.has_value();
+  } catch (const file_error&) {
+    return false;  // writing it will either work or say why not
+  }
+}
+
+void holdings::survey(bool trust_times, block_set& lacking, block_set& doubtful) {
+  std::vector<bool> present(tree_.size());
+  for (std::size_t index = 0; index < tree_.size(); ++index) {
+    const entry& wanted = tree_[index];
+    refused_[index] = refused_[tree_.parent_of(index)];
+    if (index == 0 || present[tree_.parent_of(index)]) present[index] = examine(index);
+    if (refused_[index]) continue;
+    const auto& [old, partial] = files_[index];
+    const bool any = old.inode != 0 || partial.inode != 0;
+    const bool trusted = trust_times && old.inode != 0 && old.size == wanted.size &&
+                         old.modified == nanoseconds_of(time_of(wanted));
+    for (std::uint64_t block = 0; block < wanted.blocks(); ++block) {
+      const std::uint64_t number = tree_.first_block_of(index) + block;
+      const std::uint64_t end = block * block_size + wanted.length_of(block);
+      if (trusted) {
+        origins_[number] = origin::old_file;
+      } else {
+        (any && end <= std::max(old.size, partial.size) ? doubtful : lacking).add(number);
+      }
+    }
+  }
+}
+
+digest holdings::hash_in(const descriptor& file, std::size_t index, std::uint64_t block) {
+  const std::span data = std::span(block_).first(tree_[index].length_of(block));
+  if (!file || read_at(file.get(), block * block_size, data) != data.size()) return {};
+  return digest_of(data);
+}
+
+holdings::hashes holdings::hash(std::size_t index, std::uint64_t block) {
+  try {
+    if (open_index_ != index) {
+      const auto open = [&](const stamp& seen, const std::string& name) {
+        if (seen.inode == 0) return descriptor();
+        descriptor file = try_open(directory_of(index), name, O_RDONLY);
+        return file && stamp::of(status_of(file.get())) == seen ? std::move(file) : descriptor();
+      };
+      open_index_.reset();
+      old_file_ = open(files_[index].old_file, place_.name_of(index));
+      partial_file_ = open(files_[index].partial_file, partial_name(place_.name_of(index)));
+      open_index_ = index;
+    }
+    return {hash_in(old_file_, index, block), hash_in(partial_file_, index, block)};
+  } catch (const file_error&) {
+    return {};
+  }
+}
+
+bool holdings::lacks(std::size_t index, std::uint64_t block, const hashes& here,
+                     const digest& right) {
+  origin& found = origins_[tree_.first_block_of(index) + block];
+  found = origin::nowhere;
+  if (matches(here.partial_file, right)) found = origin::partial_file;
+  if (matches(here.old_file, right)) found = origin::old_file;
+  return found == origin::nowhere && !refused_[index];
+}
+
+}  // namespace cp

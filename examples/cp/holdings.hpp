@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "block_set.hpp"
+#include "cursor.hpp"
+#include "destination.hpp"
+#include "digest.hpp"
+#include "files.hpp"
+
+namespace cp {
+
+/// Where a destination has a block already.
+enum class origin : std::uint8_t { nowhere, old_file, partial_file };
+
+/// What a destination had of one file. A stamp's inode is 0 if there was no such file.
+struct holding {
+  stamp old_file;
+  stamp partial_file;
+};
+
+/// What a destination has already. It only reads, and what it cannot read counts as lacking.
+class holdings {
+ public:
+  struct hashes {
+    digest old_file{};
+    digest partial_file{};
+  };
+
+  explicit holdings(const destination& place);
+  holdings(const holdings&) = delete;
+  holdings& operator=(const holdings&) = delete;
+
+  /// Adds the blocks that are certainly lacking, and those that only their hashes can tell of.
+  /// With `trust_times`, a file of the right size and time is taken to be right.
+  void survey(bool trust_times, block_set& lacking, block_set& doubtful);
+
+  hashes hash(std::size_t index, std::uint64_t block);
+
+  /// Notes where the block is, if anywhere. Returns whether it has to be sent.
+  bool lacks(std::size_t index, std::uint64_t block, const hashes& here, const digest& right);
+
+  const holding& of(std::size_t index) const { return files_[index]; }
+  origin origin_of(std::size_t index, std::uint64_t block) const {
+    return origins_[tree_.first_block_of(index) + block];
+  }
+
+ private:
+  int directory_of(std::size_t index);
+  bool examine(std::size_t index);
+  digest hash_in(const descriptor& file, std::size_t index, std::uint64_t block);
+
+  const destination& place_;
+  const manifest& tree_;
+  cursor cursor_;
+  std::vector<holding> files_;
+  std::vector<bool> refused_;  // something is in the way, so sending the entry would be in vain
+  std::vector<origin> origins_;
+  std::optional<std::size_t> open_index_;
+  descriptor old_file_;
+  descriptor partial_file_;
+  std::vector<std::byte> block_;
+};
+
+}  // namespace cp

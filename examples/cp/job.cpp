@@ -1,0 +1,242 @@
+#include "job.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdio>
+#include <numeric>
+#include <optional>
+#include <stdexcept>
+#include <vector>
+
+#include "attempt.hpp"
+#include "source.hpp"
+#include "text.hpp"
+
+namespace cp {
+namespace {
+
+class job {
+ public:
+  job(coppice::communicator comm, const settings& asked)
+      : comm_(std::move(comm)), asked_(asked), is_root_(comm_.job_rank(comm_.rank()) == 0) {
+    ::gethostname(me_.host.data(), me_.host.size() - 1);
+    mine_.host = printable(me_.host.data());
+    mine_.path = printable(is_root_ ? asked.source : asked.destination);
+    if (is_root_) {
+      all_.ranks.resize(comm_.job_size());
+      note_absent(rank_report::presence::missed, "it had not come when the job started");
+    }
+  }
+
+  outcome run() {
+    if (comm_.job_rank(0) != 0)
+      throw std::runtime_error("rank 0, which has the source, is missing");
+    for (;;) {
+      try {
+        attempt();
+        break;
+      } catch (const coppice::error& failure) {
+        if (!comm_.failure()) throw;
+        if (!go_on_after(printable(failure.what()))) break;
+      }
+    }
+    const outcome result =
+        is_root_ || mine_.result != outcome::complete ? all_.result : mine_.result;
+    if (is_root_) print_summary();
+    leave();
+    return result;
+  }
+
+ private:
+  using clock = std::chrono::steady_clock;
+
+  /// Its form is the same in every version.
+  struct greeting {
+    std::uint32_t version = 1;
+    std::array<char, 68> host{};
+  };
+
+  /// What every rank needs to know of every other's report.
+  struct standing {
+    std::uint32_t report_size = 0;
+    std::int32_t written_by = -1;
+    std::uint32_t given_up = 0;
+    std::uint32_t has_problems = 0;
+  };
+
+  void attempt() {
+    greet();
+    if (is_root_) {
+      list_source();
+      give(comm_, asked_, source_ ? &*source_ : nullptr, mine_, all_.bytes_sent);
+    } else {
+      take(comm_, asked_, mine_);
+    }
+    collect_reports();
+  }
+
+  void greet() {
+    std::vector<greeting> all(is_root_ ? comm_.size() : 0);
+    comm_.gather(me_, all, 0);
+    for (int rank = 0; rank < std::ssize(all); ++rank) {
+      all[rank].host.back() = '\0';
+      all_.ranks[comm_.job_rank(rank)].host = printable(all[rank].host.data());
+    }
+    std::uint32_t version = me_.version;
+    comm_.broadcast(version, 0);
+    if (version != me_.version)
+      throw std::runtime_error("rank 0 has another version of coppice-cp");
+  }
+
+  void list_source() {
+    if (source_ || !mine_.error.empty()) return;
+    try {
+      all_.count(source_.emplace(asked_.source).tree());
+    } catch (const file_error& failure) {
+      mine_.error = failure.what();
+    }
+  }
+
+  void collect_reports() {
+    const std::string text = mine_.encode();
+    const standing own{static_cast<std::uint32_t>(text.size()), mine_.written_by,
+                       !mine_.error.empty(), mine_.problems.count > 0};
+    std::vector<standing> standings(comm_.size());
+    comm_.allgather(own, standings);
+    const std::vector<outcome> results = judge(standings);
+    mine_.result = results[comm_.rank()];
+    judged_ = true;
+
+    std::vector<std::uint64_t> sizes;
+    sizes.reserve(standings.size());
+    for (const standing& each : standings) sizes.push_back(each.report_size);
+    std::string texts(is_root_ ? std::reduce(sizes.begin(), sizes.end()) : 0, '\0');
+    comm_.gatherv(text, texts, sizes, 0);
+    std::string_view rest = texts;
+    for (int rank = 0; is_root_ && rank < comm_.size(); ++rank) {
+      rank_report& report = all_.ranks[comm_.job_rank(rank)];
+      report = rank_report::decode(rest.substr(0, sizes[rank]));
+      report.result = results[rank];
+      rest.remove_prefix(sizes[rank]);
+    }
+  }
+
+  /// Returns each rank's outcome, and sets the job's.
+  std::vector<outcome> judge(const std::vector<standing>& standings) {
+    std::vector<outcome> by_job_rank(comm_.job_size(), outcome::failed);
+    for (int rank = 0; rank < comm_.size(); ++rank) {
+      if (standings[rank].given_up != 0) continue;
+      const bool flawed = standings[0].has_problems != 0 || standings[rank].has_problems != 0;
+      by_job_rank[comm_.job_rank(rank)] = flawed ? outcome::partial : outcome::complete;
+    }
+    std::vector<outcome> results{by_job_rank[0]};
+    for (const standing& each : std::span(standings).subspan(1)) {
+      results.push_back(each.given_up != 0 ? outcome::failed : by_job_rank.at(each.written_by));
+    }
+    const auto count = [&](outcome kind) {
+      return std::count(results.begin() + 1, results.end(), kind);
+    };
+    if (comm_.job_size() == 1) {
+      all_.result = results[0];
+    } else if (count(outcome::complete) == comm_.job_size() - 1) {
+      all_.result = outcome::complete;
+    } else {
+      all_.result = count(outcome::failed) == comm_.size() - 1 ? outcome::failed : outcome::partial;
+    }
+    return results;
+  }
+
+  /// Returns whether there is more to do.
+  bool go_on_after(const std::string& cause) {
+    constexpr int most_failures_with_nobody_lost = 3;
+    const int before = comm_.size();
+    try {
+      comm_ = comm_.shrink();
+    } catch (const coppice::error& failure) {
+      return give_up(cause + "; and the job cannot go on: " + printable(failure.what()));
+    }
+    if (comm_.job_rank(0) != 0) {
+      return give_up("rank 0, which has the source, was lost or went on without this rank: " +
+                     cause);
+    }
+    if (comm_.size() == before && ++fruitless_ == most_failures_with_nobody_lost) {
+      return give_up("the job keeps failing: " + cause);
+    }
+    if (is_root_) {
+      say("going on with " + count_text(comm_.size() - 1, "destination") + " after: " + cause);
+      note_absent(rank_report::presence::lost, cause);
+    }
+    return true;
+  }
+
+  /// A rank that knows how its copy went has only the summary to miss.
+  bool give_up(const std::string& cause) {
+    abandoned_ = true;
+    if (is_root_) {
+      all_.result = outcome::failed;
+      all_.ranks[0] = mine_;
+      all_.ranks[0].error = cause;
+    } else if (!judged_ || mine_.result != outcome::complete) {
+      all_.result = outcome::failed;
+      say(cause);
+      say(mine_.path + " is incomplete: run the copy again to resume it");
+    } else {
+      say(mine_.path + " is complete, but then " + cause);
+    }
+    return false;
+  }
+
+  void note_absent(rank_report::presence how, const std::string& cause) {
+    std::vector<bool> here(all_.ranks.size());
+    for (int rank = 0; rank < comm_.size(); ++rank) here[comm_.job_rank(rank)] = true;
+    for (std::size_t rank = 0; rank < here.size(); ++rank) {
+      rank_report& report = all_.ranks[rank];
+      if (here[rank] || report.attendance != rank_report::presence::present) continue;
+      report.attendance = how;
+      report.error = cause;
+    }
+  }
+
+  void print_summary() {
+    all_.seconds = std::chrono::duration<double>(clock::now() - began_).count();
+    all_.print();
+    if (!asked_.json) return;
+    if (std::puts(all_.json().c_str()) < 0 || std::fflush(stdout) != 0) {
+      say("cannot write the summary to standard output");
+    }
+  }
+
+  /// Launchers end a job when one rank exits with an error, so none leaves before the summary.
+  void leave() {
+    if (abandoned_) return;
+    if (!is_root_ && mine_.result != outcome::complete) {
+      say("rank " + std::to_string(comm_.job_rank(comm_.rank())) + ": " + mine_.path + ": " +
+          (mine_.error.empty() ? "the copy is incomplete: see rank 0's summary" : mine_.error));
+    }
+    std::error_code too_late_to_matter;
+    comm_.barrier(too_late_to_matter);
+  }
+
+  coppice::communicator comm_;
+  const settings& asked_;
+  bool is_root_;
+  clock::time_point began_ = clock::now();
+  greeting me_;
+  std::optional<source> source_;
+  rank_report mine_;
+  summary all_;  // the other ranks know only its result
+  bool judged_ = false;
+  bool abandoned_ = false;
+  int fruitless_ = 0;
+};
+
+}  // namespace
+
+outcome run_job(coppice::communicator comm, const settings& asked) {
+  return job(std::move(comm), asked).run();
+}
+
+}  // namespace cp

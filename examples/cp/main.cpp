@@ -1,0 +1,121 @@
+// coppice-cp copies a file or a tree from rank 0 to all other ranks. See docs/copying.md.
+#include <coppice/connect.hpp>
+
+#include <getopt.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <array>
+#include <charconv>
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <optional>
+#include <stdexcept>
+#include <string_view>
+#include <utility>
+
+#include "job.hpp"
+#include "settings.hpp"
+#include "text.hpp"
+
+namespace cp {
+namespace {
+
+constexpr int usage_code = 2;
+
+constexpr const char* help = R"(Usage: coppice-cp [OPTION...] SOURCE DESTINATION
+
+Run it on every rank of a job. Rank 0 reads SOURCE, a file or a directory, and each
+other rank's DESTINATION becomes the copy. Run it again to send only what is lacking.
+
+  --start-after SECONDS  Start then with the ranks that have come, and report the rest
+  --trust-times          Take a file of the right size and time as right, unread
+  --sync                 Flush each copy to its disk before it counts as complete
+  --json                 Print the JSON summary even if standard output is a terminal
+  -h, --help             Print this
+  --version              Print the version
+
+Ranks meet by RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, or by a launcher's variables.
+Exit status: 0 complete, 1 failed, 2 wrong usage, 3 partly copied.
+)";
+
+struct usage_error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+coppice::duration parse_seconds(std::string_view text) {
+  constexpr double a_year = 365.0 * 24 * 3600;
+  const char* const end = text.data() + text.size() - (text.ends_with('s') ? 1 : 0);
+  double seconds = 0;
+  const auto [stop, failure] = std::from_chars(text.data(), end, seconds);
+  const bool in_range = seconds > 0 && seconds <= a_year;
+  if (failure != std::errc{} || stop != end || !in_range) {
+    throw usage_error("--start-after needs a positive number of seconds, not \"" + printable(text) +
+                      "\"");
+  }
+  return std::chrono::ceil<coppice::duration>(std::chrono::duration<double>(seconds));
+}
+
+/// Empty if there is nothing more to do.
+std::optional<settings> parse(int count, char** words, coppice::connect_options& meeting) {
+  constexpr std::array<option, 7> known{{{"start-after", required_argument, nullptr, 'a'},
+                                         {"trust-times", no_argument, nullptr, 't'},
+                                         {"sync", no_argument, nullptr, 's'},
+                                         {"json", no_argument, nullptr, 'j'},
+                                         {"help", no_argument, nullptr, 'h'},
+                                         {"version", no_argument, nullptr, 'v'},
+                                         {}}};
+  settings asked;
+  asked.json = ::isatty(STDOUT_FILENO) == 0;
+  for (int letter = 0; (letter = ::getopt_long(count, words, "h", known.data(), nullptr)) != -1;) {
+    if (letter == '?') throw usage_error("");  // getopt_long has said what is wrong
+    if (letter == 'a') meeting.start_after = parse_seconds(optarg);
+    if (letter == 't') asked.trust_times = true;
+    if (letter == 's') asked.sync = true;
+    if (letter == 'j') asked.json = true;
+    if (letter == 'h' || letter == 'v') {
+      std::fputs(letter == 'h' ? help : "coppice-cp " COPPICE_VERSION "\n", stdout);
+      return std::nullopt;
+    }
+  }
+  if (count - optind != 2) throw usage_error("give one SOURCE and one DESTINATION");
+  asked.source = words[optind];
+  asked.destination = words[optind + 1];
+  if (asked.source.empty() || asked.destination.empty()) throw usage_error("a path is empty");
+  return asked;
+}
+
+void prepare_process() {
+  // Both are then errors of a write, which are reported.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  // Each level of a tree keeps descriptors open.
+  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &files);
+  }
+}
+
+}  // namespace
+}  // namespace cp
+
+int main(int count, char** words) {
+  try {
+    coppice::connect_options meeting;
+    const std::optional<cp::settings> asked = cp::parse(count, words, meeting);
+    if (!asked) return 0;
+    cp::prepare_process();
+    coppice::communicator comm = coppice::connect(meeting);
+    // It relays, and answers peers, while this thread hashes or waits for the disk.
+    comm.use_progress_thread(true);
+    return static_cast<int>(cp::run_job(std::move(comm), *asked));
+  } catch (const cp::usage_error& mistake) {
+    if (*mistake.what() != '\0') cp::say(mistake.what());
+    cp::say("try --help");
+    return cp::usage_code;
+  } catch (const std::exception& failure) {
+    cp::say(cp::printable(failure.what()));
+    return static_cast<int>(cp::outcome::failed);
+  }
+}

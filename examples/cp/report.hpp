@@ -1,0 +1,52 @@
+// How the copy went: at each rank, and as a whole.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "manifest.hpp"
+#include "problems.hpp"
+
+namespace cp {
+
+/// The values are the exit codes.
+enum class outcome : std::uint8_t { complete = 0, failed = 1, partial = 3 };
+
+/// Texts are printable.
+struct rank_report {
+  enum class presence : std::uint8_t { present, lost, missed };
+
+  presence attendance = presence::present;
+  outcome result = outcome::failed;
+  std::string host{};
+  std::string path{};
+  std::string error{};  // why this destination was given up
+  int written_by = -1;  // the rank that writes here: this one, one that shares it, or 0 if source
+  std::uint64_t files_written = 0;
+  std::uint64_t bytes_written = 0;
+  problem_list problems{};
+
+  std::string encode() const;
+  static rank_report decode(std::string_view bytes);
+};
+
+struct summary {
+  outcome result = outcome::failed;
+  double seconds = 0;
+  std::uint64_t files = 0;
+  std::uint64_t directories = 0;
+  std::uint64_t links = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t bytes_sent = 0;
+  std::vector<rank_report> ranks{};  // by their numbers at launch; rank 0's is of the source
+
+  void count(const manifest& tree);
+  std::string json() const;
+
+  /// On standard error.
+  void print() const;
+};
+
+}  // namespace cp
