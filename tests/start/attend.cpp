@@ -1,7 +1,7 @@
-// Joins a job, and says what it found: attend [TIMES [hold]]
+// Joins a job, and says what it found: attend [TIMES [hold | leave]]
 //
-// Every rank sends to every other, unless `hold` is given: then the job makes a broadcast and an
-// allreduce, and each rank stays until there is something on its standard input.
+// Every rank sends to every other, unless a word is given. With `hold` the job makes a broadcast
+// and an allreduce, and each rank stays until it has input. With `leave` it only connects.
 #include <coppice/connect.hpp>
 
 #include <poll.h>
@@ -9,6 +9,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <string_view>
 #include <vector>
 
 namespace {
@@ -39,9 +40,11 @@ long sum_by_collectives(coppice::communicator& comm) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const bool holds = argc > 2;
+  const std::string_view mode = argc > 2 ? argv[2] : "";
+  const bool holds = mode == "hold";
   for (long left = argc > 1 ? std::strtol(argv[1], nullptr, 10) : 1; left > 0; --left) {
     coppice::communicator comm = coppice::connect();
+    if (mode == "leave") continue;
     const long sum = holds ? sum_by_collectives(comm) : sum_by_every_pair(comm);
     std::printf("rank %d of %d sum %ld\n", comm.rank(), comm.size(), sum);
     std::fflush(stdout);
