@@ -156,6 +156,12 @@ def test_a_process_joins_one_job_after_another(scenario):
 
 def test_each_rank_has_one_listener_on_loopback_which_ignores_strangers(scenario):
     strangers = [b"GET / HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n", b"", b"coppice\n"]
+    # A rank of an earlier job, which opens a pipe or tells of a failure.
+    strangers += [
+        struct.pack("=8sHH4BQiI", b"coppice\n", 0x0102, version, purpose, 0, 1, 0, 12345, 1, 0)
+        for version in (1, 2)
+        for purpose in (4, 7)
+    ]
     with Job(3, scenario, "stay", 1500) as job:
         job.start(0)
         visitors = [connect_when_open(job.port) for _ in strangers]

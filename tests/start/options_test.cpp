@@ -1,9 +1,12 @@
 // connect(options), with threads for ranks.
 #include <coppice/connect.hpp>
+#include <coppice/shm/transport.hpp>
 #include <coppice/survey.hpp>
 
 #include <doctest/doctest.h>
 
+#include <netinet/in.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -202,6 +205,30 @@ TEST_CASE("a job starts with those who came, even without rank 0, and tells a la
   check_all_fail(run({as(0, 5, how), as(3, 5, how)}), errc::timed_out, "has started without rank");
 }
 
+TEST_CASE("a store neither shows the key nor lets in a rank without it") {
+  map_store table;
+  const connect_options how{.store = &table, .key = "open sesame"};
+  strings job;
+  std::thread first([&] { job = run({as(0, 2, how)}); });
+  for (const char* guess : {"open barley", ""}) {
+    check_all_fail(run({as(1, 2, {.store = &table, .timeout = 1s, .key = guess})}), errc::timed_out,
+                   "COPPICE_KEY");
+  }
+  CHECK(take_part(as(1, 2, how)) == "rank 1 of 2: 0 1");
+  first.join();
+  CHECK(job == strings{"rank 0 of 2: 0 1"});
+  REQUIRE(table.values.size() == 1);
+  CHECK(table.values.begin()->second.find("sesame") == std::string::npos);
+}
+
+TEST_CASE("a card that leads to a host without the key starts no job") {
+  map_store table;
+  const strings results = run({as(0, 2, {.store = &table, .timeout = 1s}),
+                               as(1, 2, {.store = &table, .timeout = 1s, .key = "open sesame"})});
+  check_all_fail(results, errc::timed_out, "within 1");
+  CHECK(results[1].find("COPPICE_KEY") != std::string::npos);
+}
+
 TEST_CASE("what is assumed about a file goes to the log") {
   const folder here;
   std::ofstream(here.path + "/pairs.csv") << "from,to,bandwidth\na,b,100\n";
@@ -214,6 +241,48 @@ TEST_CASE("what is assumed about a file goes to the log") {
                        }}));
   REQUIRE(!lines.empty());
   CHECK(lines.front().starts_with(here.path + "/pairs.csv: "));
+}
+
+TEST_CASE("a user's transport carries the pipes inside sites") {
+  map_store table;
+  std::vector<connect_options> ranks;
+  for (const char* place : {"a", "a", "b"}) {
+    const auto make = [] { return std::make_unique<coppice::detail::shm::transport>(); };
+    ranks.push_back(as(static_cast<int>(ranks.size()), 3,
+                       {.store = &table, .place = place, .make_transport = make}));
+  }
+  const auto report = [](const connect_options& mine) {
+    coppice::communicator comm = coppice::connect(mine);
+    int sum = comm.rank();
+    comm.allreduce(sum, std::plus{});
+    return std::to_string(sum) + " " + comm.transport_to((comm.rank() + 1) % 3).name;
+  };
+  CHECK(run(ranks, report) == strings{"3 user", "3 tcp", "3 tcp"});
+}
+
+TEST_CASE("a launcher's variables do not disturb a program that knows its rank") {
+  const std::map<const char*, const char*> noise{
+      {"RANK", "x"},        {"COPPICE_WORLD_SIZE", "9"}, {"MASTER_PORT", "x"},
+      {"PMI_RANK", "x"},    {"PMIX_RANK", "x"},          {"COPPICE_MEETING_FILE", "/"},
+      {"COPPICE_TIMEOUT", "x"}};
+  for (const auto& [name, value] : noise) ::setenv(name, value, 1);
+  map_store table;
+  CHECK(run_three({.store = &table}) == all_three());
+  for (const auto& [name, value] : noise) ::unsetenv(name);
+}
+
+TEST_CASE("a job meets at an address") {
+  // Bound but not listening, it keeps the port for rank 0.
+  const coppice::detail::owned_descriptor holder(::socket(AF_INET, SOCK_STREAM, 0));
+  const int yes = 1;
+  ::setsockopt(holder.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+  sockaddr_in where{};
+  where.sin_family = AF_INET;
+  where.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  socklen_t length = sizeof where;
+  REQUIRE(::bind(holder.get(), reinterpret_cast<sockaddr*>(&where), length) == 0);
+  ::getsockname(holder.get(), reinterpret_cast<sockaddr*>(&where), &length);
+  CHECK(run_three({.address = "localhost:" + std::to_string(ntohs(where.sin_port))}) == all_three());
 }
 
 TEST_CASE("a user's transport that does not open is named to every rank") {
