@@ -15,6 +15,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <future>
 #include <map>
 #include <mutex>
 #include <sstream>
@@ -197,6 +198,8 @@ TEST_CASE("a job starts with those who came, even without rank 0, and tells a la
       .start_after = 1s};
   const auto report = [](const connect_options& mine) {
     coppice::communicator comm = coppice::connect(mine);
+    CHECK(comm.job_rank(comm.rank()) == *mine.rank);
+    CHECK(comm.job_size() == 5);
     return std::to_string(comm.rank()) + " of " + std::to_string(comm.size()) + " in " +
            coppice::network_of(comm).place_of(comm.rank());
   };
@@ -227,6 +230,31 @@ TEST_CASE("a card that leads to a host without the key starts no job") {
                                as(1, 2, {.store = &table, .timeout = 1s, .key = "open sesame"})});
   check_all_fail(results, errc::timed_out, "within 1");
   CHECK(results[1].find("COPPICE_KEY") != std::string::npos);
+}
+
+TEST_CASE("rank 0's word on checking and tracing counts for all") {
+  const folder here;
+  map_store table;
+  const connect_options how{.store = &table, .checked = true, .trace_file = here.path + "/trace"};
+  const connect_options plain{.store = &table};
+  CHECK(run({as(0, 3, how), as(1, 3, plain), as(2, 3, plain)}) == all_three());
+  std::ostringstream trace;
+  trace << std::ifstream(how.trace_file).rdbuf();
+  CHECK(trace.str().find("rank 2") != std::string::npos);
+}
+
+TEST_CASE("a progress thread finishes a call that nobody waits for") {
+  map_store table;
+  const connect_options how{.store = &table, .progress_thread = true};
+  const auto report = [](const connect_options& mine) {
+    int sum = 1;
+    std::promise<void> done;
+    coppice::communicator comm = coppice::connect(mine);
+    comm.iallreduce(sum, std::plus{}).then([&](std::error_code) { done.set_value(); });
+    const bool finished = done.get_future().wait_for(60s) == std::future_status::ready;
+    return finished ? std::to_string(sum) : "stuck";
+  };
+  CHECK(run({as(0, 2, how), as(1, 2, how)}, report) == strings{"2", "2"});
 }
 
 TEST_CASE("what is assumed about a file goes to the log") {
@@ -262,9 +290,8 @@ TEST_CASE("a user's transport carries the pipes inside sites") {
 
 TEST_CASE("a launcher's variables do not disturb a program that knows its rank") {
   const std::map<const char*, const char*> noise{
-      {"RANK", "x"},        {"COPPICE_WORLD_SIZE", "9"}, {"MASTER_PORT", "x"},
-      {"PMI_RANK", "x"},    {"PMIX_RANK", "x"},          {"COPPICE_MEETING_FILE", "/"},
-      {"COPPICE_TIMEOUT", "x"}};
+      {"RANK", "x"},      {"COPPICE_WORLD_SIZE", "9"},   {"MASTER_PORT", "x"},    {"PMI_RANK", "x"},
+      {"PMIX_RANK", "x"}, {"COPPICE_MEETING_FILE", "/"}, {"COPPICE_TIMEOUT", "x"}};
   for (const auto& [name, value] : noise) ::setenv(name, value, 1);
   map_store table;
   CHECK(run_three({.store = &table}) == all_three());
@@ -282,7 +309,8 @@ TEST_CASE("a job meets at an address") {
   socklen_t length = sizeof where;
   REQUIRE(::bind(holder.get(), reinterpret_cast<sockaddr*>(&where), length) == 0);
   ::getsockname(holder.get(), reinterpret_cast<sockaddr*>(&where), &length);
-  CHECK(run_three({.address = "localhost:" + std::to_string(ntohs(where.sin_port))}) == all_three());
+  CHECK(run_three({.address = "localhost:" + std::to_string(ntohs(where.sin_port))}) ==
+        all_three());
 }
 
 TEST_CASE("a user's transport that does not open is named to every rank") {

@@ -86,6 +86,7 @@ class starter {
     survey(comm, wishes_, ranks_, !job_.network_name.empty());
     sites_known_ = true;
     move_to_fabrics(*running);
+    if (here_.settings.progress_thread) comm.use_progress_thread();
     return comm;
   }
 
@@ -110,6 +111,8 @@ class starter {
   meeting::admission hold(meeting::host* host) {
     tcp::roster job{meeting::random_number(), {{me_.where, {}, me_.offer}}};
     job.survey.assign(reinterpret_cast<const char*>(&wishes_), sizeof wishes_);
+    job.checked = here_.settings.checked;
+    job.trace_file = here_.settings.trace_file;
     try {
       read_network(job);
       if (host) job.members = host->gather();
@@ -151,6 +154,9 @@ class starter {
       one_host_ &= one.where.machine == me_.where.machine && one.where.host == me_.where.host;
     }
     session_settings& settings = here_.settings;
+    // These take every rank, and a launcher may pass its variables to only some.
+    settings.checked = job_.checked;
+    settings.trace_file = job_.trace_file;
     // On one host, the links that a file describes are not there.
     settings.engine.pacing &= !one_host_;
     settings.engine.spin = spin_for(job_, me_.where);

@@ -195,6 +195,8 @@ struct verdict {
     out.put(job.network_name);
     out.put(job.network_text);
     out.put(job.survey);
+    out.put(job.checked ? 1 : 0);
+    out.put(job.trace_file);
     out.put(static_cast<std::uint64_t>(launch_size));
     out.put(job.members.size());
     for (const member& one : job.members) out.put(one);
@@ -220,7 +222,7 @@ struct verdict {
       const std::string cause = in.text();
       if (in.good()) throw error(code, cause, rank);
     }
-    roster job{head.job, {}, in.text(), in.text(), in.text()};
+    roster job{head.job, {}, in.text(), in.text(), in.text(), in.number() != 0, in.text()};
     const std::uint64_t launch_size = in.number();
     bool listed = false;
     for (std::uint64_t left = in.number(); left > 0 && in.good(); --left) {

@@ -26,6 +26,8 @@ struct roster {
   std::string network_name{};
   std::string network_text{};
   std::string survey{};  // what is to be found out about the network
+  bool checked = false;
+  std::string trace_file{};
 };
 
 class field_writer {
