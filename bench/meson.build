@@ -6,6 +6,7 @@ endif
 
 if wanted['benchmarks'].allowed()
   json_dep = dependency('nlohmann_json', required: wanted['benchmarks'], disabler: true)
+  subdir('overlap')
   subdir('packing')
   subdir('papers')
   subdir('race')

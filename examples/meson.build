@@ -1,4 +1,14 @@
-foreach name : ['hello', 'custom_builder', 'multicast']
+foreach name : ['hello', 'multicast', 'epoll_loop', 'conjugate_gradients']
   tested_programs += executable(name, name + '.cpp', dependencies: coppice_compiled_dep)
+endforeach
+
+# These take longer to optimise than to run.
+foreach name : ['custom_builder', 'coroutines', 'own_transport']
+  tested_programs += executable(
+    name,
+    name + '.cpp',
+    dependencies: coppice_compiled_dep,
+    override_options: 'optimization=0',
+  )
 endforeach
 subdir('cp')

@@ -36,3 +36,29 @@ def test_multicast(lines_of):
         "rank 2: 42, then 0 and 200",
         "rank 3: 0, then 100 and 200",
     ]
+
+
+def test_epoll_loop(lines_of):
+    assert lines_of("epoll_loop") == [f"rank {r} has the sums 6 12 18 24 30" for r in range(4)]
+
+
+def test_coroutines(lines_of):
+    endings = ("has the weight 64", "knows the highest load, 30")
+    assert lines_of("coroutines") == [f"rank {r} {ending}" for r in range(4) for ending in endings]
+
+
+def test_conjugate_gradients(lines_of, source_dir, monkeypatch):
+    monkeypatch.setenv("COPPICE_NETWORK", str(source_dir / "examples/networks/two-sites.toml"))
+    [report] = lines_of("conjugate_gradients")
+    assert 50 < int(report.split()[0]) < 300
+    assert float(report.split()[-1]) < 1e-7
+
+
+def test_own_transport(lines_of):
+    assert lines_of("own_transport") == [
+        *(
+            f"rank {r} has the sum 6000000, and reaches rank {(r + 1) % 4} by unix sockets"
+            for r in range(4)
+        ),
+        "the transport keeps the laws",
+    ]
