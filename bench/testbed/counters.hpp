@@ -24,6 +24,7 @@ struct counters {
   count bytes_between_sites;
   count packets;
   count late_packets;  // delivered over 2 ms after they were due
+  count lost_packets;  // on purpose
   std::array<of_queue, 65536> queues;
 };
 

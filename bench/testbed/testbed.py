@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 import re
+import secrets
 import shlex
 import shutil
 import signal
@@ -18,9 +19,11 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Any, Self
 
-from layout import SUBNET, Host, Layout, load
+import gateways
+from changes import Change, cut, scale
+from layout import Host, Layout, load
 from programs import TestbedError, built, output_of
 
 DEVICE = "wire0"
@@ -36,8 +39,8 @@ STALE = {
 # `ip netns exec` makes a private mount namespace, so the bind mount is seen by this host alone.
 ENTER = """#!/bin/sh
 exec ip netns exec "{prefix}$1" unshare --uts sh -ec \\
-  'echo "$1" >/proc/sys/kernel/hostname; mount --bind "$0" /etc/hosts; shift; exec "$@"' \\
-  {hosts} "$@"
+  'cat "$0/$1.name" >/proc/sys/kernel/hostname; mount --bind "$0/$1.hosts" /etc/hosts
+   shift; exec "$@"' {folder} "$@"
 """
 
 # With one MAC address everywhere and ARP off, frames need no rewriting.
@@ -50,7 +53,7 @@ link set {device} addrgenmode none
 link set {device} address 02:00:00:00:00:01 arp off txqueuelen 10000 up
 address add {address}/24 dev {device} noprefixroute
 route add {subnet}.0/24 dev {device} congctl {congestion}
-{unreachable}
+{routes}
 END
 """
 
@@ -59,14 +62,8 @@ END
 class Counters:
     bytes_between_sites: int
     late_share: float  # of packets over 2 ms late: the sign of an overloaded machine
+    lost_packets: int
     queues: list[tuple[str, int, int]]  # name, bytes carried and packets dropped
-
-
-@dataclass(frozen=True, order=True)
-class Change:
-    seconds: float  # after the program starts
-    queue: int
-    factor: float  # of the file's rate
 
 
 def _kill_all_in(namespace: str, spare: int = 0) -> None:
@@ -118,11 +115,27 @@ class Testbed:
 
     _serial = itertools.count()
 
-    def __init__(self, layout: Layout, congestion: str = "cubic") -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        congestion: str = "cubic",
+        *,
+        loss: float = 0,
+        capture: Path | None = None,
+        realtime: bool = True,
+    ) -> None:
+        if not 0 <= loss < 1:
+            raise TestbedError(f"a loss of {loss:.0%} is not from 0 to below 100%")
+        if capture and "\n" in str(capture.absolute()):
+            raise TestbedError("the capture's path must not hold a line end")
         if not re.fullmatch(r"\w+", congestion):
             raise TestbedError(f"{congestion!r} is not the name of a congestion control")
         self.layout = layout
+        self.gateway_seconds: dict[str, float] = {}  # of processor time in the last run, by site
         self._congestion = congestion
+        self._wire_options = [f"loss {loss}"]
+        self._wire_options += [f"capture {capture.absolute()}"] if capture else []
+        self._wire_options += ["realtime"] if realtime else []
         self._prefix = f"coppice-testbed-{os.getpid()}-{next(self._serial)}-"
         self._undo = contextlib.ExitStack()
 
@@ -156,10 +169,11 @@ class Testbed:
     def _make_hosts(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix=self._prefix))
         self._undo.callback(shutil.rmtree, self.folder, ignore_errors=True)
-        table = "".join(f"{host.address} {host.name}\n" for host in self.layout.hosts)
-        hosts = shlex.quote(self.write("hosts", "127.0.0.1 localhost\n" + table))
-        self.enter = self.write("enter", ENTER.format(prefix=self._prefix, hosts=hosts))
+        folder = shlex.quote(str(self.folder))
+        self.enter = self.write("enter", ENTER.format(prefix=self._prefix, folder=folder))
         for host in self.layout.hosts:
+            self.write(f"{host.name}.name", host.hostname)
+            self.write(f"{host.name}.hosts", self.layout.names_for(host))
             self._undo.callback(_remove, self._prefix + host.name)
             output_of(["ip", "netns", "add", self._prefix + host.name])
 
@@ -168,7 +182,8 @@ class Testbed:
         lines += [f"queue {queue.bytes_per_second}" for queue in self.layout.queues]
         for (a, b), route in self.layout.routes.items():
             queues = " ".join(map(str, route.queues))
-            lines += [f"route {a} {b} {route.delay_ns} {int(route.between_sites)} {queues}"]
+            way = f"{route.address} {route.delay_ns} {int(route.between_sites)} {queues}"
+            lines += [f"route {a} {b} {way}"]
         self._wire = subprocess.Popen(
             [built("bench/testbed/wire"), self.folder / "counters"],
             stdin=subprocess.PIPE,
@@ -177,7 +192,7 @@ class Testbed:
             start_new_session=True,
         )
         self._undo.enter_context(self._wire)  # leaving it closes the input, which ends the process
-        if not self._tell_wire(*lines, "go"):
+        if not self._tell_wire(*lines, *self._wire_options, "go"):
             raise TestbedError("the emulator did not start")
 
     def _tell_wire(self, *lines: str) -> bool:
@@ -185,30 +200,36 @@ class Testbed:
         print(*lines, sep="\n", file=self._wire.stdin, flush=True)
         return self._wire.stdout.readline() == "ready\n"
 
-    def scale(self, queue: int, factor: float) -> None:
-        """Sets one of the layout's queues to `factor` times the file's rate."""
-        speed = self.layout.queues[queue].bytes_per_second * factor
-        if not self._tell_wire(f"rate {queue} {speed}"):
+    def apply(self, change: Change) -> None:
+        if not self._tell_wire(change.order):
             raise TestbedError("the emulator stopped")
+        print(f"testbed: {change.note}", file=sys.stderr)
 
     def _set_up(self, index: int) -> None:
-        hosts = self.layout.hosts
+        host = self.layout.hosts[index]
+        subnet = host.address.rpartition(".")[0]
+        routes = []
+        for number, other in enumerate(self.layout.hosts):
+            route = self.layout.routes.get((index, number))
+            if route and not route.address.startswith(subnet + "."):
+                routes += [f"route add {route.address} dev {DEVICE} congctl {self._congestion}"]
+            elif not route and number != index and (address := other.address_from(host)):
+                routes += [f"route add unreachable {address}"]
         script = SET_UP_HOST.format(
             device=DEVICE,
-            subnet=SUBNET,
-            address=hosts[index].address,
+            subnet=subnet,
+            address=host.address,
             congestion=self._congestion,
-            unreachable="\n".join(
-                f"route add unreachable {host.address}"
-                for other, host in enumerate(hosts)
-                if other != index and (index, other) not in self.layout.routes
-            ),
+            routes="\n".join(routes),
         )
         try:
-            output_of(self.on(hosts[index], ["sh", "-ec", script]))
+            output_of(self.on(host, ["sh", "-ec", script]))
         except TestbedError as error:
             message = f"cannot set up a host with congestion control {self._congestion}: {error}"
             raise TestbedError(message) from error
+        if host.gateway:
+            rules = gateways.firewall(self.layout, host, host.gateway)
+            output_of(self.on(host, ["nft", "-f", self.write(f"{host.name}.rules", rules)]))
 
     def on(self, host: Host, command: Sequence[str]) -> list[str]:
         """The command line that runs `command` on an emulated host."""
@@ -227,10 +248,10 @@ class Testbed:
     def counters(self) -> Counters:
         """Reads the struct of counters.hpp."""
         raw = (self.folder / "counters").read_bytes()
-        between_sites, packets, late = struct.unpack_from("3Q", raw)
-        rows = zip(self.layout.queues, struct.iter_unpack("2Q", raw[24:]), strict=False)
+        between_sites, packets, late, lost = struct.unpack_from("4Q", raw)
+        rows = zip(self.layout.queues, struct.iter_unpack("2Q", raw[32:]), strict=False)
         queues = [(queue.name, carried, dropped) for queue, (carried, dropped) in rows]
-        return Counters(between_sites, late / max(packets, 1), queues)
+        return Counters(between_sites, late / max(packets, 1), lost, queues)
 
     def run(
         self,
@@ -239,23 +260,35 @@ class Testbed:
         stdout: IO[str] | None = None,
         changes: Sequence[Change] = (),
     ) -> int:
-        """Runs all at once. Returns 0, the first failure's status, or 124 after the timeout."""
+        """Runs all at once, and the gateways meanwhile.
+
+        Returns 0, the first failure's status, or 124 after the timeout.
+        """
         env = {name: value for name, value in os.environ.items() if name not in STALE}
-        jobs: list[subprocess.Popen[bytes]] = []
+        doors = [host for host in self.layout.hosts if host.gateway]
+        if doors and not (env.get("COPPICE_KEY") or env.get("COPPICE_KEY_FILE")):
+            env["COPPICE_KEY"] = secrets.token_hex(32)
+        program = (
+            [str(built(gateways.PROGRAM)), "--network", str(self.layout.path)] if doors else []
+        )
+        started: list[subprocess.Popen[bytes]] = []
+
+        def start(command: Sequence[str], out: IO[str] | int | None) -> subprocess.Popen[bytes]:
+            options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "start_new_session": True}
+            started.append(subprocess.Popen(command, stdout=out, env=env, **options))
+            return started[-1]
+
         try:
-            for command in commands:
-                jobs.append(
-                    subprocess.Popen(
-                        command,
-                        stdin=subprocess.DEVNULL,
-                        stdout=stdout,
-                        env=env,
-                        start_new_session=True,
-                    )
-                )
-            return self._wait(jobs, timeout, sorted(changes))
+            # What a gateway prints goes to the standard error, apart from the program's results.
+            running = {
+                host.site: start(self.on(host, [*program, "--place", host.site]), 2)
+                for host in doors
+            }
+            status = self._wait([start(one, stdout) for one in commands], timeout, sorted(changes))
+            self.gateway_seconds = {site: gateways.cpu_seconds(p) for site, p in running.items()}
+            return status
         finally:
-            for job in jobs:
+            for job in started:
                 job.kill()
                 job.wait()
             for host in self.layout.hosts:
@@ -270,10 +303,7 @@ class Testbed:
             if self._wire.poll() is not None:
                 raise TestbedError("the emulator stopped")
             while changes and time.monotonic() >= start + changes[0].seconds:
-                change = changes.pop(0)
-                self.scale(change.queue, change.factor)
-                name = self.layout.queues[change.queue].name
-                print(f"testbed: {name} now has {change.factor:g} of its rate", file=sys.stderr)
+                self.apply(changes.pop(0))
             codes = [job.poll() for job in jobs]
             if not status and (failed := [code for code in codes if code]):
                 status = failed[0] if failed[0] > 0 else 128 - failed[0]
@@ -294,29 +324,18 @@ def run_script(main: Callable[[], int]) -> None:
         sys.exit(f"{Path(sys.argv[0]).name}: {error}")
 
 
-def _report(counters: Counters, every_queue: bool) -> None:
+def _report(bed: Testbed, every_queue: bool) -> None:
+    counters = bed.counters()
     lines = [
         f"{name}: {carried} bytes, {dropped} drops"
         for name, carried, dropped in counters.queues
         if dropped or (every_queue and carried)
     ]
+    lines += [f"gateway of {site}: {s:.2f} CPU-seconds" for site, s in bed.gateway_seconds.items()]
+    lines += [f"{counters.lost_packets} packets lost"] if counters.lost_packets else []
     late = f"{counters.late_share:.1%} of packets over 2 ms late"
     for line in (*lines, f"{counters.bytes_between_sites} bytes between sites; {late}"):
         print("testbed:", line, file=sys.stderr)
-
-
-def _change(layout: Layout, seconds: str, resource: str, factor: str) -> Change:
-    names = [queue.name for queue in layout.queues]
-    if resource not in names:
-        known = ", ".join(f'"{name}"' for name in names[:20]) or "none"
-        more = ", ..." if names[20:] else ""
-        raise TestbedError(f'--scale: "{resource}" has no emulated rate. These do: {known}{more}')
-    with contextlib.suppress(ValueError):
-        if float(seconds) >= 0 and 1e-4 <= float(factor) <= 1e4:
-            return Change(float(seconds), names.index(resource), float(factor))
-    raise TestbedError(
-        f"--scale: {seconds} and {factor} are not seconds, and a factor from 0.0001 to 10000"
-    )
 
 
 def main() -> int:
@@ -337,6 +356,18 @@ def main() -> int:
         metavar=("SECONDS", "RESOURCE", "FACTOR"),
         help='change a rate in mid-run, as in: --scale 5 "link a -> b" 0.1',
     )
+    add(
+        "--cut",
+        nargs=3,
+        action="append",
+        default=[],
+        metavar=("SECONDS", "NAME", "LENGTH"),
+        help="cut a site or a host off from the rest, for LENGTH seconds or inf",
+    )
+    add("--loss", type=float, default=0, metavar="PERCENT", help="of the packets between sites")
+    add("--capture", type=Path, metavar="FILE", help="write the packets between sites, as pcap")
+    add("--alike", action="store_true", help="give the sites behind gateways the same hostnames")
+    add("--no-realtime", action="store_true", help="leave a shared machine's other work its turn")
     add("--clean", action="store_true", help="only remove what a killed testbed left behind")
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
@@ -346,11 +377,18 @@ def main() -> int:
         return 0
     if not args.network or not program:
         parser.error("give a network file, and a program after --")
-    layout = load(args.network, args.ranks_per_host)
-    changes = [_change(layout, *words) for words in args.scale]
-    with Testbed(layout, args.congestion) as bed:
+    layout = load(args.network, args.ranks_per_host, args.alike)
+    changes = [scale(layout, *words) for words in args.scale]
+    changes += [change for words in args.cut for change in cut(layout, *words)]
+    with Testbed(
+        layout,
+        args.congestion,
+        loss=args.loss / 100,
+        capture=args.capture,
+        realtime=not args.no_realtime,
+    ) as bed:
         status = bed.run(bed.on_every_rank(program), args.timeout, changes=changes)
-        _report(bed.counters(), args.traffic)
+        _report(bed, args.traffic)
     return status
 
 

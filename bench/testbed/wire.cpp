@@ -1,13 +1,17 @@
 // The emulated network: one TAP device per host, joined by rate-limited queues and delays.
 //
 // Usage: wire COUNTER_FILE. The description comes on standard input, one item per line:
-//   host NAMESPACE_PATH                            host N, from 0, has the address x.x.x.(N + 1)
-//   queue BYTES_PER_SECOND                         numbered from 0
-//   route FROM TO DELAY_NS BETWEEN_SITES QUEUE...
+//   host NAMESPACE_PATH                            numbered from 0
+//   queue BYTES_PER_SECOND                         likewise
+//   route FROM TO ADDRESS DELAY_NS BETWEEN_SITES QUEUE...    for what FROM sends to ADDRESS
+//   loss SHARE                                     of the packets between sites
+//   capture PATH                                   for the packets between sites
+//   realtime
 //   go
 // It prints "ready" once the devices exist, and ends when standard input closes. Until then it
 // takes these lines, one at a time, and answers each with "ready":
 //   rate QUEUE BYTES_PER_SECOND                    for the packets that come from now on
+//   cut 1|-1 HOST...                               parts these from the rest, or undoes that
 #include <linux/if.h>
 #include <linux/if_tun.h>
 #include <malloc.h>
@@ -18,10 +22,14 @@
 #include <chrono>
 #include <iostream>
 #include <map>
+#include <optional>
+#include <random>
+#include <set>
 #include <sstream>
 #include <stdexcept>
 #include <thread>
 
+#include "capture.hpp"
 #include "counters.hpp"
 #include "frames.hpp"
 
@@ -48,7 +56,9 @@ struct queue {
 };
 
 struct route {
-  int device = -1;  // the receiver's, or -1 if there is no way
+  std::size_t to = 0;
+  int device = -1;  // the receiver's
+  int cuts = 0;
   nanoseconds delay{0};
   bool between_sites = false;
   std::size_t burst_frames = 1;
@@ -96,18 +106,21 @@ class wire {
       for (std::size_t host = 0; host < routes_.size(); ++host) receive(host);
       advance(clock::now());
     }
+    if (capture_) capture_->flush();
   }
 
   void change(const std::string& line) {
     std::istringstream in(line);
     std::string word;
-    std::size_t id = 0;
-    double speed = 0;
-    if (!(in >> word >> id >> speed) || word != "rate") {
+    in >> word;
+    if (std::size_t id = 0; word == "rate" && in >> id) {
+      in >> queues_.at(id).bytes_per_second;
+      size_bursts();
+    } else if (int step = 0; word == "cut" && in >> step) {
+      cut_off(in, step);
+    } else {
       throw std::runtime_error("cannot use the line: " + line);
     }
-    queues_.at(id).bytes_per_second = speed;
-    size_bursts();
   }
 
  private:
@@ -117,11 +130,19 @@ class wire {
     in >> word;
     if (word == "host" && in >> word) {
       watched_.push_back({open_device(word), POLLIN, 0});
-      routes_.emplace_back(256);
+      routes_.emplace_back();
     } else if (word == "queue" && queues_.size() < counts_.queues.size()) {
       in >> queues_.emplace_back().bytes_per_second;
     } else if (word == "route") {
       add_route(in);
+    } else if (word == "loss") {
+      in >> loss_;
+    } else if (word == "capture" && std::getline(in >> std::ws, word)) {
+      capture_.emplace(word);
+    } else if (word == "realtime") {
+      const sched_param priority{10};
+      if (sched_setscheduler(0, SCHED_FIFO, &priority) < 0)
+        std::perror("wire: no real-time priority");
     } else {
       throw std::runtime_error("cannot use the line: " + line);
     }
@@ -131,18 +152,30 @@ class wire {
     std::size_t from = 0;
     std::size_t to = 0;
     std::int64_t delay = 0;
-    in >> from >> to >> delay;
-    route& way = routes_.at(from).at(to + 1);
+    std::string address;
+    in >> from >> to >> address >> delay;
+    route& way = routes_.at(from)[inet_addr(address.c_str())];
+    way.to = to;
     way.device = watched_.at(to).fd;
     way.delay = nanoseconds{delay};
     in >> way.between_sites;
     for (std::size_t id = 0; in >> id;) way.queues.push_back(id);
   }
 
+  void cut_off(std::istream& in, int step) {
+    std::set<std::size_t> hosts;
+    for (std::size_t host = 0; in >> host;) hosts.insert(host);
+    for (std::size_t from = 0; from < routes_.size(); ++from) {
+      for (auto& [address, way] : routes_[from]) {
+        if (hosts.contains(from) != hosts.contains(way.to)) way.cuts += step;
+      }
+    }
+  }
+
   void size_bursts() {
-    for (std::vector<route>& from_host : routes_) {
-      for (route& way : from_host) {
-        double frames = most_burst_frames;
+    for (auto& from_host : routes_) {
+      for (auto& [address, way] : from_host) {
+        double frames = loses(way) ? 1 : most_burst_frames;  // each frame has its own luck
         for (const std::size_t id : way.queues) {
           frames = std::min(frames, queues_.at(id).bytes_per_second * burst_seconds / full_frame);
         }
@@ -150,6 +183,8 @@ class wire {
       }
     }
   }
+
+  bool loses(const route& way) const { return loss_ > 0 && way.between_sites; }
 
   void wait() {
     if (pending_.size() > bulk_load) {  // waking for each packet would cost more than moving it
@@ -169,8 +204,9 @@ class wire {
       if (size < static_cast<ssize_t>(ip_offset + sizeof(iphdr))) return;
       const std::span<const char> frame(buffer_.data(), size);
       const auto ip = load<iphdr>(frame, ip_offset);
-      const route& way = routes_[host][ntohl(ip.daddr) & 0xff];
-      if (ip.version == 4 && way.device >= 0) admit(way, frame);
+      const auto found = routes_[host].find(ip.daddr);
+      if (ip.version == 4 && found != routes_[host].end() && found->second.cuts == 0)
+        admit(found->second, frame);
     }
   }
 
@@ -181,6 +217,10 @@ class wire {
     }
     const clock::time_point now = clock::now();
     cut(frame, way.burst_frames, [&](burst piece) {
+      if (loses(way) && std::bernoulli_distribution(loss_)(luck_)) {
+        ++counts_.lost_packets;
+        return;
+      }
       pending_.emplace(way.queues.empty() ? now + way.delay : now,
                        packet{std::move(piece), &way, 0, now});
     });
@@ -203,7 +243,9 @@ class wire {
   void count_arrival(const packet& item, clock::time_point due) {
     ++counts_.packets;
     if (clock::now() - due > 2ms) ++counts_.late_packets;
-    if (item.way->between_sites) counts_.bytes_between_sites += item.frames.wire_bytes;
+    if (!item.way->between_sites) return;
+    counts_.bytes_between_sites += item.frames.wire_bytes;
+    if (capture_) capture_->add(item.frames.data);
   }
 
   /// Moves `due` on to the next hop. False if the queue is full.
@@ -225,10 +267,13 @@ class wire {
   }
 
   counters& counts_;
-  std::vector<pollfd> watched_;             // each host's device, then standard input
-  std::vector<std::vector<route>> routes_;  // by sender, then by the last byte of the address
+  std::vector<pollfd> watched_;                     // each host's device, then standard input
+  std::vector<std::map<in_addr_t, route>> routes_;  // by sender, then by the address
   std::vector<queue> queues_;
   std::multimap<clock::time_point, packet> pending_;  // by when each is due at its next hop
+  double loss_ = 0;
+  std::mt19937 luck_{std::random_device{}()};
+  std::optional<capture> capture_;
   std::vector<char> buffer_ = std::vector<char>(66'000);
 };
 
@@ -239,8 +284,6 @@ int main(int argc, char** argv) try {
   if (argc != 2) throw std::runtime_error("usage: wire COUNTER_FILE < DESCRIPTION");
   testbed::wire network(std::cin, testbed::map_file<testbed::counters>(argv[1]));
   mallopt(M_TRIM_THRESHOLD, 1 << 30);  // page faults on each new burst would make packets late
-  const sched_param priority{10};
-  if (sched_setscheduler(0, SCHED_FIFO, &priority) < 0) std::perror("wire: no real-time priority");
   for (std::string line;; network.change(line)) {
     std::cout << "ready\n" << std::flush;
     network.run();

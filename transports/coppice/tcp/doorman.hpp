@@ -57,7 +57,7 @@ class doorman : public std::enable_shared_from_this<doorman> {
   }
 
  private:
-  static constexpr duration patience = std::chrono::seconds(10);
+  static constexpr duration patience = std::chrono::seconds(5);
 
   void await_callers() {
     listener_.async_wait(acceptor::wait_read, loop_.on<&doorman::on_readable>(shared_from_this()));
