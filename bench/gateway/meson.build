@@ -1,0 +1,8 @@
+tested_programs += executable(
+  'coppice-gateway',
+  'main.cpp',
+  cpp_args: '-DCOPPICE_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: [coppice_dep, cli11_dep],
+  install: true,
+  override_options: 'optimization=1',  # its time goes to the kernel and to OpenSSL
+)

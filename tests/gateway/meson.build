@@ -1,0 +1,1 @@
+tested_programs += executable('traffic', 'traffic.cpp', dependencies: coppice_compiled_dep)

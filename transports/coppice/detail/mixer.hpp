@@ -5,6 +5,7 @@
 #include <coppice/detail/lifelines.hpp>
 #include <coppice/detail/polled_waiter.hpp>
 #include <coppice/detail/routes.hpp>
+#include <coppice/gateway/transport.hpp>
 #include <coppice/runtime/detail/transport.hpp>
 #include <coppice/shm/transport.hpp>
 #include <coppice/tcp/transport.hpp>
@@ -23,11 +24,12 @@ namespace coppice::detail {
 
 class mixer final : public transport {
  public:
-  /// TCP is always there. Of the others, those that no peer needs are dropped.
+  /// TCP is always there, and owns the reactor. Memory and fabrics that no peer needs are dropped.
   struct parts {
     std::unique_ptr<tcp::transport> tcp{};
     std::unique_ptr<shm::transport> shm{};
     std::unique_ptr<coppice::transport> fabric{};
+    std::unique_ptr<gateways::transport> gateway{};
   };
 
   mixer(parts all, int rank, const network& net, std::span<const location> ranks,
@@ -41,7 +43,7 @@ class mixer final : public transport {
       if (peer == rank) continue;
       uses_shm |= kind == carrier::shm;
       uses_fabric |= is_fabric(kind);
-      uses_tcp_ |= kind == carrier::tcp;
+      uses_tcp_ |= kind == carrier::tcp || kind == carrier::gateway;
     }
     if (!uses_shm) own_.shm.reset();
     if (!uses_fabric) own_.fabric.reset();
@@ -51,6 +53,8 @@ class mixer final : public transport {
       fabric_addresses_.push_back(is_fabric(kind) || peer == rank ? offers[peer].fabric_address
                                                                   : "");
     }
+    for (int peer = 0; peer < net.size() && own_.gateway; ++peer)
+      gateway_addresses_.push_back(by_gateway(peer) ? offers[peer].gateway_address : "");
   }
 
   void attach(engine_events& events) override {
@@ -65,19 +69,21 @@ class mixer final : public transport {
       fabric_watch_ = std::make_unique<tcp::watch>(loop(), own_.fabric->descriptor());
     }
     own_.tcp->attach(lifelines_ ? lifelines_->for_tcp() : events);
-    shm_addresses_ = fabric_addresses_ = {};
+    if (own_.gateway) own_.gateway->start(rank_, net_, gateway_addresses_, events);
+    shm_addresses_ = fabric_addresses_ = gateway_addresses_ = {};
   }
 
   ~mixer() override { close_others(); }
 
   void use_network(const network& net) override {
+    own_.tcp->use_network(net);  // first, since it may refuse
+    if (own_.gateway) own_.gateway->use_network(net);
     net_ = net;
-    own_.tcp->use_network(net);
   }
 
   coppice::transport* carrier_of(int peer) override {
     const carrier kind = routes_[peer].kind;
-    if (kind == carrier::tcp) return nullptr;
+    if (kind == carrier::tcp || kind == carrier::gateway) return nullptr;
     return kind == carrier::shm ? own_.shm.get() : own_.fabric.get();
   }
 
@@ -85,18 +91,25 @@ class mixer final : public transport {
     const route_choice& route = routes_[peer];
     if (coppice::transport* other = carrier_of(peer))
       return {name_of(route.kind), other->describe(), route.reason};
+    if (by_gateway(peer)) return {name_of(route.kind), own_.gateway->describe(peer), route.reason};
     const topology& model = topology_of(net_);
     if (model.site_of(peer) != model.site_of(rank_)) return {"tcp", "tcp", router::between_sites};
     return {"tcp", "tcp", concat({route.reason, obstacle_.empty() ? "" : ": ", obstacle_})};
   }
 
+  std::string trouble_with(int peer) override {
+    return by_gateway(peer) ? own_.gateway->trouble_with(peer) : "";
+  }
+
   void open(int peer) override {
+    if (by_gateway(peer)) return own_.gateway->open(peer);
     coppice::transport* const other = carrier_of(peer);
     if (other) other->open(peer);
     if (routes_[peer].kind != carrier::shm) own_.tcp->open(peer);
   }
 
   bool write(int peer, std::span<const const_bytes> pieces) override {
+    if (by_gateway(peer)) return own_.gateway->write(peer, pieces);
     coppice::transport* const other = carrier_of(peer);
     return other ? other->write(peer, pieces) : own_.tcp->write(peer, pieces);
   }
@@ -149,24 +162,33 @@ class mixer final : public transport {
   }
 
   bool let_go(int peer) override {
+    if (by_gateway(peer)) return true;  // it holds no pointer of its own between calls
     coppice::transport* const other = carrier_of(peer);
     return other ? other->let_go(peer) : own_.tcp->let_go(peer);
   }
 
   void notify(std::span<const int> peers, std::string_view message) override {
-    own_.tcp->notify(peers, message);
+    list<int> direct;
+    list<int> relayed;
+    for (const int peer : peers) (by_gateway(peer) ? relayed : direct).push_back(peer);
+    own_.tcp->notify(direct, message);
+    if (!relayed.empty()) own_.gateway->notify(relayed, message);
   }
 
-  bool notifying() override { return own_.tcp->notifying(); }
+  bool notifying() override {
+    return own_.tcp->notifying() || (own_.gateway && own_.gateway->notifying());
+  }
 
   void shut_down(bool in_order) override {
     if (lifelines_ && in_order) lifelines_->part_in_order();
     own_.tcp->shut_down(in_order);
+    if (own_.gateway) own_.gateway->shut_down(in_order);
     close_others();
   }
 
  private:
   tcp::reactor& loop() const { return own_.tcp->loop(); }
+  bool by_gateway(int peer) const { return routes_[peer].kind == carrier::gateway; }
 
   bool poll_others(instant now) {
     bool happened = false;
@@ -206,6 +228,7 @@ class mixer final : public transport {
   list<route_choice> routes_;
   list<std::string> shm_addresses_;  // until they have started
   list<std::string> fabric_addresses_;
+  list<std::string> gateway_addresses_;
   bool uses_tcp_ = false;
   std::unique_ptr<lifelines> lifelines_;
   std::unique_ptr<tcp::watch> shm_watch_;

@@ -5,6 +5,7 @@
 #include <coppice/core/error.hpp>
 #include <coppice/core/list.hpp>
 #include <coppice/network/description.hpp>
+#include <coppice/network/gateways.hpp>
 #include <coppice/network/network.hpp>
 
 #include <array>
@@ -89,7 +90,10 @@ class router {
   route_choice between(int a, int b) const {
     const offer& ours = offers_[a];
     const carrier fabric = ours.fabric == offers_[b].fabric ? ours.fabric : carrier::tcp;
-    if (net_.site_of(a) != net_.site_of(b)) return {carrier::tcp, between_sites};
+    if (net_.site_of(a) != net_.site_of(b)) {
+      if (!is_behind_gateway(a) && !is_behind_gateway(b)) return {carrier::tcp, between_sites};
+      return {carrier::gateway, "the ranks are in different sites, and a gateway lies between"};
+    }
     if (ours.wish != carrier::automatic) {
       // Until a fabric is open, TCP serves the start-up.
       return {is_fabric(ours.wish) ? fabric : ours.wish, "COPPICE_TRANSPORT asks for it"};
@@ -105,6 +109,10 @@ class router {
   }
 
  private:
+  bool is_behind_gateway(int rank) const {
+    return !offers_[rank].gateway_address.empty() && has_gateway(net_.places()[net_.site_of(rank)]);
+  }
+
   bool can_share_memory(int a, int b) const {
     return share_host(a, b) && offers_[a].user == offers_[b].user &&
            !offers_[a].shm_address.empty() && !offers_[b].shm_address.empty();

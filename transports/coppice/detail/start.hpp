@@ -7,6 +7,7 @@
 #include <coppice/detail/offers.hpp>
 #include <coppice/detail/survey.hpp>
 #include <coppice/formats/any_network.hpp>
+#include <coppice/gateway/joining.hpp>
 #include <coppice/meeting/choice.hpp>
 #include <coppice/meeting/direct_guest.hpp>
 #include <coppice/meeting/direct_host.hpp>
@@ -75,8 +76,11 @@ class starter {
   communicator start() && {
     auto loop = new_reactor();
     mixer::parts opened;
-    me_.offer = encoded(open_locally(here_, opened));
-    meeting::admission admitted = meet(*loop);
+    offer made = open_locally(here_, opened);
+    attach_to_gateways(*loop, made, opened);
+    me_.offer = encoded(made);
+    meeting::admission admitted =
+        opened.gateway ? meet_through(*opened.gateway, *loop) : meet(*loop);
     if (admitted.door) door_address_ = admitted.door->where().address();
     take_roster(std::move(admitted.job));
     auto pipes =
@@ -95,6 +99,28 @@ class starter {
     auto loop = std::make_unique<tcp::reactor>();
     loop->secure(here_.security);
     return loop;
+  }
+
+  void attach_to_gateways(tcp::reactor& loop, offer& made, mixer::parts& opened) const {
+    if (!gateways_) return;
+    opened.gateway = std::make_unique<gateways::transport>(
+        loop, *gateways_,
+        gateways::identity{gateways::job_name(given_, here_), me_.rank, me_.where, me_.timeout});
+    made.gateway_address = opened.gateway->link().address();
+  }
+
+  meeting::admission meet_through(gateways::transport& gateway, tcp::reactor& loop) {
+    gateways::meeting_table& table = gateway.open_meeting();
+    const meeting::address near = gateway.link().local_address();
+    try {
+      if (me_.rank != 0) return meeting::join_relayed(loop, me_, table, near);
+      meeting::relayed_host host(loop, me_, table, near);
+      return hold(&host);
+    } catch (const error& why) {
+      const std::string trouble = table.trouble();
+      if (why.code() != errc::timed_out || trouble.empty()) throw;
+      throw error(errc::timed_out, concat({why.what(), ": ", trouble}), why.rank());
+    }
   }
 
   meeting::admission meet(tcp::reactor& loop) {
@@ -190,6 +216,7 @@ class starter {
     auto loop = new_reactor();
     mixer::parts opened;
     offer made = open_locally(here_, opened);
+    attach_to_gateways(*loop, made, opened);
     here_.fabric.loopback = net.size() == 1 || (one_host_ && own_address().is_loopback());
     if (made.wish == carrier::user) {
       open_users_transport(given_, made, opened);
@@ -218,6 +245,7 @@ class starter {
   meeting::attendee& me_ = here_.me;
   survey_wishes wishes_ = read_survey_wishes(here_.network_file == "measure",
                                              here_.launch.by != meeting::launcher::options);
+  std::optional<network_description> gateways_ = gateways::network_to_join(given_, here_);
   std::optional<meeting::porter> porter_;
   meeting::address door_address_;
   tcp::roster job_;

@@ -1,0 +1,48 @@
+// Whether and how a rank that is starting uses gateways.
+#pragma once
+
+#include <coppice/detail/environment.hpp>
+#include <coppice/formats/any_network.hpp>
+#include <coppice/gateway/site_map.hpp>
+#include <coppice/runtime/connect_options.hpp>
+
+#include <cstdio>
+#include <optional>
+#include <string>
+
+namespace coppice::detail::gateways {
+
+/// This rank's own network, if the job is to use its gateways.
+inline std::optional<network_description> network_to_join(const connect_options& given,
+                                                          const environment& here) {
+  if (here.me.size == 1) return {};
+  std::optional<network_description> found = given.network;
+  try {
+    if (!found && !here.network_file.empty() && here.network_file != "measure")
+      found = read_any_network(here.network_file).description;
+  } catch (const error&) {
+    // Without gateways only rank 0 needs the file, and it tells the others what is wrong with it.
+    return {};
+  }
+  if (!found || !are_used(*found)) return {};
+  if (!here.security.key.empty()) return found;
+  const char* const warning =
+      "the network's gateways are not used, since neither COPPICE_KEY nor COPPICE_KEY_FILE is set";
+  if (given.log) given.log(log_level::warning, warning);
+  if (!given.log && here.me.rank == 0) std::fprintf(stderr, "coppice: %s\n", warning);
+  return {};
+}
+
+/// Where the ranks would otherwise meet serves as a name, and is never dialled.
+inline std::string job_name(const connect_options& given, const environment& here) {
+  const variable address = variable::overridable("MASTER_ADDR");
+  const variable port = variable::overridable("MASTER_PORT");
+  if (!here.me.job_name.empty()) return here.me.job_name;
+  if (!given.address.empty()) return given.address;
+  if (address && port) return concat({address.text(), ":", port.text()});
+  fail(errc::invalid_environment,
+       {"a job that meets through gateways needs a name: set COPPICE_JOB, or MASTER_ADDR and "
+        "MASTER_PORT"});
+}
+
+}  // namespace coppice::detail::gateways
