@@ -20,6 +20,13 @@
 
 namespace coppice::detail {
 
+/// Keeps a handler's executor alive. One that has none gets Asio's pool, in every version of Boost.
+template <class Handler>
+auto work_for(const Handler& handler) {
+  return boost::asio::make_work_guard(
+      boost::asio::get_associated_executor(handler, boost::asio::system_executor()));
+}
+
 template <class Executor>
 boost::asio::any_io_executor executor_to_watch_on(const Executor& executor) {
   if constexpr (std::is_convertible_v<Executor, boost::asio::any_io_executor>) {
@@ -35,15 +42,14 @@ template <class Handler, class Outcome>
 class asio_operation final : public awaited_call {
  public:
   asio_operation(Handler handler, asio_service& service) : service_(service) {
-    auto work = boost::asio::make_work_guard(boost::asio::get_associated_executor(handler));
-    waiting_.emplace(std::move(work), std::move(handler));
+    waiting_.emplace(std::move(handler));
   }
 
   /// `start` gives the request.
   template <class Start>
   static void launch(Handler handler, communicator& comm, Start& start) {
     // The handler may finish on another thread, and with it the context, before this returns.
-    const auto work = boost::asio::make_work_guard(boost::asio::get_associated_executor(handler));
+    const auto work = work_for(handler);
     const boost::asio::any_io_executor executor = executor_to_watch_on(work.get_executor());
     asio_service& service = asio_service::of(executor);
     const auto self = std::make_shared<asio_operation>(std::move(handler), service);
@@ -71,10 +77,9 @@ class asio_operation final : public awaited_call {
 
  private:
   struct waiting {
-    using guard = boost::asio::executor_work_guard<boost::asio::associated_executor_t<Handler>>;
-    waiting(guard kept, Handler&& next) : work(std::move(kept)), handler(std::move(next)) {}
+    explicit waiting(Handler&& next) : work(work_for(next)), handler(std::move(next)) {}
 
-    guard work;
+    decltype(work_for(std::declval<Handler>())) work;
     std::shared_ptr<asio_watcher> watcher;
     Handler handler;
   };
