@@ -34,7 +34,9 @@ network sites_apart(int size, duration latency) {
 /// TCP sleeps in its reactor, so here it has no descriptor.
 class tcp_alone final : public transport, detail::engine_events {
  public:
-  explicit tcp_alone(network net) : net_(std::move(net)) {}
+  explicit tcp_alone(network net, const char* key = "") : net_(std::move(net)) {
+    loop_->secure({key});
+  }
 
   void use_network(const network& net) { pipes_->use_network(net); }
 
@@ -61,6 +63,7 @@ class tcp_alone final : public transport, detail::engine_events {
   bool arm() override { return true; }
   duration longest_sleep() override { return 100us; }
   void close() override { pipes_.reset(); }
+  bool let_go(int peer) override { return pipes_->let_go(peer); }
   std::string describe() override { return "tcp"; }
 
  private:
@@ -82,6 +85,14 @@ class tcp_alone final : public transport, detail::engine_events {
   transport_events* events_ = nullptr;
 };
 
+/// Makes its test run twice.
+auto tcp_maker() {
+  const char* key = "";
+  SUBCASE("plain") {}
+  SUBCASE("encrypted") { key = "secret"; }
+  return [key](int size) { return std::make_unique<tcp_alone>(sites_apart(size, 10us), key); };
+}
+
 std::unique_ptr<transport> make_shm(int /*size*/) {
   return std::make_unique<detail::shm::transport>();
 }
@@ -97,14 +108,31 @@ TEST_CASE("shared memory conforms, and closes its descriptors") {
 }
 
 TEST_CASE("TCP conforms") {
-  const auto make = [](int size) { return std::make_unique<tcp_alone>(sites_apart(size, 10us)); };
-  CHECK_NOTHROW(check_transport(make, support::is_readable, {.largest = 1U << 20U}));
+  CHECK_NOTHROW(check_transport(tcp_maker(), support::is_readable, {.largest = 1U << 20U}));
+}
+
+TEST_CASE("a TCP call that is sent away among strangers is made again") {
+  const conformance::subject tested{tcp_maker(), support::is_readable, 30s};
+  conformance::job ranks(tested, 2);
+  for (const int rank : {0, 1}) ranks.start(rank);
+  ranks[0].tested().open(1);  // and says nothing until it is polled
+  const auto port = static_cast<std::uint16_t>(std::stoi(ranks[1].tested().address()));
+  tcp::reactor loop;
+  std::vector<tcp::socket> crowd;
+  for (int i = 0; i < 100; ++i) {
+    crowd.emplace_back(loop.get_executor())
+        .connect({boost::asio::ip::address_v4::loopback(), port});
+  }
+  pollfd next_in_line{crowd[0].native_handle(), POLLIN, 0};
+  ranks.run({1}, [&] { return ::poll(&next_in_line, 1, 0) > 0; }, {"nobody was sent away"});
+  ranks.connect(0, 1);
+  ranks.write(0, 1, {100});
+  ranks.drain(0, 1);
+  CHECK(ranks[1].to(0).arrived == 100);
 }
 
 TEST_CASE("a TCP pipe's lanes follow the network, and its bytes stay in order") {
-  const conformance::subject tested{
-      [](int size) { return std::make_unique<tcp_alone>(sites_apart(size, 10us)); },
-      support::is_readable, 30s};
+  const conformance::subject tested{tcp_maker(), support::is_readable, 30s};
   conformance::job ranks(tested, 2);
   for (const int rank : {0, 1}) ranks.start(rank);
   ranks.connect(0, 1);
