@@ -185,12 +185,11 @@ def test_a_wrong_key_is_refused_and_the_job_goes_on(steady, tmp_path, monkeypatc
     assert re.search("error 2 .*another key", text) and text.count("rounds 2") == 4
 
 
-@pytest.mark.parametrize(
-    ("gateways", "mode"), [(False, "exchange"), (True, "exchange"), (True, "across")]
-)
-def test_a_limit_holds_over_any_second(steady, tmp_path, gateways, mode):
+@either
+def test_a_limit_holds_over_any_second(steady, tmp_path, gateways):
+    """Ranks keep each call within it. A gateway also sees calls that know nothing of each other."""
     network = two_sites(tmp_path, gateways, 'latency = "2 ms", limit = "40 Mbit/s"')
-    size = {"exchange": "2000000", "across": "4000000"}[mode]
+    mode, size = ("across", "4000000") if gateways else ("exchange", "2000000")
     with bed_for(network, capture=tmp_path / "capture") as bed:
         for host in network.hosts:  # so that all of TCP's timestamps come from one clock
             command = ["sh", "-c", "echo 2 >/proc/sys/net/ipv4/tcp_timestamps"]

@@ -114,9 +114,9 @@ TEST_CASE("TCP conforms") {
 TEST_CASE("a TCP call that is sent away among strangers is made again") {
   const conformance::subject tested{tcp_maker(), support::is_readable, 30s};
   conformance::job ranks(tested, 2);
+  const auto port = static_cast<std::uint16_t>(std::stoi(ranks[1].tested().address()));
   for (const int rank : {0, 1}) ranks.start(rank);
   ranks[0].tested().open(1);  // and says nothing until it is polled
-  const auto port = static_cast<std::uint16_t>(std::stoi(ranks[1].tested().address()));
   tcp::reactor loop;
   std::vector<tcp::socket> crowd;
   for (int i = 0; i < 100; ++i) {
