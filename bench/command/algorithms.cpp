@@ -105,14 +105,17 @@ schedule schedule_by(const named_planner& how, const network& net, const call& w
   return std::move(made.plan);
 }
 
-default_choice choose_by_default(const network& net, const call& what, std::uint64_t segment) {
+default_choice choose_by_default(const network& net, const call& what, std::uint64_t segment,
+                                 bool needs_steps) {
+  constexpr int most_built_unasked = 16384;
   const call normal = detail::normalized(what, net.size());
   detail::chooser planner(net, {}, segment);
   detail::contest field = planner.hold_contest(normal);
   const detail::candidate& winner = field.decide();
-  default_choice choice = is_too_large(winner, net, normal)
-                              ? estimated(winner, net, normal)
-                              : default_choice{built(winner, net, normal)};
+  default_choice choice =
+      (!needs_steps && net.size() > most_built_unasked) || is_too_large(winner, net, normal)
+          ? estimated(winner, net, normal)
+          : default_choice{built(winner, net, normal)};
   choice.candidates.push_back({.algorithm = choice.plan.algorithm,
                                .variant = winner.variant,
                                .segment = choice.plan.segment,

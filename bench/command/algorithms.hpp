@@ -56,6 +56,7 @@ struct default_choice {
   std::vector<alternative> candidates{};  ///< The chosen one's time is left to the caller.
 };
 
-default_choice choose_by_default(const network& net, const call& what, std::uint64_t segment);
+default_choice choose_by_default(const network& net, const call& what, std::uint64_t segment,
+                                 bool needs_steps);
 
 }  // namespace coppice::command

@@ -1,0 +1,1 @@
+executable('coppice-scale-bench', 'main.cpp', dependencies: coppice_core_dep)

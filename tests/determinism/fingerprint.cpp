@@ -71,6 +71,18 @@ void print_plans(int seed) {
   std::printf("plans for %d ranks: %016" PRIx64 "\n", net.size(), hash);
 }
 
+/// Enough ranks to be planned level by level.
+void print_large_plans() {
+  support::dice roll(3);
+  const coppice::network net = support::random_network(roll, 2100, true);
+  std::uint64_t hash = 0;
+  for (const std::uint64_t count : {1, 1'000'000}) {
+    hash = hash_of(net, {coppice::collective::broadcast, count, 4}, hash);
+    hash = hash_of(net, {coppice::collective::allreduce, count, 4}, hash);
+  }
+  std::printf("plans for %d ranks: %016" PRIx64 "\n", net.size(), hash);
+}
+
 }  // namespace
 
 int main() try {
@@ -83,6 +95,7 @@ int main() try {
   }
   print("uneven", uneven(1, 24, 1, false));
   for (int seed = 0; seed < 12; ++seed) print_plans(seed);
+  print_large_plans();
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "%s\n", failure.what());
   return 1;

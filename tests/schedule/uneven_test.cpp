@@ -1,4 +1,4 @@
-// Uneven collectives, scans and limits, from the planners to the plan cache.
+// Uneven collectives, scans, limits and large jobs, from the planners to the plan cache.
 #include <coppice/core/kernels.hpp>
 #include <coppice/network/bound.hpp>
 #include <coppice/planners/algorithm.hpp>
@@ -194,6 +194,52 @@ TEST_CASE("every plan's connections together keep every limit, and none beats th
     }
   }
   CHECK(limited > 100);
+}
+
+bool same_ranges(const std::vector<byte_range>& a, const std::vector<byte_range>& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](const auto& x, const auto& y) {
+    return x.buffer == y.buffer && x.offset == y.offset && x.size == y.size;
+  });
+}
+
+bool same_part(const rank_schedule& a, const rank_schedule& b) {
+  const auto same_step = [](const step& x, const step& y) {
+    return x.kind == y.kind && x.peer == y.peer && x.segment == y.segment && x.lead == y.lead &&
+           same_ranges(x.source, y.source) && same_ranges(x.target, y.target);
+  };
+  const auto same_pace = [](const auto& x, const auto& y) { return x.limit == y.limit; };
+  return a.scratch == b.scratch &&
+         std::equal(a.steps.begin(), a.steps.end(), b.steps.begin(), b.steps.end(), same_step) &&
+         std::equal(a.paces.begin(), a.paces.end(), b.paces.begin(), b.paces.end(), same_pace);
+}
+
+TEST_CASE("the plans of large jobs verify, keep limits, and are the same when built rank by rank") {
+  for (int seed = 0; seed < 12; ++seed) {
+    support::dice roll(seed);
+    const network net = support::random_network(roll, roll.between(2, 30), seed % 3 == 0);
+    const collective kind = std::array{allreduce, broadcast, reduce, allreduce}.at(seed % 4);
+    const std::uint64_t count = std::array{1, 700, 50'001}.at(roll.between(0, 2));
+    const call what =
+        detail::normalized({kind, count, 12, roll.between(0, net.size() - 1)}, net.size());
+    detail::contest field(topology_of(net), what, {}, 0);
+    detail::layering layers(net, what, 0);
+    detail::layered_shapes(field, layers, net, what).enter_all();
+    detail::packed_shapes(net).enter_all(field, layers, what);
+    for (const detail::candidate& entry : field.entries()) {
+      INFO("seed ", seed, ": ", name_of(kind), " by ", entry.family, " ", entry.variant);
+      const auto built = [&](int kept) {
+        return detail::build(*entry.how, topology_of(net), what, entry.segment, kept, {});
+      };
+      const detail::planned all = built(detail::builder::everyone);
+      CHECK_NOTHROW(verify(all.plan));
+      check_limits(all.plan, net);
+      for (int rank = seed % 3; rank < net.size(); rank += 3) {
+        const detail::planned one = built(rank);
+        CHECK(one.fingerprint == all.fingerprint);
+        CHECK(same_part(one.plan.ranks.front(), all.plan.ranks[rank]));
+      }
+    }
+  }
 }
 
 TEST_CASE("a limit is planned for as a rate is") {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -43,9 +44,11 @@ class min_queue {
 
 /// The indices of `keys`, by increasing key.
 inline std::vector<int> ascending(std::span<const std::int64_t> keys) {
-  min_queue queue;
-  for (int index = 0; index < std::ssize(keys); ++index) queue.push(keys[index], index);
   std::vector<int> order(keys.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (std::is_sorted(keys.begin(), keys.end())) return order;  // as the hosts of a place mostly are
+  min_queue queue;
+  for (const int index : order) queue.push(keys[index], index);
   for (int& index : order) index = queue.pop().id;
   return order;
 }

@@ -58,9 +58,11 @@ class membership {
         deal_ranks(entry, ranks_per_host, job);
         continue;
       }
+      const int id = places_.find(entry.name);
+      const bool has_inner_places = !places_.nodes()[id].children.empty();
       for (std::size_t i = 0; i < entry.hosts.size(); ++i) {
         const std::string& host = entry.hosts[i];
-        if (of_host_.at(lower_case(host)) != places_.find(entry.name)) continue;
+        if (has_inner_places && of_host_.at(lower_case(host)) != id) continue;
         const int slots = slots_of(entry, i, ranks_per_host);
         for (int slot = 0; slot < slots; ++slot, ++next) {
           while (next < of_rank_.size() && of_rank_[next] != place_graph::world) ++next;

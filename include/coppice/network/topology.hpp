@@ -57,13 +57,20 @@ class topology {
     const std::vector<location> imagined =
         job.empty() ? members.imagine_job(ranks_per_host) : std::vector<location>{};
     std::map<std::string, int> host_ids;
+    const location* last = nullptr;
     for (const location& where : job.empty() ? std::span(imagined) : job) {
       const int place = members.place_of(size(), where);
-      const auto [found, fresh] =
-          host_ids.emplace(concat({place, "\n", where.machine, "\n", where.host}), hosts_.size());
-      if (fresh) hosts_.push_back({where.host, place});
-      hosts_[found->second].ranks.push_back(size());
-      host_of_.push_back(found->second);
+      const bool as_last = last && hosts_[host_of_.back()].place == place &&
+                           last->host == where.host && last->machine == where.machine;
+      int id = as_last ? host_of_.back() : static_cast<int>(hosts_.size());
+      if (!as_last) {
+        const std::string name = concat({place, "\n", where.machine, "\n", where.host});
+        id = host_ids.emplace(name, id).first->second;
+      }
+      if (id == std::ssize(hosts_)) hosts_.push_back({where.host, place});
+      hosts_[id].ranks.push_back(size());
+      host_of_.push_back(id);
+      last = &where;
     }
     list_resources();
   }

@@ -12,6 +12,7 @@
 #include <coppice/schedule/schedule.hpp>
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -61,6 +62,9 @@ class builder {
   std::uint64_t segment() const { return segment_; }
   traffic& totals() { return traffic_; }
 
+  bool keeps(int rank) const { return !counts_only() && (kept_ == everyone || kept_ == rank); }
+  bool keeps_nobody() const { return kept_ == nobody; }
+
   /// Declares that all transfers run at once, at steady rates.
   void allow_pacing() { paced_ = true; }
 
@@ -106,6 +110,21 @@ class builder {
     add_hop(next, net_.route_between(next.from, next.to), bytes, peer_first);
   }
 
+  /// Adds to the totals what several `steps_only` carry between two ranks, so that a rank can leave
+  /// out those that do not concern it.
+  void count_only(const transfer& all, std::uint64_t pieces) {
+    counted_pieces_ = pieces;
+    add(all);
+    counted_pieces_ = 0;
+  }
+
+  /// `start` is when its first segment can leave.
+  void steps_only(const transfer& next, duration start) {
+    given_start_ = start;
+    add(next);
+    given_start_.reset();
+  }
+
   planned finish(std::string algorithm) && {
     const duration period = traffic_.period(segment_);
     const duration slow_period =
@@ -129,13 +148,17 @@ class builder {
     std::uint64_t transfers = 0;
   };
 
-  bool keeps(int rank) const { return kept_ == everyone || kept_ == rank; }
+  bool counts_only() const { return counted_pieces_ > 0; }
   std::size_t index_of(int rank) const { return kept_ == everyone ? rank : 0; }
   rank_schedule& part(int rank) { return parts_[index_of(rank)]; }
 
   void add_hop(const transfer& hop, const route& way, std::uint64_t bytes, bool peer_first) {
-    const duration start = traffic_.add(hop.from, hop.to, way, bytes, hop.segment);
-    fingerprint_ = mix(mix(mix(mix(fingerprint_, hop.from), hop.to), bytes), hop.segment);
+    duration start = given_start_.value_or(duration{0});
+    if (!given_start_) {
+      const std::uint64_t pieces = counts_only() ? counted_pieces_ : 1;
+      start = traffic_.add(hop.from, hop.to, way, bytes, hop.segment, pieces);
+      fingerprint_ = mix(mix(mix(mix(fingerprint_, hop.from), hop.to), bytes), hop.segment);
+    }
     if (keeps(hop.from)) {
       std::vector<step>& steps = part(hop.from).steps;
       const int previous = std::exchange(last_send_[index_of(hop.from)], steps.size());
@@ -202,6 +225,8 @@ class builder {
   std::vector<int> last_send_;
   list<flow> flows_;  // by peer
   std::uint64_t fingerprint_ = 0;
+  std::uint64_t counted_pieces_ = 0;     // during count_only
+  std::optional<duration> given_start_;  // during steps_only
   int slice_ = 0;
   bool paced_ = false;
 };

@@ -3,6 +3,7 @@
 #include <coppice/core/list.hpp>
 #include <coppice/planners/detail/candidates.hpp>
 #include <coppice/planners/detail/contest.hpp>
+#include <coppice/planners/detail/layered_candidates.hpp>
 #include <coppice/planners/detail/own_parcels.hpp>
 #include <coppice/planners/detail/packed_candidates.hpp>
 #include <coppice/planners/detail/scan_candidates.hpp>
@@ -29,8 +30,13 @@ class chooser {
     if (is_scan(what.kind)) {
       scan_shapes(field, topology_of(net_), typical).enter_all();
     } else {
-      fixed_shapes(field, net_, typical).enter_all();
-      packed_.enter_all(field, typical);
+      layering layers(net_, typical);
+      if (layers.applies()) {
+        layered_shapes(field, layers, net_, typical).enter_all();
+      } else {
+        fixed_shapes(field, net_, typical).enter_all();
+      }
+      packed_.enter_all(field, layers, typical);
     }
     if (field.entries().empty()) {
       fail(errc::unsupported, {"the algorithm ", family_, " cannot do this ", name_of(what.kind)});

@@ -9,6 +9,28 @@
 
 namespace coppice::detail {
 
+/// Gives each leader the sum of all leaders' `sums`, in rounds among groups of `radix`.
+inline range_list swap_sums(builder& out, const std::vector<int>& leaders, range_list sums,
+                            std::size_t radix) {
+  std::vector<int> ranks(radix);
+  list<range_view> values(radix);
+  for (std::size_t stride = 1; stride < leaders.size(); stride *= radix) {
+    range_list next;
+    out.totals().begin_round();
+    for (std::size_t i = 0; i < leaders.size(); ++i) {
+      const std::size_t first = i - i / stride % radix * stride;
+      for (std::size_t k = 0; k < radix; ++k) {
+        ranks[k] = leaders[first + k * stride];
+        values[k] = sums[first + k * stride];
+      }
+      next.push_back(fold(out, leaders[i], ranks, values));
+    }
+    out.totals().end_round();
+    sums = std::move(next);
+  }
+  return sums;
+}
+
 /// An allreduce for short vectors, in the fewest crossings. Each team reduces to its leader; in
 /// each round, leaders swap their sums in groups of `radix` and all fold them alike; then each
 /// leader tells its team. The number of teams is a power of the radix.
@@ -26,9 +48,9 @@ class exchange final : public recipe {
       sums[i] = out.scratch(leader(i), out.what().bytes());
       fan_in(out, teams_[i].inside, input, {sums[i]});
     }
-    for (std::size_t stride = 1; stride < teams_.size(); stride *= radix_) {
-      sums = round(out, sums, stride);
-    }
+    std::vector<int> leaders(teams_.size());
+    for (std::size_t i = 0; i < teams_.size(); ++i) leaders[i] = leader(i);
+    sums = swap_sums(out, leaders, std::move(sums), radix_);
     for (std::size_t i = 0; i < teams_.size(); ++i) {
       out.local(action::copy, leader(i), sums[i], output);
       fan_out(out, teams_[i].inside, output);
@@ -37,23 +59,6 @@ class exchange final : public recipe {
 
  private:
   int leader(std::size_t index) const { return teams_[index].inside.root; }
-
-  range_list round(builder& out, const range_list& sums, std::size_t stride) const {
-    range_list next;
-    std::vector<int> ranks(radix_);
-    list<range_view> values(radix_);
-    out.totals().begin_round();
-    for (std::size_t i = 0; i < teams_.size(); ++i) {
-      const std::size_t first = i - i / stride % radix_ * stride;
-      for (std::size_t k = 0; k < radix_; ++k) {
-        ranks[k] = leader(first + k * stride);
-        values[k] = sums[first + k * stride];
-      }
-      next.push_back(fold(out, leader(i), ranks, values));
-    }
-    out.totals().end_round();
-    return next;
-  }
 
   list<team_tree> teams_;
   std::size_t radix_;

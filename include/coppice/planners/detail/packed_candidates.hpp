@@ -5,6 +5,7 @@
 #include <coppice/core/list.hpp>
 #include <coppice/planners/detail/candidates.hpp>
 #include <coppice/planners/detail/contest.hpp>
+#include <coppice/planners/detail/layered.hpp>
 #include <coppice/planners/detail/team_packing.hpp>
 
 #include <algorithm>
@@ -17,7 +18,7 @@ class packed_shapes {
  public:
   explicit packed_shapes(network net) : net_(std::move(net)), model_(topology_of(net_)) {}
 
-  void enter_all(contest& field, const call& what) {
+  void enter_all(contest& field, layering& layers, const call& what) {
     if (what.order != operand_order::any || what.kind == collective::barrier) return;
     if (!field.demands("packed") && !(field.admits("packed") && wants_bandwidth(field, what)))
       return;
@@ -28,7 +29,7 @@ class packed_shapes {
       if (teams.size() <= tried || teams.size() > most) continue;
       tried = teams.size();
       const team_packing* packed = packing_for(what, level, std::move(teams));
-      if (packed && !enter_alternatives(field, what, *packed, level)) break;
+      if (packed && !enter_alternatives(field, layers, what, *packed, level)) break;
     }
   }
 
@@ -86,8 +87,8 @@ class packed_shapes {
   }
 
   /// Returns whether smaller teams might do better.
-  bool enter_alternatives(contest& field, const call& what, const team_packing& packed,
-                          grain level) const {
+  bool enter_alternatives(contest& field, layering& layers, const call& what,
+                          const team_packing& packed, grain level) const {
     const list<team>& teams = packed.teams();
     const bool lone_hosts = teams.size() == model_.hosts().size();
     bool crowded = true;
@@ -100,14 +101,15 @@ class packed_shapes {
         crowded = false;
         continue;
       }
-      if (count * net_.size() > most_edges) continue;
+      if (!layers.applies() && count * net_.size() > most_edges) continue;
       const team_plan plan = packed.trees_of(option);
       for (const team_shape shape : {team_shape::quick, team_shape::binary, team_shape::chain}) {
         if (shape != team_shape::chain && (lone_hosts || level == grain::hosts)) continue;
         const std::string inside = lone_hosts ? "" : concat({", ", name_of(shape), " inside"});
         const traffic totals =
             field.enter({"packed", concat({count, count == 1 ? " tree" : " trees", among, inside}),
-                         share(forest_of(plan, net_, what, teams, shape))});
+                         layers.applies() ? layers.forest(plan, teams, shape)
+                                          : share(forest_of(plan, net_, what, teams, shape))});
         crowded = crowded_inside(totals);
         if (!crowded) break;
       }

@@ -1,7 +1,7 @@
 // Sums up a plan's transfers as they are made, to estimate its time without simulating it.
 #pragma once
 
-#include <coppice/core/list.hpp>
+#include <coppice/core/sparse_array.hpp>
 #include <coppice/core/units.hpp>
 #include <coppice/network/topology.hpp>
 
@@ -12,6 +12,23 @@ namespace coppice::detail {
 /// A pipeline takes as long as its busiest resource, plus the time that it needs to fill.
 class traffic {
  public:
+  /// The way of one segment: what does not depend on its size, and what does.
+  struct fill {
+    duration fixed{0};
+    duration gaps{0};
+    duration widest_gap{0};
+
+    duration total() const { return fixed + gaps; }
+    fill after(duration delay, duration gap) const { return then({delay, gap, gap}); }
+    fill then(const fill& more) const {
+      return {detail::add(fixed, more.fixed), detail::add(gaps, more.gaps),
+              std::max(widest_gap, more.widest_gap)};
+    }
+    fill resized(std::uint64_t segment, std::uint64_t was) const {
+      return {fixed, scaled(gaps, segment, was), scaled(widest_gap, segment, was)};
+    }
+  };
+
   /// The transfers will be made with this segment size; estimates for others are scaled from it.
   traffic(const topology& net, std::uint64_t segment)
       : net_(net), segment_(segment), loads_(net.resources().size()), ranks_(net.size()) {}
@@ -24,19 +41,24 @@ class traffic {
 
   void end_round() {
     in_round_ = false;
-    for (rank_load& rank : ranks_) rank.ready = later(rank.ready, rank.arrived);
+    for (rank_load& rank : ranks_.values()) rank.ready = later(rank.ready, rank.arrived);
   }
 
-  /// Returns when the transfer's first segment can leave.
-  duration add(int from, int to, const route& way, std::uint64_t bytes, std::uint64_t segment) {
-    segment = std::min(segment, bytes);
-    longest_ = std::max(longest_, bytes);
+  /// Returns when the transfer's first segment can leave. It may stand for several `pieces`.
+  duration add(int from, int to, const route& way, std::uint64_t bytes, std::uint64_t segment,
+               std::uint64_t pieces = 1) {
+    const std::uint64_t each = pieces == 1 ? bytes : ceil_div(bytes, pieces);
+    segment = std::min(segment, each);
+    longest_ = std::max(longest_, each);
     const overheads cost = net_.overheads_of(from, way, segment);
+    const std::uint64_t framing = mul_div(cost.framing, bytes, segment);
     way.for_each_resource([&](int id) {
-      loads_[id].bytes += bytes;
-      loads_[id].transfers += 1;
-      loads_[id].framing += mul_div(cost.framing, bytes, segment);
+      load& carried = loads_[id];
+      carried.bytes += bytes;
+      carried.transfers += pieces;
+      carried.framing += framing;
     });
+    current(to);  // so that neither reference moves
     rank_load& sender = current(from);
     rank_load& receiver = current(to);
     sender.add_work(cost.send, bytes, segment);
@@ -56,8 +78,19 @@ class traffic {
     return start.total();
   }
 
-  std::uint64_t bytes_on(int resource) const { return loads_[resource].bytes; }
-  std::uint64_t transfers_on(int resource) const { return loads_[resource].transfers; }
+  /// A way through a team whose transfers were added apart. A rank of -1 is one that is not
+  /// followed.
+  void pass(int from, int to, const fill& way) {
+    const fill arrival = (from < 0 ? fill{} : current(from).ready).then(way);
+    deepest_ = later(deepest_, arrival);
+    if (to >= 0) current(to).ready = later(current(to).ready, arrival);
+  }
+
+  fill arrival_at(int rank) { return current(rank).arrived; }
+  duration ready_at(int rank) { return std::min(current(rank).ready.total(), time_to_fill()); }
+
+  std::uint64_t bytes_on(int resource) const { return loads_.at(resource).bytes; }
+  std::uint64_t transfers_on(int resource) const { return loads_.at(resource).transfers; }
   std::uint64_t longest_transfer() const { return longest_; }
   duration time_to_fill() const { return deepest_.total(); }
 
@@ -68,7 +101,7 @@ class traffic {
   /// How long a resource is busy.
   duration busy(int id, std::uint64_t segment) const {
     const resource& item = net_.resources()[id];
-    const load& carried = loads_[id];
+    const load carried = loads_.at(id);
     segment = effective(segment);
     if (item.gap) return times(ceil_div(carried.bytes, segment), item.occupancy(segment));
     const std::uint64_t framing = mul_div(carried.framing, effective(segment_), segment);
@@ -77,9 +110,7 @@ class traffic {
 
   duration period(std::uint64_t segment) const {
     duration longest{0};
-    for (int id = 0; id < std::ssize(loads_); ++id) {
-      if (loads_[id].bytes > 0) longest = std::max(longest, busy(id, segment));
-    }
+    for (const int id : loads_.keys()) longest = std::max(longest, busy(id, segment));
     return longest;
   }
 
@@ -89,7 +120,7 @@ class traffic {
     const std::uint64_t made = effective(segment_);
     const std::uint64_t asked = effective(segment);
     duration processor{0};
-    for (const rank_load& rank : ranks_) {
+    for (const rank_load& rank : ranks_.values()) {
       const duration work = scaled(rank.work, made, asked);
       processor = std::max(processor, work - std::min(work, rank.first_segments));
     }
@@ -99,18 +130,6 @@ class traffic {
   }
 
  private:
-  /// The way of one segment: what does not depend on its size, and what does.
-  struct fill {
-    duration fixed{0};
-    duration gaps{0};
-    duration widest_gap{0};
-
-    duration total() const { return fixed + gaps; }
-    fill after(duration delay, duration gap) const {
-      return {detail::add(fixed, delay), detail::add(gaps, gap), std::max(widest_gap, gap)};
-    }
-  };
-
   struct load {
     std::uint64_t bytes = 0;
     std::uint64_t framing = 0;
@@ -152,8 +171,8 @@ class traffic {
 
   const topology& net_;
   std::uint64_t segment_;
-  list<load> loads_;
-  list<rank_load> ranks_;
+  sparse_array<load> loads_;
+  sparse_array<rank_load> ranks_;
   std::uint64_t longest_ = 1;
   fill deepest_{};
   int slice_ = 0;

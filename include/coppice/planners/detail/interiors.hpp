@@ -1,0 +1,170 @@
+// The trees inside the teams of a large job. All slices of a plan share them, so they are built and
+// weighed once, and a rank lowers only the edges that concern it.
+#pragma once
+
+#include <coppice/core/list.hpp>
+#include <coppice/planners/detail/builder.hpp>
+#include <coppice/planners/detail/teams.hpp>
+
+#include <algorithm>
+#include <map>
+
+namespace coppice::detail {
+
+class interiors {
+ public:
+  interiors(const network& net, const list<team>& teams, team_shape shape, std::uint64_t segment)
+      : trees_(trees_of(net, teams, shape, segment)), segment_(segment) {
+    const topology& model = topology_of(net);
+    builder dry(model, {collective::broadcast, segment}, segment, builder::nobody);
+    list<int> degrees(model.hosts().size());
+    list<int> busiest(model.places().size(), -1);
+    for (const team_tree& one : trees_) {
+      time_one_segment(dry, one);
+      for (const rank_tree::edge& e : one.inside.edges) {
+        const int host = model.host_of(e.parent);
+        int& known = busiest[model.place_of(e.parent)];
+        degrees[host] += host != model.host_of(e.child) ? 1 : 0;
+        if (known < 0 || degrees[host] > degrees[known]) known = host;
+      }
+    }
+    take_sample(model, busiest);
+  }
+
+  std::size_t teams() const { return trees_.size(); }
+  int leader(std::size_t index) const { return trees_[index].inside.root; }
+  int exit(std::size_t index) const { return trees_[index].exit; }
+
+  /// Lowers them for one plan.
+  class lowering {
+   public:
+    /// Counts all that the plan sends inside the teams: the vector, in so many slices.
+    lowering(const interiors& all, builder& out, std::uint64_t slices)
+        : all_(all), out_(out), own_(all.teams()) {
+      const call& what = out.what();
+      const byte_range whole{byte_range::input, 0, what.bytes()};
+      const auto count = [&](const rank_tree::edge& e) {
+        out.totals().next_slice();
+        if (reduces(what.kind)) out.count_only({e.child, e.parent, whole}, slices);
+        out.totals().next_slice();
+        if (what.kind != collective::reduce) out.count_only({e.parent, e.child, whole}, slices);
+      };
+      if (out.keeps_nobody()) {
+        for (const rank_tree::edge& e : all.sample_) count(e);
+        return;
+      }
+      for (std::size_t index = 0; index < all.teams(); ++index) {
+        for (const rank_tree::edge& e : all.trees_[index].inside.edges) {
+          count(e);
+          const bool relayed = !out.net().route_between(e.parent, e.child).exists() ||
+                               !out.net().route_between(e.child, e.parent).exists();
+          if (out.keeps(e.parent) || out.keeps(e.child) || relayed) own_[index].push_back(e);
+        }
+      }
+    }
+
+    /// Starts the reduction of some input. The rank `root`, if any, has its sum in the output.
+    void begin_sum(const byte_range& data, int root) {
+      data_ = data;
+      root_ = root;
+      sums_.clear();
+    }
+
+    /// What a rank has summed so far.
+    byte_range sum_at(int rank) const {
+      const auto found = sums_.find(rank);
+      return found == sums_.end() ? data_ : found->second;
+    }
+
+    /// A transfer between teams.
+    void add_sum(int from, int to) {
+      const byte_range operand = sum_at(to);
+      out_.add({from, to, sum_at(from), room_at(to), operand});
+    }
+
+    /// Sums a team's ranks, and what its exit was sent, at its leader.
+    void sum_inside(std::size_t index) {
+      const duration start = out_.totals().ready_at(all_.exit(index));
+      for (std::size_t i = own_[index].size(); i-- > 0;) {
+        const rank_tree::edge& e = own_[index][i];
+        const byte_range operand = sum_at(e.parent);
+        out_.steps_only({e.child, e.parent, sum_at(e.child), room_at(e.parent), operand}, start);
+      }
+      const depth& way = all_.depths_[index];
+      out_.totals().pass(all_.exit(index), all_.leader(index), scaled(way.to_exit, data_.size));
+      out_.totals().pass(-1, all_.leader(index), scaled(way.to_last, data_.size));
+    }
+
+    /// Spreads what a team's leader has.
+    void spread_inside(std::size_t index, const byte_range& data) {
+      const duration start = out_.totals().ready_at(all_.leader(index));
+      for (const rank_tree::edge& e : own_[index]) {
+        out_.steps_only({e.parent, e.child, data, data}, start);
+      }
+      const depth& way = all_.depths_[index];
+      out_.totals().pass(all_.leader(index), -1, scaled(way.to_last, data.size));
+      out_.totals().pass(all_.leader(index), all_.exit(index), scaled(way.to_exit, data.size));
+    }
+
+   private:
+    byte_range room_at(int rank) {
+      if (const auto found = sums_.find(rank); found != sums_.end()) return found->second;
+      return sums_[rank] = rank == root_ ? byte_range{byte_range::output, data_.offset, data_.size}
+                                         : out_.scratch(rank, data_.size);
+    }
+
+    traffic::fill scaled(const traffic::fill& way, std::uint64_t bytes) const {
+      return way.resized(std::min(bytes, out_.segment()), all_.segment_);
+    }
+
+    const interiors& all_;
+    builder& out_;
+    list<list<rank_tree::edge>> own_;  // by team
+    byte_range data_{};
+    int root_ = -1;
+    std::map<int, byte_range> sums_;
+  };
+
+ private:
+  /// How long a segment takes from the leader. It is taken to need as long to come back.
+  struct depth {
+    traffic::fill to_exit{};
+    traffic::fill to_last{};
+  };
+
+  void time_one_segment(builder& dry, const team_tree& one) {
+    const byte_range data{byte_range::output, 0, segment_};
+    depth& found = depths_.emplace_back();
+    for (const rank_tree::edge& e : one.inside.edges) {
+      dry.add({e.parent, e.child, data, data});
+      const traffic::fill arrival = dry.totals().arrival_at(e.child);
+      if (e.child == one.exit) found.to_exit = arrival;
+      if (arrival.total() > found.to_last.total()) found.to_last = arrival;
+    }
+  }
+
+  /// The hosts of a place are alike, so only its busiest, and those that also serve other teams,
+  /// can set a plan's time.
+  void take_sample(const topology& net, const list<int>& busiest) {
+    list<char> matters(net.hosts().size());
+    for (const int host : busiest) {
+      if (host >= 0) matters[host] = 1;
+    }
+    for (const team_tree& one : trees_) {
+      matters[net.host_of(one.inside.root)] = matters[net.host_of(one.exit)] = 1;
+      for (const rank_tree::edge& e : one.inside.edges) {
+        if (matters[net.host_of(e.parent)] != 0 || matters[net.host_of(e.child)] != 0 ||
+            net.place_of(e.parent) != net.place_of(e.child)) {
+          sample_.push_back(e);
+        }
+      }
+    }
+  }
+
+  list<team_tree> trees_;
+  std::uint64_t segment_;
+  list<depth> depths_;
+  list<rank_tree::edge> sample_;  // stands for all edges in an estimate
+};
+
+}  // namespace coppice::detail
