@@ -187,6 +187,30 @@ def test_many_ranks_are_estimated_and_drawn_by_place(plan, report):
     assert texts.count("200") == 5
 
 
+def test_100000_ranks_in_50_sites_are_predicted(report):
+    places = [f'{{name = "s{i}", hosts = "s{i}n[1-250]", slots = 8}}' for i in range(50)]
+    found = report(f"place = [{', '.join(places)}]", "broadcast --size 8")
+    assert (found["ranks"], found["estimated"]) == (100_000, True)
+    # Doubling reaches all in 17 steps, and each takes two overheads and next to no latency.
+    assert 17 * 8e-6 < found["predicted_seconds"] < 2 * 17 * 12e-6
+
+
+def test_a_relay_s_gateway_and_a_limit_set_the_time(report):
+    network = """
+place = [
+  {name = "a", ranks = 0, gateway.inside = "head:7400"},
+  {name = "b", ranks = 1, gateway.inside = "head:7400"},
+  {name = "hub", gateway = {address = "hub.example:7400", port = "16 Mbit/s"}},
+]
+link = [{from = "a", to = "b"}, {from = "a", to = "hub"}, {from = "b", to = "hub", limit = "%s"}]
+"""
+    for limit, seconds, cause in [("1 Gbps", 1, "gateway of hub"), ("8 Mbps", 2, "link hub -> b")]:
+        found = report(network % limit, "broadcast --size 2MB")
+        assert found["bound_set_by"] == cause
+        assert found["bound_seconds"] == pytest.approx(seconds)
+        assert seconds <= found["predicted_seconds"] < 1.02 * seconds
+
+
 def test_a_plan_too_large_to_build_is_estimated(plan, report):
     network = sites(1, 1024)
     found = report(network, "alltoall --size 1G")

@@ -233,6 +233,10 @@ TEST_CASE("the plans of large jobs verify, keep limits, and are the same when bu
       const detail::planned all = built(detail::builder::everyone);
       CHECK_NOTHROW(verify(all.plan));
       check_limits(all.plan, net);
+      detail::builder thorough(topology_of(net), what, entry.segment, 0);
+      entry.how->lower(thorough);
+      const detail::traffic sampled = traffic_of(*entry.how, topology_of(net), what, entry.segment);
+      CHECK(sampled.period(entry.segment) == thorough.totals().period(entry.segment));
       for (int rank = seed % 3; rank < net.size(); rank += 3) {
         const detail::planned one = built(rank);
         CHECK(one.fingerprint == all.fingerprint);
