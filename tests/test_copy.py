@@ -123,6 +123,11 @@ def picture(name, parent=None):
     return oct(status.st_mode), status.st_mtime_ns, inside
 
 
+def has_file_open_in(process, folder):
+    files = Path(f"/proc/{process.pid}/fd").iterdir()
+    return any(Path(os.path.realpath(file)).parent == Path(folder).resolve() for file in files)
+
+
 def causes(part):
     return {problem["path"]: problem["cause"] for problem in part["problems"]}
 
@@ -205,6 +210,19 @@ def test_a_partial_file_of_version_1_is_used_only_where_it_is_right():
     make("one", {PARTIAL_DATA: data[:BLOCK] + bytes(BLOCK) + data[2 * BLOCK :] + b"too long"})
     assert copy("src", "one").assert_complete().summary["bytes_sent"] == BLOCK
     assert picture("one") == picture("src")
+
+
+def test_what_earlier_runs_left_is_removed():
+    make("src", {"dir/file": b"data"})
+    claim = PARTIAL_DATA.replace(".part", "-123.claim")
+    make("one", {f"dir/{PARTIAL_DATA}": b"of a file that is gone", claim: b""})
+    copy("src", "one").assert_complete()
+    assert picture("one") == picture("src")
+
+    anothers = PARTIAL_DATA.replace("3a6e", "0000")
+    make("two", {claim: b"", anothers: b""})
+    copy("src/dir/file", "two/data").assert_complete()
+    assert sorted(os.listdir("two")) == [anothers, "data"]
 
 
 def test_links_in_a_destination_lead_nothing_outside():
@@ -344,6 +362,17 @@ def test_the_others_finish_without_a_lost_rank(ending):
     assert "rank 1" in job.column("error")[0]
     assert picture("two") == picture("three") == picture("src")
     assert not Path("one/b/big").exists()
+
+
+@pytest.mark.usefixtures("long_copy")
+def test_a_rank_takes_over_from_a_lost_one_that_shared_its_destination():
+    with Copy("src", "one", "one") as job:
+        with job.signalled(0, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY) as root:
+            writer = 1 if has_file_open_in(job.ranks[1], "one/b") else 2
+            job.ranks[writer].kill()
+            root.send_signal(signal.SIGCONT)
+        assert job.finish(0, 3 - writer).codes == [PARTIAL, COMPLETE], job.texts
+    assert picture("one") == picture("src")
 
 
 @pytest.mark.usefixtures("long_copy")

@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <string>
 
-#include "destination.hpp"
 #include "files.hpp"
+#include "own_files.hpp"
 
 namespace cp {
 
@@ -18,8 +18,7 @@ class claim {
  public:
   /// `token` is the same at all ranks, and new for each attempt. The directory must outlive this.
   claim(int directory, const std::string& top_name, std::uint64_t token, int rank)
-      : directory_(directory), name_(partial_name(top_name + "/" + std::to_string(token))) {
-    name_.replace(name_.rfind('.'), std::string::npos, ".claim");
+      : directory_(directory), name_(claim_name(top_name, token)) {
     const descriptor file = try_open(directory, name_, O_WRONLY | O_CREAT | O_EXCL);
     if (!file && errno == EEXIST) return;
     if (!file) cannot("write there");

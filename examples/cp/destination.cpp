@@ -5,8 +5,6 @@
 #include <array>
 #include <cerrno>
 
-#include "digest.hpp"
-
 namespace cp {
 
 destination::destination(const std::string& path, const manifest& tree, const identity& source)
@@ -72,16 +70,6 @@ void set_mode_and_time(int file, const file_status& found, unsigned mode, const 
   const std::array times{timespec{0, UTIME_OMIT}, time_of(wanted)};
   if (!has_time(found, wanted)) checked(::futimens(file, times.data()), "set its time");
   if ((found.st_mode & ALLPERMS) != mode) checked(::fchmod(file, mode), "set its mode");
-}
-
-std::string partial_name(const std::string& name) {
-  const digest hash = digest_of(std::as_bytes(std::span(name)));
-  std::string result = std::string(own_prefix) + "1-";
-  for (const unsigned char byte : std::span(hash).first(16)) {
-    constexpr std::string_view digits = "0123456789abcdef";
-    result += {digits[byte / 16], digits[byte % 16]};
-  }
-  return result + ".part";
 }
 
 }  // namespace cp

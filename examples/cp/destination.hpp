@@ -51,7 +51,4 @@ bool has_mode_and_time(const file_status& found, unsigned mode, const entry& wan
 /// Changes only what differs.
 void set_mode_and_time(int file, const file_status& found, unsigned mode, const entry& wanted);
 
-/// The name under which a file grows until it is whole. docs/copying.md describes the format.
-std::string partial_name(const std::string& name);
-
 }  // namespace cp

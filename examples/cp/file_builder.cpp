@@ -8,6 +8,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include "own_files.hpp"
+
 namespace cp {
 namespace {
 

@@ -1,11 +1,14 @@
 #include "files.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <memory>
+#include <string_view>
 #include <system_error>
 
 namespace cp {
@@ -54,6 +57,22 @@ std::string link_target(int directory, const std::string& name) {
   const ssize_t length = ::readlinkat(directory, name.c_str(), text.data(), text.size());
   if (length < 0) cannot("read the link");
   return {text.data(), static_cast<std::size_t>(length)};
+}
+
+std::vector<std::string> names_in(int directory) {
+  const int own = checked(::openat(directory, ".", O_RDONLY | O_CLOEXEC), "list it");
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::fdopendir(own), ::closedir);
+  if (!listing) {
+    const descriptor unused(own);
+    cannot("list it");
+  }
+  std::vector<std::string> names;
+  for (errno = 0; const dirent* next = ::readdir(listing.get()); errno = 0) {
+    const std::string_view name = next->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  if (errno != 0) cannot("list it");
+  return names;
 }
 
 std::size_t read_at(int file, std::uint64_t offset, std::span<std::byte> room) {

@@ -10,6 +10,7 @@
 #include <stdexcept>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace cp {
 
@@ -75,6 +76,8 @@ file_status status_of(int file);
 std::optional<file_status> status_at(int directory, const std::string& name);
 
 std::string link_target(int directory, const std::string& name);
+
+std::vector<std::string> names_in(int directory);
 
 /// Returns how many bytes there were, which is less than asked for only at the file's end.
 std::size_t read_at(int file, std::uint64_t offset, std::span<std::byte> room);

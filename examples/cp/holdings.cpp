@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "own_files.hpp"
+
 namespace cp {
 namespace {
 

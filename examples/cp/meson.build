@@ -1,7 +1,7 @@
 tested_programs += executable(
   'coppice-cp',
   files('attempt.cpp', 'contents.cpp', 'job.cpp', 'main.cpp', 'text.cpp', 'files.cpp'),
-  files('destination.cpp', 'file_builder.cpp', 'holdings.cpp', 'tree_writer.cpp'),
+  files('destination.cpp', 'file_builder.cpp', 'holdings.cpp', 'own_files.cpp', 'tree_writer.cpp'),
   files('identity.cpp', 'manifest.cpp', 'source.cpp', 'report.cpp'),
   cpp_args: '-DCOPPICE_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [
@@ -9,5 +9,5 @@ tested_programs += executable(
     dependency('nlohmann_json', required: wanted['examples'], disabler: true),
   ],
   install: true,
-  override_options: ['unity=on', 'unity_size=13'],  # the files share most of their headers
+  override_options: ['unity=on', 'unity_size=14'],  # the files share most of their headers
 )

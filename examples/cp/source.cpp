@@ -1,30 +1,16 @@
 #include "source.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <functional>
-#include <memory>
 
 namespace cp {
 namespace {
 
 /// The last in order comes first.
-std::vector<std::string> names_in(int directory) {
-  const int own = checked(::openat(directory, ".", O_RDONLY | O_CLOEXEC), "list it");
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::fdopendir(own), ::closedir);
-  if (!listing) {
-    const descriptor unused(own);
-    cannot("list it");
-  }
-  std::vector<std::string> names;
-  for (errno = 0; const dirent* next = ::readdir(listing.get()); errno = 0) {
-    const std::string_view name = next->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
-  }
-  if (errno != 0) cannot("list it");
+std::vector<std::string> sorted_names_in(int directory) {
+  std::vector<std::string> names = names_in(directory);
   // A directory that changes while it is listed may give a name twice.
   std::ranges::sort(names, std::greater{});
   names.erase(std::unique(names.begin(), names.end()), names.end());
@@ -73,7 +59,7 @@ void source::list_beneath_top() {
     std::size_t index;
     std::vector<std::string> names;
   };
-  std::vector<level> levels{{0, names_in(top_.get())}};
+  std::vector<level> levels{{0, sorted_names_in(top_.get())}};
   while (!levels.empty()) {
     auto& [parent, names] = levels.back();
     if (names.empty()) {
@@ -85,7 +71,7 @@ void source::list_beneath_top() {
     try {
       list(cursor_.enter(parent), name, levels.size());
       if (const std::size_t index = tree_.size() - 1; tree_[index].kind == entry_kind::directory) {
-        levels.push_back({index, names_in(cursor_.enter(index))});
+        levels.push_back({index, sorted_names_in(cursor_.enter(index))});
       }
     } catch (const file_error& failure) {
       left_out_.add(parent == 0 ? name : tree_.path_of(parent) + "/" + name, failure.what());

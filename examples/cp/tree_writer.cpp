@@ -7,6 +7,9 @@
 #include <cerrno>
 #include <cstdio>
 
+#include "own_files.hpp"
+#include "text.hpp"
+
 namespace cp {
 namespace {
 
@@ -76,7 +79,11 @@ bool tree_writer::attempt(Step step) {
   } catch (const file_error& failure) {
     file_.reset();
     report_.problems.add(tree_.path_of(index_), failure.what());
-    if (dooms_all_writes(failure)) report_.error = failure.what();
+    if (dooms_all_writes(failure) && report_.error.empty()) {
+      report_.error = failure.what();
+      say(report_.host + ": " + report_.path + ": " + report_.error +
+          "; only relaying from now on");
+    }
     return false;
   }
 }
@@ -125,23 +132,28 @@ void tree_writer::withdraw() {
 }
 
 void tree_writer::finish(bool sync) {
-  descriptor top;
   index_ = 0;
+  descriptor on_same_disk;
   if (sync && report_.error.empty()) {
     attempt([&] {
-      top = try_open(made_[0] ? cursor_.enter(0) : place_.outside(), ".", O_RDONLY);
-      if (!top) cannot("flush it to the disk");
+      on_same_disk = try_open(made_[0] ? cursor_.enter(0) : place_.outside(), ".", O_RDONLY);
+      if (!on_same_disk) cannot("flush it to the disk");
     });
   }
+  if (tree_[0].kind == entry_kind::file) remove_claims(place_.outside(), place_.name_of(0));
+  const bool nothing_to_resume = report_.problems.count == 0;
   for (std::size_t after = tree_.size(); after > 0; --after) {
     index_ = after - 1;
     if (!made_[index_]) continue;
     attempt([&] {
       const int directory = cursor_.enter(index_);
+      if (nothing_to_resume) remove_leftovers(directory);
       set_mode_and_time(directory, status_of(directory), tree_[index_].mode, tree_[index_]);
     });
   }
-  if (top) attempt([&] { checked(::syncfs(top.get()), "flush it to the disk"); });
+  if (on_same_disk) {
+    attempt([&] { checked(::syncfs(on_same_disk.get()), "flush it to the disk"); });
+  }
 }
 
 }  // namespace cp

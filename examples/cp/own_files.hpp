@@ -1,0 +1,23 @@
+// The files that the program keeps in a destination. They outlast a run, so their names carry a
+// version. docs/copying.md describes them.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace cp {
+
+/// The name under which a file grows until it is whole.
+std::string partial_name(const std::string& name);
+
+std::string claim_name(const std::string& top_name, std::uint64_t token);
+
+// These two remove what they can, and report nothing.
+
+/// Those that earlier runs left for this top.
+void remove_claims(int directory, const std::string& top_name);
+
+/// All claims, and all partial files that nobody is writing.
+void remove_leftovers(int directory);
+
+}  // namespace cp
