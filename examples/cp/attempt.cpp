@@ -1,9 +1,10 @@
 #include "attempt.hpp"
 
+#include <array>
 #include <optional>
 #include <random>
-#include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "claim.hpp"
 #include "contents.hpp"
@@ -21,9 +22,10 @@ struct opening {
   digest text_hash{};
   std::uint64_t token = 0;
   identity source{};
-  std::uint16_t has_source = 0;
-  std::uint16_t trust_times = 0;
-  std::uint32_t sync = 0;
+  bool has_source = false;
+  bool trust_times = false;
+  bool sync = false;
+  std::array<char, 5> padding{};
 };
 
 /// Sets the report's `written_by`, or else its `error`. Every rank calls it.
@@ -85,7 +87,7 @@ void take(coppice::communicator& comm, const settings& asked, rank_report& repor
   if (digest_of(std::as_bytes(std::span(text))) != first.text_hash) {
     throw bad_manifest("it was damaged on its way here");
   }
-  if (first.has_source == 0) {
+  if (!first.has_source) {
     report.error = "rank 0 has nothing to give: " + text;
     return;
   }
@@ -103,7 +105,7 @@ void take(coppice::communicator& comm, const settings& asked, rank_report& repor
   }
   choose_writer(comm, place ? &*place : nullptr, first.token, report);
 
-  const bool trust_times = first.trust_times != 0;
+  const bool trust_times = first.trust_times;
   if (!place || report.written_by != comm.job_rank(comm.rank())) {
     return receive_blocks(comm, tree, find_lacking(comm, tree, trust_times, nullptr, nullptr),
                           nullptr);
@@ -112,7 +114,7 @@ void take(coppice::communicator& comm, const settings& asked, rank_report& repor
   const block_set lacking = find_lacking(comm, tree, trust_times, nullptr, &held);
   tree_writer writer(*place, held, report);
   receive_blocks(comm, tree, lacking, &writer);
-  writer.finish(first.sync != 0);
+  writer.finish(first.sync);
 }
 
 }  // namespace cp

@@ -43,11 +43,16 @@ class job {
         if (!go_on_after(printable(failure.what()))) break;
       }
     }
-    const outcome result =
-        is_root_ || mine_.result != outcome::complete ? all_.result : mine_.result;
-    if (is_root_) print_summary();
-    leave();
-    return result;
+    if (is_root_) {
+      print_summary();
+      std::error_code too_late_to_matter;
+      comm_.barrier(too_late_to_matter);
+      return all_.result;
+    }
+    if (mine_.result == outcome::complete) return outcome::complete;
+    say(mine_.host + ": " + mine_.path + ": " +
+        (mine_.error.empty() ? "the copy is incomplete" : mine_.error));
+    return all_.result;
   }
 
  private:
@@ -63,8 +68,9 @@ class job {
   struct standing {
     std::uint32_t report_size = 0;
     std::int32_t written_by = -1;
-    std::uint32_t given_up = 0;
-    std::uint32_t has_problems = 0;
+    bool given_up = false;
+    bool has_problems = false;
+    std::array<char, 2> padding{};
   };
 
   void attempt() {
@@ -76,6 +82,9 @@ class job {
       take(comm_, asked_, mine_);
     }
     collect_reports();
+    // Rank 0 joins this once it has printed the summary. Until then it may need another attempt,
+    // and a launcher would end the job if a rank left with an error.
+    if (!is_root_) comm_.barrier();
   }
 
   void greet() {
@@ -108,7 +117,6 @@ class job {
     comm_.allgather(own, standings);
     const std::vector<outcome> results = judge(standings);
     mine_.result = results[comm_.rank()];
-    judged_ = true;
 
     std::vector<std::uint64_t> sizes;
     sizes.reserve(standings.size());
@@ -128,13 +136,13 @@ class job {
   std::vector<outcome> judge(const std::vector<standing>& standings) {
     std::vector<outcome> by_job_rank(comm_.job_size(), outcome::failed);
     for (int rank = 0; rank < comm_.size(); ++rank) {
-      if (standings[rank].given_up != 0) continue;
-      const bool flawed = standings[0].has_problems != 0 || standings[rank].has_problems != 0;
+      if (standings[rank].given_up) continue;
+      const bool flawed = standings[0].has_problems || standings[rank].has_problems;
       by_job_rank[comm_.job_rank(rank)] = flawed ? outcome::partial : outcome::complete;
     }
     std::vector<outcome> results{by_job_rank[0]};
     for (const standing& each : std::span(standings).subspan(1)) {
-      results.push_back(each.given_up != 0 ? outcome::failed : by_job_rank.at(each.written_by));
+      results.push_back(each.given_up ? outcome::failed : by_job_rank.at(each.written_by));
     }
     const auto count = [&](outcome kind) {
       return std::count(results.begin() + 1, results.end(), kind);
@@ -172,19 +180,13 @@ class job {
     return true;
   }
 
-  /// A rank that knows how its copy went has only the summary to miss.
   bool give_up(const std::string& cause) {
-    abandoned_ = true;
+    all_.result = outcome::failed;
     if (is_root_) {
-      all_.result = outcome::failed;
       all_.ranks[0] = mine_;
       all_.ranks[0].error = cause;
-    } else if (!judged_ || mine_.result != outcome::complete) {
-      all_.result = outcome::failed;
-      say(cause);
-      say(mine_.path + " is incomplete: run the copy again to resume it");
     } else {
-      say(mine_.path + " is complete, but then " + cause);
+      say(mine_.result == outcome::complete ? "the copy here is complete, but " + cause : cause);
     }
     return false;
   }
@@ -209,17 +211,6 @@ class job {
     }
   }
 
-  /// Launchers end a job when one rank exits with an error, so none leaves before the summary.
-  void leave() {
-    if (abandoned_) return;
-    if (!is_root_ && mine_.result != outcome::complete) {
-      say("rank " + std::to_string(comm_.job_rank(comm_.rank())) + ": " + mine_.path + ": " +
-          (mine_.error.empty() ? "the copy is incomplete: see rank 0's summary" : mine_.error));
-    }
-    std::error_code too_late_to_matter;
-    comm_.barrier(too_late_to_matter);
-  }
-
   coppice::communicator comm_;
   const settings& asked_;
   bool is_root_;
@@ -228,8 +219,6 @@ class job {
   std::optional<source> source_;
   rank_report mine_;
   summary all_;  // the other ranks know only its result
-  bool judged_ = false;
-  bool abandoned_ = false;
   int fruitless_ = 0;
 };
 

@@ -12,7 +12,7 @@
 #include <cstdio>
 #include <optional>
 #include <stdexcept>
-#include <string_view>
+#include <string>
 #include <utility>
 
 #include "job.hpp"
@@ -44,7 +44,7 @@ struct usage_error : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-coppice::duration parse_seconds(std::string_view text) {
+coppice::duration parse_seconds(const std::string& text) {
   constexpr double a_year = 365.0 * 24 * 3600;
   const char* const end = text.data() + text.size() - (text.ends_with('s') ? 1 : 0);
   double seconds = 0;
