@@ -36,6 +36,10 @@ def run(job):
         return finish(job)
 
 
+def await_done(job, rank):
+    assert "done\n" in (job.ranks[rank].stdout.readline() for _ in range(2))
+
+
 def peak_memory(process):
     return (
         int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) << 10
@@ -175,17 +179,20 @@ def test_a_rank_that_computes_is_not_needed_for_its_bytes_to_arrive(sites):
     with sites(a="open", b="open") as net, net.job(TRAFFIC, 4096, 600_000) as job:
         net.start()
         job.start_all()
-        assert "done\n" in (job.ranks[1].stdout.readline() for _ in range(2))
+        await_done(job, 1)
 
 
 def test_a_rank_that_has_left_loses_nothing(sites):
     with sites(a="open", b="proxied") as net, net.job(TRAFFIC, 8) as job:
         net.proxies["b"].hold_at = 0
         net.start()
-        job.start(0, COPPICE_TIMEOUT="3s")
+        job.start(0, COPPICE_TIMEOUT="2s")
         job.start(1)
-        assert "done\nerror 8" in job.outcome(0).text, "it gave up waiting for the farewell"
+        await_done(job, 0)
+        job.ranks[1].send_signal(signal.SIGSTOP)
+        assert job.outcome(0).code == 3, "it gave up waiting for the farewell"
         net.proxies["b"].release()
+        job.ranks[1].send_signal(signal.SIGCONT)
         finish(job)
 
 
@@ -243,7 +250,7 @@ def test_a_slow_rank_stalls_nobody_and_fills_no_memory(sites):
         before = {name: peak_memory(process) for name, process in net.gateways.items()}
         job.ranks[2].send_signal(signal.SIGSTOP)
         proxy.release()
-        assert "done\n" in (job.ranks[3].stdout.readline() for _ in range(2))
+        await_done(job, 3)
         sent = {rank["rank"]: rank["bytes_sent"] for rank in net.status("a")["ranks"]}
         assert sent[0] < 8 * MIB < 48 * MIB < sent[1]
         job.ranks[2].send_signal(signal.SIGCONT)

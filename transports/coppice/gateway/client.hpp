@@ -2,6 +2,7 @@
 
 #include <coppice/core/list.hpp>
 #include <coppice/core/quantities.hpp>
+#include <coppice/gateway/callbacks.hpp>
 #include <coppice/gateway/site_map.hpp>
 #include <coppice/gateway/tether.hpp>
 #include <coppice/network/placement.hpp>
@@ -63,6 +64,7 @@ class client {
   tcp::reactor& loop() const { return loop_; }
   site_map& map() { return map_; }
   const identity& who() const { return who_; }
+  std::uint64_t id() const { return me_.id; }
   int site() const { return site_; }
 
   /// For the rank's offer.
@@ -252,16 +254,12 @@ class client {
       rings_.push_back({site, ticket});
       return;
     }
-    const tcp::endpoint* const where = attachments_.at(site).address.current();
-    owned<line>& chain = answers_[ticket] = line::dial(loop_, *where);
-    chain->send({.what = verb::answer, .number = ticket});
-    chain->on_end = [this, ticket](const error_code& /*why*/) { answers_.erase(ticket); };
-    chain->on_message = [this, ticket, may_be_plain = attachments_.at(site).plain](message& heard) {
-      owned<line> called = std::move(answers_.extract(ticket).mapped());
-      if (heard.what != verb::call || heard.to != me_ || (heard.plain && !may_be_plain)) return;
-      called->choose_encryption(heard.plain);
-      on_call_(std::move(called), heard);
-    };
+    const attachment& via = attachments_.at(site);
+    answers_.dial(*via.address.current(), ticket, [this, &via](owned<line> chain, message& call) {
+      if (call.to != me_ || (call.plain && !via.plain)) return;
+      chain->choose_encryption(call.plain);
+      on_call_(std::move(chain), call);
+    });
   }
 
   /// Silence is counted in questions and not in time, since the rank may have been computing.
@@ -278,7 +276,7 @@ class client {
       ++count;
       send_to(site, 0, {}, {});
     }
-    std::erase_if(answers_, [](auto& entry) { return entry.second->is_stuck(); });
+    answers_.check();
     call_if_set(on_tick_);
   }
 
@@ -292,7 +290,7 @@ class client {
   std::map<int, int> unanswered_;  // by site: questions to its gateway since the last echo
   std::uint64_t serial_ = 0;
   list<std::pair<int, std::uint64_t>> rings_;
-  std::map<std::uint64_t, owned<line>> answers_;
+  callbacks answers_{loop_};
   std::function<void(owned<line>, message&)> on_call_;
   std::function<void()> on_tick_;
   alarm ticker_;

@@ -25,7 +25,8 @@ struct member {
   owned<line> lifeline{};
   instant hung_up = instant::max();  // when its host closed the lifeline
   verdict fate = verdict::try_again;
-  instant last_seen{};
+  instant last_heard{};
+  instant last_seen{};  // with a connection
   byte_count sent = std::make_shared<std::uint64_t>();
   byte_count received = std::make_shared<std::uint64_t>();
 
@@ -132,6 +133,7 @@ class directory {
   }
 
   void hear(member& one, message& heard) {
+    one.last_heard = clock::now();
     if (heard.what != verb::leave) return on_message_(one, heard);
     one.fate = verdict_of(heard) == verdict::closed ? verdict::closed : verdict::gave_up;
     log_.inform({one.name(), one.fate == verdict::closed ? " has closed" : " has failed",

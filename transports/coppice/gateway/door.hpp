@@ -31,21 +31,6 @@ class door {
   std::size_t waiting() const { return waiting_.size(); }
   std::uint64_t refused() const { return refused_; }
 
-  /// Hears the first message of a connection, which this gateway may have dialled itself.
-  void await_greeting(owned<line> fresh) {
-    const std::uint64_t number = ++arrivals_;
-    fresh->on_end = [this, number](const error_code& why) { turn_away(number, account_of(why)); };
-    fresh->on_message = [this, number](message& heard) {
-      owned<line> known = std::move(waiting_.extract(number).mapped().connection);
-      known->on_message = nullptr;
-      known->on_end = nullptr;
-      if (!watching_) retry_.set(clock::now());
-      greet_(std::move(known), heard);
-    };
-    std::string address = fresh->remote_address();
-    waiting_.emplace(number, stranger{std::move(fresh), std::move(address)});
-  }
-
   void sweep() {
     while (!waiting_.empty() && waiting_.begin()->second.connection->age() > line::patience) {
       turn_away(waiting_.begin()->first, "did not authenticate in time");
@@ -66,6 +51,20 @@ class door {
     return tcp::listen_near(loop, found.front().address(), where.port, true);
   }
 
+  void await_greeting(owned<line> fresh) {
+    const std::uint64_t number = ++arrivals_;
+    fresh->on_end = [this, number](const error_code& why) { turn_away(number, account_of(why)); };
+    fresh->on_message = [this, number](message& heard) {
+      owned<line> known = std::move(waiting_.extract(number).mapped().connection);
+      known->on_message = nullptr;
+      known->on_end = nullptr;
+      if (!watching_) retry_.set(clock::now());
+      greet_(std::move(known), heard);
+    };
+    std::string address = fresh->remote_address();
+    waiting_.emplace(number, stranger{std::move(fresh), std::move(address)});
+  }
+
   /// While there is no room, callers wait in the kernel's queue.
   void accept_more() {
     for (int turn = 0; turn < 16; ++turn) {
@@ -78,7 +77,7 @@ class door {
                                     loop_.on<&door::on_caller>(tcp::reactor::unowned(this)));
       }
       if (result) {
-        complain("cannot accept a connection: " + result.message());
+        complain("cannot accept a connection: " + tcp::text_of(result));
         make_room();
         return retry_.set_in(milliseconds(50));
       }

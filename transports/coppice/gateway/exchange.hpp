@@ -1,5 +1,6 @@
 #pragma once
 
+#include <coppice/gateway/callbacks.hpp>
 #include <coppice/gateway/directory.hpp>
 #include <coppice/gateway/door.hpp>
 #include <coppice/gateway/journal.hpp>
@@ -37,7 +38,7 @@ class exchange {
       if (!map_.has_gateway(site) || map_.next_gateway(here, site) != site) continue;
       neighbour& other = neighbours_.try_emplace(site, loop, map_, here, site, log_).first->second;
       other.on_message = [this, site](message& heard) { hear_neighbour(site, heard); };
-      other.on_absence = [this, site] { give_up_rings({site, 0}, duration{0}); };
+      other.on_absence = [this, site] { give_up_rings(site, 0); };
     }
     sweeper_.set(clock::now());
     log_.inform({map_.gateway_name(here), " listens on ", tcp::text_of(door_.where())});
@@ -121,7 +122,6 @@ class exchange {
   }
 
   void hear_member(member& from, message& heard) {
-    give_up_rings({map_.site_of(from.address.place), from.address.id}, line::patience);
     if (heard.what != verb::post) return;
     heard.job = from.job;
     heard.from = from.address;
@@ -130,16 +130,14 @@ class exchange {
 
   void hear_neighbour(int site, message& heard) {
     if (heard.what == verb::post) return pass_on(heard);
-    if (heard.what == verb::beat) return give_up_rings({site, 0}, line::patience);
     const destination* const address = neighbour_at(site)->address();
     if (heard.what != verb::ring || !address || !address->current()) return;
-    owned<line> back = line::dial(loop_, *address->current());
-    back->send({.what = verb::answer, .number = heard.number});
-    door_.await_greeting(std::move(back));
+    answers_.dial(*address->current(), heard.number,
+                  [this](owned<line> chain, message& call) { take_call(std::move(chain), call); });
   }
 
   void miss_member(member& gone) {
-    give_up_rings({map_.site_of(gone.address.place), gone.address.id}, duration{0});
+    give_up_rings(map_.site_of(gone.address.place), gone.address.id);
     if (gone.fate != verdict::closed) return;
     for (auto& [ticket, chain] : splices_) chain.note_departure(gone.address.id);
   }
@@ -283,14 +281,18 @@ class exchange {
     if (address && *address->current() == waiting.dialled) address->note_failure();
   }
 
-  /// A rank that computes may be slow to call back, but one that is heard from has had its chance.
-  void give_up_rings(const party& rung, duration after) {
-    const instant before = clock::now() - after;
+  void give_up_rings(int site, std::uint64_t id) {
     for (auto at = calls_.begin(); at != calls_.end();) {
       const auto& [ticket, waiting] = *at++;
-      if (waiting.to == rung && !waiting.onward && waiting.since <= before)
-        give_up(ticket, "did not call back");
+      if (waiting.to == party{site, id} && !waiting.onward) give_up(ticket, "did not call back");
     }
+  }
+
+  /// A rank that computes may be slow to call back, but one that is heard from has had its chance.
+  bool is_overdue(const waiting_call& waiting) {
+    if (waiting.onward) return waiting.onward->is_stuck();
+    const member* const rung = members_.find(waiting.to.member);
+    return (rung ? rung->last_heard : clock::now()) > waiting.since + line::patience;
   }
 
   void sweep() {
@@ -299,10 +301,11 @@ class exchange {
     for (auto& [site, other] : neighbours_) other.sweep();
     if (++sweeps_ % 4 != 0) return;
     members_.sweep();
+    answers_.check();
     std::erase_if(splices_, [](auto& entry) { return entry.second.is_cut_off(); });
     for (auto at = calls_.begin(); at != calls_.end();) {
       const auto& [ticket, waiting] = *at++;
-      if (waiting.onward && waiting.onward->is_stuck()) give_up(ticket, "does not answer");
+      if (is_overdue(waiting)) give_up(ticket, "does not answer");
     }
   }
 
@@ -318,6 +321,7 @@ class exchange {
   std::map<std::uint64_t, splice> splices_;
   std::map<int, site_traffic> traffic_;
   byte_count forwarded_ = std::make_shared<std::uint64_t>();
+  callbacks answers_{loop_};
   door door_;
   alarm sweeper_;
   std::uint64_t sweeps_ = 0;

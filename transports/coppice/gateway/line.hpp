@@ -194,7 +194,7 @@ inline std::string account_of(const error_code& why) {
   if (why == asio::error::eof) return "closed the connection";
   if (why.value() == EPROTO || why == asio::error::message_size)
     return concat({"does not speak version ", protocol_version, " of the gateways' protocol"});
-  return "cannot be reached: " + why.message();
+  return "cannot be reached: " + tcp::text_of(why);
 }
 
 /// Never 0.

@@ -16,7 +16,8 @@ namespace coppice::detail::gateways {
 /// The store in which a job meets through gateways. It lives in the ranks, so it is empty for each
 /// job and survives a gateway's restart. Rank 0 sees all entries, and the others their own and its.
 ///
-/// Posts may be lost, so a rank knocks, with its entries, for as long as it keeps looking.
+/// Posts may be lost, so a rank knocks, with its entries, for as long as it keeps looking. They
+/// count only once the knock names the rank 0 that replied: a late one must not enter the next job.
 class meeting_table final : public store {
  public:
   explicit meeting_table(client& link) : link_(link) {
@@ -60,9 +61,7 @@ class meeting_table final : public store {
     if (link_.who().rank == 0) {
       if (post.number == static_cast<std::uint64_t>(subject::knock)) hear_guest(post.from, in);
     } else if (post.number == static_cast<std::uint64_t>(subject::entries)) {
-      was_heard_ = true;
-      heard_bytes_ = std::max(heard_bytes_, post.body.size());
-      take_entries(in);
+      hear_host(post, in);
     }
   }
 
@@ -89,25 +88,40 @@ class meeting_table final : public store {
     for (const int site : link_.map().sites())
       everywhere.push_back({link_.map().at(site).name, first_rank});
     link_.post(subject::knock, everywhere,
-               packer().number(link_.who().rank).number(heard_bytes_).bytes + own_);
-    next_knock_ = clock::now() + (was_heard_ ? seconds(1) : 2 * pauses_.next());
+               packer().number(link_.who().rank).number(host_).number(heard_bytes_).bytes + own_);
+    ++unanswered_;
+    next_knock_ = clock::now() + (host_ != 0 ? seconds(1) : 2 * pauses_.next());
+  }
+
+  /// A rank 0 that has fallen silent may be replaced.
+  void hear_host(const message& post, unpacker& in) {
+    if (post.from.id != host_) {
+      if (host_ != 0 && (unanswered_ <= 3 || heard_bytes_ > 0)) return;
+      host_ = post.from.id;
+      knock();
+    }
+    unanswered_ = 0;
+    heard_bytes_ = std::max(heard_bytes_, post.body.size());
+    take_entries(in);
   }
 
   void hear_guest(const member_address& from, unpacker& in) {
     const auto rank = static_cast<int>(in.number() % most_ranks);
-    const std::uint64_t has = in.number();
-    const auto [found, fresh] = guests_.try_emplace(rank, guest{from});
-    guest& one = found->second;
-    if (one.address != from) {
-      // If the first has had its answer, this is its next job, which another rank 0 will hold.
-      if (!one.was_answered) twice_ = rank;
-      return;
+    const bool names_us = in.number() == link_.id();
+    const bool lacks_entries = in.number() < own_.size();
+    const auto known = guests_.find(rank);
+    const bool rival = known != guests_.end() && known->second.address != from;
+    // If the first has had its answer, this is its next job, which another rank 0 will hold.
+    if (rival && known->second.was_answered) return;
+    if (rival && names_us) twice_ = rank;
+    bool tell_all = false;
+    if (names_us && !rival) {
+      guest& one = guests_.try_emplace(rank, guest{from}).first->second;
+      take_entries(in);
+      tell_all = lacks_entries && clock::now() >= one.told_at + seconds(1);
+      if (tell_all) one = {from, clock::now(), true};
     }
-    take_entries(in);
-    if (!fresh && (has >= own_.size() || clock::now() < one.told_at + seconds(1))) return;
-    one.told_at = clock::now();
-    one.was_answered = !own_.empty();
-    link_.post(subject::entries, {&from, 1}, own_);
+    link_.post(subject::entries, {&from, 1}, tell_all ? own_ : "");
   }
 
   void take_entries(unpacker& in) {
@@ -125,7 +139,8 @@ class meeting_table final : public store {
   std::map<int, guest> guests_;
   int twice_ = -1;
 
-  bool was_heard_ = false;
+  std::uint64_t host_ = 0;
+  int unanswered_ = 0;
   std::size_t heard_bytes_ = 0;  // of rank 0's entries
   backoff pauses_;
   instant next_knock_{};

@@ -49,6 +49,8 @@ class destination {
     return endpoints_.empty() ? nullptr : &endpoints_[failures_ % endpoints_.size()];
   }
 
+  bool awaits_first_lookup() const { return is_name_ && next_lookup_ == instant{}; }
+
   /// A gateway may come back at another address.
   bool needs_lookup() const {
     return is_name_ && (endpoints_.empty() || failures_ >= endpoints_.size()) &&
@@ -107,6 +109,7 @@ class tether {
 
  private:
   void dial() {
+    if (to_.awaits_first_lookup()) return redial_.set_in(pauses_.next());
     if (!to_.current()) return broke("has a name that does not resolve", false);
     line_ = line::dial(loop_, *to_.current());
     line_->on_message = [this](message& heard) { hear(heard); };

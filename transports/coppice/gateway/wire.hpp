@@ -77,7 +77,6 @@ class alarm {
       call_if_set(ring);
     }
 
-    // A wait that is left to run out costs less than one more of Asio's templates.
     void drop() { ring = nullptr; }
 
     tcp::timer timer;

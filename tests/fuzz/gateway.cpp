@@ -1,0 +1,30 @@
+// What a gateway or a rank makes of a message, and how a gateway then prints the names in it.
+#include <coppice/gateway/journal.hpp>
+#include <coppice/gateway/message.hpp>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "require.hpp"
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  namespace gateways = coppice::detail::gateways;
+  const std::string_view bytes(reinterpret_cast<const char*>(data), size);
+  if (const auto heard = gateways::decode(bytes)) {
+    const std::string again = gateways::encode(*heard);
+    fuzz::require(again.substr(gateways::length_width) == bytes, "a message has one encoding");
+    fuzz::require(gateways::unpacker(again).number(gateways::length_width) == size,
+                  "its length comes first");
+    fuzz::require(heard->job.size() <= gateways::longest_name, "names are short");
+  }
+  const std::string text = gateways::quoted(bytes);
+  for (std::string_view rest = std::string_view(text).substr(1, text.size() - 2); !rest.empty();) {
+    const std::size_t length = rest.front() == '\\' ? 2 : gateways::character_length(rest);
+    fuzz::require(length > 0 && length <= rest.size(), "a quoted name is UTF-8");
+    fuzz::require(rest.front() != '"' && static_cast<unsigned char>(rest.front()) >= ' ',
+                  "it ends neither its string nor its line");
+    rest.remove_prefix(length);
+  }
+  return 0;
+}

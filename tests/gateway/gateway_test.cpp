@@ -1,0 +1,266 @@
+#include <coppice/formats/network_file.hpp>
+#include <coppice/gateway/gateway.hpp>
+#include <coppice/gateway/meeting_table.hpp>
+#include <coppice/gateway/replay_buffer.hpp>
+
+#include <doctest/doctest.h>
+#include <nlohmann/json.hpp>
+
+#include <poll.h>
+
+#include <deque>
+#include <random>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace coppice::detail::gateways {
+namespace {
+
+constexpr const char* gateway_test_key = "a key for one test";
+
+/// An embedded gateway at site "a", on a thread, and a reactor for those who talk to it.
+struct served_site {
+  served_site() { loop.secure({gateway_test_key}); }
+
+  ~served_site() {
+    service.stop();
+    thread.join();
+  }
+
+  /// Bound but not listening, it keeps a port for the gateway.
+  std::uint16_t reserve_port() {
+    const tcp::endpoint any(asio::ip::address_v4::loopback(), 0);
+    REQUIRE(!tcp::open(holder, any));
+    holder.set_option(tcp::socket::reuse_address(true));
+    holder.bind(any);
+    return holder.local_endpoint().port();
+  }
+
+  template <class Condition>
+  void run_until(Condition done) {
+    for (const instant deadline = clock::now() + seconds(60); !done();) {
+      REQUIRE(clock::now() < deadline);
+      loop.wait(clock::now() + milliseconds(5));
+    }
+  }
+
+  /// The reply; its body is "closed" for a connection that ends without one.
+  message ask(const message& question) {
+    std::optional<message> reply;
+    const owned<line>& call =
+        lines.emplace_back(line::dial(loop, {asio::ip::address_v4::loopback(), service.port()}));
+    call->on_message = [&](message& heard) { reply = reply.value_or(heard); };
+    call->on_end = [&](const error_code&) { reply = reply.value_or(message{.body = "closed"}); };
+    call->send(question);
+    run_until([&] { return reply.has_value(); });
+    call->on_message = nullptr;
+    call->on_end = nullptr;
+    return reply.value_or(message{});
+  }
+
+  identity rank(int number, const char* job = "job") const {
+    return {job, number, {.place = "a"}, seconds(60)};
+  }
+
+  tcp::reactor loop;
+  tcp::socket holder{loop.get_executor()};
+  network_description net = parse_network(
+      concat({"version = 1\nplace = [{ name = 'a', gateway = '127.0.0.1:", reserve_port(),
+              "' }, { name = 'b', gateway = { inside = '127.0.0.1:1' } }]"}),
+      "sites");
+  coppice::gateway service{net, "a", {.key = gateway_test_key}};
+  std::thread thread{[this] { service.run(); }};
+  std::deque<owned<line>> lines;
+};
+
+struct meeting_rank {
+  meeting_rank(served_site& site, int rank) : link(site.loop, site.net, site.rank(rank)) {
+    link.on_post = [this](message& post) { table.hear(post); };
+  }
+
+  client link;
+  meeting_table table{link};
+};
+
+TEST_CASE("a gateway puts a call through only between members of one job") {
+  served_site site;
+  const auto attach = [&](const char* job, std::uint64_t id, const char* place = "a") {
+    return site.ask({.what = verb::attach, .job = job, .from = {place, id}, .to = {"a"}});
+  };
+  const auto call = [&](const char* job, std::uint64_t from, member_address to) {
+    return site.ask({.what = verb::call, .job = job, .from = {"a", from}, .to = std::move(to)})
+        .body;
+  };
+  REQUIRE(attach("one", 1).what == verb::welcome);
+  REQUIRE(attach("other", 2).what == verb::welcome);
+  CHECK(attach("other", 1).body == "knows another rank by that number");
+  CHECK(attach("one", 3, "b").body.ends_with("does not serve \"b\""));
+  CHECK(call("one", 1, {"a", 2}).ends_with("does not know that rank"));
+  CHECK(call("other", 1, {"a", 2}).ends_with("does not know the caller"));
+  CHECK(
+      call("one", 1, {"127.0.0.1:22", 2}).ends_with("has no way to \"127.0.0.1:22\" in its file"));
+  CHECK(site.ask({.what = verb::answer, .number = 5}).body == "closed");
+  CHECK(site.ask({.what = verb::hello, .gateway = "x", .to = {"a"}}).what == verb::refusal);
+  CHECK(site.ask({.what = verb::hello, .gateway = "b", .to = {"x"}}).body == "is that of \"a\"");
+  CHECK(site.ask({.what = verb::attach, .body = std::string(9000, 'x')}).what == verb::refusal);
+  const auto report = nlohmann::json::parse(site.service.status());
+  CHECK(report["ranks"].size() == 2);
+  CHECK(report["chains"] == 0);
+}
+
+TEST_CASE("a post stays inside its job") {
+  served_site site;
+  client sender(site.loop, site.net, site.rank(1));
+  client colleague(site.loop, site.net, site.rank(0));
+  client outsider(site.loop, site.net, site.rank(0, "another job"));
+  int delivered = 0;
+  colleague.on_post = [&](message&) { ++delivered; };
+  outsider.on_post = [](message&) { FAIL_CHECK("it crossed into another job"); };
+  sender.post(subject::notice, list<member_address>{{"a", outsider.id()}, {"a", colleague.id()}},
+              "");
+  sender.post(subject::notice, list<member_address>{{"a", first_rank}}, "");
+  site.run_until([&] { return delivered == 2; });
+  outsider.ask_for_confirmation();
+  site.run_until([&] { return outsider.is_confirmed(); });
+}
+
+TEST_CASE("a gateway survives messages in any order") {
+  served_site site;
+  std::mt19937 dice(1);
+  const auto some_place = [&] { return std::array{"a", "a", "b", "a/x", ""}[dice() % 5]; };
+  const auto some_message = [&](verb what) {
+    return message{what,
+                   dice() % 4 == 0,
+                   static_cast<std::uint8_t>(dice() % 2),
+                   dice() % 5,
+                   "job",
+                   dice() % 2 == 0 ? "" : some_place(),
+                   {some_place(), dice() % 3},
+                   {some_place(), dice() % 3},
+                   list<std::uint64_t>(dice() % 3, dice() % 3)};
+  };
+  for (int round = 0; round < 200; ++round) {
+    constexpr std::array greetings{verb::attach, verb::lifeline, verb::hello, verb::call};
+    message greeting = some_message(greetings[round % 4]);
+    greeting.to.place = "a";
+    const owned<line>& fresh = site.lines.emplace_back(
+        line::dial(site.loop, {asio::ip::address_v4::loopback(), site.service.port()}));
+    bool settled = false;
+    fresh->on_ready = [&] { settled = true; };
+    fresh->send(greeting);
+    for (int i = 0; i < 4; ++i) fresh->send(some_message(static_cast<verb>(dice() % 12)));
+    site.run_until([&] { return settled; });
+    if (site.lines.size() > 16) site.lines.pop_front();
+  }
+  CHECK(site.ask({.what = verb::attach, .from = {"a", 9}, .to = {"a"}}).what == verb::welcome);
+}
+
+TEST_CASE("a meeting takes nothing from an earlier one of the same name") {
+  served_site site;
+  const auto meet = [&](meeting_rank& host, meeting_rank& guest, const std::string& word) {
+    guest.table.set("join", word);
+    site.run_until([&] { return guest.table.get("answer") || host.table.get("join"); });
+    CHECK(host.table.get("join") == word);
+    host.table.set("answer", word);
+    site.run_until([&] { return guest.table.get("answer").has_value(); });
+    CHECK(guest.table.get("answer") == word);
+  };
+  meeting_rank first_host(site, 0);
+  meeting_rank first_guest(site, 1);
+  meet(first_host, first_guest, "first");
+  meeting_rank second_host(site, 0);
+  first_guest.table.set("late", "knock");
+  first_guest.link.ask_for_confirmation();
+  site.run_until([&] { return first_guest.link.is_confirmed(); });
+  meeting_rank second_guest(site, 1);
+  meet(second_host, second_guest, "second");
+}
+
+TEST_CASE("a gateway can run in another event loop") {
+  served_site site;
+  site.service.stop();
+  bool ready = false;
+  const owned<line> call =
+      line::dial(site.loop, {asio::ip::address_v4::loopback(), site.service.port()});
+  call->on_message = [&](message& heard) { ready = heard.what == verb::welcome; };
+  call->send({.what = verb::attach, .from = {"a", 1}, .to = {"a"}});
+  while (!ready) {
+    if (site.service.poll() || site.loop.poll()) continue;
+    std::array both{pollfd{site.service.descriptor(), POLLIN, 0},
+                    pollfd{site.loop.descriptor(), POLLIN, 0}};
+    REQUIRE(::poll(both.data(), both.size(), 60'000) > 0);
+  }
+  CHECK_THROWS_WITH_AS(coppice::gateway(site.net, "a", {.key = "k"}),
+                       doctest::Contains("cannot listen on 127.0.0.1"), error);
+}
+
+TEST_CASE("limits hold over any second, and chains take turns") {
+  place_graph places(parse_network(R"(version = 1
+      place = [{ name = "a", uplink_limit = "24 Mbit/s" }, { name = "b" }, { name = "c" }]
+      link = [{ from = "a", to = "b", limit = "4 Mbit/s" }, { from = "a", to = "c" }])",
+                                   "limits"));
+  tcp::reactor loop;
+  throttle limits(loop, places);
+  struct turn {
+    instant at;
+    int chain;
+    double bytes;
+  };
+  std::vector<turn> turns;
+  std::vector<std::shared_ptr<throttle::meter>> meters;
+  for (int chain = 0; chain < 5; ++chain) {
+    const auto meter = meters.emplace_back(std::make_shared<throttle::meter>());
+    limits.add_leg(*meter, places.find("a"), places.find(chain < 2 ? "b" : "c"));
+    meter->resume = [&, chain] {
+      for (const auto& own = meters[chain]; limits.admits(own);) {
+        turns.push_back({clock::now(), chain, static_cast<double>(own->portion)});
+        throttle::charge(*own, own->portion);
+      }
+    };
+  }
+  for (const auto& meter : meters) meter->resume();
+  while (turns.back().at < turns.front().at + milliseconds(1500)) loop.wait(instant::max());
+
+  std::array<double, 5> totals{};
+  double busiest_link = 0;
+  double busiest_uplink = 0;
+  for (const turn& first : turns) {
+    totals[first.chain] += first.bytes;
+    double link = 0;
+    double uplink = 0;
+    for (const turn& one : turns) {
+      if (one.at < first.at || one.at > first.at + seconds(1)) continue;
+      uplink += one.bytes;
+      if (one.chain < 2) link += one.bytes;
+    }
+    busiest_link = std::max(busiest_link, link);
+    busiest_uplink = std::max(busiest_uplink, uplink);
+  }
+  CHECK(busiest_link < 0.5e6 * 1.05);
+  CHECK(busiest_uplink < 3e6 * 1.05);
+  CHECK(totals[0] == doctest::Approx(totals[1]).epsilon(0.3));
+  CHECK(totals[2] == doctest::Approx(totals[4]).epsilon(0.3));
+}
+
+TEST_CASE("a replay buffer gives back what is unacknowledged, and is bounded") {
+  std::size_t spare = replay_buffer::assured;
+  replay_buffer kept(spare);
+  std::mt19937 dice(2);
+  std::vector<std::byte> stream(8U << 20U);
+  for (std::size_t at = 0; at < stream.size(); ++at) stream[at] = static_cast<std::byte>(at % 251);
+  std::uint64_t fullest = 0;
+  for (std::size_t step = 1000; kept.end() < stream.size(); step += step / 8) {
+    const const_bytes rest = const_bytes(stream).subspan(kept.end());
+    kept.append(rest.first(std::min(rest.size(), step)));
+    fullest = std::max(fullest, kept.end() - kept.begin());
+    for (std::uint64_t at = kept.begin(); at < kept.end(); at += kept.from(at).size())
+      REQUIRE(std::memcmp(kept.from(at).data(), &stream[at], kept.from(at).size()) == 0);
+    kept.forget_before(kept.begin() + dice() % (kept.end() - kept.begin() + 1));
+  }
+  CHECK(fullest == 2 * replay_buffer::assured);
+  CHECK(spare == 0);
+}
+
+}  // namespace
+}  // namespace coppice::detail::gateways
