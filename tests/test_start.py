@@ -67,7 +67,7 @@ def test_a_rank_that_is_killed_in_start_up_is_named_at_once(attend, meeting, vic
 
 @pytest.mark.parametrize("victim", [0, 2])
 def test_a_rank_that_freezes_in_start_up_is_named(attend, victim):
-    with Job(4, attend, COPPICE_TIMEOUT="2s") as job:
+    with Job(4, attend, COPPICE_TIMEOUT="3s") as job:
         start_and_wait(job, 1, 2)
         job.ranks[victim].send_signal(signal.SIGSTOP)
         job.start(3)

@@ -72,7 +72,7 @@ std::string failure(errc code) { return "error " + std::to_string(static_cast<in
 std::string take_part(const connect_options& how) try {
   coppice::communicator comm = coppice::connect(how);
   std::vector<int> launched(comm.size());
-  comm.allgather(*how.rank, launched);
+  comm.allgather(how.rank.value_or(-1), launched);
   std::string text = "rank " + std::to_string(comm.rank()) + " of " + std::to_string(comm.size());
   text += ':';
   for (const int rank : launched) text += " " + std::to_string(rank);
@@ -301,6 +301,7 @@ TEST_CASE("a launcher's variables do not disturb a program that knows its rank")
 TEST_CASE("a job meets at an address") {
   // Bound but not listening, it keeps the port for rank 0.
   const coppice::detail::owned_descriptor holder(::socket(AF_INET, SOCK_STREAM, 0));
+  if (!holder) throw std::runtime_error("no socket");
   const int yes = 1;
   ::setsockopt(holder.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
   sockaddr_in where{};

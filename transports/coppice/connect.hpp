@@ -4,13 +4,14 @@
 // <coppice/src.hpp>. Planners are then included by those who name them.
 #pragma once
 
+#include <coppice/runtime/connect_options.hpp>
+
 #ifndef COPPICE_SEPARATE_COMPILATION
 #include <coppice/core/buffers.hpp>
 #include <coppice/core/hash.hpp>
 #include <coppice/core/kernels.hpp>
 #include <coppice/detail/dependencies.hpp>
 #include <coppice/meeting/dependencies.hpp>
-#include <coppice/runtime/connect_options.hpp>
 #include <coppice/runtime/options.hpp>
 
 #include <coppice/core/detail/quick_build_begin.hpp>
@@ -23,7 +24,6 @@
 #endif
 
 #include <coppice/runtime/communicator.hpp>
-#include <coppice/runtime/connect_options.hpp>
 
 #include <functional>
 

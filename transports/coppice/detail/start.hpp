@@ -82,11 +82,10 @@ class starter {
     meeting::admission admitted =
         opened.gateway ? meet_through(*opened.gateway, *loop) : meet(*loop);
     if (admitted.door) door_address_ = admitted.door->where().address();
-    take_roster(std::move(admitted.job));
-    auto pipes =
-        mix_transports(std::move(loop), std::move(admitted.door), std::move(opened), *net_);
-    auto* const running = new session(rank_, *net_, here_.settings, std::move(pipes));
-    communicator comm(rank_, net_->size(), std::unique_ptr<backend>(running));
+    const network net = take_roster(std::move(admitted.job));
+    auto pipes = mix_transports(std::move(loop), std::move(admitted.door), std::move(opened), net);
+    auto* const running = new session(rank_, net, here_.settings, std::move(pipes));
+    communicator comm(rank_, net.size(), std::unique_ptr<backend>(running));
     survey(comm, wishes_, ranks_, !job_.network_name.empty());
     sites_known_ = true;
     move_to_fabrics(*running);
@@ -167,10 +166,10 @@ class starter {
     }
   }
 
-  void take_roster(tcp::roster job) {
+  network take_roster(tcp::roster job) {
     job_ = std::move(job);
     job_.survey.copy(reinterpret_cast<char*>(&wishes_), sizeof wishes_);  // the host's count
-    if (!net_) net_ = network_of(job_);
+    network net = net_ ? *net_ : network_of(job_);
     sites_known_ = !job_.network_name.empty();
     ranks_ = locations_of(job_);
     std::vector<int> launch_ranks;
@@ -186,14 +185,15 @@ class starter {
     // On one host, the links that a file describes are not there.
     settings.engine.pacing &= !one_host_;
     settings.engine.spin = spin_for(job_, me_.where);
-    here_.fabric.size = net_->size();
-    if (net_->size() == me_.size) return;
+    here_.fabric.size = net.size();
+    if (net.size() == me_.size) return net;
     if (given_.log) {
-      given_.log(log_level::warning, concat({"the job starts with ", net_->size(), " of ", me_.size,
+      given_.log(log_level::warning, concat({"the job starts with ", net.size(), " of ", me_.size,
                                              " ranks: ", fold_ranks(launch_ranks)}));
     }
     settings.launch_ranks = std::move(launch_ranks);
     settings.launch_size = me_.size;
+    return net;
   }
 
   std::unique_ptr<transport> mix_transports(std::unique_ptr<tcp::reactor> loop,
@@ -249,8 +249,8 @@ class starter {
   std::optional<meeting::porter> porter_;
   meeting::address door_address_;
   tcp::roster job_;
-  std::optional<network> net_;
-  int rank_ = 0;  // among those who came
+  std::optional<network> net_;  // at the host, which has checked it
+  int rank_ = 0;                // among those who came
   std::vector<location> ranks_;
   list<offer> offers_;
   bool one_host_ = true;

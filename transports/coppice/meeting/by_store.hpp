@@ -39,7 +39,7 @@ class by_store final : public card_point {
       constexpr int most_meetings = 1'000'000;
       if (newer->empty() || seen_ == most_meetings)
         fail(errc::invalid_argument, {medium_, " has a value for a key that was never set"});
-      newest_ = std::move(newer);
+      newest_ = newer;
     }
     return newest_;
   }

@@ -22,7 +22,7 @@ class direct_guest final : tcp::handshake::owner {
   direct_guest(const direct_guest&) = delete;
   direct_guest& operator=(const direct_guest&) = delete;
 
-  ~direct_guest() override { hang_up(); }
+  ~direct_guest() override { hang_up(); }  // NOLINT(*-exception-escape): only if memory runs out
 
   admission join() {
     const instant deadline = clock::now() + me_.longest_wait();

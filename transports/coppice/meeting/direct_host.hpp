@@ -88,7 +88,7 @@ class direct_host final : public host, handshake::owner {
   direct_host(const direct_host&) = delete;
   direct_host& operator=(const direct_host&) = delete;
 
-  ~direct_host() override {
+  ~direct_host() override {  // NOLINT(*-exception-escape): only if memory runs out
     door_->stop();
     for (const auto& guest : guests_) guest->drop();
   }
@@ -147,7 +147,7 @@ class direct_host final : public host, handshake::owner {
   void answer_all(verdict answer, instant deadline, bool await_latecomers) {
     answer_ = std::move(answer);
     for (const auto& guest : guests_) {
-      if (!guest->over() && guest->lane == waiting) give_answer(*guest);
+      if (!guest->over() && guest->lane == waiting) give_answer(*guest, *answer_);
     }
     while ((unanswered_ > 0 || (await_latecomers && std::ssize(guests_) + 1 < me_.size)) &&
            clock::now() < deadline) {
@@ -155,9 +155,9 @@ class direct_host final : public host, handshake::owner {
     }
   }
 
-  void give_answer(handshake& guest) {
+  static void give_answer(handshake& guest, const verdict& answer) {
     guest.lane = being_answered;
-    guest.say(answer_->head, answer_->body);
+    guest.say(answer.head, answer.body);
   }
 
   void heard(handshake& call) override {
@@ -177,7 +177,7 @@ class direct_host final : public host, handshake::owner {
 
   void said(handshake& call) override {
     if (call.lane != being_welcomed) return finish(call);
-    if (answer_) return give_answer(call);
+    if (answer_) return give_answer(call, *answer_);
     call.lane = waiting;
     call.listen(0);  // to notice if it dies
   }

@@ -20,7 +20,8 @@ class election {
       : table_(table), prefix_(std::move(prefix)), me_(me) {}
 
   int winner() {
-    const instant due = clock::now() + (me_.rank == 0 ? duration{0} : *me_.start_after);
+    const instant due =
+        clock::now() + (me_.rank == 0 ? duration{0} : me_.start_after.value_or(forever));
     for (backoff pause; !decided() && pause.sleep(due);) {
     }
     if (winner_ >= 0) return winner_;

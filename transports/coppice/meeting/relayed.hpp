@@ -75,9 +75,11 @@ class relayed_host final : public host {
     if (!value) return false;
     const verdict message = unpacked(*value);
     const std::optional<request_to_join> request = request_to_join::from(message.body);
-    std::string why = message.head.incompatibility();
-    if (why.empty() && !request) why = "sent a malformed request";
-    if (!why.empty()) throw error(errc::protocol, concat({"rank ", rank, " ", why}), rank);
+    if (const std::string why = message.head.incompatibility(); !why.empty() || !request) {
+      throw error(errc::protocol,
+                  concat({"rank ", rank, " ", why.empty() ? "sent a malformed request" : why}),
+                  rank);
+    }
     if (const std::optional<error> objection = present_.add(*request)) throw error(*objection);
     return true;
   }
