@@ -127,6 +127,31 @@ inline void try_full_pipe(job& ranks, std::size_t largest) {
   }
 }
 
+/// Each time, the buffers are withdrawn at a later point of an exchange.
+inline void try_letting_go(job& ranks, std::size_t largest) {
+  ranks.law = "what it lets go of is out of use";
+  for (int turns = 0; turns < 5; ++turns) {
+    ranks[0].to(1).room_size = ranks[1].to(0).room_size = largest;
+    ranks.write(0, 1, {32, largest});
+    ranks.write(1, 0, {32, largest});
+    for (int turn = 0; turn < turns; ++turn) {
+      for (const int number : {0, 1}) ranks.step(number);
+    }
+    ranks[0].withdraw(1);
+    bool given = false;
+    ranks.run({0, 1},
+              [&] {
+                given = ranks[0].gets_back(1);
+                return given || !(ranks.is_writing(0, 1) || ranks.is_writing(1, 0));
+              },
+              {"a write never finished"});
+    ranks.drain(0, 1);
+    ranks.drain(1, 0);
+    if (given) ranks[0].check_withdrawn_room(1);
+    ranks.step(0);
+  }
+}
+
 inline void try_sleeping(job& ranks, std::size_t largest) {
   ranks.law = "an armed rank is woken";
   ranks.sleeps = true;
@@ -202,6 +227,7 @@ inline void check_transport(std::function<std::unique_ptr<transport>(int size)> 
     try_crowd(ranks, largest, 60);
     try_silent_writer(ranks, largest);
     try_full_pipe(ranks, largest);
+    try_letting_go(ranks, largest);
   }
   {
     job ranks(tested, 2);

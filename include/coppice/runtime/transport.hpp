@@ -11,7 +11,8 @@
 
 namespace coppice {
 
-/// What a transport reports, and only from within its `poll`. None of these calls back into it.
+/// What a transport reports, and only from within its `poll`; `let_go` may ask for a room. None of
+/// these calls back into it.
 class transport_events {
  public:
   virtual ~transport_events() = default;
@@ -90,8 +91,12 @@ class transport {
   /// A call has failed, and its buffers are to be freed while the pipe goes on. Each piece of an
   /// unfinished write has been replaced, in its list, by a copy, and the room that was last given
   /// is withdrawn, though bytes that are in it already are still to be reported. Returns whether
-  /// the old memory is out of use. If not, it is asked again for a second, and then closed.
+  /// the old memory is out of use. If not, it is asked again after each poll, and at last closed.
   virtual bool let_go(int /*peer*/) { return false; }
+
+  /// While `let_go` fails: nothing more is wanted of that pipe. `dead`: its peer was seen to end a
+  /// while ago, so it reads and writes no memory.
+  virtual void forsake(int /*peer*/, bool /*dead*/) {}
 
   /// For people, such as "ofi: verbs;ofi_rxm on rxe0".
   virtual std::string describe() = 0;

@@ -62,6 +62,12 @@ class fabric {
   /// From any peer. It is never `done` at once.
   virtual outcome receive(std::uint64_t tag, transfer& message) = 0;
 
+  /// A receive that nothing has met yet then finishes with an error.
+  virtual void cancel(transfer& message) = 0;
+
+  /// Ends what is under way with a peer, as far as the fabric can. Nothing more is sent to it.
+  virtual void disconnect(int /*peer*/) {}
+
   /// Says whether anything moved.
   virtual bool progress() = 0;
 

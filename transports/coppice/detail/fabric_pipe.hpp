@@ -87,6 +87,7 @@ class fabric_pipe {
     if (unposted_) {
       unposted_ = commons_.wire->receive(fabric_commons::bulk_tag(peer_), bulk_in_) ==
                   fabric::outcome::try_again;
+      room_in_use_ = spill_.size() == 0;
     }
     if (refused_) emit(*std::exchange(refused_, nullptr));
     while (!refused_ && send_next()) {
@@ -99,8 +100,33 @@ class fabric_pipe {
     commons_.events->writable(peer_);
   }
 
+  /// Bulk data on its way out cannot be called back. That which is to come is sent elsewhere.
+  bool let_go() {
+    if (room_in_use_ && commons_.events->room(peer_).data() == bulk_in_.data) return !piece_in_use_;
+    if (room_in_use_ && !unposted_ && !std::exchange(cancelling_, true))
+      commons_.wire->cancel(bulk_in_);
+    if (unposted_ && !room_in_use_ && commons_.events->room(peer_).data() != bulk_in_.data) spill();
+    return !room_in_use_ && !piece_in_use_;
+  }
+
+  /// A send to a dead peer, or a receive that it had met, may never finish.
+  void forsake(bool dead) {
+    fail("it was given up");
+    commons_.wire->disconnect(peer_);
+    if (dead) piece_in_use_ = false;
+    if (dead && cancelling_) room_in_use_ = false;
+  }
+
+  /// Of a pipe that has been given up.
+  void forget(const transfer& done) {
+    if (&done == &bulk_out_) piece_in_use_ = false;
+    if (&done == &bulk_in_) room_in_use_ = false;
+  }
+
   /// Takes one of this peer's transfers that has finished.
   void finished(transfer& done) {
+    forget(done);
+    if (&done == &bulk_in_ && std::exchange(cancelling_, false) && done.error) return spill();
     if (done.error) fail(done.error);
     if (done.purpose == transfer::role::note_out) {
       --unfinished_;
@@ -155,6 +181,8 @@ class fabric_pipe {
       send_note(type::answer, cleared_);
     } else if (stage_ == stage::cleared) {
       stage_ = stage::lending;
+      piece_in_use_ = true;
+      bulk_out_.data = const_cast<std::byte*>(pieces_.front().data()) + offset_;
       emit(bulk_out_);
     } else if (stage_ == stage::sealing) {
       stage_ = stage::copying;
@@ -256,7 +284,6 @@ class fabric_pipe {
       stage_ = stage::copying;
       return;
     }
-    bulk_out_.data = const_cast<std::byte*>(pieces_.front().data()) + offset_;
     bulk_out_.size = length;
     bulk_mark_ = sent_;
     bulk_unreceipted_ = true;
@@ -297,12 +324,20 @@ class fabric_pipe {
     unposted_ = true;
   }
 
+  void spill() {
+    spill_.reserve(cleared_);
+    bulk_in_.data = spill_.data();
+    bulk_in_.size = cleared_;
+    unposted_ = true;
+  }
+
   /// The bulk data has come, or its seal.
   void bulk_step() {
     if (bulk_awaits_ == 0) return fail("it sealed what it had not sent");
     if (--bulk_awaits_ > 0) return;
     taken_ = after_bulk_;
     receipt_due_ = true;
+    spill_.release();
     commons_.events->filled(peer_, cleared_);
     deliver();
   }
@@ -323,6 +358,7 @@ class fabric_pipe {
   int unfinished_ = 0;  // notes
   bool bulk_unreceipted_ = false;
   bool writing_ = false;
+  bool piece_in_use_ = false;
   transfer* refused_ = nullptr;
   transfer& bulk_out_;
 
@@ -333,6 +369,9 @@ class fabric_pipe {
   std::size_t cleared_ = 0;
   int bulk_awaits_ = 0;
   bool unposted_ = false;
+  bool room_in_use_ = false;
+  bool cancelling_ = false;
+  raw_memory spill_;  // takes bulk data whose room was withdrawn
   bool answer_due_ = false;
   bool receipt_due_ = true;  // the first note opens the pipe
   transfer& bulk_in_;

@@ -78,6 +78,17 @@ class fabric_transport final : public coppice::transport {
     return wakes || !running_ ? forever : nap_;
   }
 
+  bool let_go(int peer) override {
+    if (!members_[peer]) return true;
+    const bool free = members_[peer]->pipe.let_go();
+    review(*members_[peer]);
+    return free;
+  }
+
+  void forsake(int peer, bool dead) override {
+    if (members_[peer]) members_[peer]->pipe.forsake(dead);
+  }
+
   void close() override {
     running_ = false;
     wire_->close();
@@ -116,7 +127,7 @@ class fabric_transport final : public coppice::transport {
   void dispatch(transfer& done) {
     if (done.purpose == transfer::role::note_in && !identify(done)) return commons_.give_back(done);
     member& other = members_[done.peer] ? *members_[done.peer] : join(done.peer);
-    if (other.polls_left == 0) return;
+    if (other.polls_left == 0) return other.pipe.forget(done);
     other.pipe.finished(done);
     attend(other);
   }

@@ -84,6 +84,8 @@ class endpoint final : public fabric {
                                     FI_ADDR_UNSPEC, tag, 0, &message));
   }
 
+  void cancel(transfer& message) override { fi_cancel(&endpoint_->fid, &message); }
+
   bool progress() override {
     std::array<fi_cq_msg_entry, 16> entries;  // NOLINT(*-member-init): filled by the call
     const ssize_t count = fi_cq_read(queue_, entries.data(), entries.size());

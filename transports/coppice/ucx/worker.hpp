@@ -69,6 +69,22 @@ class worker final : public fabric {
                                                  ~ucp_tag_t{0}, &how));
   }
 
+  void cancel(transfer& message) override {
+    if (message.handle) api_.ucp_request_cancel(worker_, message.handle);
+  }
+
+  void disconnect(int peer) override {
+    if (!endpoints_[peer]) return;
+    transfer& closing = make(transfer::role::alarm, peer);
+    ucp_request_param_t how{};
+    how.op_attr_mask =
+        UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS;
+    how.flags = UCP_EP_CLOSE_FLAG_FORCE;
+    how.cb.send = on_sent;
+    how.user_data = begin(closing);
+    posted(closing, api_.ucp_ep_close_nbx(std::exchange(endpoints_[peer], nullptr), &how));
+  }
+
   bool progress() override { return api_.ucp_worker_progress(worker_) != 0; }
 
   bool arm() override {
@@ -128,17 +144,7 @@ class worker final : public fabric {
 
   /// Forced closes need nothing from the peer. The deadline is for requests that UCX never ends.
   void drop_requests() {
-    for (ucp_ep_h& each : endpoints_) {
-      if (!each) continue;
-      transfer& closing = make(transfer::role::alarm, -1);
-      ucp_request_param_t how{};
-      how.op_attr_mask =
-          UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS;
-      how.flags = UCP_EP_CLOSE_FLAG_FORCE;
-      how.cb.send = on_sent;
-      how.user_data = begin(closing);
-      posted(closing, api_.ucp_ep_close_nbx(std::exchange(each, nullptr), &how));
-    }
+    for (int peer = 0; peer < std::ssize(endpoints_); ++peer) disconnect(peer);
     for (const transfer* each : transfers_) {
       if (each->handle) api_.ucp_request_cancel(worker_, each->handle);
     }

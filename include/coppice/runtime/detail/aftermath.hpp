@@ -52,9 +52,8 @@ class aftermath {
         other.discarding = true;
       }
       const bool writing = other.outgoing.disown(op);
-      if (!writing && !(filling && other.room_lent)) continue;
-      borrowers_.push_back({&other, writing, filling && other.room_lent});
-      hold_until_ = state_.now + longest_hold;
+      if (pipes_closed_ || (!writing && !(filling && other.room_lent))) continue;
+      borrowers_.push_back({&other, writing, filling && other.room_lent, state_.now});
     }
   }
 
@@ -67,17 +66,23 @@ class aftermath {
 
   /// Whether callers may hear of their failures now.
   bool is_over() {
-    borrowers_.remove_if([&](const loan& each) {
-      return (!each.pieces && !each.room) || pipes_.let_go(each.to->rank);
-    });
-    if (!pipes_closed_ && state_.now < hold_until_ && (!borrowers_.empty() || pipes_.notifying()))
-      return false;
-    if (!borrowers_.empty()) close_pipes_for(*borrowers_.front().to);
-    hold_until_ = {};
-    return true;
+    if (pipes_closed_) return true;
+    borrowers_.remove_if([&](const loan& each) { return is_returned(each); });
+    const bool told = state_.now >= told_by_ || !pipes_.notifying();
+    for (const loan& each : borrowers_) {
+      if (state_.now < due(each)) continue;
+      state_.expel(state_.blame(errc::peer_failed, state_.rank,
+                                {"had to close its transport to get back a buffer from ",
+                                 state_.name_of(each.to->rank)}));
+      if (told && !state_.unsettled) close_pipes(false);
+      return pipes_closed_;
+    }
+    return told && borrowers_.empty();
   }
 
-  instant next_deadline() const { return hold_until_; }
+  instant next_deadline() const {
+    return borrowers_.empty() ? told_by_ : state_.now + last_gasp / 4;
+  }
 
   /// Nothing is lent once the pipes are closed.
   void close_pipes(bool in_order) {
@@ -104,6 +109,8 @@ class aftermath {
 
  private:
   static constexpr duration longest_hold = std::chrono::seconds(1);
+  /// For what a dead peer had sent to arrive.
+  static constexpr duration last_gasp = std::chrono::milliseconds(100);
 
   struct notice {
     std::uint64_t among = 0;
@@ -122,7 +129,26 @@ class aftermath {
     const peer* to = nullptr;
     bool pieces = false;
     bool room = false;
+    instant since{};
   };
+
+  bool is_returned(const loan& lent) {
+    const peer& other = *lent.to;
+    if ((!lent.pieces && !lent.room) || pipes_.let_go(other.rank)) return true;
+    if (!other.carrier || !(other.gone || other.expelled)) return false;
+    other.carrier->forsake(other.rank, other.gone && state_.now - lent.since >= last_gasp);
+    return pipes_.let_go(other.rank);
+  }
+
+  /// Closing the pipes ends all groups, so a peer that may be merely busy is given longer if there
+  /// are others.
+  instant due(const loan& lent) const {
+    const bool others = std::any_of(state_.groups.begin(), state_.groups.end(),
+                                    [](const auto& each) { return !each.second->failure; });
+    const bool hopeful = others && !lent.to->gone && !lent.to->expelled;
+    return lent.since +
+           (hopeful ? std::min(state_.settings.timeout, default_timeout) : longest_hold);
+  }
 
   /// Neighbours, and members at each power of two away, so that the news reaches everyone in a few
   /// hops. In a small group its first bearer tells all.
@@ -157,21 +183,14 @@ class aftermath {
       state_.post(*other, {frame_header::of(frame_kind::notice, {}, 0, 0, text->size()), {}, text});
     }
     pipes_.notify(ranks, *text);
-    hold_until_ = state_.now + longest_hold;
-  }
-
-  void close_pipes_for(const peer& other) {
-    state_.expel(state_.blame(
-        errc::peer_failed, state_.rank,
-        {"had to close its transport to get back a buffer from ", state_.name_of(other.rank)}));
-    close_pipes(false);
+    told_by_ = state_.now + longest_hold;
   }
 
   engine_state& state_;
   inbox& inbox_;
   transport& pipes_;
   list<loan> borrowers_;
-  instant hold_until_{};
+  instant told_by_{};
   bool pipes_closed_ = false;
 };
 

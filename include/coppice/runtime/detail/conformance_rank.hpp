@@ -14,6 +14,8 @@
 
 namespace coppice::detail::conformance {
 
+using coppice::transport;  // and not the engine's, in detail
+
 /// The bytes of every pipe. Their period is prime, so that a block out of place shows.
 class pattern {
  public:
@@ -64,6 +66,9 @@ class rank final : public transport_events {
     std::vector<std::span<const std::byte>> pieces;
     std::vector<std::byte> in;
     std::span<std::byte> room;
+    std::vector<std::byte> old_out;  // which the transport is to let go of
+    std::vector<std::byte> old_in;
+    bool room_withdrawn = false;
   };
 
   rank(std::unique_ptr<transport> tested, int number, int size, const pattern& bytes)
@@ -100,6 +105,36 @@ class rank final : public transport_events {
     }
     line.writing = true;
     if (tested_->write(peer, line.pieces)) finish_write(line);
+  }
+
+  /// As when a call fails.
+  void withdraw(int peer) {
+    pipe& line = pipes_[peer];
+    line.old_out = line.out;
+    line.old_out.swap(line.out);
+    for (std::span<const std::byte>& piece : line.pieces) {
+      piece = {line.out.data() + (piece.data() - line.old_out.data()), piece.size()};
+    }
+    line.old_in = std::exchange(line.in, {});
+    line.room_withdrawn = !std::exchange(line.room, {}).empty();
+    line.room_size = 0;
+  }
+
+  /// Asks for what was withdrawn, and says whether the transport gave it.
+  bool gets_back(int peer) {
+    pipe& line = pipes_[peer];
+    polling_ = true;  // it may ask for the room
+    const bool given = tested_->let_go(peer);
+    polling_ = false;
+    if (!given) return false;
+    spoil(line.old_out);
+    spoil(line.old_in);
+    return true;
+  }
+
+  void check_withdrawn_room(int peer) {
+    if (!is_spoilt(pipes_[peer].old_in)) accuse({"wrote to a room that it had let go of"});
+    pipes_[peer].old_in.clear();
   }
 
   bool poll() {
@@ -147,6 +182,8 @@ class rank final : public transport_events {
 
   void filled(int peer, std::size_t bytes) override {
     if (!admit(peer, "filled")) return;
+    if (std::exchange(pipes_[peer].room_withdrawn, false))
+      return void(pipes_[peer].arrived += bytes);
     const std::span<std::byte> given = pipes_[peer].room;
     if (bytes == 0 || bytes > given.size()) {
       return accuse({"filled ", bytes, " bytes of a room of ", given.size()});
@@ -214,6 +251,7 @@ class rank final : public transport_events {
     }
     line.arrived += bytes.size();
     line.room = {};
+    line.room_withdrawn = false;
   }
 
   std::vector<pipe> pipes_;  // first, so that it outlives the transport

@@ -118,7 +118,7 @@ class engine final : engine_events, message_reader {
   }
 
   bool has_closed() const {
-    return state_.suspected.empty() &&
+    return (state_.suspected.empty() || is_shut_down()) &&
            std::none_of(state_.peers.begin(), state_.peers.end(),
                         [](const peer* other) { return watchdog::awaits_answer(*other); });
   }

@@ -149,7 +149,10 @@ struct engine_state {
   }
 
   void log(log_level level, std::initializer_list<text_piece> line) const {
-    if (settings.log) settings.log(level, concat(line));
+    try {
+      if (settings.log) settings.log(level, concat(line));
+    } catch (...) {  // NOLINT(bugprone-empty-catch): a line is not worth a half-handled failure
+    }
   }
 
   /// Ends one group.
