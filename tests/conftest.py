@@ -1,9 +1,13 @@
 """What the tests with real processes share."""
 
+import functools
 import os
 from pathlib import Path
 
 import pytest
+from jobs import run_job
+
+ON_LOOPBACK = {"FI_TCP_IFACE": "lo", "UCX_NET_DEVICES": "lo"}
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +27,30 @@ def coppice(build_dir):
     if not path.exists():
         pytest.fail(f"{path} is not built: run tests/run, or set COPPICE_BUILD_DIR")
     return str(path)
+
+
+@pytest.fixture
+def carriers(build_dir):
+    return build_dir / "tests/shm/carriers"
+
+
+@pytest.fixture
+def programs(build_dir):
+    return build_dir / "tests/programs"
+
+
+@functools.cache
+def is_built_in(carriers, name):
+    [outcome] = run_job(1, carriers, COPPICE_TRANSPORT=name, **ON_LOOPBACK)
+    return "built without" not in outcome.text
+
+
+def forcing(carriers, name):
+    if not is_built_in(carriers, name):
+        pytest.skip(f"built without {name}")
+    return {"COPPICE_TRANSPORT": name, **ON_LOOPBACK}
+
+
+@pytest.fixture(params=["shm", "tcp", "ofi", "ucx"])
+def forced(request, carriers):
+    return forcing(carriers, request.param)

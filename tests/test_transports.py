@@ -1,9 +1,9 @@
 """Real jobs on each transport, the choice between them, and the short path."""
 
-import functools
 from pathlib import Path
 
 import pytest
+from conftest import forcing
 from jobs import Job, run_job
 from test_jobs import (
     INVALID_ENVIRONMENT,
@@ -14,35 +14,7 @@ from test_jobs import (
     assert_right,
 )
 
-ON_LOOPBACK = {"FI_TCP_IFACE": "lo", "UCX_NET_DEVICES": "lo"}
 TWO_SITES = '[[place]]\nname = "a"\nranks = "0-1"\n[[place]]\nname = "b"\nranks = "2-3"\n'
-
-
-@pytest.fixture
-def carriers(build_dir):
-    return build_dir / "tests/shm/carriers"
-
-
-@pytest.fixture
-def programs(build_dir):
-    return build_dir / "tests/programs"
-
-
-@functools.cache
-def is_built_in(carriers, name):
-    [outcome] = run_job(1, carriers, COPPICE_TRANSPORT=name, **ON_LOOPBACK)
-    return "built without" not in outcome.text
-
-
-def forcing(carriers, name):
-    if not is_built_in(carriers, name):
-        pytest.skip(f"built without {name}")
-    return {"COPPICE_TRANSPORT": name, **ON_LOOPBACK}
-
-
-@pytest.fixture(params=["shm", "tcp", "ofi", "ucx"])
-def forced(request, carriers):
-    return forcing(carriers, request.param)
 
 
 def choices(outcome):

@@ -1,6 +1,8 @@
 // Checks every call of the interface between real processes. An argument caps the element count.
 #include <coppice/connect.hpp>
+#include <coppice/network/network.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdio>
@@ -64,6 +66,73 @@ void check_collectives(communicator& comm, std::uint64_t most) {
     }
     comm.barrier();
   }
+}
+
+/// Every third rank has nothing.
+void check_uneven(communicator& comm, std::uint64_t scale) {
+  const int me = comm.rank();
+  const int root = comm.size() / 2;
+  const auto count_of = [&](int from, int to) { return (from + 2 * to + 1) % 3 * (scale + from); };
+  std::vector<std::uint64_t> counts;
+  std::vector<std::uint64_t> sends;
+  std::vector<std::uint64_t> receives;
+  std::vector<affine> blocks;
+  std::vector<affine> outgoing;
+  std::vector<affine> incoming;
+  const auto append = [](std::vector<affine>& to, const std::vector<affine>& more) {
+    to.insert(to.end(), more.begin(), more.end());
+  };
+  std::uint64_t offset = 0;
+  for (int rank = 0; rank < comm.size(); ++rank) {
+    if (rank == me) offset = blocks.size();
+    append(blocks, support::inputs(rank, counts.emplace_back(count_of(rank, 0)), 0));
+    append(outgoing, support::inputs(me, sends.emplace_back(count_of(me, rank)), rank));
+    append(incoming, support::inputs(rank, receives.emplace_back(count_of(rank, me)), me));
+  }
+  const std::vector<affine> mine = support::inputs(me, counts[me], 0);
+  std::vector<affine> all(blocks.size());
+  comm.gatherv(mine, all, counts, root);
+  expect(me != root || all == blocks, "gatherv");
+  std::vector<affine> out(mine.size());
+  comm.scatterv(all, counts, out, root);
+  expect(out == mine, "scatterv");
+  all.assign(all.size(), {});
+  comm.allgatherv(mine, all, counts);
+  expect(all == blocks, "allgatherv");
+
+  comm.reduce_scatterv(support::inputs(me, all.size(), 1), out, counts, support::compose{});
+  const std::vector<affine> whole = support::expected_output(
+      {collective::allreduce, all.size(), sizeof(affine), 0, coppice::operand_order::ranks}, me,
+      comm.size(), 1);
+  expect(std::equal(out.begin(), out.end(), whole.begin() + static_cast<long>(offset)),
+         "reduce_scatterv");
+
+  // It does not relay.
+  const coppice::network& net = backend_of(comm).job_network();
+  for (int pair = 0; pair < comm.size() * comm.size(); ++pair) {
+    if (!net.reaches(pair / comm.size(), pair % comm.size())) return;
+  }
+  out.resize(incoming.size());
+  comm.alltoallv(outgoing, sends, out, receives);
+  expect(out == incoming, "alltoallv");
+}
+
+void check_scans(communicator& comm, std::uint64_t count) {
+  const auto up_to = [&](int ranks) {
+    return support::expected_output(
+        {collective::allreduce, count, sizeof(affine), 0, coppice::operand_order::ranks}, 0, ranks,
+        4);
+  };
+  std::vector<affine> data = support::inputs(comm.rank(), count, 4);
+  std::vector<affine> out(count);
+  comm.inclusive_scan(data, out, support::compose{});
+  expect(out == up_to(comm.rank() + 1), "inclusive_scan");
+  comm.exclusive_scan(data, data, support::compose{});
+  expect(data == up_to(std::max(comm.rank(), 1)), "exclusive_scan");
+
+  coppice::located<int> least{-(comm.rank() % 2), comm.rank()};
+  comm.allreduce(least, coppice::minimum_with_location{});
+  expect(least.location == std::min(comm.size() - 1, 1), "the location of a minimum");
 }
 
 void check_messages(communicator& comm, std::uint64_t most) {
@@ -151,6 +220,10 @@ int main(int argc, char** argv) try {
   const std::uint64_t most = argc > 1 ? std::strtoull(argv[1], nullptr, 10) : 100'003;
   communicator comm = coppice::connect();
   check_collectives(comm, most);
+  for (const std::uint64_t count : {std::uint64_t{1}, most / comm.size()}) {
+    check_uneven(comm, count);
+    check_scans(comm, count);
+  }
   check_messages(comm, most);
   check_multicasts(comm, most);
   check_floating_point(comm, 3);

@@ -1,3 +1,8 @@
-foreach name : ['collectives', 'scenario', 'threads']
-  tested_programs += executable(name, name + '.cpp', dependencies: coppice_compiled_dep)
+foreach name : ['collectives', 'scenario', 'threads', 'requests', 'failures']
+  tested_programs += executable(
+    name,
+    name + '.cpp',
+    dependencies: coppice_compiled_dep,
+    override_options: ['optimization=1'],  # compiling takes longer than running
+  )
 endforeach

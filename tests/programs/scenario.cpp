@@ -9,12 +9,13 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <map>
 #include <new>
 #include <stdexcept>
 #include <string>
 #include <thread>
 #include <vector>
+
+#include "program.hpp"
 
 namespace {
 
@@ -27,11 +28,6 @@ void* counted(void* memory) {
   ++allocations;
   if (!memory) throw std::bad_alloc();
   return memory;
-}
-
-void say(const char* name, long long value) {
-  std::printf("%s %lld\n", name, value);
-  std::fflush(stdout);
 }
 
 void count_allocations(communicator& comm, long count) {
@@ -163,26 +159,17 @@ void* operator new(std::size_t size, std::align_val_t to) {
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
-int main(int argc, char** argv) try {
-  const std::map<std::string, void (*)(communicator&, long)> scenarios{
-      {"allocations", count_allocations},
-      {"memory", measure_memory},
-      {"root-leaves", root_leaves},
-      {"kill", signal_rank<SIGKILL>},
-      {"freeze", signal_rank<SIGSTOP>},
-      {"disagree", disagree},
-      {"deadline", miss_deadline},
-      {"throw", throw_in_operator},
-      {"stay", stay},
-      {"misuse", misuse},
-      {"again", connect_again}};
-  const auto run = scenarios.at(argc > 1 ? argv[1] : "stay");
-  communicator comm = coppice::connect();
-  run(comm, argc > 2 ? std::strtol(argv[2], nullptr, 10) : 0);
-} catch (const coppice::error& failure) {
-  std::printf("error %d about %d: %s\n", failure.code().value(), failure.rank(), failure.what());
-  return 3;
-} catch (const std::exception& failure) {
-  std::printf("exception: %s\n", failure.what());
-  return 4;
+int main(int argc, char** argv) {
+  return run_scenario(argc, argv,
+                      {{"allocations", count_allocations},
+                       {"memory", measure_memory},
+                       {"root-leaves", root_leaves},
+                       {"kill", signal_rank<SIGKILL>},
+                       {"freeze", signal_rank<SIGSTOP>},
+                       {"disagree", disagree},
+                       {"deadline", miss_deadline},
+                       {"throw", throw_in_operator},
+                       {"stay", stay},
+                       {"misuse", misuse},
+                       {"again", connect_again}});
 }
