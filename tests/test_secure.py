@@ -1,4 +1,4 @@
-"""Real processes on loopback: keys, strangers at a listener, and an unkind process around a rank."""
+"""Real processes on loopback: keys, strangers at a listener, signals, children and limits."""
 
 import contextlib
 import os
@@ -165,6 +165,14 @@ def test_a_busy_rank_learns_the_cause_from_ranks_that_have_gone(scenario):
     assert_error(outcomes[2], TIMED_OUT, "deadline")
 
 
+def test_run_needs_no_gateway_for_a_file_that_names_some(coppice, scenario, tmp_path):
+    env = {"COPPICE_NETWORK": str(tmp_path / "sites.toml")}
+    (tmp_path / "sites.toml").write_text(
+        SITES.replace("ranks = 2", 'ranks = 2, gateway = "127.0.0.1:1"')
+    )
+    subprocess.run([coppice, "run", "-n", "4", scenario], env=clean_environment() | env, check=True)
+
+
 def test_run_makes_a_fresh_key_unless_there_is_one(coppice):
     def keys(**env):
         command = [coppice, "run", "-n", "2", "sh", "-c", 'echo "$COPPICE_KEY"']
@@ -249,6 +257,11 @@ def test_idle_connections_are_kept_alive(scenario):
 
 
 @either
+def test_pipes_go_on_after_a_transfer_is_cancelled(steady, env):
+    assert_fine(run_job(3, steady, "cancel", 100_000, 5, **env))
+
+
+@either
 def test_signals_interrupt_nothing(steady, env):
     outcomes = run_job(3, steady, "signals", 1_000_000, 5, **env)
     assert_fine(outcomes)
@@ -264,7 +277,7 @@ def test_a_child_inherits_nothing(steady, env):
 @pytest.mark.parametrize("starved", [0, 3])
 def test_a_low_descriptor_limit_is_met_or_named(steady, env, starved):
     script = f'[ "$RANK" != {starved} ] || ulimit -n "$LIMIT"; exec "$0" "$@"'
-    for limit in range(5, 40):
+    for limit in range(5, 40, 1 if starved else 4):  # rank 0 lingers, to tell the others
         with Job(4, "sh", "-c", script, steady, "exchange", 10, 1, LIMIT=str(limit), **env) as job:
             job.start_all()
             outcome = job.outcome(starved)

@@ -74,6 +74,7 @@ void provide_key() {
   std::string key;
   for (const unsigned char byte : bytes) key += {digits[byte / 16], digits[byte % 16]};
   checked(setenv("COPPICE_KEY", key.c_str(), 1), "set a variable");
+  checked(setenv("COPPICE_GATEWAYS", "off", 0), "set a variable");  // none can have this key
 }
 
 std::vector<pid_t> children() {

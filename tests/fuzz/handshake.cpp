@@ -48,8 +48,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   fuzz::require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "sockets");
   const auto call = std::make_shared<tcp::handshake>(loop, owner);
   tcp::connection caller(loop.get_executor());
-  tcp::adopt_descriptor(call->connection.raw, {}, ends[0]);
-  tcp::adopt_descriptor(caller.raw, {}, ends[1]);
+  fuzz::require(!tcp::adopt_descriptor(call->connection.raw, {}, ends[0]) &&
+                    !tcp::adopt_descriptor(caller.raw, {}, ends[1]),
+                "sockets");
   call->answer(longest_body);
 
   if (owner.how >= with_the_key) caller.secure(loop.keys(), tcp::side::caller);

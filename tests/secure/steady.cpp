@@ -61,6 +61,19 @@ void send_across(communicator& comm, std::size_t size, int round) {
   expect(in == expected, "wrong data");
 }
 
+/// Leaves reads and writes unfinished in the pipes, and frees their memory.
+void abandon_an_exchange(communicator& comm) {
+  communicator group = comm.split(0, comm.rank());
+  const std::string out(static_cast<std::size_t>(comm.size()) << 23U, 'x');
+  std::string in(out.size(), ' ');
+  coppice::request exchange = group.ialltoall(out, in);
+  const std::size_t from_next = static_cast<std::size_t>((comm.rank() + 1) % comm.size()) << 23U;
+  std::error_code ignored;
+  while (!group.failure() && in[from_next + 100'000] == ' ') group.poll(ignored);
+  exchange.cancel();
+  exchange.wait(ignored);
+}
+
 /// Without SA_RESTART, so that system calls fail with EINTR.
 void interrupt_often() {
   struct sigaction action{};
@@ -111,6 +124,7 @@ int main(int argc, char** argv) try {
   int round = 0;
   for (bool more = true; more; comm.broadcast(more, 0)) {
     (mode == "across" ? send_across : exchange_with_all)(comm, size, round);
+    if (mode == "cancel") abandon_an_exchange(comm);
     if (mode == "spawn") expect(inherited_descriptors() == descriptors, "a descriptor leaked");
     if (mode == "divide" && round == 0) give_each_rank_a_site(comm);
     ++round;

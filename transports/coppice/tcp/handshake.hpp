@@ -105,7 +105,8 @@ class handshake : public std::enable_shared_from_this<handshake> {
   bool promising() const { return connection.tls() != nullptr && connection.tls()->has_seen_key(); }
 
  private:
-  void end() {
+  // NOLINTNEXTLINE(bugprone-exception-escape): stopping a timer cannot fail
+  void end() noexcept {
     owner_ = nullptr;
     expire_at(instant::max());
   }

@@ -48,10 +48,10 @@ class keyring {
     root_ = hmac(octets_of(identity), identity.size(), key);
     context_.reset(SSL_CTX_new(TLS_method()));
     SSL_CTX* const context = context_.get();
-    require_of_openssl(context && SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) == 1 &&
-                       SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") == 1 &&
-                       SSL_CTX_set_num_tickets(context, 0) == 1 &&
-                       SSL_CTX_set_app_data(context, this) == 1);
+    require_of_openssl(
+        context != nullptr && SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) == 1 &&
+        SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") == 1 &&
+        SSL_CTX_set_num_tickets(context, 0) == 1 && SSL_CTX_set_app_data(context, this) == 1);
     SSL_CTX_clear_options(context, SSL_OP_ALLOW_NO_DHE_KEX | SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_psk_use_session_callback(context, offer_key);

@@ -109,8 +109,10 @@ inline std::size_t send_some(int descriptor, std::span<const const_bytes> pieces
 inline std::size_t receive_some(int descriptor, std::span<std::byte> room, error_code& result,
                                 int flags = 0) {
   for (;;) {
+    // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): the socket does not block
     const ssize_t count = ::recv(descriptor, room.data(), room.size(), flags);
-    result = count < 0 ? last_error() : count == 0 ? error_code(asio::error::eof) : error_code();
+    result = count < 0 ? last_error() : error_code();
+    if (count == 0) result = asio::error::eof;
     if (count >= 0) return count;
     if (errno != EINTR) return 0;
   }

@@ -81,6 +81,9 @@ class tls_stream {
   std::string_view early_data() const { return early_data_; }
 
   void read_ahead(bool allowed) { reads_ahead_ = allowed; }
+  /// How many more bytes the record that has begun to arrive needs, at least.
+  std::size_t missing() const { return missing_; }
+
   bool has_output() const { return sent_ < output_size_; }
   bool has_input() const { return taken_ < input_size_ || ended_ || SSL_pending(tls_.get()) > 0; }
 
@@ -142,7 +145,8 @@ class tls_stream {
         ended_ = starved_ ? starved_ : garbled();
       }
     }
-    result = filled > 0 ? error_code() : ended_ ? ended_ : starved_;
+    result = ended_ ? ended_ : starved_;
+    if (filled > 0) result.clear();
     return filled;
   }
 
@@ -150,7 +154,7 @@ class tls_stream {
   static constexpr std::size_t record = SSL3_RT_MAX_PLAIN_LENGTH;
   static constexpr std::size_t batch = 8 * record;
 
-  error_code garbled() const {
+  static error_code garbled() {
     ERR_clear_error();
     return refusal::garbled;
   }
@@ -190,8 +194,9 @@ class tls_stream {
 
   static int give_input(BIO* buffers, char* data, std::size_t size, std::size_t* given) noexcept
       try {
-    *given = static_cast<tls_stream*>(BIO_get_data(buffers))
-                 ->next_input({reinterpret_cast<std::byte*>(data), size});
+    tls_stream& self = *static_cast<tls_stream*>(BIO_get_data(buffers));
+    *given = self.next_input({reinterpret_cast<std::byte*>(data), size});
+    self.missing_ = size - *given;
     BIO_clear_retry_flags(buffers);
     if (*given > 0) return 1;
     BIO_set_retry_read(buffers);  // whatever the cause, which is in `starved_`
@@ -240,6 +245,7 @@ class tls_stream {
   list<std::byte> input_;
   std::size_t input_size_ = 0;
   std::size_t taken_ = 0;
+  std::size_t missing_ = 0;
   std::string early_data_;
   bool awaits_early_data_ = false;
   bool speaks_tls_ = false;

@@ -153,7 +153,7 @@ class transport final : public detail::transport, handshake::owner {
     return {.why = why,
             .lane = static_cast<std::uint8_t>(lane),
             .lanes = static_cast<std::uint8_t>(pipe_to(peer).first_lanes()),
-            .encrypt = privacy_.encrypts(peer, net_),
+            .encrypt = static_cast<std::uint8_t>(privacy_.encrypts(peer, net_)),
             .job = job_,
             .rank = rank_};
   }
