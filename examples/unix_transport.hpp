@@ -51,7 +51,8 @@ class unix_transport final : public coppice::transport {
     name from(address_ + line.address);  // which tells the peer who is calling
     name to(line.address);
     checked(::bind(line.out, from.get(), from.size), "bind");
-    static_cast<void>(::connect(line.out, to.get(), to.size));  // a refusal shows as a hang-up
+    const int dialled = ::connect(line.out, to.get(), to.size);
+    if (errno != ECONNREFUSED) checked(dialled, "connect");  // a dead peer shows as a hang-up
     watch(line.out, EPOLLOUT | EPOLLET, peer);
   }
 

@@ -1,11 +1,10 @@
 // How much of an allreduce hides behind computing, with and without the progress thread.
 //
-// sudo bench/testbed/testbed.py bench/overlap/network.toml -- build/bench/overlap/overlap [SIZE
-// [N]]
+// sudo bench/testbed/testbed.py bench/overlap/network.toml -- overlap [SIZE [N]]
 //
-// The computing is a fixed amount of arithmetic, about as long as the allreduce, so processor time
-// that the library takes from it counts as not hidden. Each time is the median of N turns, and a
-// turn's time is its slowest rank's.
+// The computing is a fixed amount of arithmetic, a little longer than the allreduce, so processor
+// time that the library takes from it counts as not hidden. Each time is the median of N turns, and
+// a turn's time is its slowest rank's.
 #include <coppice/connect.hpp>
 #include <coppice/core/quantities.hpp>
 
@@ -39,7 +38,7 @@ class experiment {
 
     constexpr std::uint64_t sample = 20'000'000;
     const double sample_time = median_seconds([] { compute(sample); });
-    const auto steps = static_cast<std::uint64_t>(sample * alone / sample_time);
+    const auto steps = static_cast<std::uint64_t>(1.1 * sample * alone / sample_time);
     const double computing = median_seconds([&] { compute(steps); });
 
     const double both = median_seconds([&] {

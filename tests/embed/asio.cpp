@@ -141,7 +141,7 @@ TEST_CASE("many calls share one watcher, and each handler runs once, from the lo
   std::vector<ints> data(50, ints(20'000, 1));
   ints runs(data.size());
   const auto start = [&](std::uint32_t i) {
-    auto count = [&, i, move_only = std::make_unique<int>()](std::error_code code) {
+    auto count = [&, i, move_only = request()](std::error_code code) {
       CHECK(!code);
       ++runs[i];
     };
@@ -272,7 +272,7 @@ TEST_CASE("a context that is destroyed cancels its calls before it frees their b
     {
       asio::io_context loop;
       ints& data = *buffer;
-      auto owner = [kept = std::move(buffer)](std::error_code) { FAIL("the handler ran"); };
+      auto owner = [kept = std::move(buffer)](std::error_code) { FAIL_CHECK("the handler ran"); };
       async_broadcast(comm, data, 1, asio::bind_executor(loop, std::move(owner)));
       loop.run_for(5ms);
     }

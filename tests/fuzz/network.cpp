@@ -4,6 +4,7 @@
 #include <coppice/network/network.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -54,7 +55,7 @@ void check(const imported_network& imported) {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   const std::string_view text(reinterpret_cast<const char*>(data), size);
-  const char* const name = size % 4 == 0 ? "in.csv" : size % 4 == 1 ? "in.toml" : "in";
+  const char* const name = std::array{"in.csv", "in.toml", "in", "in"}[size % 4];
   imported_network imported;
   if (!is_accepted([&] { imported = parse_any_network(text, name); })) return 0;
   if (!is_small(imported.description)) return -1;

@@ -14,7 +14,6 @@
 
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <type_traits>
 #include <utility>
 
@@ -41,9 +40,8 @@ boost::asio::any_io_executor executor_to_watch_on(const Executor& executor) {
 template <class Handler, class Outcome>
 class asio_operation final : public awaited_call {
  public:
-  asio_operation(Handler handler, asio_service& service) : service_(service) {
-    waiting_.emplace(std::move(handler));
-  }
+  asio_operation(Handler handler, asio_service& service)
+      : service_(service), waiting_(std::make_unique<waiting>(std::move(handler))) {}
 
   /// `start` gives the request.
   template <class Start>
@@ -70,7 +68,7 @@ class asio_operation final : public awaited_call {
 
   void abandon() override {
     std::unique_lock held(mutex_);
-    const std::optional<waiting> doomed = take();
+    const std::unique_ptr<waiting> doomed = std::move(waiting_);
     held.unlock();
     running_.cancel();
   }
@@ -83,12 +81,6 @@ class asio_operation final : public awaited_call {
     std::shared_ptr<asio_watcher> watcher;
     Handler handler;
   };
-
-  std::optional<waiting> take() {
-    std::optional<waiting> taken = std::move(waiting_);
-    waiting_.reset();
-    return taken;
-  }
 
   /// Cancelling ends the communicator, which only the terminal kind allows.
   static void listen_for_cancellation(
@@ -105,7 +97,7 @@ class asio_operation final : public awaited_call {
 
   void complete(typename Outcome::reported outcome) {
     const std::scoped_lock held(mutex_);  // keeps the context from shutting down meanwhile
-    std::optional<waiting> ready = take();
+    std::unique_ptr<waiting> ready = std::move(waiting_);
     if (!ready) return;
     // The watcher lasts through the handler, so that it also serves the call which that starts.
     boost::asio::post(ready->work.get_executor(),
@@ -123,7 +115,7 @@ class asio_operation final : public awaited_call {
   asio_service& service_;
   request running_;
   std::mutex mutex_;
-  std::optional<waiting> waiting_;  // until the handler is posted or abandoned
+  std::unique_ptr<waiting> waiting_;  // until the handler is posted or abandoned
 };
 
 template <class Token, class Start>

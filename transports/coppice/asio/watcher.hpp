@@ -30,7 +30,7 @@ class asio_watcher : public std::enable_shared_from_this<asio_watcher> {
     // Asio closes what it is given.
     const int copy = ::fcntl(job_->descriptor(), F_DUPFD_CLOEXEC, 0);
     boost::system::error_code refusal(copy < 0 ? errno : 0, boost::system::system_category());
-    if (!refusal) static_cast<void>(readable_.assign(copy, refusal));
+    if (!refusal) readable_.assign(copy, refusal);  // NOLINT(*-unused-return-value)
     if (!refusal) return;
     if (copy >= 0) ::close(copy);
     fail(errc::system, {"Asio cannot watch the job: ", refusal.message()});
@@ -46,7 +46,7 @@ class asio_watcher : public std::enable_shared_from_this<asio_watcher> {
   void stop() {
     const std::scoped_lock held(mutex_);
     boost::system::error_code ignored;
-    static_cast<void>(readable_.close(ignored));
+    readable_.close(ignored);  // NOLINT(*-unused-return-value)
     timer_.cancel();
   }
 
