@@ -60,7 +60,7 @@ class topology {
     const location* last = nullptr;
     for (const location& where : job.empty() ? std::span(imagined) : job) {
       const int place = members.place_of(size(), where);
-      const bool as_last = last && hosts_[host_of_.back()].place == place &&
+      const bool as_last = last != nullptr && hosts_[host_of_.back()].place == place &&
                            last->host == where.host && last->machine == where.machine;
       int id = as_last ? host_of_.back() : static_cast<int>(hosts_.size());
       if (!as_last) {

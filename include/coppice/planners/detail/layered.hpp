@@ -43,10 +43,10 @@ class layered_forest final : public recipe {
   void sum(interiors::lowering& teams, const tree& shape, const byte_range& data) const {
     teams.begin_sum(data, inside_->leader(shape.root()));
     const std::vector<int> order = shape.breadth_first();
-    for (auto node = order.rbegin(); node != order.rend(); ++node) {
-      teams.sum_inside(*node);
-      if (*node == shape.root()) continue;
-      teams.add_sum(inside_->leader(*node), inside_->exit(shape.parent(*node)));
+    for (std::size_t i = order.size(); i-- > 0;) {
+      const int node = order[i];
+      teams.sum_inside(node);
+      if (i > 0) teams.add_sum(inside_->leader(node), inside_->exit(shape.parent(node)));
     }
   }
 

@@ -74,10 +74,10 @@ class layered_shapes {
 
   /// Among more hosts, a ring loads their ports no less than a chain does.
   void enter_rotations() {
-    constexpr std::size_t most_hosts = 256;
+    constexpr std::size_t most_in_ring = 256;
     const auto hosts = static_cast<int>(model_.hosts().size());
-    if (model_.hosts().size() > most_hosts && !field_.demands("ring")) return;
-    const list<team> teams = merged(host_teams(model_), most_hosts);
+    if (model_.hosts().size() > most_in_ring && !field_.demands("ring")) return;
+    const list<team> teams = merged(host_teams(model_), most_in_ring);
     for (const pattern form : {pattern::stars, pattern::ring}) {
       const char* family = form == pattern::ring ? "ring" : "direct";
       if (!field_.admits(family) || (form == pattern::stars && hosts > 32)) continue;

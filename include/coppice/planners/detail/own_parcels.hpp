@@ -78,12 +78,12 @@ class own_parcels {
     return way;
   }
 
-  /// Adds how many ranks a member of `place` reaches through each resource.
-  void add_peers_of(int place, std::uint64_t senders, list<std::uint64_t>& pairs) const {
-    for (int other = 0; other < std::ssize(ranks_in_); ++other) {
-      if (ranks_in_[other] == 0) continue;
-      const crossing& way = net_.crossing_between(place, other);
-      for (const int id : way.resources) pairs[id] += way.exists ? senders * ranks_in_[other] : 0;
+  /// Adds how many ranks a member of the place `from` reaches through each resource.
+  void add_peers_of(int from, std::uint64_t senders, list<std::uint64_t>& pairs) const {
+    for (int to = 0; to < std::ssize(ranks_in_); ++to) {
+      if (ranks_in_[to] == 0) continue;
+      const crossing& way = net_.crossing_between(from, to);
+      for (const int id : way.resources) pairs[id] += way.exists ? senders * ranks_in_[to] : 0;
     }
   }
 
