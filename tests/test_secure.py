@@ -117,7 +117,7 @@ def test_every_call_is_right_with_a_key(build_dir, steady, tmp_path, encrypt):
 
 
 def test_a_key_may_come_from_a_file_and_only_one_rank_may_want_encryption(steady, tmp_path):
-    (tmp_path / "key").write_text(KEY + "\n")
+    (tmp_path / "key").write_text(KEY + " \r\n\n")
     with Job(3, steady, "exchange", 300_000, 2, **TCP) as job:
         job.start(0, COPPICE_KEY=KEY)
         job.start(1, COPPICE_KEY_FILE=str(tmp_path / "key"), COPPICE_ENCRYPT="all")

@@ -21,9 +21,9 @@ struct security {
   bool encrypt_all = false;  // inside sites too
 };
 
-/// So that a file and `$(cat file)` are the same key.
-inline std::string without_line_end(std::string text) {
-  text.erase(text.find_last_not_of("\r\n") + 1);
+/// So that a file and `$(cat file)` are the same key, whatever an editor added.
+inline std::string trimmed_key(std::string text) {
+  text.erase(text.find_last_not_of(" \t\r\n") + 1);
   return text;
 }
 
@@ -41,7 +41,7 @@ inline std::string read_key_file(const std::string& path) {
     if (count < 0 && errno != EINTR) reject(system_cause(errno));
     if (size > longest) reject(concat({"a key has at most ", longest, " bytes"}));
   }
-  key = without_line_end(key.substr(0, size));
+  key = trimmed_key(key.substr(0, size));
   if (key.empty()) reject("the file holds no key");
   return key;
 }
@@ -50,8 +50,8 @@ inline std::string read_key_file(const std::string& path) {
 inline security make_security(const std::string& key, const std::string& key_file,
                               std::string_view encrypt) {
   const auto reject = [](const char* cause) { fail(errc::invalid_environment, {cause}); };
-  security made{without_line_end(key), encrypt == "all"};
-  if (!key.empty() && made.key.empty()) reject("COPPICE_KEY holds nothing but line ends");
+  security made{trimmed_key(key), encrypt == "all"};
+  if (!key.empty() && made.key.empty()) reject("COPPICE_KEY holds nothing but white space");
   if (!key_file.empty()) {
     const std::string given = std::exchange(made.key, read_key_file(key_file));
     if (!given.empty() && given != made.key)
