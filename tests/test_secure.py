@@ -276,6 +276,8 @@ def test_a_child_inherits_nothing(steady, env):
 @pytest.mark.parametrize("env", [{}, ENCRYPTED], ids=["shm", "encrypted"])
 @pytest.mark.parametrize("starved", [0, 3])
 def test_a_low_descriptor_limit_is_met_or_named(steady, env, starved):
+    if b"__ubsan_handle_dynamic_type" in steady.read_bytes():
+        pytest.skip("UBSan opens a pipe to check an object's type, and aborts if it cannot")
     script = f'[ "$RANK" != {starved} ] || ulimit -n "$LIMIT"; exec "$0" "$@"'
     for limit in range(5, 40, 1 if starved else 4):  # rank 0 lingers, to tell the others
         with Job(4, "sh", "-c", script, steady, "exchange", 10, 1, LIMIT=str(limit), **env) as job:
