@@ -158,12 +158,12 @@ class Sites:
     def log(self, name: str) -> str:
         return (self.folder / f"{name}.log").read_text()
 
-    def status(self, name: str) -> Any:
+    def status(self, name: str) -> dict[str, Any]:
         if self.gateways[name].poll() is None:
             self._report(name).unlink()
             self.gateways[name].send_signal(signal.SIGUSR1)
             wait_for(self._report(name).exists, f"a report from {name}")
-        return json.loads(self._report(name).read_text())
+        return dict(json.loads(self._report(name).read_text()))
 
     def job(self, program: str, *arguments: object, **env: str) -> Job:
         """Its MASTER_ADDR is only a name, and no address."""
