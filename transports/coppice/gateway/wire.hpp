@@ -114,6 +114,7 @@ class wire : public std::enable_shared_from_this<wire> {
   int descriptor() { return connection.raw.native_handle(); }
 
   void await_readable() {
+    sleep_through_record();
     if (std::exchange(reading_, true) && !connection.has_input()) return;
     connection.wait_readable(loop_.on<&wire::readable>(shared_from_this()));
   }
@@ -157,6 +158,15 @@ class wire : public std::enable_shared_from_this<wire> {
   tcp::reactor& loop() const { return loop_; }
 
  private:
+  /// Part of a record is of no use, and waking for each of its packets costs more than decrypting.
+  void sleep_through_record() {
+    constexpr std::size_t packet = 1500;
+    const std::size_t missing = connection.encrypted() ? connection.tls()->missing() : 0;
+    const int least = missing > packet ? static_cast<int>(missing) : 1;
+    if (std::exchange(least_input_, least) != least)
+      tcp::set_option(descriptor(), SOL_SOCKET, SO_RCVLOWAT, least);
+  }
+
   void readable(const error_code& /*result*/) {
     reading_ = false;
     if (is_open()) call_if_set(on_readable);
@@ -168,6 +178,7 @@ class wire : public std::enable_shared_from_this<wire> {
   }
 
   tcp::reactor& loop_;
+  int least_input_ = 1;
   bool reading_ = false;
   bool writing_ = false;
 };
