@@ -166,8 +166,12 @@ class Sites:
         return dict(json.loads(self._report(name).read_text()))
 
     def job(self, program: str, *arguments: object, **env: str) -> Job:
-        """Its MASTER_ADDR is only a name, and no address."""
-        ours = {"COPPICE_KEY": KEY, "COPPICE_NETWORK": str(self.network), "MASTER_ADDR": "no name"}
+        """Its MASTER_ADDR is only a name: nothing listens there."""
+        ours = {
+            "COPPICE_KEY": KEY,
+            "COPPICE_NETWORK": str(self.network),
+            "MASTER_ADDR": "127.9.9.9",
+        }
         return Job(self.size, self.build / "tests" / program, *arguments, **{**ours, **env})
 
     def _report(self, name: str) -> Path:

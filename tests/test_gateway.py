@@ -60,11 +60,11 @@ def test_every_collective_crosses_five_sites(sites):
         ]
 
 
-def test_sites_without_gateways_talk_directly_and_ranks_of_a_site_share_memory(sites):
+def test_sites_without_gateways_meet_through_one_and_talk_directly(sites):
     with sites(2, a="bare", b="open", c="bare") as net:
         net.start()
-        run(net.job("programs/collectives", 1_003))
-        assert run(net.job(TRAFFIC, 1))[0].text.startswith("by gateway: through b\n")
+        routes = [outcome.text.splitlines()[0] for outcome in run(net.job(TRAFFIC, 64))]
+        assert routes == ["by gateway: through b", "by tcp", "by gateway: through b"] * 2
 
 
 def test_a_gateway_serves_jobs_at_once_and_again_under_one_name(sites):
@@ -336,6 +336,34 @@ def test_the_command_says_why_it_cannot_start(sites, build_dir, arguments, key, 
             check=False,
         )
         assert (result.returncode, complaint in result.stderr) == (code, True), result.stderr
+
+
+def test_a_job_can_start_without_a_site(sites):
+    with sites(a="open", b="outbound", c="outbound") as net:
+        net.start("a", "c")
+        with net.job(SCENARIO, "stay", COPPICE_START_AFTER="2s") as job:
+            job.start(2)
+            wait_for(lambda: net.status("c")["ranks"], "rank 2")
+            job.start(0)
+            assert [outcome.number("sum") for outcome in finish(job)] == [2, 2]
+
+
+def test_threads_and_groups_share_the_pipes(sites):
+    with sites(a="open", b="outbound") as net:
+        net.start()
+        run(net.job("programs/threads"))
+
+
+def test_a_rank_that_cannot_read_the_network_says_so(sites):
+    with sites(a="open", b="open") as net, net.job(TRAFFIC, 1, COPPICE_JOB="j") as job:
+        job.start(1, COPPICE_NETWORK="missing.toml", MASTER_ADDR="")
+        assert 'at this rank: cannot read "missing.toml"' in job.outcome(1).text
+
+
+def test_gateways_can_be_turned_off(sites):
+    with sites(a="open", b="open") as net:
+        first, _ = run(net.job(TRAFFIC, 1, COPPICE_GATEWAYS="off", MASTER_ADDR="127.0.0.1"))
+        assert first.text.startswith("by tcp")
 
 
 def test_a_job_without_a_key_goes_directly_and_says_so(sites):

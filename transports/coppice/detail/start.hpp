@@ -122,7 +122,7 @@ class starter {
     }
   }
 
-  meeting::admission meet(tcp::reactor& loop) {
+  meeting::admission meet(tcp::reactor& loop) try {
     if (me_.size == 1) return hold(nullptr);
     std::shared_ptr<meeting::point> way = meeting::choose_point(given_, here_.launch, me_);
     if (me_.rank != me_.host_rank) return meeting::direct_guest(loop, me_, *way).join();
@@ -130,6 +130,11 @@ class starter {
     meeting::admission admitted = hold(&host);
     porter_ = host.leave_porter();
     return admitted;
+  } catch (const error& why) {
+    if (network_flaw_.empty() || why.code() == errc::invalid_network) throw;
+    // The file may have named the gateways through which the others are waiting.
+    throw error(static_cast<errc>(why.code().value()),
+                concat({why.what(), "; and at this rank: ", network_flaw_}), why.rank());
   }
 
   /// The host's network is the one that counts, and it is checked before any rank is let in.
@@ -245,7 +250,9 @@ class starter {
   meeting::attendee& me_ = here_.me;
   survey_wishes wishes_ = read_survey_wishes(here_.network_file == "measure",
                                              here_.launch.by != meeting::launcher::options);
-  std::optional<network_description> gateways_ = gateways::network_to_join(given_, here_);
+  std::string network_flaw_;
+  std::optional<network_description> gateways_ =
+      gateways::network_to_join(given_, here_, network_flaw_);
   std::optional<meeting::porter> porter_;
   meeting::address door_address_;
   tcp::roster job_;

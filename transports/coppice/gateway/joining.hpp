@@ -6,23 +6,29 @@
 #include <coppice/gateway/site_map.hpp>
 #include <coppice/runtime/connect_options.hpp>
 
+#include <sys/stat.h>
+
 #include <cstdio>
 #include <optional>
 #include <string>
 
 namespace coppice::detail::gateways {
 
-/// This rank's own network, if the job is to use its gateways.
+/// This rank's own network, if the job is to use its gateways. Without gateways only rank 0 needs
+/// the file, so what is wrong with it is merely noted in `flaw`.
 inline std::optional<network_description> network_to_join(const connect_options& given,
-                                                          const environment& here) {
-  if (here.me.size == 1) return {};
+                                                          const environment& here,
+                                                          std::string& flaw) {
+  if (!variable("COPPICE_GATEWAYS").flag(true) || here.me.size == 1) return {};
   std::optional<network_description> found = given.network;
+  struct stat file{};
+  // A pipe can be read only once, and that is left to rank 0.
+  const bool is_pipe = ::stat(here.network_file.c_str(), &file) == 0 && !S_ISREG(file.st_mode);
   try {
-    if (!found && !here.network_file.empty() && here.network_file != "measure")
+    if (!found && !here.network_file.empty() && here.network_file != "measure" && !is_pipe)
       found = read_any_network(here.network_file).description;
-  } catch (const error&) {
-    // Without gateways only rank 0 needs the file, and it tells the others what is wrong with it.
-    return {};
+  } catch (const error& why) {
+    flaw = why.what();
   }
   if (!found || !are_used(*found)) return {};
   if (!here.security.key.empty()) return found;
