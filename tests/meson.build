@@ -8,11 +8,12 @@ endif
 # Each folder adds its files to `unit_sources`, and runs as one Meson test.
 unit_folders = ['network', 'algorithms', 'packing', 'schedule', 'runtime']
 unit_folders += ['shm', 'transports', 'import', 'survey']
-unit_folders += ['secure', 'gateway', 'start', 'copy', 'embed']
+unit_folders += ['secure', 'gateway', 'start', 'copy']
 unit_sources = files('main.cpp')
 foreach folder : unit_folders
   subdir(folder)
 endforeach
+subdir('embed')
 subdir('programs')
 
 unit = executable(
