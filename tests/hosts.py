@@ -122,7 +122,12 @@ class Hosts:
 
 
 def outcome_of(process: "subprocess.Popen[str]") -> Outcome:
-    text, _ = process.communicate(timeout=240)
+    """A process that hangs is killed, so that the test can show what it and the others said."""
+    try:
+        text, _ = process.communicate(timeout=120)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        text = process.communicate(timeout=10)[0] + "\nerror of the test: it hung\n"
     return Outcome(process.returncode, text)
 
 
