@@ -37,6 +37,7 @@ class callback_of final : public callback {
  public:
   explicit callback_of(Function function) : function_(std::move(function)) {}
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): a callback must not throw
   void call(std::error_code code, const std::exception_ptr& failure) noexcept override {
     if constexpr (std::invocable<Function&, std::error_code>) {
       function_(code);
