@@ -135,16 +135,19 @@ class Sites:
         for name in list(self.gateways):
             self.kill(name)
             print(f"gateway {name}:\n{self.log(name)}")
-        for closable in [*self.proxies.values(), *self._holders.values()]:
-            closable.close()
+        for proxy in self.proxies.values():
+            proxy.close()
+        for holder in self._holders.values():
+            holder.close()
 
     def start(self, *names: str, **env: str) -> None:
         for name in names or self.ports:
-            command = [self.build / "bench/gateway/coppice-gateway", "--network", self.network]
-            self._report(name).unlink(missing_ok=True)
+            command = self.build / "bench/gateway/coppice-gateway"
+            report = self._report(name)
+            report.unlink(missing_ok=True)
             with (self.folder / f"{name}.log").open("a") as log:
                 self.gateways[name] = subprocess.Popen(
-                    [*command, "--place", name, "--status", self._report(name)],
+                    [command, "--network", self.network, "--place", name, "--status", report],
                     env={**clean_environment(), "COPPICE_KEY": KEY, **env},
                     stderr=log,
                 )

@@ -59,7 +59,7 @@ struct served_site {
     return reply.value_or(message{});
   }
 
-  identity rank(int number, const char* job = "job") const {
+  static identity rank(int number, const char* job = "job") {
     return {job, number, {.place = "a"}, seconds(60)};
   }
 
@@ -75,7 +75,7 @@ struct served_site {
 };
 
 struct meeting_rank {
-  meeting_rank(served_site& site, int rank) : link(site.loop, site.net, site.rank(rank)) {
+  meeting_rank(served_site& site, int rank) : link(site.loop, site.net, served_site::rank(rank)) {
     link.on_post = [this](message& post) { table.hear(post); };
   }
 
@@ -111,9 +111,9 @@ TEST_CASE("a gateway puts a call through only between members of one job") {
 
 TEST_CASE("a post stays inside its job") {
   served_site site;
-  client sender(site.loop, site.net, site.rank(1));
-  client colleague(site.loop, site.net, site.rank(0));
-  client outsider(site.loop, site.net, site.rank(0, "another job"));
+  client sender(site.loop, site.net, served_site::rank(1));
+  client colleague(site.loop, site.net, served_site::rank(0));
+  client outsider(site.loop, site.net, served_site::rank(0, "another job"));
   int delivered = 0;
   colleague.on_post = [&](message&) { ++delivered; };
   outsider.on_post = [](message&) { FAIL_CHECK("it crossed into another job"); };

@@ -77,8 +77,8 @@ class mixer final : public transport {
 
   void use_network(const network& net) override {
     own_.tcp->use_network(net);  // first, since it may refuse
-    if (own_.gateway) own_.gateway->use_network(net);
     net_ = net;
+    if (own_.gateway) own_.gateway->follow_network();
   }
 
   coppice::transport* carrier_of(int peer) override {

@@ -59,7 +59,13 @@ class client {
 
   client(const client&) = delete;
   client& operator=(const client&) = delete;
-  ~client() { leave(verdict::gave_up); }
+
+  ~client() {
+    try {
+      leave(verdict::gave_up);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the gateway then takes this rank for dead
+    }
+  }
 
   tcp::reactor& loop() const { return loop_; }
   site_map& map() { return map_; }
@@ -86,13 +92,13 @@ class client {
     const attachment* const via = attachment_for(map_.site_of(callee.place));
     if (!via) return {};
     owned<line> chain = line::dial(loop_, *via->address.current());
-    const message request{.what = verb::call,
-                          .plain = via->plain,
-                          .job = who_.job,
-                          .from = me_,
-                          .to = callee,
-                          .body = std::move(note)};
-    chain->on_ready = [&fresh = *chain, request] {
+    message request{.what = verb::call,
+                    .plain = via->plain,
+                    .job = who_.job,
+                    .from = me_,
+                    .to = callee,
+                    .body = std::move(note)};
+    chain->on_ready = [&fresh = *chain, request = std::move(request)] {
       fresh.send(request);
       fresh.choose_encryption(request.plain);
     };

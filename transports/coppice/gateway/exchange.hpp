@@ -62,7 +62,7 @@ class exchange {
                        ", \"state\": ", quoted(one.state()), ", \"bytes_sent\": ", *one.sent,
                        ", \"bytes_received\": ", *one.received, "}"});
     }
-    return concat({"{\"version\": 1, \"place\": ", quoted(map_.at(here_).name),
+    return concat({R"({"version": 1, "place": )", quoted(map_.at(here_).name),
                    ", \"listen\": ", quoted(tcp::text_of(where())),
                    ", \"bytes_forwarded\": ", *forwarded_, ", \"chains\": ", splices_.size(),
                    ", \"unauthenticated\": ", door_.waiting(), ", \"refused\": ", door_.refused(),
@@ -169,7 +169,7 @@ class exchange {
   }
 
   static bool has_room(const line* control) {
-    return control && control->queued() < (std::size_t{1} << 18U);
+    return control != nullptr && control->queued() < (std::size_t{1} << 18U);
   }
 
   void take_call(owned<line> caller, message& call) {
@@ -227,7 +227,7 @@ class exchange {
     const auto found = calls_.find(answer.number);
     if (found == calls_.end()) return;
     const member* const known = members_.find(found->second.to.member);
-    put_through(answer.number, std::move(callee), known && known->plain);
+    put_through(answer.number, std::move(callee), known != nullptr && known->plain);
   }
 
   void put_through(std::uint64_t ticket, owned<line> onward, bool plain) {

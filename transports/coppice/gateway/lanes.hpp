@@ -208,7 +208,7 @@ class lane_reader {
   void say(std::uint64_t position) {
     const std::string packed = packer().number(position).bytes;
     const_bytes rest = std::as_bytes(std::span(packed));
-    chain_->write(rest);
+    chain_->write(rest);  // NOLINT(bugprone-unused-return-value): reading finds a broken chain
   }
 
   owned<line> chain_;

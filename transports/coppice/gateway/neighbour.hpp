@@ -6,7 +6,7 @@
 
 #include <functional>
 #include <future>
-#include <optional>
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -22,10 +22,11 @@ class neighbour {
   neighbour(tcp::reactor& loop, const site_map& map, int here, int there, const journal& log)
       : log_(log), name_(map.gateway_name(there)) {
     if (!map.can_be_dialled(there)) return;
-    destination_.emplace(*addresses_of(map.at(there)).outside);
+    destination_ = std::make_unique<destination>(
+        addresses_of(map.at(there)).outside.value_or(host_and_port{}));
     name_ += concat({" (", text_of(destination_->where()), ")"});
     if (map.can_be_dialled(here) && map.at(here).name > map.at(there).name) return;
-    dialled_.emplace(
+    dialled_ = std::make_unique<tether>(
         loop, *destination_,
         message{.what = verb::hello, .gateway = map.at(here).name, .to = {map.at(there).name}});
     dialled_->on_message = [this](message& heard) { hear(heard); };
@@ -35,7 +36,7 @@ class neighbour {
   const std::string& name() const { return name_; }
 
   /// Null if it only dials out.
-  destination* address() { return destination_ ? &*destination_ : nullptr; }
+  destination* address() { return destination_.get(); }
 
   line* control() const {
     if (accepted_) return &*accepted_;
@@ -102,9 +103,9 @@ class neighbour {
 
   const journal& log_;
   std::string name_;
-  std::optional<destination> destination_;
+  std::unique_ptr<destination> destination_;
   std::future<list<tcp::endpoint>> lookup_;
-  std::optional<tether> dialled_;
+  std::unique_ptr<tether> dialled_;
   owned<line> accepted_;
   std::string obstacle_;
   instant last_heard_{};

@@ -139,9 +139,9 @@ class pipe {
     if (fate_ == verdict::try_again) return;
     close(false);
     if (fate_ == verdict::closed) shared_.events->parted(peer_);
-    shared_.events->lost(peer_, fate_ == verdict::never  ? "cannot be reached: " + cause_
-                                : fate_ == verdict::died ? "went away without saying goodbye"
-                                                         : "has left the job");
+    const char* const end =
+        fate_ == verdict::died ? "went away without saying goodbye" : "has left the job";
+    shared_.events->lost(peer_, fate_ == verdict::never ? "cannot be reached: " + cause_ : end);
   }
 
   commons& shared_;

@@ -88,15 +88,19 @@ class throttle {
 
   /// A chain that has had its turn and wants another joins the end of the queue.
   void serve() {
-    for (std::size_t i = 0, count = queue_.size(); i < count; ++i) {
-      if (queue_[i]->resume && free_at(*queue_[i]) > clock::now()) continue;
-      const std::shared_ptr<meter> chain = std::move(queue_[i]);
+    list<std::shared_ptr<meter>> passed_over;
+    for (const std::shared_ptr<meter>& chain : std::exchange(queue_, {})) {
+      if (chain->resume && free_at(*chain) > clock::now()) {
+        passed_over.push_back(chain);
+        continue;
+      }
       set_queued(*chain, false);
       chain->has_turn = true;
       call_if_set(chain->resume);
       chain->has_turn = false;
     }
-    queue_.remove_if([](const auto& chain) { return chain == nullptr; });
+    passed_over.append(queue_.data(), queue_.size());
+    queue_ = std::move(passed_over);
     for (const auto& chain : queue_) alarm_.set(free_at(*chain));
   }
 

@@ -36,12 +36,12 @@ class transport {
   /// It lasts, so that a rank whose answer was lost can be told again.
   meeting_table& open_meeting() { return table_.emplace(link_); }
 
-  /// `addresses` has those of the ranks that are reached through gateways.
+  /// `addresses` has those of the ranks that are reached through gateways. It refers to `net`.
   void start(int rank, const network& net, std::span<const std::string> addresses,
              engine_events& events) {
     shared_.rank = rank;
     shared_.events = &events;
-    net_ = net;
+    net_ = &net;
     for (const std::string& address : addresses) peers_.push_back({unpacker(address).address()});
     link_.take_calls(
         [this](owned<line> chain, message& call) { take_call(std::move(chain), call); },
@@ -49,8 +49,7 @@ class transport {
     courier_.set(clock::now());
   }
 
-  void use_network(const network& net) {
-    net_ = net;
+  void follow_network() {
     for (int peer = 0; peer < std::ssize(peers_); ++peer) {
       if (peers_[peer].stream) limit_unsent(peer);
     }
@@ -144,7 +143,7 @@ class transport {
   client link_;
   std::optional<meeting_table> table_;
   pipe::commons shared_{link_};
-  std::optional<network> net_;
+  const network* net_ = nullptr;
   list<remote> peers_;
   std::uint64_t spare_lanes_ = 64;
   list<std::string> notices_;  // that came before the engine
