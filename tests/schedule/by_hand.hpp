@@ -29,7 +29,7 @@ inline step receive(int peer, byte_range to, std::uint64_t segment = 0) {
   return {action::receive, peer, {}, {to}, segment > 0 ? segment : to.size};
 }
 
-inline step reduce(int peer, byte_range with, byte_range to, bool peer_first = false) {
+inline step reduce_from(int peer, byte_range with, byte_range to, bool peer_first = false) {
   return {action::reduce, peer, {with}, {to}, to.size, -1, peer_first};
 }
 

@@ -64,20 +64,20 @@ TEST_CASE("verify finds ranks that wait for each other") {
 TEST_CASE("verify counts operands, and minds their order where the call does") {
   call what{collective::reduce, 8};
   const std::vector leaf{send(0, input(8))};
-  const step first = reduce(1, input(8), output(8));
-  const std::vector reversed{first, reduce(2, output(8), output(8), true)};
+  const step first = reduce_from(1, input(8), output(8));
+  const std::vector reversed{first, reduce_from(2, output(8), output(8), true)};
   CHECK_FLAW("none", what, {reversed, leaf, leaf});
   CHECK_FLAW("lacks an operand", what, {{first}, leaf, {}});
   CHECK_FLAW("counts an operand twice", what,
-             {{first, reduce(1, output(8), output(8))}, {leaf[0], leaf[0]}, {}});
+             {{first, reduce_from(1, output(8), output(8))}, {leaf[0], leaf[0]}, {}});
   what.order = operand_order::ranks;
-  CHECK_FLAW("none", what, {{first, reduce(2, output(8), output(8))}, leaf, leaf});
+  CHECK_FLAW("none", what, {{first, reduce_from(2, output(8), output(8))}, leaf, leaf});
   CHECK_FLAW("out of rank order", what, {reversed, leaf, leaf});
 }
 
 TEST_CASE("verify wants the same bits at every rank of an allreduce") {
   const auto exchange = [](int peer, bool peer_first) {
-    return std::vector{send(peer, input(8)), reduce(peer, input(8), output(8), peer_first)};
+    return std::vector{send(peer, input(8)), reduce_from(peer, input(8), output(8), peer_first)};
   };
   const call what{collective::allreduce, 8};
   CHECK_FLAW("none", what, {exchange(1, false), exchange(0, true)});

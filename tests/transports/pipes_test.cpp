@@ -14,7 +14,7 @@
 namespace pipes_test {
 
 using coppice::detail::fabric;
-using coppice::detail::transfer;
+using coppice::detail::fabric_transfer;
 
 class awkward_fabric;
 
@@ -51,11 +51,11 @@ class awkward_fabric final : public fabric {
   int descriptor() override { return -1; }
   bool arm() override { return true; }
 
-  void connect(std::string_view address, transfer& alarm) override {
+  void connect(std::string_view address, fabric_transfer& alarm) override {
     peers_[alarm.peer] = std::stoul(std::string(address));
   }
 
-  outcome send(std::uint64_t tag, transfer& message) override {
+  outcome send(std::uint64_t tag, fabric_transfer& message) override {
     if (world_.one_in(4)) return outcome::try_again;
     awkward_fabric* const to = world_.members[peers_.at(message.peer)];
     if (!to) return finish(message, "it has gone");
@@ -69,11 +69,18 @@ class awkward_fabric final : public fabric {
     return injected ? outcome::done : outcome::pending;
   }
 
-  outcome receive(std::uint64_t tag, transfer& message) override {
+  outcome receive(std::uint64_t tag, fabric_transfer& message) override {
     if (world_.one_in(4)) return outcome::try_again;
     posted_.emplace_back(tag, &message);
     match();
     return outcome::pending;
+  }
+
+  void cancel(fabric_transfer& message) override {
+    if (std::erase_if(posted_, [&](const auto& post) { return post.second == &message; }) == 0)
+      return;
+    finish(message, "cancelled");
+    cancelled_ = true;
   }
 
   bool progress() override {
@@ -91,10 +98,10 @@ class awkward_fabric final : public fabric {
   struct letter {
     std::uint64_t tag;
     std::size_t from;
-    transfer* sending;
+    fabric_transfer* sending;
     std::span<const std::byte> bytes;
     std::vector<std::byte> copy;
-    transfer* receiving;
+    fabric_transfer* receiving;
   };
 
   void match() {
@@ -102,7 +109,9 @@ class awkward_fabric final : public fabric {
       const auto found = std::find_if(posted_.begin(), posted_.end(),
                                       [&](const auto& post) { return post.first == each->tag; });
       if (found == posted_.end()) {
-        world_.longest_unexpected = std::max(world_.longest_unexpected, each++->bytes.size());
+        if (!cancelled_)
+          world_.longest_unexpected = std::max(world_.longest_unexpected, each->bytes.size());
+        ++each;
         continue;
       }
       each->receiving = found->second;
@@ -115,7 +124,7 @@ class awkward_fabric final : public fabric {
 
   bool complete(const letter& each) {
     awkward_fabric* const from = world_.members[each.from];
-    transfer& into = *each.receiving;
+    fabric_transfer& into = *each.receiving;
     const bool readable = from != nullptr || world_.peers_read_after_close || !each.copy.empty();
     if (each.bytes.size() > into.size) ++world_.short_receives;
     into.size = std::min(into.size, each.bytes.size());
@@ -130,9 +139,10 @@ class awkward_fabric final : public fabric {
   world& world_;
   std::size_t id_;
   std::map<int, std::size_t> peers_;
-  std::deque<std::pair<std::uint64_t, transfer*>> posted_;
+  std::deque<std::pair<std::uint64_t, fabric_transfer*>> posted_;
   std::deque<letter> unexpected_;
   std::vector<letter> matched_;
+  bool cancelled_ = false;  // a message may have come before its receive was posted again
 };
 
 void check(world& all) {

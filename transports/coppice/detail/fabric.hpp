@@ -13,7 +13,7 @@
 namespace coppice::detail {
 
 /// One send or receive. It stays where it is until the fabric has closed.
-struct transfer {
+struct fabric_transfer {
   enum class role : std::uint8_t { note_out, note_in, bulk_out, bulk_in, alarm };
 
   std::array<void*, 8> scratch{};  // the fabric's, and first, so that it can be an fi_context2
@@ -21,7 +21,7 @@ struct transfer {
   std::byte* data = nullptr;
   std::size_t size = 0;         // a finished receive has the length that came
   const char* error = nullptr;  // why it failed
-  transfer* next = nullptr;
+  fabric_transfer* next = nullptr;
   int peer = -1;
   role purpose = role::alarm;
   bool pending = false;
@@ -48,22 +48,22 @@ class fabric {
   fabric& operator=(const fabric&) = delete;
 
   virtual ~fabric() {
-    for (const transfer* each : transfers_) delete each;
+    for (const fabric_transfer* each : transfers_) delete each;
   }
 
   virtual std::string address() = 0;
   virtual std::string describe() = 0;
 
   /// Makes `alarm.peer` reachable. The alarm finishes, once, if that fails now or later.
-  virtual void connect(std::string_view address, transfer& alarm) = 0;
+  virtual void connect(std::string_view address, fabric_transfer& alarm) = 0;
 
-  virtual outcome send(std::uint64_t tag, transfer& message) = 0;
+  virtual outcome send(std::uint64_t tag, fabric_transfer& message) = 0;
 
   /// From any peer. It is never `done` at once.
-  virtual outcome receive(std::uint64_t tag, transfer& message) = 0;
+  virtual outcome receive(std::uint64_t tag, fabric_transfer& message) = 0;
 
   /// A receive that nothing has met yet then finishes with an error.
-  virtual void cancel(transfer& message) = 0;
+  virtual void cancel(fabric_transfer& message) = 0;
 
   /// Ends what is under way with a peer, as far as the fabric can. Nothing more is sent to it.
   virtual void disconnect(int /*peer*/) {}
@@ -81,22 +81,22 @@ class fabric {
   const char* fault() const { return fault_; }
   bool has_finished() const { return first_ != nullptr; }
 
-  [[gnu::noinline]] transfer& make(transfer::role purpose, int peer) {
+  [[gnu::noinline]] fabric_transfer& make(fabric_transfer::role purpose, int peer) {
     transfers_.reserve(transfers_.size() + 1);
-    transfer& made = *transfers_.push_back(new transfer);
+    fabric_transfer& made = *transfers_.push_back(new fabric_transfer);
     made.purpose = purpose;
     made.peer = peer;
     return made;
   }
 
-  transfer& take_finished() {
-    transfer& taken = *first_;
+  fabric_transfer& take_finished() {
+    fabric_transfer& taken = *first_;
     first_ = taken.next;
     return taken;
   }
 
  protected:
-  outcome finish(transfer& message, const char* error) {
+  outcome finish(fabric_transfer& message, const char* error) {
     message.pending = false;
     message.error = error;
     message.next = nullptr;
@@ -106,12 +106,12 @@ class fabric {
   }
 
   traits limits_;
-  list<transfer*> transfers_;
+  list<fabric_transfer*> transfers_;
   const char* fault_ = nullptr;  // why the fabric as a whole cannot go on
 
  private:
-  transfer* first_ = nullptr;
-  transfer* last_ = nullptr;
+  fabric_transfer* first_ = nullptr;
+  fabric_transfer* last_ = nullptr;
 };
 
 }  // namespace coppice::detail

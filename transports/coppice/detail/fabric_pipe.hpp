@@ -27,7 +27,7 @@ struct note_header {
   std::uint32_t position = 0;  // the credit that the stream's earlier notes cost
   std::uint32_t taken = 0;     // how far the opposite stream has been delivered
 
-  static note_header of(const transfer& note) {
+  static note_header of(const fabric_transfer& note) {
     note_header header;
     std::memcpy(&header, note.data, sizeof header);
     return header;
@@ -45,20 +45,20 @@ struct fabric_commons {
   fabric* wire = nullptr;
   transport_events* events = nullptr;
   int rank = 0;
-  transfer* spare = nullptr;
+  fabric_transfer* spare = nullptr;
 
   /// The pool grows, so that no peer can starve another, but credit bounds what each can hold.
-  transfer& take_note(transfer::role purpose) {
+  fabric_transfer& take_note(fabric_transfer::role purpose) {
     if (!spare) add_note();
-    transfer& note = *std::exchange(spare, spare->next);
+    fabric_transfer& note = *std::exchange(spare, spare->next);
     note.purpose = purpose;
     return note;
   }
 
-  void give_back(transfer& note) { note.next = std::exchange(spare, &note); }
+  void give_back(fabric_transfer& note) { note.next = std::exchange(spare, &note); }
 
   [[gnu::noinline]] void add_note() {
-    transfer& note = wire->make(transfer::role::note_in, -1);
+    fabric_transfer& note = wire->make(fabric_transfer::role::note_in, -1);
     note.buffer.reserve(fabric::longest_note);
     note.data = note.buffer.data();
     give_back(note);
@@ -71,8 +71,8 @@ class fabric_pipe {
       : commons_(commons),
         limits_(commons.wire->limits()),
         peer_(peer),
-        bulk_out_(commons.wire->make(transfer::role::bulk_out, peer)),
-        bulk_in_(commons.wire->make(transfer::role::bulk_in, peer)) {}
+        bulk_out_(commons.wire->make(fabric_transfer::role::bulk_out, peer)),
+        bulk_in_(commons.wire->make(fabric_transfer::role::bulk_in, peer)) {}
 
   bool write(std::span<const std::span<const std::byte>> pieces) {
     pieces_ = pieces;
@@ -118,25 +118,25 @@ class fabric_pipe {
   }
 
   /// Of a pipe that has been given up.
-  void forget(const transfer& done) {
+  void forget(const fabric_transfer& done) {
     if (&done == &bulk_out_) piece_in_use_ = false;
     if (&done == &bulk_in_) room_in_use_ = false;
   }
 
   /// Takes one of this peer's transfers that has finished.
-  void finished(transfer& done) {
+  void finished(fabric_transfer& done) {
     forget(done);
     if (&done == &bulk_in_ && std::exchange(cancelling_, false) && done.error) return spill();
     if (done.error) fail(done.error);
-    if (done.purpose == transfer::role::note_out) {
+    if (done.purpose == fabric_transfer::role::note_out) {
       --unfinished_;
       commons_.give_back(done);
-    } else if (done.purpose == transfer::role::note_in) {
+    } else if (done.purpose == fabric_transfer::role::note_in) {
       heard(done);
-    } else if (done.purpose == transfer::role::bulk_out && !done.error) {
+    } else if (done.purpose == fabric_transfer::role::bulk_out && !done.error) {
       consume(done.size);
       stage_ = limits_.outlives_close ? stage::sealing : stage::copying;
-    } else if (done.purpose == transfer::role::bulk_in && !done.error) {
+    } else if (done.purpose == fabric_transfer::role::bulk_in && !done.error) {
       if (done.size != cleared_) return fail("it sent a message of the wrong length");
       bulk_step();
     }
@@ -199,7 +199,7 @@ class fabric_pipe {
   }
 
   void send_bytes() {
-    transfer& note = commons_.take_note(transfer::role::note_out);
+    fabric_transfer& note = commons_.take_note(fabric_transfer::role::note_out);
     note.size = sizeof(note_header);
     std::size_t offered = 0;
     while (!pieces_.empty()) {
@@ -227,13 +227,13 @@ class fabric_pipe {
   }
 
   [[gnu::noinline]] void send_note(type kind, std::size_t length) {
-    transfer& note = commons_.take_note(transfer::role::note_out);
+    fabric_transfer& note = commons_.take_note(fabric_transfer::role::note_out);
     note.size = sizeof(note_header);
     label(note, kind, length);
     emit(note);
   }
 
-  void label(transfer& note, type kind, std::size_t length) {
+  void label(fabric_transfer& note, type kind, std::size_t length) {
     const note_header header{
         static_cast<std::uint32_t>(commons_.rank),
         static_cast<std::uint32_t>(length << 8U | static_cast<std::uint8_t>(kind)), sent_, taken_};
@@ -244,7 +244,7 @@ class fabric_pipe {
     ++unfinished_;
   }
 
-  [[gnu::noinline]] void emit(transfer& message) {
+  [[gnu::noinline]] void emit(fabric_transfer& message) {
     const bool bulk = &message == &bulk_out_;
     const fabric::outcome result = commons_.wire->send(
         bulk ? fabric_commons::bulk_tag(commons_.rank) : fabric_commons::note_tag, message);
@@ -261,7 +261,7 @@ class fabric_pipe {
     pieces_ = pieces_.subspan(1);
   }
 
-  void heard(transfer& note) {
+  void heard(fabric_transfer& note) {
     const note_header header = note_header::of(note);
     if (!std::exchange(open_, true)) commons_.events->writable(peer_);
     if (reached(header.taken, receipted_)) receipted_ = header.taken;
@@ -292,8 +292,8 @@ class fabric_pipe {
 
   /// Reports the notes that are next in the stream. A later one may have finished sooner.
   void deliver() {
-    for (transfer** link = &held_; *link && bulk_awaits_ == 0;) {
-      transfer& note = **link;
+    for (fabric_transfer** link = &held_; *link && bulk_awaits_ == 0;) {
+      fabric_transfer& note = **link;
       const note_header header = note_header::of(note);
       if (header.position != taken_) {
         link = &note.next;
@@ -359,10 +359,10 @@ class fabric_pipe {
   bool bulk_unreceipted_ = false;
   bool writing_ = false;
   bool piece_in_use_ = false;
-  transfer* refused_ = nullptr;
-  transfer& bulk_out_;
+  fabric_transfer* refused_ = nullptr;
+  fabric_transfer& bulk_out_;
 
-  transfer* held_ = nullptr;
+  fabric_transfer* held_ = nullptr;
   std::uint32_t taken_ = 0;
   std::uint32_t told_ = 0;
   std::uint32_t after_bulk_ = 0;
@@ -374,7 +374,7 @@ class fabric_pipe {
   raw_memory spill_;  // takes bulk data whose room was withdrawn
   bool answer_due_ = false;
   bool receipt_due_ = true;  // the first note opens the pipe
-  transfer& bulk_in_;
+  fabric_transfer& bulk_in_;
 };
 
 }  // namespace coppice::detail

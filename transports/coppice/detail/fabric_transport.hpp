@@ -107,7 +107,7 @@ class fabric_transport final : public coppice::transport {
 
   [[gnu::noinline]] member& join(int peer) {
     members_[peer] = new member{fabric_pipe(commons_, peer)};
-    transfer& alarm = wire_->make(transfer::role::alarm, peer);
+    fabric_transfer& alarm = wire_->make(fabric_transfer::role::alarm, peer);
     wire_->connect(addresses_[peer], alarm);
     if (alarm.error) members_[peer]->pipe.finished(alarm);
     return *members_[peer];
@@ -116,7 +116,7 @@ class fabric_transport final : public coppice::transport {
   /// This waits for the poll after a note was taken, so that it does not delay the reply.
   void post_receives() {
     for (; posted_ < receives; ++posted_) {
-      transfer& note = commons_.take_note(transfer::role::note_in);
+      fabric_transfer& note = commons_.take_note(fabric_transfer::role::note_in);
       note.size = std::min(fabric::longest_note, wire_->limits().longest_message);
       if (wire_->receive(fabric_commons::note_tag, note) == fabric::outcome::try_again) {
         return commons_.give_back(note);
@@ -124,8 +124,9 @@ class fabric_transport final : public coppice::transport {
     }
   }
 
-  void dispatch(transfer& done) {
-    if (done.purpose == transfer::role::note_in && !identify(done)) return commons_.give_back(done);
+  void dispatch(fabric_transfer& done) {
+    if (done.purpose == fabric_transfer::role::note_in && !identify(done))
+      return commons_.give_back(done);
     member& other = members_[done.peer] ? *members_[done.peer] : join(done.peer);
     if (other.polls_left == 0) return other.pipe.forget(done);
     other.pipe.finished(done);
@@ -133,7 +134,7 @@ class fabric_transport final : public coppice::transport {
   }
 
   /// A receive fails when its sender dies halfway, and then does not say who that was.
-  bool identify(transfer& note) {
+  bool identify(fabric_transfer& note) {
     constexpr int most_failures = 1000;
     --posted_;
     failures_ = note.error ? failures_ + 1 : 0;

@@ -8,14 +8,10 @@
 #include <coppice/detail/fabric_devices.hpp>
 #include <coppice/detail/mixer.hpp>
 #include <coppice/detail/routes.hpp>
+#include <coppice/ofi/transport.hpp>
 #include <coppice/runtime/detail/backend.hpp>
 #include <coppice/tcp/roster.hpp>
-
-// The planners have a `transfer` too.
-#define transfer fabric_transfer
-#include <coppice/ofi/transport.hpp>
 #include <coppice/ucx/transport.hpp>
-#undef transfer
 
 #include <unistd.h>
 

@@ -11,7 +11,7 @@
 
 namespace coppice::detail::ofi {
 
-static_assert(sizeof(transfer::scratch) >= sizeof(fi_context2));
+static_assert(sizeof(fabric_transfer::scratch) >= sizeof(fi_context2));
 
 class endpoint final : public fabric {
  public:
@@ -52,7 +52,7 @@ class endpoint final : public fabric {
   std::string describe() override { return description_; }
   int descriptor() override { return descriptor_; }
 
-  void connect(std::string_view address, transfer& alarm) override {
+  void connect(std::string_view address, fabric_transfer& alarm) override {
     alignas(8) decltype(name_) name{};
     if (!address.starts_with(concat({provider_, " "})) ||
         address.size() > provider_.size() + name.size()) {
@@ -65,7 +65,7 @@ class endpoint final : public fabric {
     }
   }
 
-  outcome send(std::uint64_t tag, transfer& message) override {
+  outcome send(std::uint64_t tag, fabric_transfer& message) override {
     const fi_addr_t to = peers_[message.peer];
     if (message.size <= inject_size_) {
       const ssize_t code = fi_tinject(endpoint_, message.data, message.size, to, tag);
@@ -78,13 +78,13 @@ class endpoint final : public fabric {
     return posted(message, fi_tsendmsg(endpoint_, &whole, send_flags_));
   }
 
-  outcome receive(std::uint64_t tag, transfer& message) override {
+  outcome receive(std::uint64_t tag, fabric_transfer& message) override {
     if (const int code = enrol(message)) return posted(message, code);
     return posted(message, fi_trecv(endpoint_, message.data, message.size, key_of(message),
                                     FI_ADDR_UNSPEC, tag, 0, &message));
   }
 
-  void cancel(transfer& message) override { fi_cancel(&endpoint_->fid, &message); }
+  void cancel(fabric_transfer& message) override { fi_cancel(&endpoint_->fid, &message); }
 
   bool progress() override {
     std::array<fi_cq_msg_entry, 16> entries;  // NOLINT(*-member-init): filled by the call
@@ -92,8 +92,9 @@ class endpoint final : public fabric {
     if (count == -FI_EAGAIN) return false;
     if (count < 0) take_error(count);
     for (ssize_t i = 0; i < count; ++i) {
-      transfer& done = *static_cast<transfer*>(entries[i].op_context);
-      if (done.purpose == transfer::role::note_in || done.purpose == transfer::role::bulk_in) {
+      fabric_transfer& done = *static_cast<fabric_transfer*>(entries[i].op_context);
+      if (done.purpose == fabric_transfer::role::note_in ||
+          done.purpose == fabric_transfer::role::bulk_in) {
         done.size = entries[i].len;
       }
       end(done, nullptr);
@@ -110,7 +111,7 @@ class endpoint final : public fabric {
   void close() override {
     if (std::exchange(drains_, false)) drain();
     shut(endpoint_);
-    for (transfer* each : transfers_) release(*each);
+    for (fabric_transfer* each : transfers_) release(*each);
     shut(table_);
     shut(queue_);
     shut(domain_);
@@ -175,17 +176,19 @@ class endpoint final : public fabric {
     }
   }
 
-  static void* key_of(const transfer& message) {
+  static void* key_of(const fabric_transfer& message) {
     return message.handle ? fi_mr_desc(static_cast<fid_mr*>(message.handle)) : nullptr;
   }
 
-  int enrol(transfer& message) { return registers_ && !message.handle ? add_region(message) : 0; }
+  int enrol(fabric_transfer& message) {
+    return registers_ && !message.handle ? add_region(message) : 0;
+  }
 
   /// A note's buffer is registered once. The user's memory is, for one transfer only.
-  [[gnu::noinline]] int add_region(transfer& message) {
+  [[gnu::noinline]] int add_region(fabric_transfer& message) {
     const bool own = message.buffer.size() > 0;
     std::uint64_t access = FI_SEND | FI_RECV;
-    if (!own) access = message.purpose == transfer::role::bulk_out ? FI_SEND : FI_RECV;
+    if (!own) access = message.purpose == fabric_transfer::role::bulk_out ? FI_SEND : FI_RECV;
     fid_mr* region = nullptr;
     int code = fi_mr_reg(domain_, message.data, own ? message.buffer.size() : message.size, access,
                          0, ++last_key_, 0, &region, nullptr);
@@ -197,18 +200,18 @@ class endpoint final : public fabric {
     return code;
   }
 
-  static void release(transfer& message) {
+  static void release(fabric_transfer& message) {
     auto* region = static_cast<fid_mr*>(std::exchange(message.handle, nullptr));
     shut(region);
   }
 
-  outcome posted(transfer& message, ssize_t code) {
+  outcome posted(fabric_transfer& message, ssize_t code) {
     if (code == 0) return outcome::pending;
     if (code == -FI_EAGAIN) return outcome::try_again;
     return end(message, api_.fi_strerror(static_cast<int>(-code)));
   }
 
-  outcome end(transfer& message, const char* error) {
+  outcome end(fabric_transfer& message, const char* error) {
     if (message.handle && message.buffer.size() == 0) release(message);
     return finish(message, error);
   }
@@ -218,7 +221,7 @@ class endpoint final : public fabric {
     fi_cq_err_entry entry{};
     if (code == -FI_EAVAIL) code = fi_cq_readerr(queue_, &entry, 0);
     if (code < 0 && code != -FI_EAGAIN) fault_ = api_.fi_strerror(static_cast<int>(-code));
-    for (transfer* each : transfers_) {
+    for (fabric_transfer* each : transfers_) {
       if (code > 0 && each == entry.op_context) end(*each, api_.fi_strerror(std::abs(entry.err)));
     }
   }

@@ -37,7 +37,7 @@ class worker final : public fabric {
   std::string describe() override { return concat({"ucx:", context_.resources()}); }
   int descriptor() override { return descriptor_; }
 
-  void connect(std::string_view address, transfer& alarm) override {
+  void connect(std::string_view address, fabric_transfer& alarm) override {
     ucp_ep_params_t wanted{};
     wanted.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                         UCP_EP_PARAM_FIELD_ERR_HANDLER;
@@ -50,7 +50,7 @@ class worker final : public fabric {
     if (status != UCS_OK) on_error(&alarm, nullptr, status);
   }
 
-  outcome send(std::uint64_t tag, transfer& message) override {
+  outcome send(std::uint64_t tag, fabric_transfer& message) override {
     ucp_request_param_t how;  // NOLINT(*-member-init): the mask says which fields count
     how.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
     how.cb.send = on_sent;
@@ -59,7 +59,7 @@ class worker final : public fabric {
                                                  message.size, tag, &how));
   }
 
-  outcome receive(std::uint64_t tag, transfer& message) override {
+  outcome receive(std::uint64_t tag, fabric_transfer& message) override {
     ucp_request_param_t how;  // NOLINT(*-member-init)
     how.op_attr_mask =
         UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
@@ -69,13 +69,13 @@ class worker final : public fabric {
                                                  ~ucp_tag_t{0}, &how));
   }
 
-  void cancel(transfer& message) override {
+  void cancel(fabric_transfer& message) override {
     if (message.handle) api_.ucp_request_cancel(worker_, message.handle);
   }
 
   void disconnect(int peer) override {
     if (!endpoints_[peer]) return;
-    transfer& closing = make(transfer::role::alarm, peer);
+    fabric_transfer& closing = make(fabric_transfer::role::alarm, peer);
     ucp_request_param_t how{};
     how.op_attr_mask =
         UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS;
@@ -108,14 +108,14 @@ class worker final : public fabric {
     if (status != UCS_OK) fail(errc::system, {call, ": ", api_.ucs_status_string(status)});
   }
 
-  void* begin(transfer& message) {
+  void* begin(fabric_transfer& message) {
     message.scratch[0] = this;
     message.pending = true;
     return &message;
   }
 
   /// The callback may have run already.
-  outcome posted(transfer& message, ucs_status_ptr_t request) {
+  outcome posted(fabric_transfer& message, ucs_status_ptr_t request) {
     if (!request) return outcome::done;
     if (UCS_PTR_IS_ERR(request)) {
       return finish(message, api_.ucs_status_string(UCS_PTR_STATUS(request)));
@@ -125,7 +125,7 @@ class worker final : public fabric {
   }
 
   static void on_sent(void* request, ucs_status_t status, void* data) {
-    transfer& message = *static_cast<transfer*>(data);
+    fabric_transfer& message = *static_cast<fabric_transfer*>(data);
     worker& self = *static_cast<worker*>(message.scratch[0]);
     message.handle = nullptr;
     if (request) self.api_.ucp_request_free(request);
@@ -134,22 +134,22 @@ class worker final : public fabric {
 
   static void on_received(void* request, ucs_status_t status, const ucp_tag_recv_info_t* what,
                           void* data) {
-    if (status == UCS_OK) static_cast<transfer*>(data)->size = what->length;
+    if (status == UCS_OK) static_cast<fabric_transfer*>(data)->size = what->length;
     on_sent(request, status, data);
   }
 
   static void on_error(void* alarm, ucp_ep_h /*endpoint*/, ucs_status_t status) {
-    if (static_cast<transfer*>(alarm)->pending) on_sent(nullptr, status, alarm);
+    if (static_cast<fabric_transfer*>(alarm)->pending) on_sent(nullptr, status, alarm);
   }
 
   /// Forced closes need nothing from the peer. The deadline is for requests that UCX never ends.
   void drop_requests() {
     for (int peer = 0; peer < std::ssize(endpoints_); ++peer) disconnect(peer);
-    for (const transfer* each : transfers_) {
+    for (const fabric_transfer* each : transfers_) {
       if (each->handle) api_.ucp_request_cancel(worker_, each->handle);
     }
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(200);
-    for (transfer* each : transfers_) {
+    for (fabric_transfer* each : transfers_) {
       while (each->handle != nullptr && std::chrono::steady_clock::now() < deadline) progress();
       if (each->handle) api_.ucp_request_free(std::exchange(each->handle, nullptr));
     }
