@@ -36,7 +36,7 @@ class engine final : engine_events, message_reader {
   engine_state& state() { return state_; }
   group_keeper& groups() { return groups_; }
   survivors& shrinking() { return survivors_; }
-  express& short_path() { return express_; }
+  [[gnu::always_inline]] express& short_path() { return express_; }
 
   /// Null for none.
   void trace(tracer* recorder) { tracer_ = recorder; }
