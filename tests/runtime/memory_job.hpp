@@ -38,6 +38,7 @@ class memory_job {
   };
 
   duration longest_delay = std::chrono::milliseconds(3);
+  duration least_stay{0};  // ranks that have nothing more to do answer others until then
 
   memory_job(const coppice::network& net, dice& roll,
              const coppice::detail::session_settings& settings = {})
@@ -275,7 +276,7 @@ class memory_job {
 
     /// As a session does: leave, say goodbye, check the accounts, and pass on what they show.
     void close() {
-      if (closing == 1 && !engine.has_closed()) return;
+      if (job.now_ < begin + job.least_stay || (closing == 1 && !engine.has_closed())) return;
       busy = true;
       for (const auto& [among, each] : groups) {
         if (closing == 0) engine.groups().leave(*each.state);
@@ -296,6 +297,7 @@ class memory_job {
     instant next_time() const {
       if (ended) return instant::max();
       instant next = busy ? job.now_ : engine.next_deadline();
+      if (job.now_ < begin + job.least_stay) next = std::min(next, begin + job.least_stay);
       for (const auto& parcels : incoming) {
         if (!parcels.empty()) next = std::min(next, parcels.front().due);
       }

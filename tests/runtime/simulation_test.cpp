@@ -47,62 +47,89 @@ std::vector<int> random_group(dice& roll, int ranks) {
 
 enum class mishap { none, death, freeze, disagreement, deadline };
 
+/// Two groups make two calls each, in any order. Something befalls the first group's rank 0.
+class troubled_job {
+ public:
+  explicit troubled_job(dice& roll)
+      : roll_(roll),
+        ranks_(roll.between(2, 6)),
+        job_(routed_network(roll, ranks_), roll, settings(roll)),
+        groups_{random_group(roll, ranks_), random_group(roll, ranks_)},
+        what_(static_cast<mishap>(roll.between(0, 4))),
+        scripts_(ranks_) {}
+
+  void run() {
+    for (std::uint32_t key = 0; key < 4; ++key) add_call(key, groups_.at(key % 2));
+    for (int rank = 0; rank < ranks_; ++rank) {
+      for (memory_job::act& next : scripts_[rank]) job_.add(rank, std::move(next));
+    }
+    const bool frozen = what_ == mishap::freeze;
+    if (is_fatal())
+      job_.kill(victim(), std::chrono::microseconds(roll_.between(0, 20'000)), frozen);
+    REQUIRE(job_.run());
+    CHECK(owed_ == 0);
+    for (int rank = 0; rank < ranks_; ++rank) CHECK(job_.ended_after(rank) < (frozen ? 130s : 10s));
+  }
+
+ private:
+  static detail::session_settings settings(dice& roll) {
+    return {{.timeout = 60s, .pacing = false, .allowance_pool = roll.one_in(2) ? 0U : 1U << 20U},
+            {.window_budget = roll.one_in(2) ? 1U : 1U << 20U}};
+  }
+
+  int victim() const { return groups_[0][0]; }
+  bool is_fatal() const { return what_ == mishap::death || what_ == mishap::freeze; }
+
+  bool is_spared(const std::vector<int>& among) const {
+    if (is_fatal()) return std::count(among.begin(), among.end(), victim()) == 0;
+    return what_ == mishap::none || among != groups_[0];
+  }
+
+  void add_call(std::uint32_t key, const std::vector<int>& among) {
+    call made = random_call(roll_, static_cast<int>(among.size()));
+    made.count = std::min<std::uint64_t>(made.count, 3001);
+    const call other{collective::allreduce, made.count + 1, sizeof(affine)};
+    const mishap here = key == 0 ? what_ : mishap::none;
+    for (int rank = 0; rank < std::ssize(among); ++rank) {
+      const bool differs = rank == 0 && here == mishap::disagreement;
+      memory_job::act next = job_.collective_at(rank, differs ? other : made, false, among);
+      if (rank == 0 && here == mishap::deadline)
+        next.limit = std::chrono::microseconds(roll_.between(0, 9000));
+      if (is_spared(among)) {
+        ++owed_;
+        next.then = [this, check = next.then] {
+          --owed_;
+          check();
+        };
+      }
+      next.how.key = key;
+      next.overlaps_next = true;
+      if (roll_.one_in(4)) next.pause = std::chrono::milliseconds(roll_.between(1, 20));
+      std::vector<memory_job::act>& script = scripts_[among[rank]];
+      script.insert(script.begin() + roll_.between(0, static_cast<int>(script.size())), next);
+    }
+  }
+
+  dice& roll_;
+  int ranks_;
+  checked_job job_;
+  std::array<std::vector<int>, 2> groups_;
+  mishap what_;
+  std::vector<std::vector<memory_job::act>> scripts_;
+  int owed_ = 0;  // calls that must still end well
+};
+
 }  // namespace
 
 TEST_CASE("whatever befalls one group, no call hangs or is wrong, and the others carry on") {
-  for_each_seed(2000, [](dice& roll) {
-    const int ranks = roll.between(2, 6);
-    checked_job job(
-        routed_network(roll, ranks), roll,
-        {{.timeout = 60s, .pacing = false, .allowance_pool = roll.one_in(2) ? 0U : 1U << 20U},
-         {.window_budget = roll.one_in(2) ? 1U : 1U << 20U}});
-    const std::array groups{random_group(roll, ranks), random_group(roll, ranks)};
-    const auto what = static_cast<mishap>(roll.between(0, 4));
-    const int victim = groups[0][0];
-    const bool fatal = what == mishap::death || what == mishap::freeze;
-    const auto is_spared = [&](const std::vector<int>& among) {
-      if (fatal) return std::count(among.begin(), among.end(), victim) == 0;
-      return what == mishap::none || among != groups[0];
-    };
-    std::vector<std::vector<memory_job::act>> scripts(ranks);
-    int owed = 0;
-    for (std::uint32_t key = 0; key < 4; ++key) {
-      const std::vector<int>& among = groups.at(key % 2);
-      call made = random_call(roll, static_cast<int>(among.size()));
-      made.count = std::min<std::uint64_t>(made.count, 3001);
-      for (int rank = 0; rank < std::ssize(among); ++rank) {
-        const bool odd = key == 0 && rank == 0;
-        const call other{collective::allreduce, made.count + 1, sizeof(affine)};
-        memory_job::act next = job.collective_at(
-            rank, odd && what == mishap::disagreement ? other : made, false, among);
-        if (key == 0 && what == mishap::disagreement) next.then = next.otherwise;
-        if (odd && what == mishap::deadline)
-          next.limit = std::chrono::microseconds(roll.between(0, 9000));
-        if (is_spared(among)) next.then = [&owed, check = next.then] { --owed, check(); };
-        owed += is_spared(among) ? 1 : 0;
-        next.how.key = key;
-        next.overlaps_next = true;
-        if (roll.one_in(4)) next.pause = std::chrono::milliseconds(roll.between(1, 20));
-        auto& script = scripts[among[rank]];
-        script.insert(script.begin() + roll.between(0, static_cast<int>(script.size())), next);
-      }
-    }
-    for (int rank = 0; rank < ranks; ++rank) {
-      for (memory_job::act& next : scripts[rank]) job.add(rank, std::move(next));
-    }
-    if (fatal)
-      job.kill(victim, std::chrono::microseconds(roll.between(0, 20'000)), what == mishap::freeze);
-    REQUIRE(job.run());
-    CHECK(owed == 0);
-    for (int rank = 0; rank < ranks; ++rank)
-      CHECK(job.ended_after(rank) < (what == mishap::freeze ? 130s : 10s));
-  });
+  for_each_seed(2000, [](dice& roll) { troubled_job(roll).run(); });
 }
 
 TEST_CASE("survivors agree on who is left, whoever dies and whenever") {
   for_each_seed(1000, [](dice& roll) {
     const int ranks = roll.between(2, 8);
     checked_job job(flat_network(ranks), roll, {{.timeout = 4s}});
+    job.least_stay = 60s;  // one that closes is no survivor
     for (int rank = 0; rank < ranks; ++rank) {
       job.add(rank, {.pause = std::chrono::milliseconds(roll.between(0, 5)), .shrinks = true});
     }

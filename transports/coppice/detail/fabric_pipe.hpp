@@ -126,7 +126,8 @@ class fabric_pipe {
   /// Takes one of this peer's transfers that has finished.
   void finished(fabric_transfer& done) {
     forget(done);
-    if (&done == &bulk_in_ && std::exchange(cancelling_, false) && done.error) return spill();
+    if (&done == &bulk_in_ && std::exchange(cancelling_, false) && done.error != nullptr)
+      return spill();
     if (done.error) fail(done.error);
     if (done.purpose == fabric_transfer::role::note_out) {
       --unfinished_;

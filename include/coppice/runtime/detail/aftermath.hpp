@@ -27,8 +27,9 @@ class aftermath {
   void spread() {
     std::map<std::pair<int, std::uint64_t>, audience> news;  // by the rank expelled, or the group
     for (const auto& [id, among] : state_.groups) {
-      if (!among->failure || std::exchange(among->told, true)) continue;
-      const fault& what = *among->failure;
+      const std::optional<fault>& failure = among->failure;
+      if (!failure || std::exchange(among->told, true)) continue;
+      const fault& what = *failure;
       for (peer* other : state_.peers) inbox_.drop(*other, id);
       // A peer that is merely slow to say goodbye has all that it needs, and is left in peace.
       if (state_.closing && what.code == errc::timed_out) continue;

@@ -18,7 +18,7 @@ inline constexpr std::uint64_t initial_allowance = 16384;
 
 /// All that the engine knows about one other rank. Grants and credit are not queued: flags here say
 /// when they are due, so they take no memory and are never stale.
-struct peer {
+struct peer {  // NOLINT(clang-analyzer-optin.performance.Padding): members are grouped by their use
   /// An active operation's business with it.
   struct visit {
     operation* op = nullptr;
