@@ -64,7 +64,7 @@ int main(int argc, char** argv) try {
   comm.broadcast(data, 0, {.planner = my_planner{}});
   std::printf("rank %d has the sum %lld\n", comm.rank(),
               std::accumulate(data.begin(), data.end(), 0LL));
-} catch (const coppice::error& failure) {
+} catch (const std::exception& failure) {
   std::fprintf(stderr, "%s\n", failure.what());
   return 1;
 }

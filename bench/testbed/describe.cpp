@@ -74,6 +74,7 @@ json describe_with_gateways(const network_description& file, int ranks_per_host)
   const network_description wires = detail::physical(file);
   const network ranks_alone(wires, ranks_per_host);
   std::vector<location> job;
+  job.reserve(ranks_alone.size() + file.places.size());
   for (int rank = 0; rank < ranks_alone.size(); ++rank) {
     job.push_back({ranks_alone.host_of(rank), "", ranks_alone.place_of(rank)});
   }
@@ -94,10 +95,11 @@ json describe_with_gateways(const network_description& file, int ranks_per_host)
         {"outside", addresses.outside ? describe_address(*addresses.outside) : json()},
         {"inside", describe_address(addresses.inside)},
         {"listen", describe_address(addresses.listen)}};
-    if (!site->gateway_port) continue;
+    const std::optional<rate> port = site->gateway_port;
+    if (!port) continue;
     for (const int direction : {0, 1}) {
       out["resources"][topology_of(net).port_of(host) + direction]["bits_per_second"] =
-          describe_rate(*site->gateway_port);
+          describe_rate(*port);
     }
   }
   return out;
