@@ -93,7 +93,7 @@ class victim {
     ++running_;
   }
 
-  void seal(std::vector<std::byte>& bytes) {
+  void seal(std::vector<std::byte>& bytes) const {
     frame_header header;
     std::memcpy(&header, bytes.data(), sizeof header);
     if (const ledger::entry* known = world_.calls.find(header.id(), 1))

@@ -105,7 +105,8 @@ void cancel(communicator& comm, long rounds) {
       for (long turn = 0; comm.rank() == canceller && turn < round; ++turn) running.test(code);
       if (comm.rank() == canceller) never.cancel();
       never.wait(code);
-      EXPECT(code == errc::cancelled && doomed.failure().value().rank() == canceller);
+      const std::optional<coppice::error> cause = doomed.failure();
+      EXPECT(code == errc::cancelled && cause && cause->rank() == canceller);
     }
     EXPECT(code_of([&] { doomed.barrier(); }) == errc::cancelled);
     check_works(comm);

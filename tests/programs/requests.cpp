@@ -245,7 +245,7 @@ void own_parts(communicator& /*first_job*/, long /*unused*/) {
     }
     comm.allreduce(data, std::plus{});
     EXPECT(all_are(data, comm.size()) && memory.most > before);
-    static_cast<void>(code_of([&] { comm.barrier(); }));
+    code_of([&] { comm.barrier(); }).clear();  // the other rank may have revoked it already
     comm.shrink().barrier();
   }
   EXPECT(memory.held == 0 && lines.find("revoked the communicator") != std::string::npos);
