@@ -58,6 +58,7 @@ int run_all(communicator& world) {
   std::vector<keyed_call> all(calls);
   std::atomic<int> wrong = 0;
   std::vector<std::jthread> running;
+  running.reserve(threads);
   for (std::uint32_t thread = 0; thread < threads; ++thread) {
     running.emplace_back([&, thread] {
       for (std::uint32_t at = thread; at < calls; at += threads)
