@@ -60,7 +60,8 @@ def chain(tmp_path):
 
 
 def run(script, *arguments):
-    command = [sys.executable, BENCH / script, "--no-realtime", *arguments]
+    untimed = ["--no-realtime"] if script == "testbed/testbed.py" else []
+    command = [sys.executable, BENCH / script, *untimed, *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
 
