@@ -42,13 +42,8 @@ class polled_waiter final : public waiter {
     ::eventfd_read(bell_.get(), &rings);
   }
 
-  void sleep(instant until) override {
-    const auto left =
-        std::clamp<duration>(until - clock::now(), duration{0}, std::chrono::hours(1)).count();
-    const timespec longest{left / 1'000'000'000, left % 1'000'000'000};
-    std::array<pollfd, 2> watched{{{pipes_, POLLIN, 0}, {bell_.get(), POLLIN, 0}}};
-    ::ppoll(watched.data(), watched.size(), &longest, nullptr);
-  }
+  void sleep(instant until) override { wait_for(pipes_, until); }
+  void doze(instant until) override { wait_for(-1, until); }
 
   std::thread spawn(std::function<void()> work) override {
     const signals_blocked for_now;
@@ -67,6 +62,14 @@ class polled_waiter final : public waiter {
 
     sigset_t before{};
   };
+
+  void wait_for(int pipes, instant until) const {
+    const auto left =
+        std::clamp<duration>(until - clock::now(), duration{0}, std::chrono::hours(1)).count();
+    const timespec longest{left / 1'000'000'000, left % 1'000'000'000};
+    std::array<pollfd, 2> watched{{{pipes, POLLIN, 0}, {bell_.get(), POLLIN, 0}}};
+    ::ppoll(watched.data(), watched.size(), &longest, nullptr);
+  }
 
   static int made(int result) {
     if (result >= 0) return result;

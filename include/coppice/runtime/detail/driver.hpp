@@ -256,15 +256,18 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
       last_poll_ = clock::now();
       return;
     }
-    if (!guarded([&] { return waiter_for(sleeper_), !pipes_->arm(until); })) {
+    // Waking for each packet of a wide-area transfer would take a tenth of the program's processor.
+    const duration leisure = waiting_ == 0 && streaming_ ? engine_.leisure() : duration{0};
+    const bool dozes = leisure >= std::chrono::microseconds(200);
+    if (!guarded([&] { return waiter_for(sleeper_), !dozes && !pipes_->arm(until); })) {
       asleep_ = true;
       lock_.unlock();
-      sleeper_->sleep(until);
+      dozes ? sleeper_->doze(std::min(until, clock::now() + leisure)) : sleeper_->sleep(until);
       lock_.lock();
       asleep_ = false;
       if (std::exchange(rung_, false)) sleeper_->hush();
     }
-    poll_pipes(clock::now());
+    streaming_ = poll_pipes(clock::now());
   }
 
   bool poll_pipes(instant now) {
@@ -355,6 +358,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   bool working_ = false;  // a thread has let go of the lock only to give way
   bool asleep_ = false;
   bool rung_ = false;
+  bool streaming_ = false;  // something came during the last sleep
   std::thread::id user_;
   bool used_ = false;
   bool several_users_ = false;

@@ -109,6 +109,15 @@ class engine final : engine_events, message_reader {
                      failed_.empty() ? instant::max() : aftermath_.next_deadline()});
   }
 
+  /// How long the pipes can be left alone without slowing the calls that are under way.
+  duration leisure() const {
+    duration least = forever;
+    for (const peer* other : state_.peers) {
+      if (!other->visits.empty()) least = std::min(least, other->leisure);
+    }
+    return least == forever ? duration{0} : least;
+  }
+
   /// Says goodbye to every peer. No operation may be active.
   void begin_close(instant now) {
     state_.now = now;

@@ -241,6 +241,10 @@ struct engine_state {
     const std::uint64_t in_flight = std::min(bytes_in(round_trip, net.bandwidth(other.rank, rank)),
                                              settings.allowance_pool / sites);
     other.bandwidth = net.reaches(rank, other.rank) ? net.bandwidth(rank, other.rank) : rate{};
+    other.leisure =
+        routed ? std::min({round_trip / 32, transfer_time(65536, net.bandwidth(other.rank, rank)),
+                           duration{std::chrono::milliseconds(2)}})
+               : duration{0};
     const std::uint64_t wanted = initial_allowance + std::max(usual, in_flight);
     if (wanted <= other.allowance() || other.waiting.held() > 0) return;
     const std::uint64_t extra = std::min(wanted - other.allowance(), pool_ / 2) / 8 * 8;

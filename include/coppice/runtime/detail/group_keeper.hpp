@@ -68,7 +68,7 @@ class group_keeper {
           [&](const peer::departure& each) { return each.group_id == among.id; });
     }
     state_.remember(among.id, std::nullopt);
-    state_.groups.erase(std::uint64_t{among.id});
+    state_.groups.erase(state_.groups.find(among.id));
   }
 
   void observe(group& among, traffic_observer* observer) {

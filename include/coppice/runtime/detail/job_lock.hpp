@@ -3,6 +3,7 @@
 #include <coppice/runtime/detail/transport.hpp>
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <thread>
 
@@ -17,6 +18,10 @@ class job_lock {
   explicit job_lock(transport& pipes) : pipes_(pipes) {}
 
   [[gnu::always_inline]] void lock() {
+#ifdef __GLIBCXX__
+    // In a process of one thread, `lock` takes no atomic instruction, and `try_lock` still does.
+    if (__gnu_cxx::__is_single_threaded()) return mutex_.lock();
+#endif
     if (!mutex_.try_lock()) knock();
   }
 

@@ -42,6 +42,7 @@ struct peer {  // NOLINT(clang-analyzer-optin.performance.Padding): members are 
 
   int rank = 0;
   rate bandwidth{};
+  duration leisure{0};  // for which its bytes can wait unread at no cost to speak of
   coppice::transport* carrier = nullptr;  // see transport::carrier_of
   bool open = false;
   bool writable = false;

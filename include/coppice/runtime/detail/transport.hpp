@@ -45,6 +45,9 @@ class waiter {
 
   virtual void sleep(instant until) = 0;
 
+  /// Likewise, but the pipes do not end it.
+  virtual void doze(instant until) = 0;
+
   /// Starts a thread that takes none of the process's signals.
   virtual std::thread spawn(std::function<void()> work) = 0;
 };
