@@ -1,10 +1,11 @@
 // How much of an allreduce hides behind computing, with and without the progress thread.
 //
-// sudo bench/testbed/testbed.py bench/overlap/network.toml -- overlap [SIZE [N]]
+// sudo bench/testbed/testbed.py bench/overlap/network.toml -- overlap [SIZE [N [RANKS]]]
 //
 // The computing is a fixed amount of arithmetic, a little longer than the allreduce, so processor
 // time that the library takes from it counts as not hidden. Each time is the median of N turns, and
-// a turn's time is its slowest rank's.
+// a turn's time is its slowest rank's. Only the first RANKS ranks compute, which can leave a core
+// to the emulator: its time would otherwise count as not hidden too.
 #include <coppice/connect.hpp>
 #include <coppice/core/quantities.hpp>
 
@@ -13,6 +14,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <limits>
 #include <stdexcept>
 #include <vector>
 
@@ -27,8 +29,12 @@ void compute(std::uint64_t steps) {
 
 class experiment {
  public:
-  experiment(coppice::communicator& comm, std::uint64_t bytes, int turns)
-      : comm_(comm), in_(bytes / sizeof(float), comm.rank() + 1), out_(in_.size()), turns_(turns) {}
+  experiment(coppice::communicator& comm, std::uint64_t bytes, int turns, int computing)
+      : comm_(comm),
+        in_(bytes / sizeof(float), comm.rank() + 1),
+        out_(in_.size()),
+        turns_(turns),
+        computes_(comm.rank() < computing) {}
 
   void report(bool with_thread) {
     comm_.use_progress_thread(with_thread);
@@ -37,8 +43,9 @@ class experiment {
     const double alone = median_seconds(communicate);
 
     constexpr std::uint64_t sample = 20'000'000;
-    const double sample_time = median_seconds([] { compute(sample); });
-    const auto steps = static_cast<std::uint64_t>(1.1 * sample * alone / sample_time);
+    const double sample_time = median_seconds([&] { compute(computes_ ? sample : 0); });
+    const auto steps =
+        static_cast<std::uint64_t>(computes_ ? 1.1 * sample * alone / sample_time : 0);
     const double computing = median_seconds([&] { compute(steps); });
 
     const double both = median_seconds([&] {
@@ -76,6 +83,7 @@ class experiment {
   std::vector<float> in_;
   std::vector<float> out_;
   int turns_;
+  bool computes_;
 };
 
 }  // namespace
@@ -83,10 +91,12 @@ class experiment {
 int main(int argc, char** argv) try {
   const std::uint64_t bytes = coppice::detail::parse_size(argc > 1 ? argv[1] : "4M");
   const int turns = argc > 2 ? std::atoi(argv[2]) : 7;
-  if (argc > 3 || turns < 1) throw std::invalid_argument("usage: overlap [SIZE [TURNS]]");
+  const int computing = argc > 3 ? std::atoi(argv[3]) : std::numeric_limits<int>::max();
+  if (argc > 4 || turns < 1 || computing < 1)
+    throw std::invalid_argument("usage: overlap [SIZE [TURNS [RANKS]]]");
   coppice::communicator comm = coppice::connect();
   if (comm.rank() == 0) std::puts("progress thread allreduce/ms computing/ms   both/ms  hidden");
-  experiment trial(comm, bytes, turns);
+  experiment trial(comm, bytes, turns, computing);
   trial.report(false);
   trial.report(true);
   comm.close();
