@@ -166,11 +166,13 @@ def test_a_busy_rank_learns_the_cause_from_ranks_that_have_gone(scenario):
 
 
 def test_run_needs_no_gateway_for_a_file_that_names_some(coppice, scenario, tmp_path):
-    env = {"COPPICE_NETWORK": str(tmp_path / "sites.toml")}
-    (tmp_path / "sites.toml").write_text(
-        SITES.replace("ranks = 2", 'ranks = 2, gateway = "127.0.0.1:1"')
-    )
-    subprocess.run([coppice, "run", "-n", "4", scenario], env=clean_environment() | env, check=True)
+    path = tmp_path / "sites.toml"
+    env = clean_environment() | {"COPPICE_NETWORK": str(path), "COPPICE_TIMEOUT": "20s"}
+    with socket.socket() as closed:  # bound, but not listening
+        closed.bind(("127.0.0.1", 0))
+        gateway = f'gateway = "127.0.0.1:{closed.getsockname()[1]}"'
+        path.write_text(SITES.replace("ranks = 2", f"ranks = 2, {gateway}"))
+        subprocess.run([coppice, "run", "-n", "4", scenario], env=env, check=True, timeout=60)
 
 
 def test_run_makes_a_fresh_key_unless_there_is_one(coppice):
