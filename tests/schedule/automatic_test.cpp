@@ -8,6 +8,7 @@
 #include "../support/random_network.hpp"
 
 #include <string>
+#include <utility>
 
 namespace automatic_test {
 
@@ -46,6 +47,24 @@ TEST_CASE("a small call crosses the wide area once") {
       const call what{static_cast<collective>(kind), 1, 8, 6};
       INFO(name_of(what.kind));
       CHECK(seconds_for(four_sites_of_four(round_robin), what) < 0.012);
+    }
+  }
+}
+
+TEST_CASE("a large job, which simulates fewer candidates, still finds the quickest") {
+  for (const int slots : {1, 4, 8}) {
+    network_description cluster{.places = {{.name = "site", .latency = 30us, .slots = {slots}}}};
+    for (int host = 0; host < 144 / slots; ++host) {
+      cluster.places[0].hosts.push_back(detail::concat({"node", host}));
+    }
+    const network net(cluster);
+    for (const auto& [kind, family] :
+         {std::pair{allreduce, "exchange"}, {allgather, "combining"}}) {
+      const call what{kind, 1, 8};
+      const schedule rival =
+          detail::chooser(net, family).plan(what, detail::builder::everyone).plan;
+      INFO(name_of(kind), " with ", slots, " ranks to a host");
+      CHECK(simulate(make_schedule(automatic{}, net, what), net).time <= simulate(rival, net).time);
     }
   }
 }

@@ -92,7 +92,12 @@ class fixed_shapes {
     for (const pattern form : {pattern::stars, pattern::ring}) {
       const bool ring = form == pattern::ring;
       const char* family = ring ? "ring" : "direct";
-      if (!field_.admits(family) || (!ring && all.size() > most_for_stars)) continue;
+      if (!field_.admits(family)) continue;
+      // A long ring is dear to plan, and can win only by its bandwidth.
+      if (all.size() > most_for_stars &&
+          !(ring && (field_.demands(family) || field_.wants_bandwidth()))) {
+        continue;
+      }
       const list<team> teams = merged(all, most_for_rings);
       const team_plan plan = rotating_plan(form, what_.kind, static_cast<int>(teams.size()));
       enter(family, "", forest_of(plan, net_, what_, teams, team_shape::chain));

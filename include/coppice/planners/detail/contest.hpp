@@ -64,30 +64,47 @@ class contest {
     return *best;
   }
 
+  /// Whether the best entry so far spends enough of its time on the wires for others to gain there.
+  bool wants_bandwidth() const {
+    const candidate& best = favourite();
+    return best.period > best.estimate / 8;
+  }
+
   /// Estimates are good for long pipelines and rough for short ones, which are cheap to simulate.
   const candidate& decide() {
     const candidate& first = favourite();
+    const duration cutoff = add(first.estimate, doubt_about(first));
+    const auto contends = [&](const candidate& entry) { return entry.estimate <= cutoff; };
+    if (std::count_if(entries_.begin(), entries_.end(), contends) == 1 && !may_widen(first))
+      return first;
     const duration firsts_time = simulated(first, first.segment);
     if (firsts_time == forever) return first;
-    const duration cutoff =
-        add(first.estimate,
-            first.period > first.estimate * 3 / 4 ? first.estimate / 8 : first.estimate);
     candidate* best = nullptr;
     duration least = forever;
     for (candidate& entry : entries_) {
-      if (entry.estimate > cutoff) continue;
+      if (!contends(entry)) continue;
       const duration time = &entry == &first ? firsts_time : simulated(entry, entry.segment);
       if (best && time >= least) continue;
       best = &entry;
       least = time;
     }
-    if (segment_ == 0) widen_segment(*best, least);
+    widen_segment(*best, least);
     return *best;
   }
 
  private:
   static constexpr std::uint64_t smallest = 1024;
   static constexpr std::uint64_t largest = 524288;  // so that windows of a few stay in cache
+
+  /// How much more than the favourite's another estimate may be, and still deserve a simulation.
+  duration doubt_about(const candidate& first) const {
+    constexpr int cheap_to_simulate = 64;
+    const bool all_bandwidth = first.period > first.estimate * 3 / 4;
+    // Blocks travel as many messages, whose turns at each rank an estimate does not follow.
+    const bool all_latency = first.period < first.estimate / 32 && !has_blocks(what_.kind);
+    const bool sure = all_bandwidth || (all_latency && net_.size() > cheap_to_simulate);
+    return sure ? first.estimate / 8 : first.estimate;
+  }
 
   /// Or `forever`, if that would take too long.
   duration simulated(const candidate& entry, std::uint64_t segment) const {
@@ -99,12 +116,21 @@ class contest {
     return simulator(made.plan, net_, 1).time();
   }
 
+  static std::uint64_t next_size(std::uint64_t segment) {
+    return segment + segment / (segment % 3 == 0 ? 3 : 2);
+  }
+
   /// The model knows nothing of busy processors or late timers, which segments of less than a
-  /// millisecond suffer from. Those grow, if that is predicted to cost little.
+  /// millisecond suffer from.
+  bool may_widen(const candidate& entry) const {
+    return segment_ == 0 && entry.gap < std::chrono::milliseconds(1) &&
+           next_size(entry.segment) <= largest;
+  }
+
+  /// As long as that is predicted to cost little.
   void widen_segment(candidate& entry, duration time) const {
-    for (int steps = 0; steps < 4; ++steps) {
-      const std::uint64_t wider = entry.segment + entry.segment / (entry.segment % 3 == 0 ? 3 : 2);
-      if (entry.gap >= std::chrono::milliseconds(1) || wider > largest) return;
+    for (int steps = 0; steps < 4 && may_widen(entry); ++steps) {
+      const std::uint64_t wider = next_size(entry.segment);
       if (simulated(entry, wider) > add(time, time / 40)) return;
       entry.gap = entry.gap * wider / std::exchange(entry.segment, wider);
     }

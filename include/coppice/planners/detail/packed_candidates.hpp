@@ -20,8 +20,8 @@ class packed_shapes {
 
   void enter_all(contest& field, layering& layers, const call& what) {
     if (what.order != operand_order::any || what.kind == collective::barrier) return;
-    if (!field.demands("packed") && !(field.admits("packed") && wants_bandwidth(field, what)))
-      return;
+    const bool hopeful = field.admits("packed") && what.bytes() >= 256;
+    if (!field.demands("packed") && !(hopeful && field.wants_bandwidth())) return;
     const std::size_t most = what.kind == collective::alltoall ? most_for_alltoall : most_teams;
     std::size_t tried = 1;
     for (const grain level : {grain::sites, grain::places, grain::hosts}) {
@@ -49,11 +49,6 @@ class packed_shapes {
     std::vector<std::uint64_t> weights;
     std::unique_ptr<const team_packing> packed;  // null if the teams cannot reach each other
   };
-
-  static bool wants_bandwidth(const contest& field, const call& what) {
-    const candidate& best = field.favourite();
-    return what.bytes() >= 256 && best.period > best.estimate / 8;
-  }
 
   list<team> teams_at(grain level) const {
     if (level == grain::sites) return outer_teams(model_);
