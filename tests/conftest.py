@@ -39,6 +39,11 @@ def programs(build_dir):
     return build_dir / "tests/programs"
 
 
+@pytest.fixture
+def scenario(programs):
+    return programs / "scenario"
+
+
 @functools.cache
 def is_built_in(carriers, name):
     [outcome] = run_job(1, carriers, COPPICE_TRANSPORT=name, **ON_LOOPBACK)

@@ -48,11 +48,6 @@ def collectives(build_dir):
 
 
 @pytest.fixture
-def scenario(build_dir):
-    return build_dir / "tests/programs/scenario"
-
-
-@pytest.fixture
 def uneven(tmp_path):
     path = tmp_path / "uneven.toml"
     path.write_text(UNEVEN)

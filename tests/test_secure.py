@@ -31,11 +31,6 @@ def steady(build_dir):
     return build_dir / "tests/secure/steady"
 
 
-@pytest.fixture
-def scenario(build_dir):
-    return build_dir / "tests/programs/scenario"
-
-
 def assert_fine(outcomes):
     assert [outcome.text for outcome in outcomes if outcome.code != 0] == []
 

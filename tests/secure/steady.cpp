@@ -16,6 +16,8 @@
 #include <string>
 #include <string_view>
 
+#include "../programs/program.hpp"
+
 namespace {
 
 using coppice::communicator;
@@ -24,11 +26,6 @@ volatile std::sig_atomic_t interruptions = 0;
 
 void expect(bool holds, const char* otherwise) {
   if (!holds) throw std::runtime_error(otherwise);
-}
-
-void say(const char* name, long value) {
-  std::printf("%s %ld\n", name, value);
-  std::fflush(stdout);
 }
 
 std::string block(std::size_t size, int from, int to, int round) {
@@ -134,7 +131,7 @@ int main(int argc, char** argv) try {
   say("interruptions", interruptions);
   say("rounds", round);
 } catch (const coppice::error& failure) {
-  std::printf("error %d about %d: %s\n", failure.code().value(), failure.rank(), failure.what());
+  say(failure);
   return 3;
 } catch (const std::exception& failure) {
   std::printf("exception: %s\n", failure.what());
