@@ -184,6 +184,7 @@ class engine final : engine_events, message_reader {
   static void leave_peers(const operation& op) {
     for (const operation::link_state& link : op.links) {
       link.other->visits.remove_if([&](const peer::visit& each) { return each.op == &op; });
+      if (link.other->visits.empty()) link.other->pace.rest();
     }
   }
 

@@ -44,7 +44,7 @@ class outbox {
     if (state_.now >= next_paced_) {
       next_paced_ = instant::max();
       for (peer* to : state_.peers) {
-        if (to->next_send != instant{} && !to->visits.empty()) state_.want_write(*to);
+        if (to->pace.is_running() && !to->visits.empty()) state_.want_write(*to);
       }
     }
     const std::size_t count = state_.to_write.size();
@@ -159,11 +159,11 @@ class outbox {
       const auto [op, id, ready] = most_urgent(to);
       if (!op) return false;
       const task& work = op->task_at(id);
-      const rate pace = pace_of(op->code().links[work.link]);
+      const program::link& link = op->code().links[work.link];
+      const rate pace = pace_of(link);
       // A late wake-up may be made up for, but an idle spell earns no long burst.
       constexpr duration slack = std::chrono::milliseconds(4);
-      const instant due =
-          std::max({pace.limited() ? to.next_send : instant{}, state_.now - slack, op->started});
+      const instant due = std::max({to.pace.next_for(pace), state_.now - slack, op->started});
       const std::uint64_t limit = frame_limit(to, pace, work.segment, state_.now - due);
       if (!to.outgoing.has_room() || (total > 0 && total + std::min(ready, limit) > limit))
         return true;
@@ -178,7 +178,8 @@ class outbox {
       op->links[work.link].unsent -= bytes;
       total += bytes;
       if (!granted) to.credit -= parking::cost_of(bytes);
-      if (pace.limited()) to.next_send = due + transfer_time(bytes + sizeof(frame_header), pace);
+      if (pace.limited())
+        to.pace.sent({bytes, pace, link.binding, stream.moved == work.length}, due);
     }
   }
 
@@ -196,8 +197,9 @@ class outbox {
       for (const int id : op->code().links[link].sends) {
         const std::uint64_t bytes = sendable(to, op->states[id]);
         if (bytes == 0) continue;
-        if (to.next_send > state_.now && pace_of(op->code().links[link]).limited()) {
-          next_paced_ = std::min(next_paced_, to.next_send);
+        if (const instant due = to.pace.next_for(pace_of(op->code().links[link]));
+            due > state_.now) {
+          next_paced_ = std::min(next_paced_, due);
           break;
         }
         if (!best.op || best.op->owner != op->owner ||

@@ -5,6 +5,7 @@
 #include <coppice/runtime/detail/batch.hpp>
 #include <coppice/runtime/detail/frame.hpp>
 #include <coppice/runtime/detail/ledger.hpp>
+#include <coppice/runtime/detail/pace_clock.hpp>
 #include <coppice/runtime/detail/parking.hpp>
 
 #include <memory>
@@ -53,7 +54,7 @@ struct peer {  // NOLINT(clang-analyzer-optin.performance.Padding): members are 
   batch outgoing{};
   list<message> messages{};
   std::uint64_t credit = initial_allowance;
-  instant next_send{};                // by the pace
+  pace_clock pace{};
   list<frame_header> early_grants{};  // for operations that have not begun here
 
   // Receiving.
