@@ -1,6 +1,6 @@
 #include "algorithms.hpp"
 
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/quantities.hpp>
 #include <coppice/planners/algorithm.hpp>
 
 #include <algorithm>

@@ -1,8 +1,8 @@
 // The planners behind a thin header, so that the command compiles them once.
 #pragma once
 
-#include <coppice/core/collective.hpp>
-#include <coppice/core/error.hpp>
+#include <coppice/collective.hpp>
+#include <coppice/error.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/planners/any_planner.hpp>
 #include <coppice/schedule/schedule.hpp>

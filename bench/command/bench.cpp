@@ -1,8 +1,8 @@
 #include "bench.hpp"
 
 #include <coppice/connect.hpp>
-#include <coppice/core/quantities.hpp>
-#include <coppice/formats/hostlist.hpp>
+#include <coppice/detail/base/quantities.hpp>
+#include <coppice/formats/detail/hostlist.hpp>
 
 #include <algorithm>
 #include <utility>

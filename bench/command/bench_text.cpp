@@ -1,5 +1,5 @@
 // Tables and CSV come a line at a time, so that a long run shows what it has.
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/quantities.hpp>
 #include <coppice/schedule/detail/render_text.hpp>
 
 #include <array>

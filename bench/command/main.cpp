@@ -1,6 +1,6 @@
 // The `coppice` command's arguments. CLI11 is slow to compile, so only this file includes it.
-#include <coppice/core/error.hpp>
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/quantities.hpp>
+#include <coppice/error.hpp>
 #include <coppice/schedule/detail/render_text.hpp>
 
 #include <CLI/CLI.hpp>

@@ -1,7 +1,7 @@
 // What `coppice bench` found out, and its formats.
 #pragma once
 
-#include <coppice/core/units.hpp>
+#include <coppice/units.hpp>
 
 #include <string>
 #include <string_view>

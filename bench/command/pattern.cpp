@@ -1,8 +1,8 @@
 #include "pattern.hpp"
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/hash.hpp>
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/hash.hpp>
+#include <coppice/detail/base/quantities.hpp>
+#include <coppice/error.hpp>
 
 #include <algorithm>
 #include <array>

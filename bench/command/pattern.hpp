@@ -1,7 +1,7 @@
 // Data whose right value every rank can work out alone, and which every type holds exactly.
 #pragma once
 
-#include <coppice/core/kernels.hpp>
+#include <coppice/detail/base/kernels.hpp>
 
 #include <cstddef>
 #include <cstdint>

@@ -1,4 +1,4 @@
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/quantities.hpp>
 #include <coppice/schedule/detail/render_text.hpp>
 
 #include <algorithm>

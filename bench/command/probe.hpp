@@ -1,7 +1,7 @@
 // `coppice probe`: measures the network, and writes it as a file. Every rank of a job runs it.
 #pragma once
 
-#include <coppice/core/units.hpp>
+#include <coppice/units.hpp>
 
 #include <cstdint>
 #include <optional>

@@ -3,7 +3,7 @@
 // and ends it all when the job or its parent ends.
 #include "run.hpp"
 
-#include <coppice/core/error.hpp>
+#include <coppice/error.hpp>
 
 #include <fcntl.h>
 #include <netinet/in.h>

@@ -1,7 +1,7 @@
 // `coppice run`: the ranks of a job as processes on this machine.
 #pragma once
 
-#include <coppice/core/units.hpp>
+#include <coppice/units.hpp>
 
 #include <string>
 #include <vector>

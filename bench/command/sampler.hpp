@@ -1,7 +1,7 @@
 // Repeats one workload as often as is asked for or affordable, and sums up the times.
 #pragma once
 
-#include <coppice/runtime/communicator.hpp>
+#include <coppice/communicator.hpp>
 
 #include <chrono>
 #include <string>

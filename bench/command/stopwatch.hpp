@@ -1,8 +1,8 @@
 // Times a call from its first rank's start to its last rank's end, on clocks that need not agree.
 #pragma once
 
-#include <coppice/core/units.hpp>
-#include <coppice/runtime/communicator.hpp>
+#include <coppice/communicator.hpp>
+#include <coppice/units.hpp>
 
 #include <functional>
 #include <vector>

@@ -1,6 +1,6 @@
 #include "text.hpp"
 
-#include <coppice/core/error.hpp>
+#include <coppice/error.hpp>
 #include <coppice/schedule/detail/render_text.hpp>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "workload.hpp"
 
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/quantities.hpp>
 
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 // One rank's buffers and calls for one row of a benchmark.
 #pragma once
 
-#include <coppice/runtime/communicator.hpp>
+#include <coppice/communicator.hpp>
 
 #include <string_view>
 #include <vector>

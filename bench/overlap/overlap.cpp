@@ -7,7 +7,7 @@
 // a turn's time is its slowest rank's. Only the first RANKS ranks compute, which can leave a core
 // to the emulator: its time would otherwise count as not hidden too.
 #include <coppice/connect.hpp>
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/quantities.hpp>
 
 #include <algorithm>
 #include <chrono>

@@ -1,10 +1,10 @@
 // A wormhole-routed network of crossbar switches, as in Jacunski, Sadayappan and Panda.
 #pragma once
 
-#include <coppice/core/units.hpp>
 #include <coppice/schedulers/routes.hpp>
 #include <coppice/schedulers/switch_graph.hpp>
 #include <coppice/schedulers/validate.hpp>
+#include <coppice/units.hpp>
 
 #include <algorithm>
 #include <deque>

@@ -5,7 +5,7 @@
 // whole words, two at least. Rank 0 prints a row of CSV for each size.
 #pragma once
 
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/quantities.hpp>
 
 #include <algorithm>
 #include <array>

@@ -1,7 +1,7 @@
 // What it costs one rank of a very large job to build its network, and to plan its part of a call.
 // Usage: coppice-scale-bench [--network] [RANKS...]. With --network, it prints the network's file.
+#include <coppice/detail/job/plan_cache.hpp>
 #include <coppice/formats/network_writer.hpp>
-#include <coppice/runtime/detail/plan_cache.hpp>
 
 #include <sys/resource.h>
 #include <sys/wait.h>

@@ -1,7 +1,7 @@
 // Prints a network file's hosts, resources and routes as JSON, so that the testbed emulates the
 // very network that the planners see. Usage: describe NETWORK RANKS_PER_HOST
+#include <coppice/detail/model/gateways.hpp>
 #include <coppice/formats/any_network.hpp>
-#include <coppice/network/gateways.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/schedule/detail/render_text.hpp>
 

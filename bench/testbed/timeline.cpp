@@ -2,7 +2,7 @@
 // needs the ranks to share a clock, as they do on the testbed.
 // Usage: timeline broadcast|allreduce|allgather SIZE CALLS
 #include <coppice/connect.hpp>
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/quantities.hpp>
 
 #include <algorithm>
 #include <chrono>

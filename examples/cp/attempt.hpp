@@ -2,7 +2,7 @@
 // coppice::error, and the next one finds on the disks how far it got.
 #pragma once
 
-#include <coppice/runtime/communicator.hpp>
+#include <coppice/communicator.hpp>
 
 #include <cstdint>
 

@@ -1,7 +1,7 @@
 // The two steps that concern the files' contents. All ranks take both.
 #pragma once
 
-#include <coppice/runtime/communicator.hpp>
+#include <coppice/communicator.hpp>
 
 #include <cstdint>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <coppice/runtime/communicator.hpp>
+#include <coppice/communicator.hpp>
 
 #include "report.hpp"
 #include "settings.hpp"

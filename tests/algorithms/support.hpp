@@ -1,6 +1,6 @@
 #pragma once
 
-#include <coppice/core/error.hpp>
+#include <coppice/error.hpp>
 
 #include <doctest/doctest.h>
 #include <nlohmann/json.hpp>

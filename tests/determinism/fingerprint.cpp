@@ -1,5 +1,5 @@
 // Prints hashes of many packings and plans. Every compiler and set of flags must print the same.
-#include <coppice/core/hash.hpp>
+#include <coppice/detail/base/hash.hpp>
 #include <coppice/planners/automatic.hpp>
 #include <coppice/trees/packed.hpp>
 

@@ -2,8 +2,8 @@
 // ends. The input is a series of chunks: a byte that says who sends or what else happens, a byte of
 // length, and the bytes. Data frames may ask to be given the right seal, which no fuzzer would
 // guess.
-#include <coppice/network/assumed.hpp>
-#include <coppice/runtime/detail/engine.hpp>
+#include <coppice/detail/engine/engine.hpp>
+#include <coppice/detail/model/assumed.hpp>
 #include <coppice/schedule/detail/compile.hpp>
 
 #include <algorithm>
@@ -23,7 +23,7 @@ using namespace std::chrono_literals;
 constexpr int ranks = 3;
 constexpr std::uint64_t half = 96;
 
-struct open_pipes final : detail::transport {
+struct open_pipes final : detail::transport_set {
   void attach(engine_events& sink) override { events = &sink; }
   void open(int /*peer*/) override {}
   bool poll() override { return false; }

@@ -1,6 +1,6 @@
 // What a gateway or a rank makes of a message, and how a gateway then prints the names in it.
-#include <coppice/gateway/journal.hpp>
-#include <coppice/gateway/message.hpp>
+#include <coppice/detail/gateway/journal.hpp>
+#include <coppice/detail/gateway/message.hpp>
 
 #include <cstdint>
 #include <string>

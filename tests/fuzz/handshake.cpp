@@ -1,6 +1,6 @@
 // What a caller says to a rank's listener. The first byte chooses the setting.
-#include <coppice/meeting/attendance.hpp>
-#include <coppice/tcp/handshake.hpp>
+#include <coppice/detail/bootstrap/attendance.hpp>
+#include <coppice/detail/io/handshake.hpp>
 
 #include "require.hpp"
 

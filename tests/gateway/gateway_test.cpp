@@ -1,7 +1,7 @@
+#include <coppice/detail/gateway/meeting_table.hpp>
+#include <coppice/detail/gateway/replay_buffer.hpp>
 #include <coppice/formats/network_file.hpp>
 #include <coppice/gateway/gateway.hpp>
-#include <coppice/gateway/meeting_table.hpp>
-#include <coppice/gateway/replay_buffer.hpp>
 
 #include <doctest/doctest.h>
 #include <nlohmann/json.hpp>
@@ -117,9 +117,9 @@ TEST_CASE("a post stays inside its job") {
   int delivered = 0;
   colleague.on_post = [&](message&) { ++delivered; };
   outsider.on_post = [](message&) { FAIL_CHECK("it crossed into another job"); };
-  sender.post(subject::notice, list<member_address>{{"a", outsider.id()}, {"a", colleague.id()}},
-              "");
-  sender.post(subject::notice, list<member_address>{{"a", first_rank}}, "");
+  sender.post(subject::notice,
+              std::vector<member_address>{{"a", outsider.id()}, {"a", colleague.id()}}, "");
+  sender.post(subject::notice, std::vector<member_address>{{"a", first_rank}}, "");
   site.run_until([&] { return delivered == 2; });
   outsider.ask_for_confirmation();
   site.run_until([&] { return outsider.is_confirmed(); });
@@ -138,7 +138,7 @@ TEST_CASE("a gateway survives messages in any order") {
                    dice() % 2 == 0 ? "" : some_place(),
                    {some_place(), dice() % 3},
                    {some_place(), dice() % 3},
-                   list<std::uint64_t>(dice() % 3, dice() % 3)};
+                   std::vector<std::uint64_t>(dice() % 3, dice() % 3)};
   };
   for (int round = 0; round < 200; ++round) {
     constexpr std::array greetings{verb::attach, verb::lifeline, verb::hello, verb::call};

@@ -1,6 +1,6 @@
 // Quantities, lists, and the network file.
-#include <coppice/core/quantities.hpp>
-#include <coppice/formats/hostlist.hpp>
+#include <coppice/detail/base/quantities.hpp>
+#include <coppice/formats/detail/hostlist.hpp>
 #include <coppice/formats/network_file.hpp>
 #include <coppice/network/network.hpp>
 

@@ -1,11 +1,11 @@
 // Gateways and limits: in the file, and in the model.
+#include <coppice/detail/model/gateways.hpp>
+#include <coppice/detail/model/reach.hpp>
+#include <coppice/detail/packing/bound.hpp>
+#include <coppice/detail/survey/restate.hpp>
+#include <coppice/detail/survey/rules.hpp>
 #include <coppice/formats/network_file.hpp>
 #include <coppice/formats/network_writer.hpp>
-#include <coppice/network/bound.hpp>
-#include <coppice/network/gateways.hpp>
-#include <coppice/network/reach.hpp>
-#include <coppice/runtime/survey/restate.hpp>
-#include <coppice/runtime/survey/rules.hpp>
 
 #include <doctest/doctest.h>
 

@@ -1,8 +1,8 @@
 // Units, P-LogP tables, inheritance, placement and routes.
-#include <coppice/core/units.hpp>
 #include <coppice/formats/network_file.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/network/plogp.hpp>
+#include <coppice/units.hpp>
 
 #include <doctest/doctest.h>
 

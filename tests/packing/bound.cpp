@@ -1,4 +1,4 @@
-#include <coppice/network/bound.hpp>
+#include <coppice/detail/packing/bound.hpp>
 #include <coppice/network/network.hpp>
 
 #include "../algorithms/support.hpp"

@@ -1,7 +1,7 @@
 // Networks and demands for the packer's tests and benchmark. Times are whole numbers.
 #pragma once
 
-#include <coppice/core/hash.hpp>
+#include <coppice/detail/base/hash.hpp>
 #include <coppice/network/resource_graph.hpp>
 
 #include <array>

@@ -2,9 +2,9 @@
 // up and interleave what they carry as a seed decides.
 #pragma once
 
-#include <coppice/runtime/detail/dispatcher.hpp>
-#include <coppice/runtime/detail/engine.hpp>
-#include <coppice/runtime/detail/job.hpp>
+#include <coppice/detail/engine/engine.hpp>
+#include <coppice/detail/job/dispatcher.hpp>
+#include <coppice/detail/job/job.hpp>
 
 #include <deque>
 #include <functional>
@@ -90,7 +90,7 @@ class memory_job {
     bytes content{};
   };
 
-  struct member final : coppice::detail::transport {
+  struct member final : coppice::detail::transport_set {
     member(memory_job& whole, int me, const coppice::network& net,
            const coppice::detail::session_settings& settings)
         : job(whole),
@@ -225,7 +225,7 @@ class memory_job {
         --call.unfinished;
         call.failed |= op.failed;
       });
-      active.remove_if([](const running& call) {
+      std::erase_if(active, [](const running& call) {
         const auto& sequel = call.failed ? call.what.otherwise : call.what.then;
         if (call.unfinished == 0 && sequel) sequel();
         return call.unfinished == 0;

@@ -1,6 +1,6 @@
 // Time is simulated here, and the pipes have no rate, so only paces and delays take any.
+#include <coppice/detail/engine/pace_clock.hpp>
 #include <coppice/formats/network_file.hpp>
-#include <coppice/runtime/detail/pace_clock.hpp>
 
 #include <doctest/doctest.h>
 

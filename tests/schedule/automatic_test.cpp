@@ -1,5 +1,5 @@
 // What the default planner promises beyond right results.
-#include <coppice/network/bound.hpp>
+#include <coppice/detail/packing/bound.hpp>
 #include <coppice/planners/automatic.hpp>
 #include <coppice/schedule/simulate.hpp>
 

@@ -1,8 +1,8 @@
 // Uneven collectives, scans, limits and large jobs, from the planners to the plan cache.
-#include <coppice/core/kernels.hpp>
-#include <coppice/network/bound.hpp>
+#include <coppice/detail/base/kernels.hpp>
+#include <coppice/detail/job/plan_cache.hpp>
+#include <coppice/detail/packing/bound.hpp>
 #include <coppice/planners/algorithm.hpp>
-#include <coppice/runtime/detail/plan_cache.hpp>
 #include <coppice/schedule/simulate.hpp>
 #include <coppice/schedule/verify.hpp>
 

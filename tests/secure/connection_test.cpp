@@ -1,4 +1,4 @@
-#include <coppice/tcp/connection.hpp>
+#include <coppice/detail/io/connection.hpp>
 
 #include <doctest/doctest.h>
 

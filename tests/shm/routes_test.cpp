@@ -1,5 +1,5 @@
-#include <coppice/detail/routes.hpp>
-#include <coppice/network/assumed.hpp>
+#include <coppice/detail/model/assumed.hpp>
+#include <coppice/detail/mux/routes.hpp>
 
 #include <doctest/doctest.h>
 

@@ -1,8 +1,8 @@
 // Shared memory and TCP against the laws of a transport, and what is special to each.
+#include <coppice/detail/link/transport.hpp>
+#include <coppice/detail/shm/transport.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/runtime/conformance.hpp>
-#include <coppice/shm/transport.hpp>
-#include <coppice/tcp/transport.hpp>
 
 #include <doctest/doctest.h>
 

@@ -1,6 +1,6 @@
 // connect(options), with threads for ranks.
 #include <coppice/connect.hpp>
-#include <coppice/shm/transport.hpp>
+#include <coppice/detail/shm/transport.hpp>
 #include <coppice/survey.hpp>
 
 #include <doctest/doctest.h>

@@ -1,8 +1,8 @@
 // Inputs for every collective, and the outputs that a plain loop makes of them.
 #pragma once
 
-#include <coppice/core/collective.hpp>
-#include <coppice/core/hash.hpp>
+#include <coppice/collective.hpp>
+#include <coppice/detail/base/hash.hpp>
 
 #include <cstdint>
 #include <vector>

@@ -1,7 +1,7 @@
 // Seeded networks with uneven nesting, scattered ranks, and every kind of limit.
 #pragma once
 
-#include <coppice/core/hash.hpp>
+#include <coppice/detail/base/hash.hpp>
 #include <coppice/network/network.hpp>
 
 #include <string>

@@ -1,10 +1,11 @@
 // Finding places from round trips.
-#include <coppice/runtime/survey/shorthand.hpp>
-#include <coppice/runtime/survey/sketch.hpp>
+#include <coppice/detail/survey/shorthand.hpp>
+#include <coppice/detail/survey/sketch.hpp>
 
 #include <doctest/doctest.h>
 
 #include <limits>
+#include <vector>
 
 #include "made_up.hpp"
 
@@ -95,7 +96,7 @@ TEST_CASE("readings survive their shorthand") {
   values[1] = 128;
   values[500] = -1;
   values[999] = std::numeric_limits<std::int64_t>::min();
-  const detail::list<std::byte> text = detail::shorthand_of(values);
+  const std::vector<std::byte> text = detail::shorthand_of(values);
   CHECK(text.size() < 32);
   detail::numbers sums(1000);
   detail::add_shorthand(text, sums);

@@ -1,9 +1,11 @@
 // Learning rates from a job's own transfers.
-#include <coppice/runtime/survey/learning.hpp>
+#include <coppice/detail/survey/learning.hpp>
 
 #include <doctest/doctest.h>
 
 #include "made_up.hpp"
+
+#include <vector>
 
 namespace learning_tests {
 
@@ -23,14 +25,14 @@ passage passing(rate speed, rate ready, std::uint64_t queueing = 0) {
 /// Among three sites, of which the first sends to the second.
 bool learn_first_link(rate_learner& learner, rate truth) {
   const rate paced = learner.current().bandwidth(0, 1);
-  detail::list<passage> readings(9);
+  std::vector<passage> readings(9);
   readings[1] = passing(std::min(truth, paced), paced);
   return learner.learn(readings);
 }
 
 TEST_CASE("a cut link is lowered, and the link that it starves is not") {
   rate_learner learner{network(mesh(3, 1, mbit(100)))};
-  detail::list<passage> readings(9);
+  std::vector<passage> readings(9);
   readings[1] = passing(mbit(10), mbit(100));
   readings[2] = passing(mbit(100), mbit(100));
   readings[5] = passing(mbit(10), mbit(10));
@@ -43,7 +45,7 @@ TEST_CASE("a cut link is lowered, and the link that it starves is not") {
 
 TEST_CASE("a link whose acknowledgements are held up is not blamed") {
   rate_learner learner{network(mesh(3, 1, mbit(100)))};
-  detail::list<passage> readings(9);
+  std::vector<passage> readings(9);
   readings[1] = passing(mbit(10), mbit(100), 500'000);
   bool both_cut = false;
   SUBCASE("one way") {}
@@ -58,7 +60,7 @@ TEST_CASE("an uplink is blamed only if all that leaves is strained") {
   network_description given = mesh(3, 1, {});
   given.places[0].uplink = mbit(200);
   rate_learner learner{network(given)};
-  detail::list<passage> readings(9);
+  std::vector<passage> readings(9);
   readings[1] = passing(mbit(10), mbit(100));
   SUBCASE("all") {
     readings[2] = readings[1];
@@ -101,7 +103,7 @@ TEST_CASE("a guessed rate is corrected in either direction") {
   network_description given = mesh(3, 1, mbit(1000));
   for (network_link& link : given.links) link.assumed = true;
   rate_learner learner{network(given)};
-  detail::list<passage> readings(9);
+  std::vector<passage> readings(9);
   readings[1] = passing(mbit(3000), mbit(10'000));
   readings[2] = passing(mbit(100), mbit(10'000));
   CHECK(learner.learn(readings));

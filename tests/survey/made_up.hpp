@@ -1,10 +1,10 @@
 // Instruments that read a described network, so that a survey can be checked against the truth.
 #pragma once
 
-#include <coppice/core/hash.hpp>
-#include <coppice/network/assumed.hpp>
-#include <coppice/runtime/survey/instruments.hpp>
-#include <coppice/runtime/survey/restate.hpp>
+#include <coppice/detail/base/hash.hpp>
+#include <coppice/detail/model/assumed.hpp>
+#include <coppice/detail/survey/instruments.hpp>
+#include <coppice/detail/survey/restate.hpp>
 
 #include <algorithm>
 #include <string>
@@ -73,7 +73,7 @@ class instruments final : public coppice::detail::instruments {
     numbers left;
     duration step = coppice::forever;
     for (const flow& part : flows) {
-      loaded += left.push_back(part.bytes);
+      loaded += left.emplace_back(part.bytes);
       step = std::min(step, part.interval / 8);
     }
     for (duration now{0}; *std::max_element(left.begin(), left.end()) > 0; now += step) {

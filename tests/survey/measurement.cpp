@@ -1,5 +1,5 @@
 // Measuring rates and overheads.
-#include <coppice/runtime/survey/measurement.hpp>
+#include <coppice/detail/survey/measurement.hpp>
 
 #include <doctest/doctest.h>
 

@@ -3,9 +3,9 @@
 //
 // Usage: fabric describe|conform ofi|ucx [provider=P] [device=D] [rdma_only=1]
 //                                        [largest=BYTES] [deaths=0]
-#include <coppice/ofi/transport.hpp>
+#include <coppice/detail/fabric/ofi.hpp>
+#include <coppice/detail/fabric/ucx.hpp>
 #include <coppice/runtime/conformance.hpp>
-#include <coppice/ucx/transport.hpp>
 
 #include <csignal>
 #include <cstdio>

@@ -2,8 +2,8 @@
 // ucx_perftest. Like them, it spins, and prints the mean time one way.
 //
 // Usage: pingpong ofi|ucx PROVIDER SIZE...
-#include <coppice/ofi/transport.hpp>
-#include <coppice/ucx/transport.hpp>
+#include <coppice/detail/fabric/ofi.hpp>
+#include <coppice/detail/fabric/ucx.hpp>
 
 #include <sched.h>
 #include <sys/socket.h>

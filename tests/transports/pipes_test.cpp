@@ -1,7 +1,7 @@
 // The protocol over a fabric that takes every liberty which libfabric or UCX may.
-#include <coppice/detail/fabric_devices.hpp>
-#include <coppice/detail/fabric_transport.hpp>
-#include <coppice/ofi/provider.hpp>
+#include <coppice/detail/fabric/devices.hpp>
+#include <coppice/detail/fabric/ofi_provider.hpp>
+#include <coppice/detail/fabric/transport.hpp>
 #include <coppice/runtime/conformance.hpp>
 
 #include <doctest/doctest.h>

@@ -3,9 +3,9 @@
 //   co_await async_broadcast(comm, data, root, asio::use_awaitable);
 #pragma once
 
-#include <coppice/asio/operation.hpp>
-#include <coppice/core/buffers.hpp>
-#include <coppice/runtime/communicator.hpp>
+#include <coppice/buffers.hpp>
+#include <coppice/communicator.hpp>
+#include <coppice/detail/asio/operation.hpp>
 
 #include <cstdint>
 #include <span>

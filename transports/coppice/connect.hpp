@@ -1,29 +1,19 @@
-// The one header that a program needs.
+// Joins a job. It brings in the whole library, so only the file that connects should include it;
+// others need <coppice/communicator.hpp> alone.
 //
-// With COPPICE_SEPARATE_COMPILATION defined it is thin, and one file of the program includes
-// <coppice/src.hpp>. Planners are then included by those who name them.
+// With COPPICE_SEPARATE_COMPILATION defined it is thin too, and the program links the compiled
+// library or includes <coppice/src.hpp> in one file. Planners are then included by those who name
+// them.
 #pragma once
 
-#include <coppice/runtime/connect_options.hpp>
+#include <coppice/communicator.hpp>
+#include <coppice/connect_options.hpp>
 
 #ifndef COPPICE_SEPARATE_COMPILATION
-#include <coppice/core/buffers.hpp>
-#include <coppice/core/hash.hpp>
-#include <coppice/core/kernels.hpp>
-#include <coppice/detail/dependencies.hpp>
-#include <coppice/meeting/dependencies.hpp>
-#include <coppice/runtime/options.hpp>
-
-#include <coppice/core/detail/quick_build_begin.hpp>
-
-#include <coppice/detail/start.hpp>
+#include <coppice/detail/bootstrap/start.hpp>
 #include <coppice/segmenters/exhaustive.hpp>
 #include <coppice/segmenters/whole.hpp>
-
-#include <coppice/core/detail/quick_build_end.hpp>
 #endif
-
-#include <coppice/runtime/communicator.hpp>
 
 #include <functional>
 

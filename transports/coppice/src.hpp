@@ -4,7 +4,7 @@
 #include <coppice/connect.hpp>
 
 #ifdef COPPICE_SEPARATE_COMPILATION
-#include <coppice/detail/start.hpp>
+#include <coppice/detail/bootstrap/start.hpp>
 
 // NOLINTNEXTLINE(misc-definitions-in-headers): this is the one definition
 coppice::communicator coppice::connect(const connect_options& given) {

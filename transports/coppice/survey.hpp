@@ -4,13 +4,13 @@
 // two of its other calls.
 #pragma once
 
-#include <coppice/detail/adapter.hpp>
-#include <coppice/detail/live_instruments.hpp>
+#include <coppice/communicator.hpp>
+#include <coppice/detail/probe/adapter.hpp>
+#include <coppice/detail/probe/live_instruments.hpp>
+#include <coppice/detail/survey/measurement.hpp>
+#include <coppice/detail/survey/restate.hpp>
 #include <coppice/network/description.hpp>
 #include <coppice/network/network.hpp>
-#include <coppice/runtime/communicator.hpp>
-#include <coppice/runtime/survey/measurement.hpp>
-#include <coppice/runtime/survey/restate.hpp>
 
 #include <cstdint>
 #include <cstdlib>

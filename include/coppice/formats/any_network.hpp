@@ -1,6 +1,7 @@
 // Reads a network in whichever format it comes. docs/importing.md has the formats.
 #pragma once
 
+#include <coppice/detail/model/reach.hpp>
 #include <coppice/formats/detail/gml.hpp>
 #include <coppice/formats/detail/graphml.hpp>
 #include <coppice/formats/detail/hostfile.hpp>
@@ -11,7 +12,6 @@
 #include <coppice/formats/network_file.hpp>
 #include <coppice/formats/network_writer.hpp>
 #include <coppice/network/description.hpp>
-#include <coppice/network/reach.hpp>
 
 #include <string>
 #include <string_view>

@@ -1,14 +1,14 @@
 // Reads coppice's own network files. docs/networks.md has the format.
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/quantities.hpp>
+#include <coppice/detail/model/gateways.hpp>
+#include <coppice/detail/model/place_graph.hpp>
+#include <coppice/detail/model/placement.hpp>
+#include <coppice/error.hpp>
+#include <coppice/formats/detail/hostlist.hpp>
 #include <coppice/formats/detail/text_file.hpp>
-#include <coppice/formats/hostlist.hpp>
 #include <coppice/network/description.hpp>
-#include <coppice/network/gateways.hpp>
-#include <coppice/network/place_graph.hpp>
-#include <coppice/network/placement.hpp>
 
 #include <toml++/toml.h>
 

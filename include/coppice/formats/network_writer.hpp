@@ -1,12 +1,12 @@
 // Writes coppice's own network files. docs/networks.md has the format.
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/quantities.hpp>
+#include <coppice/detail/model/gateways.hpp>
+#include <coppice/error.hpp>
+#include <coppice/formats/detail/hostlist.hpp>
 #include <coppice/formats/detail/plain_text.hpp>
-#include <coppice/formats/hostlist.hpp>
 #include <coppice/network/description.hpp>
-#include <coppice/network/gateways.hpp>
 
 #include <array>
 #include <cstdint>

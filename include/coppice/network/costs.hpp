@@ -1,8 +1,8 @@
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/units.hpp>
+#include <coppice/error.hpp>
 #include <coppice/network/network.hpp>
+#include <coppice/units.hpp>
 
 #include <algorithm>
 #include <memory>

@@ -1,8 +1,8 @@
 // A network as a file states it: places and links, before any job is placed on it.
 #pragma once
 
-#include <coppice/core/units.hpp>
 #include <coppice/network/plogp.hpp>
+#include <coppice/units.hpp>
 
 #include <optional>
 #include <string>

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/units.hpp>
+#include <coppice/detail/model/topology.hpp>
+#include <coppice/error.hpp>
 #include <coppice/network/description.hpp>
-#include <coppice/network/topology.hpp>
+#include <coppice/units.hpp>
 
 #include <memory>
 #include <span>

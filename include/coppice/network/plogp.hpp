@@ -1,7 +1,7 @@
 // Parameterized LogP (Kielmann, Bal, Gorlatch, Verstoep and Hofman).
 #pragma once
 
-#include <coppice/core/units.hpp>
+#include <coppice/units.hpp>
 
 #include <algorithm>
 #include <cstdint>

@@ -2,9 +2,9 @@
 // for Clustered Wide Area Systems.
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/units.hpp>
+#include <coppice/error.hpp>
 #include <coppice/network/plogp.hpp>
+#include <coppice/units.hpp>
 
 #include <algorithm>
 #include <bit>

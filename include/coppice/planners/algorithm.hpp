@@ -1,8 +1,6 @@
 // The library's algorithms by name, for commands and COPPICE_ALGORITHM.
 #pragma once
 
-#include <coppice/core/detail/quick_build_begin.hpp>
-
 #include <coppice/planners/automatic.hpp>
 #include <coppice/planners/pipelined.hpp>
 #include <coppice/planners/plogp_planner.hpp>
@@ -189,5 +187,3 @@ class algorithm {
 };
 
 }  // namespace coppice
-
-#include <coppice/core/detail/quick_build_end.hpp>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <coppice/core/collective.hpp>
+#include <coppice/collective.hpp>
 
 #include <array>
 #include <concepts>

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <coppice/core/detail/quick_build_begin.hpp>
-
 #include <coppice/planners/detail/chooser.hpp>
 #include <coppice/planners/planner.hpp>
 
@@ -17,5 +15,3 @@ struct automatic {
 };
 
 }  // namespace coppice
-
-#include <coppice/core/detail/quick_build_end.hpp>

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <coppice/core/detail/quick_build_begin.hpp>
-
 #include <coppice/network/costs.hpp>
 #include <coppice/planners/detail/single_tree.hpp>
 #include <coppice/planners/planner.hpp>
@@ -93,5 +91,3 @@ struct pipelined {
 };
 
 }  // namespace coppice
-
-#include <coppice/core/detail/quick_build_end.hpp>

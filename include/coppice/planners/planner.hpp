@@ -1,7 +1,7 @@
 #pragma once
 
-#include <coppice/core/collective.hpp>
-#include <coppice/core/error.hpp>
+#include <coppice/collective.hpp>
+#include <coppice/error.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/planners/any_planner.hpp>
 #include <coppice/planners/detail/builder.hpp>

@@ -1,9 +1,6 @@
 // Kielmann, Bal, Gorlatch, Verstoep and Hofman's tuned collectives, on Karonis's multilevel trees.
 #pragma once
 
-#include <coppice/core/detail/quick_build_begin.hpp>
-
-#include <coppice/core/list.hpp>
 #include <coppice/network/plogp_model.hpp>
 #include <coppice/planners/detail/parcels.hpp>
 #include <coppice/planners/detail/single_tree.hpp>
@@ -59,7 +56,7 @@ class slowest_route {
   int from_ = 0;
 };
 
-inline plogp_model two_layer_model(const topology& net, const list<team>& clusters) {
+inline plogp_model two_layer_model(const topology& net, const std::vector<team>& clusters) {
   slowest_route between(net);
   slowest_route local(net);
   std::size_t largest = 1;
@@ -79,12 +76,12 @@ struct tuned_recipe {
   std::uint64_t segment = 0;
 };
 
-inline rank_tree tree_of_degrees(const network& net, list<team> clusters, int root,
+inline rank_tree tree_of_degrees(const network& net, std::vector<team> clusters, int root,
                                  plogp_model::broadcast_shape degrees) {
   const int first = put_first(clusters, topology_of(net), root);
   const costs all(net);
   const trees::multilevel<trees::k_ary> local{trees::k_ary{std::max(1, degrees.local_degree)}};
-  list<team_tree> inside;
+  std::vector<team_tree> inside;
   std::vector<int> leaders;
   for (const team& members : clusters) {
     inside.push_back({flatten(local(all.among(members), 0, 0), members), members.front()});
@@ -99,7 +96,7 @@ inline tuned_recipe tune_by_plogp(const network& net, const call& what) {
     fail(errc::unsupported, {"the P-LogP model has no ", name_of(what.kind)});
   }
   const topology& model = topology_of(net);
-  const list<team> clusters = outer_teams(model);
+  const std::vector<team> clusters = outer_teams(model);
   const plogp_model times = two_layer_model(model, clusters);
   const std::uint64_t block = what.bytes();
   const auto search = [&](std::uint64_t bytes, segment_cost cost) {
@@ -146,5 +143,3 @@ struct plogp_planner {
 };
 
 }  // namespace coppice
-
-#include <coppice/core/detail/quick_build_end.hpp>

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <coppice/core/detail/quick_build_begin.hpp>
-
 #include <coppice/planners/detail/bundles.hpp>
 #include <coppice/planners/planner.hpp>
 #include <coppice/schedulers/concept.hpp>
@@ -89,5 +87,3 @@ struct scheduled {
 };
 
 }  // namespace coppice
-
-#include <coppice/core/detail/quick_build_end.hpp>

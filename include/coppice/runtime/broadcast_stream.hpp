@@ -5,11 +5,11 @@
 // `depth` places later, and the first `depth` chunks hold nothing else. Nothing is ever padded.
 #pragma once
 
-#include <coppice/core/buffers.hpp>
-#include <coppice/core/error.hpp>
-#include <coppice/runtime/communicator.hpp>
-#include <coppice/runtime/options.hpp>
-#include <coppice/runtime/request.hpp>
+#include <coppice/buffers.hpp>
+#include <coppice/communicator.hpp>
+#include <coppice/error.hpp>
+#include <coppice/options.hpp>
+#include <coppice/request.hpp>
 
 #include <algorithm>
 #include <cstddef>

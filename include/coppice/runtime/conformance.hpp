@@ -1,7 +1,7 @@
 // Tries a transport against the laws in transport.hpp. It needs no test framework.
 #pragma once
 
-#include <coppice/runtime/detail/conformance_job.hpp>
+#include <coppice/detail/conformance/job.hpp>
 
 namespace coppice {
 namespace detail::conformance {

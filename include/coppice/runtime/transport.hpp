@@ -2,7 +2,7 @@
 // liveness and goodbyes are the communicator's business, not the transport's.
 #pragma once
 
-#include <coppice/core/units.hpp>
+#include <coppice/units.hpp>
 
 #include <cstddef>
 #include <span>

@@ -1,7 +1,7 @@
 // Pictures of a schedule on its network. With many ranks, they show places instead.
 #pragma once
 
-#include <coppice/network/bound.hpp>
+#include <coppice/detail/packing/bound.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/schedule/detail/render_dot.hpp>
 #include <coppice/schedule/detail/render_svg.hpp>

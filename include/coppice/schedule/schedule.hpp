@@ -1,8 +1,8 @@
 // A plan as a plain value: what each rank does, in order.
 #pragma once
 
-#include <coppice/core/collective.hpp>
-#include <coppice/core/units.hpp>
+#include <coppice/collective.hpp>
+#include <coppice/units.hpp>
 
 #include <cstdint>
 #include <memory>

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <coppice/core/units.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/schedule/detail/simulator.hpp>
 #include <coppice/schedule/schedule.hpp>
+#include <coppice/units.hpp>
 
 #include <algorithm>
 #include <string>

@@ -1,10 +1,9 @@
 // Runs a schedule on symbols instead of data.
 #pragma once
 
-#include <coppice/core/blocks.hpp>
-#include <coppice/core/collective.hpp>
-#include <coppice/core/error.hpp>
-#include <coppice/core/list.hpp>
+#include <coppice/collective.hpp>
+#include <coppice/detail/base/blocks.hpp>
+#include <coppice/error.hpp>
 #include <coppice/schedule/detail/compile.hpp>
 #include <coppice/schedule/detail/interval_map.hpp>
 #include <coppice/schedule/schedule.hpp>
@@ -154,7 +153,7 @@ class verifier {
   }
 
   void check_ended(int rank) const {
-    const list<task>& tasks = programs_[rank].tasks;
+    const std::vector<task>& tasks = programs_[rank].tasks;
     for (std::size_t id = 0; id < tasks.size(); ++id) {
       if (states_[rank].done[id] < tasks[id].length) reject(rank, tasks[id], "never ends");
     }
@@ -167,7 +166,7 @@ class verifier {
     std::uint64_t offset = 0;
   };
 
-  list<origin> origins_of(int rank) const {
+  std::vector<origin> origins_of(int rank) const {
     using enum collective;
     const collective kind = even_twin(what_.kind);
     const std::uint64_t size = sizes_of(what_, rank, ranks_).output;
@@ -176,7 +175,7 @@ class verifier {
     if (kind == scatter || kind == reduce_scatter) {
       return {{size, what_.root, block_layout(what_).offset(rank)}};
     }
-    list<origin> origins;
+    std::vector<origin> origins;
     const block_layout blocks(what_.kind == alltoallv ? call{} : what_);
     for (int from = 0; from < ranks_; ++from) {
       origin next{blocks.size(from), from, kind == alltoall ? blocks.offset(rank) : 0};
@@ -234,7 +233,7 @@ class verifier {
   call what_;
   bool in_place_;
   int ranks_;
-  list<program> programs_;
+  std::vector<program> programs_;
   std::vector<state> states_;
   expressions terms_;
   std::vector<std::pair<int, int>> ready_;  // ranks and tasks that may be able to go on

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <coppice/core/error.hpp>
+#include <coppice/error.hpp>
 #include <coppice/schedulers/concept.hpp>
 #include <coppice/schedulers/switch_graph.hpp>
 #include <coppice/schedulers/validate.hpp>

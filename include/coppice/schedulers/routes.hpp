@@ -1,6 +1,6 @@
 #pragma once
 
-#include <coppice/core/error.hpp>
+#include <coppice/error.hpp>
 #include <coppice/schedulers/detail/switch_tree.hpp>
 #include <coppice/schedulers/switch_graph.hpp>
 

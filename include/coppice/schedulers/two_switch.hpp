@@ -1,7 +1,7 @@
 // Jacunski, Sadayappan and Panda, All-to-all broadcast on switch-based clusters of workstations.
 #pragma once
 
-#include <coppice/core/error.hpp>
+#include <coppice/error.hpp>
 #include <coppice/schedulers/concept.hpp>
 #include <coppice/schedulers/detail/switch_streams.hpp>
 #include <coppice/schedulers/detail/switch_tree.hpp>

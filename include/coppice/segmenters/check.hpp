@@ -1,9 +1,9 @@
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/units.hpp>
+#include <coppice/error.hpp>
 #include <coppice/segmenters/concept.hpp>
 #include <coppice/segmenters/detail/elements.hpp>
+#include <coppice/units.hpp>
 
 #include <cstdint>
 #include <string>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <coppice/core/units.hpp>
+#include <coppice/units.hpp>
 
 #include <concepts>
 #include <cstdint>

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <coppice/core/units.hpp>
 #include <coppice/segmenters/concept.hpp>
 #include <coppice/segmenters/detail/elements.hpp>
+#include <coppice/units.hpp>
 
 #include <cstdint>
 

@@ -2,9 +2,9 @@
 // for Clustered Wide Area Systems.
 #pragma once
 
-#include <coppice/core/units.hpp>
 #include <coppice/segmenters/concept.hpp>
 #include <coppice/segmenters/detail/elements.hpp>
+#include <coppice/units.hpp>
 
 #include <cstdint>
 

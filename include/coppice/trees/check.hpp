@@ -1,9 +1,9 @@
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/tree.hpp>
+#include <coppice/error.hpp>
 #include <coppice/network/costs.hpp>
 #include <coppice/network/network.hpp>
+#include <coppice/tree.hpp>
 #include <coppice/trees/concept.hpp>
 
 #include <cstdint>

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <coppice/core/tree.hpp>
 #include <coppice/network/costs.hpp>
+#include <coppice/tree.hpp>
 
 #include <concepts>
 #include <cstdint>

@@ -2,10 +2,10 @@
 // Workstations.
 #pragma once
 
-#include <coppice/core/min_queue.hpp>
-#include <coppice/core/units.hpp>
+#include <coppice/detail/base/min_queue.hpp>
 #include <coppice/trees/concept.hpp>
 #include <coppice/trees/detail/senders.hpp>
+#include <coppice/units.hpp>
 
 #include <cstdint>
 

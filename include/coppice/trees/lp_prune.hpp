@@ -1,7 +1,7 @@
 // Beaumont, Marchal and Robert, Broadcast Trees for Heterogeneous Platforms.
 #pragma once
 
-#include <coppice/core/min_queue.hpp>
+#include <coppice/detail/base/min_queue.hpp>
 #include <coppice/trees/concept.hpp>
 #include <coppice/trees/detail/one_port.hpp>
 #include <coppice/trees/detail/pruning.hpp>

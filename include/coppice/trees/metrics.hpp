@@ -1,13 +1,13 @@
 // How good a tree is, under the models that the builders were published with.
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/min_queue.hpp>
-#include <coppice/core/tree.hpp>
-#include <coppice/core/units.hpp>
+#include <coppice/detail/base/min_queue.hpp>
+#include <coppice/error.hpp>
 #include <coppice/network/costs.hpp>
+#include <coppice/tree.hpp>
 #include <coppice/trees/detail/graph.hpp>
 #include <coppice/trees/routed_binomial.hpp>
+#include <coppice/units.hpp>
 
 #include <algorithm>
 #include <cstdint>

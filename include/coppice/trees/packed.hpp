@@ -1,12 +1,12 @@
 // Several trees at once, each with a share of the data, at nearly the best rate there is.
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/tree.hpp>
+#include <coppice/detail/packing/search.hpp>
+#include <coppice/detail/packing/shortlist.hpp>
+#include <coppice/error.hpp>
 #include <coppice/network/costs.hpp>
-#include <coppice/network/packing/search.hpp>
-#include <coppice/network/packing/shortlist.hpp>
 #include <coppice/network/resource_graph.hpp>
+#include <coppice/tree.hpp>
 #include <coppice/trees/detail/one_port.hpp>
 
 #include <algorithm>

@@ -1,11 +1,11 @@
 // The baseline of Beaumont, Marchal and Robert, Broadcast Trees for Heterogeneous Platforms.
 #pragma once
 
-#include <coppice/core/min_queue.hpp>
-#include <coppice/core/units.hpp>
+#include <coppice/detail/base/min_queue.hpp>
 #include <coppice/trees/concept.hpp>
 #include <coppice/trees/detail/graph.hpp>
 #include <coppice/trees/detail/shapes.hpp>
+#include <coppice/units.hpp>
 
 #include <algorithm>
 #include <bit>

@@ -1,11 +1,11 @@
 // A site's gateway, for a service to embed. docs/gateways.md says how gateways are used.
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/gateway/exchange.hpp>
+#include <coppice/detail/gateway/exchange.hpp>
+#include <coppice/detail/io/security.hpp>
+#include <coppice/error.hpp>
+#include <coppice/log.hpp>
 #include <coppice/network/description.hpp>
-#include <coppice/runtime/log.hpp>
-#include <coppice/tcp/security.hpp>
 
 #include <atomic>
 #include <cstdint>

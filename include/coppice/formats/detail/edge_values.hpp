@@ -1,8 +1,7 @@
 // The rate and latency of each edge of a graph or a table: as given, estimated or assumed.
 #pragma once
 
-#include <coppice/core/list.hpp>
-#include <coppice/core/min_queue.hpp>
+#include <coppice/detail/base/min_queue.hpp>
 #include <coppice/formats/detail/import_draft.hpp>
 #include <coppice/formats/detail/measures.hpp>
 
@@ -12,6 +11,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -47,8 +47,9 @@ struct edge_values {
 
 class edge_valuer {
  public:
-  edge_valuer(const import_draft& draft, const list<graph_site>& sites,
-              const list<graph_edge>& edges, bool comma_is_free, list<edge_values>& values)
+  edge_valuer(const import_draft& draft, const std::vector<graph_site>& sites,
+              const std::vector<graph_edge>& edges, bool comma_is_free,
+              std::vector<edge_values>& values)
       : draft_(draft),
         sites_(sites),
         edges_(edges),
@@ -187,10 +188,10 @@ class edge_valuer {
   }
 
   const import_draft& draft_;
-  const list<graph_site>& sites_;
-  const list<graph_edge>& edges_;
+  const std::vector<graph_site>& sites_;
+  const std::vector<graph_edge>& edges_;
   bool comma_is_free_;
-  list<edge_values>& values_;
+  std::vector<edge_values>& values_;
 };
 
 }  // namespace coppice::detail

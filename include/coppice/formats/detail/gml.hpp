@@ -2,7 +2,6 @@
 // library.
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/formats/detail/graph_builder.hpp>
 #include <coppice/formats/detail/import_draft.hpp>
 #include <coppice/formats/detail/plain_text.hpp>
@@ -10,6 +9,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -128,7 +128,7 @@ class gml_reader {
   graph_builder graph_;
   std::string& text_;
   std::string_view rest_;
-  list<field> fields_;  // of the node or edge that is open
+  std::vector<field> fields_;  // of the node or edge that is open
   int line_ = 1;
   int graphs_ = 0;
   bool in_graph_ = false;

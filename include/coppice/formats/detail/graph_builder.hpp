@@ -1,7 +1,6 @@
 // The nodes, edges and attributes that GraphML and GML have in common.
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/formats/detail/import_draft.hpp>
 #include <coppice/formats/detail/measures.hpp>
 #include <coppice/formats/detail/site_graph.hpp>
@@ -9,6 +8,7 @@
 #include <numbers>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -97,9 +97,9 @@ class graph_builder {
   const import_draft& draft_;
   site_graph graph_;
   name_index ids_;
-  list<field> ends_;  // two for each edge, which may come before its nodes
+  std::vector<field> ends_;  // two for each edge, which may come before its nodes
   name_index keys_;
-  list<heading> headings_;
+  std::vector<heading> headings_;
 };
 
 }  // namespace coppice::detail

@@ -1,7 +1,6 @@
 // GraphML. pugixml neither fetches a document type nor expands its entities.
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/formats/detail/graph_builder.hpp>
 #include <coppice/formats/detail/import_draft.hpp>
 
@@ -9,6 +8,7 @@
 
 #include <cstddef>
 #include <string_view>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -133,10 +133,10 @@ class graphml_reader {
   std::string_view text_;
   pugi::xml_document document_;
   name_index key_ids_;
-  list<field> keys_;  // each one's name and default
-  list<field> node_defaults_;
-  list<field> edge_defaults_;
-  list<field> given_;
+  std::vector<field> keys_;  // each one's name and default
+  std::vector<field> node_defaults_;
+  std::vector<field> edge_defaults_;
+  std::vector<field> given_;
   std::size_t counted_ = 0;
   int line_ = 1;
 };

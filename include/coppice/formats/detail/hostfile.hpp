@@ -1,13 +1,13 @@
 // The hostfiles of Open MPI ("node1 slots=8") and of MPICH ("node1:8").
 #pragma once
 
-#include <coppice/core/list.hpp>
+#include <coppice/formats/detail/hostlist.hpp>
 #include <coppice/formats/detail/import_draft.hpp>
-#include <coppice/formats/hostlist.hpp>
 
 #include <chrono>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -146,7 +146,7 @@ class hostfile_reader {
 
   const import_draft& draft_;
   name_index names_;
-  list<host> hosts_;
+  std::vector<host> hosts_;
   int total_ = 0;
   bool counted_ = false;  // whether the file says anything of slots
 };

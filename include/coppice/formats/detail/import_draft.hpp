@@ -2,10 +2,10 @@
 // Their functions are marked cold, so that a user's file gets them small instead of fast.
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/quantities.hpp>
+#include <coppice/detail/model/place_graph.hpp>
+#include <coppice/error.hpp>
 #include <coppice/network/description.hpp>
-#include <coppice/network/place_graph.hpp>
 
 #include <initializer_list>
 #include <map>

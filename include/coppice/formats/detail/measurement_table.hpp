@@ -1,7 +1,6 @@
 // Measurements between sites in CSV: a row for each pair, or a matrix.
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/formats/detail/import_draft.hpp>
 #include <coppice/formats/detail/measures.hpp>
 #include <coppice/formats/detail/site_graph.hpp>
@@ -22,7 +21,7 @@ struct row_cursor {
   int line = 0;  ///< Where the row starts.
   int next_line = 1;
   const char* fault = nullptr;
-  list<std::string_view> cells{};  ///< Up to the last that has anything.
+  std::vector<std::string_view> cells{};  ///< Up to the last that has anything.
 
   std::string_view operator[](std::size_t column) const {
     return column < cells.size() ? cells[column] : std::string_view{};

@@ -1,7 +1,7 @@
 // What a column or an attribute holds, going by its name, and its numbers in any country's style.
 #pragma once
 
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/quantities.hpp>
 #include <coppice/formats/detail/import_draft.hpp>
 
 #include <cstdint>

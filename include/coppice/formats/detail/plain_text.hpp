@@ -1,7 +1,7 @@
 // Text as editors and spreadsheets save it, made into UTF-8 with plain line ends.
 #pragma once
 
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/quantities.hpp>
 
 #include <cstdint>
 #include <string>

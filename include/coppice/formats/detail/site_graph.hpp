@@ -1,12 +1,11 @@
 // Sites and the edges between them, from a graph or a table, made into places and links.
 #pragma once
 
-#include <coppice/core/list.hpp>
+#include <coppice/detail/model/topology.hpp>
 #include <coppice/formats/detail/edge_values.hpp>
 #include <coppice/formats/detail/import_draft.hpp>
 #include <coppice/formats/detail/measures.hpp>
 #include <coppice/formats/detail/plain_text.hpp>
-#include <coppice/network/topology.hpp>
 
 #include <algorithm>
 #include <cstdint>
@@ -25,8 +24,8 @@ class site_graph {
   using site = graph_site;
   using edge = graph_edge;
 
-  list<site> sites;
-  list<edge> edges;
+  std::vector<site> sites;
+  std::vector<edge> edges;
   bool measured = false;       ///< Edges are trials between two hosts, not cables.
   bool comma_is_free = false;  ///< Semicolons part the cells, as where decimals have commas.
 
@@ -45,7 +44,7 @@ class site_graph {
 
   [[gnu::cold]] void finish() {
     add_places();
-    edges.remove_if([](const edge& e) { return e.from == e.to; });
+    std::erase_if(edges, [](const edge& e) { return e.from == e.to; });
     edge_valuer(draft_, sites, edges, comma_is_free, values_).fill();
     add_links();
     check_reach();
@@ -221,9 +220,9 @@ class site_graph {
   }
 
   const import_draft& draft_;
-  list<edge_values> values_;  // by edge
-  name_index pairs_;          // numbers the arcs
-  list<arc> arcs_;
+  std::vector<edge_values> values_;  // by edge
+  name_index pairs_;                 // numbers the arcs
+  std::vector<arc> arcs_;
   std::vector<int> link_of_;
 };
 

@@ -1,10 +1,9 @@
 // Slurm's topology.conf. Each switch, block or ring becomes a place.
 #pragma once
 
-#include <coppice/core/list.hpp>
+#include <coppice/detail/model/topology.hpp>
+#include <coppice/formats/detail/hostlist.hpp>
 #include <coppice/formats/detail/import_draft.hpp>
-#include <coppice/formats/hostlist.hpp>
-#include <coppice/network/topology.hpp>
 
 #include <algorithm>
 #include <chrono>
@@ -193,7 +192,7 @@ class slurm_reader {
   const import_draft& draft_;
   name_index names_;
   name_index hosts_;
-  list<group> groups_;
+  std::vector<group> groups_;
   std::vector<int> children_;
   std::vector<std::string> listed_;
   std::size_t room_ = most_hosts;

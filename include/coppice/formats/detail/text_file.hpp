@@ -1,11 +1,11 @@
 // Gets the text of a network's file, within the limit on its size.
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/quantities.hpp>
+#include <coppice/detail/model/place_graph.hpp>
+#include <coppice/error.hpp>
 #include <coppice/formats/detail/plain_text.hpp>
 #include <coppice/network/description.hpp>
-#include <coppice/network/place_graph.hpp>
 
 #include <cerrno>
 #include <cstdio>

@@ -2,8 +2,8 @@
 // steps are its part of that list, so sends and receives always pair up and never wait in a cycle.
 #pragma once
 
-#include <coppice/core/collective.hpp>
-#include <coppice/core/hash.hpp>
+#include <coppice/collective.hpp>
+#include <coppice/detail/base/hash.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/planners/detail/pacing.hpp>
 #include <coppice/planners/detail/ranges.hpp>
@@ -223,7 +223,7 @@ class builder {
   relay_finder relays_;
   std::vector<rank_schedule> parts_;
   std::vector<int> last_send_;
-  list<flow> flows_;  // by peer
+  std::vector<flow> flows_;  // by peer
   std::uint64_t fingerprint_ = 0;
   std::uint64_t counted_pieces_ = 0;     // during count_only
   std::optional<duration> given_start_;  // during steps_only

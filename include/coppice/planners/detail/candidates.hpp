@@ -1,7 +1,6 @@
 // The fixed shapes that the default planner tries. Limits on sizes keep planning itself quick.
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/contest.hpp>
 #include <coppice/planners/detail/exchange.hpp>
 #include <coppice/planners/detail/parcels.hpp>
@@ -13,6 +12,7 @@
 
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -50,7 +50,7 @@ class fixed_shapes {
   }
 
   rank_tree whole_tree(int root, team_shape shape) const {
-    list<team> all = merged(host_teams(model_), 1);
+    std::vector<team> all = merged(host_teams(model_), 1);
     put_first(all, model_, root);
     return trees_of(net_, all, shape, std::min(what_.bytes(), nominal_segment)).front().inside;
   }
@@ -62,7 +62,7 @@ class fixed_shapes {
   void enter_bundled() {
     constexpr std::uint64_t most_held = 1U << 22U;
     if (!field_.admits("multilevel") || ranks_ > 2 * most_for_rings) return;
-    list<team> teams = outer_teams(model_);
+    std::vector<team> teams = outer_teams(model_);
     if (teams.size() == 1) teams = host_teams(model_);
     for (const team& members : teams) {
       if (wide{members.size()} * ranks_ * what_.bytes() > most_held) return;
@@ -83,12 +83,12 @@ class fixed_shapes {
   }
 
   /// The units that rings and exchanges join: hosts, or the ranks of the only host.
-  list<team> units() const {
+  std::vector<team> units() const {
     return model_.hosts().size() > 1 ? host_teams(model_) : rank_teams(model_);
   }
 
   void enter_rotations() {
-    const list<team> all = units();
+    const std::vector<team> all = units();
     for (const pattern form : {pattern::stars, pattern::ring}) {
       const bool ring = form == pattern::ring;
       const char* family = ring ? "ring" : "direct";
@@ -98,7 +98,7 @@ class fixed_shapes {
           !(ring && (field_.demands(family) || field_.wants_bandwidth()))) {
         continue;
       }
-      const list<team> teams = merged(all, most_for_rings);
+      const std::vector<team> teams = merged(all, most_for_rings);
       const team_plan plan = rotating_plan(form, what_.kind, static_cast<int>(teams.size()));
       enter(family, "", forest_of(plan, net_, what_, teams, team_shape::chain));
     }
@@ -107,10 +107,10 @@ class fixed_shapes {
   void enter_exchanges() {
     constexpr std::size_t most_in_one_round = 64;
     if (!field_.admits("exchange")) return;
-    const list<team> outer = outer_teams(model_);
-    const list<team> parts = outer.size() > 1 ? outer : units();
+    const std::vector<team> outer = outer_teams(model_);
+    const std::vector<team> parts = outer.size() > 1 ? outer : units();
     const auto add = [&](std::size_t count, std::size_t radix) {
-      const list<team> teams = merged(parts, count);
+      const std::vector<team> teams = merged(parts, count);
       enter("exchange", concat({"radix ", radix, " among ", count}),
             exchange(trees_of(net_, teams, team_shape::quick, 0), static_cast<int>(radix)));
     };
@@ -138,7 +138,7 @@ class fixed_shapes {
     }
     if (field_.admits("exchange") && what_.kind == collective::allreduce &&
         ranks_ <= most_for_stars) {
-      list<team_tree> alone;
+      std::vector<team_tree> alone;
       alone.reserve(ranks_);
       for (int rank = 0; rank < ranks_; ++rank) alone.push_back({{rank}, rank});
       enter("exchange", "among all", exchange(std::move(alone), ranks_));

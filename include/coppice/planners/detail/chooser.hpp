@@ -1,6 +1,5 @@
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/candidates.hpp>
 #include <coppice/planners/detail/contest.hpp>
 #include <coppice/planners/detail/layered_candidates.hpp>
@@ -13,6 +12,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -59,15 +59,15 @@ class chooser {
     for (const auto& [known, choice] : choices_) {
       if (known == wanted) return choice;
     }
-    if (choices_.size() == most_choices) choices_.remove_first(1);
-    return choices_.push_back({std::move(wanted), hold_contest(what).decide()}).second;
+    if (choices_.size() == most_choices) choices_.erase(choices_.begin());
+    return choices_.emplace_back(std::move(wanted), hold_contest(what).decide()).second;
   }
 
   network net_;
   std::string_view family_;
   std::uint64_t segment_;
   packed_shapes packed_;
-  list<std::pair<size_class, candidate>> choices_;
+  std::vector<std::pair<size_class, candidate>> choices_;
   std::optional<size_class> contested_;  // owns the counts of the last contest's call
 };
 

@@ -1,7 +1,6 @@
 // Ranks ways to do one call by their predicted times.
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/builder.hpp>
 #include <coppice/schedule/detail/simulator.hpp>
 
@@ -9,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -30,7 +30,7 @@ class contest {
 
   bool admits(std::string_view family) const { return family_.empty() || family_ == family; }
   bool demands(std::string_view family) const { return family_ == family; }
-  const list<candidate>& entries() const { return entries_; }
+  const std::vector<candidate>& entries() const { return entries_; }
 
   /// Picks the entry's segment size, unless it has one, and estimates its time.
   traffic enter(candidate entry) {
@@ -140,7 +140,7 @@ class contest {
   call what_;
   std::string_view family_;
   std::uint64_t segment_;
-  list<candidate> entries_;
+  std::vector<candidate> entries_;
 };
 
 }  // namespace coppice::detail

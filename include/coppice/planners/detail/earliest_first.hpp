@@ -1,8 +1,8 @@
 #pragma once
 
-#include <coppice/core/min_queue.hpp>
-#include <coppice/core/tree.hpp>
+#include <coppice/detail/base/min_queue.hpp>
 #include <coppice/network/costs.hpp>
+#include <coppice/tree.hpp>
 
 #include <algorithm>
 #include <vector>

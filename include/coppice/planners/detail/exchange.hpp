@@ -1,6 +1,5 @@
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/fan.hpp>
 #include <coppice/planners/detail/teams.hpp>
 
@@ -13,7 +12,7 @@ namespace coppice::detail {
 inline range_list swap_sums(builder& out, const std::vector<int>& leaders, range_list sums,
                             std::size_t radix) {
   std::vector<int> ranks(radix);
-  list<range_view> values(radix);
+  std::vector<range_view> values(radix);
   for (std::size_t stride = 1; stride < leaders.size(); stride *= radix) {
     range_list next;
     out.totals().begin_round();
@@ -36,7 +35,7 @@ inline range_list swap_sums(builder& out, const std::vector<int>& leaders, range
 /// leader tells its team. The number of teams is a power of the radix.
 class exchange final : public recipe {
  public:
-  exchange(list<team_tree> teams, int radix) : teams_(std::move(teams)), radix_(radix) {}
+  exchange(std::vector<team_tree> teams, int radix) : teams_(std::move(teams)), radix_(radix) {}
 
   void lower(builder& out) const override {
     const range_list input{{byte_range::input, 0, out.what().bytes()}};
@@ -60,7 +59,7 @@ class exchange final : public recipe {
  private:
   int leader(std::size_t index) const { return teams_[index].inside.root; }
 
-  list<team_tree> teams_;
+  std::vector<team_tree> teams_;
   std::size_t radix_;
 };
 

@@ -1,7 +1,6 @@
 // Collectives over trees: the data is cut into slices, and each slice has its own.
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/builder.hpp>
 #include <coppice/planners/detail/bundles.hpp>
 #include <coppice/planners/detail/fan.hpp>
@@ -23,12 +22,12 @@ class forest final : public recipe {
   /// An allgather or a reduce-scatter has one group for each set of ranks whose blocks travel
   /// together. Other collectives have one group, and need only its slices.
   struct group {
-    list<slice> slices{};
+    std::vector<slice> slices{};
     std::vector<int> ranks{};
     rank_tree gathering{};  // how an allgather's blocks reach the root of the slices
   };
 
-  list<group> groups;
+  std::vector<group> groups;
   bool in_turn = false;  // whole messages go to one child after another, as the papers have it
 
   void lower(builder& out) const override {
@@ -115,7 +114,7 @@ class forest final : public recipe {
     if (folds(out, shape)) {
       std::vector<int> ranks(out.net().size());
       std::iota(ranks.begin(), ranks.end(), 0);
-      return fold(out, shape.root, ranks, list<range_view>(ranks.size(), data));
+      return fold(out, shape.root, ranks, std::vector<range_view>(ranks.size(), data));
     }
     const byte_range sum = out.scratch(shape.root, range_view(data).bytes());
     fan_in(out, shape, data, {sum});

@@ -2,23 +2,24 @@
 // weighed once, and a rank lowers only the edges that concern it.
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/builder.hpp>
 #include <coppice/planners/detail/teams.hpp>
 
 #include <algorithm>
 #include <map>
+#include <vector>
 
 namespace coppice::detail {
 
 class interiors {
  public:
-  interiors(const network& net, const list<team>& teams, team_shape shape, std::uint64_t segment)
+  interiors(const network& net, const std::vector<team>& teams, team_shape shape,
+            std::uint64_t segment)
       : trees_(trees_of(net, teams, shape, segment)), segment_(segment) {
     const topology& model = topology_of(net);
     builder dry(model, {collective::broadcast, segment}, segment, builder::nobody);
-    list<int> degrees(model.hosts().size());
-    list<int> busiest(model.places().size(), -1);
+    std::vector<int> degrees(model.hosts().size());
+    std::vector<int> busiest(model.places().size(), -1);
     for (const team_tree& one : trees_) {
       time_one_segment(dry, one);
       for (const rank_tree::edge& e : one.inside.edges) {
@@ -119,7 +120,7 @@ class interiors {
 
     const interiors& all_;
     builder& out_;
-    list<list<rank_tree::edge>> own_;  // by team
+    std::vector<std::vector<rank_tree::edge>> own_;  // by team
     byte_range data_{};
     int root_ = -1;
     std::map<int, byte_range> sums_;
@@ -145,8 +146,8 @@ class interiors {
 
   /// The hosts of a place are alike, so only its busiest, and those that also serve other teams,
   /// can set a plan's time.
-  void take_sample(const topology& net, const list<int>& busiest) {
-    list<char> matters(net.hosts().size());
+  void take_sample(const topology& net, const std::vector<int>& busiest) {
+    std::vector<char> matters(net.hosts().size());
     for (const int host : busiest) {
       if (host >= 0) matters[host] = 1;
     }
@@ -161,10 +162,10 @@ class interiors {
     }
   }
 
-  list<team_tree> trees_;
+  std::vector<team_tree> trees_;
   std::uint64_t segment_;
-  list<depth> depths_;
-  list<rank_tree::edge> sample_;  // stands for all edges in an estimate
+  std::vector<depth> depths_;
+  std::vector<rank_tree::edge> sample_;  // stands for all edges in an estimate
 };
 
 }  // namespace coppice::detail

@@ -2,7 +2,6 @@
 // the teams, and not the ranks times the slices.
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/exchange.hpp>
 #include <coppice/planners/detail/interiors.hpp>
 #include <coppice/planners/detail/team_forests.hpp>
@@ -17,7 +16,7 @@ namespace coppice::detail {
 /// A forest among the teams.
 class layered_forest final : public recipe {
  public:
-  layered_forest(list<team_slice> slices, std::shared_ptr<const interiors> inside)
+  layered_forest(std::vector<team_slice> slices, std::shared_ptr<const interiors> inside)
       : slices_(std::move(slices)), inside_(std::move(inside)) {}
 
   void lower(builder& out) const override {
@@ -63,7 +62,7 @@ class layered_forest final : public recipe {
     }
   }
 
-  list<team_slice> slices_;
+  std::vector<team_slice> slices_;
   std::shared_ptr<const interiors> inside_;
 };
 
@@ -109,23 +108,22 @@ class layering {
     return large_ && what_.order == operand_order::any && !has_blocks(what_.kind);
   }
 
-  std::shared_ptr<const interiors> inside(const list<team>& teams, team_shape shape) {
+  std::shared_ptr<const interiors> inside(const std::vector<team>& teams, team_shape shape) {
     for (const memo& known : memos_) {
       if (known.shape == shape && known.teams == teams) return known.made;
     }
     const std::uint64_t segment = std::min(what_.bytes(), nominal_segment);
-    return memos_
-        .push_back({teams, shape, std::make_shared<interiors>(net_, teams, shape, segment)})
-        .made;
+    memos_.push_back({teams, shape, std::make_shared<interiors>(net_, teams, shape, segment)});
+    return memos_.back().made;
   }
 
-  shared_recipe forest(const team_plan& plan, const list<team>& teams, team_shape shape) {
+  shared_recipe forest(const team_plan& plan, const std::vector<team>& teams, team_shape shape) {
     return share(layered_forest(plan.front(), inside(teams, shape)));
   }
 
  private:
   struct memo {
-    list<team> teams;
+    std::vector<team> teams;
     team_shape shape;
     std::shared_ptr<const interiors> made;
   };
@@ -133,7 +131,7 @@ class layering {
   const network& net_;
   call what_;
   bool large_;
-  list<memo> memos_;
+  std::vector<memo> memos_;
 };
 
 }  // namespace coppice::detail

@@ -59,14 +59,15 @@ class layered_shapes {
   }
 
   void enter_exchanges() {
-    const auto add = [&](const list<team>& teams, std::size_t radix) {
+    const auto add = [&](const std::vector<team>& teams, std::size_t radix) {
       field_.enter({"exchange", concat({"radix ", radix, " among ", teams.size()}),
                     share(layered_exchange(layers_.inside(teams, team_shape::quick),
                                            static_cast<int>(radix)))});
     };
     if (teams_.size() > 1 && teams_.size() <= most_in_one_round) return add(teams_, teams_.size());
-    const list<team> parts = teams_.size() > 1 ? teams_ : host_teams(model_);
-    const list<team> teams = merged(parts, std::bit_floor(std::min(parts.size(), most_exchanging)));
+    const std::vector<team> parts = teams_.size() > 1 ? teams_ : host_teams(model_);
+    const std::vector<team> teams =
+        merged(parts, std::bit_floor(std::min(parts.size(), most_exchanging)));
     for (int bits = 1; bits <= 3; ++bits) {
       if (std::countr_zero(teams.size()) % bits == 0) add(teams, std::size_t{1} << bits);
     }
@@ -77,7 +78,7 @@ class layered_shapes {
     constexpr std::size_t most_in_ring = 256;
     const auto hosts = static_cast<int>(model_.hosts().size());
     if (model_.hosts().size() > most_in_ring && !field_.demands("ring")) return;
-    const list<team> teams = merged(host_teams(model_), most_in_ring);
+    const std::vector<team> teams = merged(host_teams(model_), most_in_ring);
     for (const pattern form : {pattern::stars, pattern::ring}) {
       const char* family = form == pattern::ring ? "ring" : "direct";
       if (!field_.admits(family) || (form == pattern::stars && hosts > 32)) continue;
@@ -91,7 +92,7 @@ class layered_shapes {
   const network& net_;
   const topology& model_;
   call what_;
-  list<team> teams_;
+  std::vector<team> teams_;
   int root_team_;
 };
 

@@ -1,8 +1,7 @@
 // Trees for operators that are not commutative.
 #pragma once
 
-#include <coppice/core/list.hpp>
-#include <coppice/network/topology.hpp>
+#include <coppice/detail/model/topology.hpp>
 #include <coppice/planners/detail/rank_tree.hpp>
 
 #include <algorithm>
@@ -22,7 +21,7 @@ inline rank_tree ordered_tree(const topology& net, int root, int degree, int fir
   for (int rank = first; rank < last; ++rank) paths.push_back(net.path_of(rank));
 
   rank_tree shape{root};
-  for (list<run> pending{{first, last, root, 0}}; !pending.empty();) {
+  for (std::vector<run> pending{{first, last, root, 0}}; !pending.empty();) {
     const auto [begin, end, holder, level] = pending.back();
     pending.pop_back();
     if (end - begin == 1) continue;

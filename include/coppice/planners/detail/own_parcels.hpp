@@ -1,8 +1,7 @@
 // An alltoallv. A rank knows only its own counts, so each block goes straight to its destination.
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/list.hpp>
+#include <coppice/error.hpp>
 #include <coppice/planners/detail/builder.hpp>
 #include <coppice/planners/detail/pacing.hpp>
 
@@ -10,6 +9,7 @@
 #include <memory>
 #include <span>
 #include <utility>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -57,7 +57,7 @@ class own_parcels {
   planned plan(const call& what, int kept) const {
     const std::size_t n = net_.size();
     schedule all{what, "direct", segment_};
-    list<std::uint64_t> received(n);
+    std::vector<std::uint64_t> received(n);
     for (int rank = 0; rank < net_.size(); ++rank) {
       if (kept != builder::everyone && kept != rank) continue;
       for (std::size_t from = 0; from < n; ++from) received[from] = what.counts[from * n + rank];
@@ -79,7 +79,7 @@ class own_parcels {
   }
 
   /// Adds how many ranks a member of the place `from` reaches through each resource.
-  void add_peers_of(int from, std::uint64_t senders, list<std::uint64_t>& pairs) const {
+  void add_peers_of(int from, std::uint64_t senders, std::vector<std::uint64_t>& pairs) const {
     for (int to = 0; to < std::ssize(ranks_in_); ++to) {
       if (ranks_in_[to] == 0) continue;
       const crossing& way = net_.crossing_between(from, to);
@@ -100,7 +100,7 @@ class own_parcels {
   /// if all blocks were equal. Otherwise it only keeps its own connections from crowding each
   /// other.
   void set_paces(int rank, const traffic& own, rank_schedule& mine) const {
-    list<std::uint64_t> peers(pairs_.size());
+    std::vector<std::uint64_t> peers(pairs_.size());
     add_peers_of(net_.place_of(rank), 1, peers);
     for (const step& next : mine.steps) {
       if (next.kind != action::send) continue;
@@ -121,8 +121,8 @@ class own_parcels {
   const topology& net_;
   std::uint64_t element_;
   std::uint64_t segment_;
-  list<std::uint64_t> ranks_in_;  // by place, if there are limits
-  list<std::uint64_t> pairs_;     // of ranks, by the resource that they would use
+  std::vector<std::uint64_t> ranks_in_;  // by place, if there are limits
+  std::vector<std::uint64_t> pairs_;     // of ranks, by the resource that they would use
 };
 
 }  // namespace coppice::detail

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <coppice/core/units.hpp>
-#include <coppice/network/topology.hpp>
+#include <coppice/detail/model/topology.hpp>
 #include <coppice/planners/detail/traffic.hpp>
+#include <coppice/units.hpp>
 
 #include <algorithm>
 

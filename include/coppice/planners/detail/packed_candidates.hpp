@@ -2,7 +2,6 @@
 // if something inside the sites is what limits them.
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/candidates.hpp>
 #include <coppice/planners/detail/contest.hpp>
 #include <coppice/planners/detail/layered.hpp>
@@ -11,6 +10,7 @@
 #include <algorithm>
 #include <memory>
 #include <utility>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -25,7 +25,7 @@ class packed_shapes {
     const std::size_t most = what.kind == collective::alltoall ? most_for_alltoall : most_teams;
     std::size_t tried = 1;
     for (const grain level : {grain::sites, grain::places, grain::hosts}) {
-      list<team> teams = teams_at(level);
+      std::vector<team> teams = teams_at(level);
       if (teams.size() <= tried || teams.size() > most) continue;
       tried = teams.size();
       const team_packing* packed = packing_for(what, level, std::move(teams));
@@ -50,9 +50,9 @@ class packed_shapes {
     std::unique_ptr<const team_packing> packed;  // null if the teams cannot reach each other
   };
 
-  list<team> teams_at(grain level) const {
+  std::vector<team> teams_at(grain level) const {
     if (level == grain::sites) return outer_teams(model_);
-    list<team> places = place_teams(model_, place_graph::deepest);
+    std::vector<team> places = place_teams(model_, place_graph::deepest);
     if (level == grain::places) return places;
     if (model_.hosts().size() <= most_host_teams) return host_teams(model_);
     if (places.size() < most_host_teams) {
@@ -61,7 +61,7 @@ class packed_shapes {
     return places;
   }
 
-  const team_packing* packing_for(const call& what, grain level, list<team> teams) {
+  const team_packing* packing_for(const call& what, grain level, std::vector<team> teams) {
     const std::vector<std::uint64_t> weights = weights_of(teams, what);
     for (const memo& known : memos_) {
       if (known.kind == what.kind && known.root == what.root && known.level == level &&
@@ -69,7 +69,7 @@ class packed_shapes {
         return known.packed.get();
       }
     }
-    if (memos_.size() == most_remembered) memos_.remove_first(1);
+    if (memos_.size() == most_remembered) memos_.erase(memos_.begin(), memos_.begin() + 1);
     const int root_team = put_first(teams, model_, what.root);
     memo made{what.kind, what.root, level, weights, nullptr};
     try {
@@ -78,13 +78,13 @@ class packed_shapes {
     } catch (const error& failure) {
       if (failure.code() != errc::invalid_network) throw;  // other candidates relay, or say why not
     }
-    return memos_.push_back(std::move(made)).packed.get();
+    return memos_.emplace_back(std::move(made)).packed.get();
   }
 
   /// Returns whether smaller teams might do better.
   bool enter_alternatives(contest& field, layering& layers, const call& what,
                           const team_packing& packed, grain level) const {
-    const list<team>& teams = packed.teams();
+    const std::vector<team>& teams = packed.teams();
     const bool lone_hosts = teams.size() == model_.hosts().size();
     bool crowded = true;
     for (const packing& option : packed.alternatives()) {
@@ -131,7 +131,7 @@ class packed_shapes {
 
   network net_;
   const topology& model_;
-  list<memo> memos_;
+  std::vector<memo> memos_;
 };
 
 }  // namespace coppice::detail

@@ -1,7 +1,6 @@
 // Scatter, gather and alltoall, in which each block has one origin and one destination.
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/builder.hpp>
 #include <coppice/planners/detail/teams.hpp>
 
@@ -50,11 +49,11 @@ struct relayed_parcels final : recipe {
   struct flow {
     int from = 0;
     int to = 0;
-    list<path> paths{};
+    std::vector<path> paths{};
   };
 
-  list<team> teams;  // a root is the first of its team
-  list<flow> flows;
+  std::vector<team> teams;  // a root is the first of its team
+  std::vector<flow> flows;
 
   void lower(builder& out) const override {
     out.allow_pacing();
@@ -112,7 +111,7 @@ struct relayed_parcels final : recipe {
 /// segments, because a leader sorts what it holds.
 class bundled_parcels final : public recipe {
  public:
-  explicit bundled_parcels(list<team> teams) : teams_(std::move(teams)) {}
+  explicit bundled_parcels(std::vector<team> teams) : teams_(std::move(teams)) {}
 
   void lower(builder& out) const override {
     const std::uint64_t block = out.what().bytes();
@@ -129,7 +128,7 @@ class bundled_parcels final : public recipe {
       }
     }
     out.totals().begin_round();
-    list<range_list> from_team(teams_.size());  // at each leader, by destination and origin
+    std::vector<range_list> from_team(teams_.size());  // at each leader, by destination and origin
     for (std::size_t to = 0, first = 0; to < teams_.size(); first += teams_[to++].size()) {
       for (const team& senders : teams_) {
         range_list bundle;
@@ -161,7 +160,7 @@ class bundled_parcels final : public recipe {
     }
   }
 
-  list<team> teams_;
+  std::vector<team> teams_;
 };
 
 }  // namespace coppice::detail

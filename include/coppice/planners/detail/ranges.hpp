@@ -1,9 +1,9 @@
 // Lists of ranges, seen as one run of bytes.
 #pragma once
 
-#include <coppice/core/blocks.hpp>
-#include <coppice/core/units.hpp>
+#include <coppice/detail/base/blocks.hpp>
 #include <coppice/schedule/schedule.hpp>
+#include <coppice/units.hpp>
 
 #include <algorithm>
 #include <span>

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/list.hpp>
-#include <coppice/core/tree.hpp>
+#include <coppice/error.hpp>
+#include <coppice/tree.hpp>
 
 #include <span>
 #include <vector>
@@ -18,7 +17,7 @@ struct rank_tree {
   };
 
   int root = 0;
-  list<edge> edges{};
+  std::vector<edge> edges{};
   std::vector<std::vector<int>> detours{};  // the ranks that an edge passes through
 
   std::span<const int> via(const edge& e) const {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/network/topology.hpp>
+#include <coppice/detail/model/topology.hpp>
+#include <coppice/error.hpp>
 
 #include <algorithm>
 #include <vector>

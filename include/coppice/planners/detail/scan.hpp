@@ -2,7 +2,6 @@
 // the runs' leaders work out what precedes each run, and those prefixes go down the trees.
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/planners/detail/builder.hpp>
 
 #include <utility>

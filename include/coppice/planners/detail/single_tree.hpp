@@ -1,8 +1,8 @@
 // Any collective but alltoall and scans, over the trees that one source gives.
 #pragma once
 
-#include <coppice/core/collective.hpp>
-#include <coppice/core/error.hpp>
+#include <coppice/collective.hpp>
+#include <coppice/error.hpp>
 #include <coppice/planners/detail/forest.hpp>
 #include <coppice/planners/detail/ordered_tree.hpp>
 

@@ -1,15 +1,15 @@
 // Similar calls share one choice of plan, which is made for a typical call of their class.
 #pragma once
 
-#include <coppice/core/blocks.hpp>
-#include <coppice/core/collective.hpp>
-#include <coppice/core/list.hpp>
-#include <coppice/network/topology.hpp>
+#include <coppice/collective.hpp>
+#include <coppice/detail/base/blocks.hpp>
+#include <coppice/detail/model/topology.hpp>
 
 #include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -51,8 +51,8 @@ class size_class {
   /// A rank counts as the mean of its place unless it stands out, so that counts which vary from
   /// call to call seldom change their class.
   void smooth(const topology& net, const call& what) {
-    list<sum> all(net.places().size());
-    list<sum> ordinary(all.size());
+    std::vector<sum> all(net.places().size());
+    std::vector<sum> ordinary(all.size());
     const auto stands_out = [&](int rank) {
       const sum& place = all[net.place_of(rank)];
       return wide{what.counts[rank]} * place.ranks * 2 > wide{place.elements} * 5;
@@ -74,7 +74,7 @@ class size_class {
   }
 
   call typical_;
-  list<std::uint64_t> counts_;  // none if they are even
+  std::vector<std::uint64_t> counts_;  // none if they are even
 };
 
 }  // namespace coppice::detail

@@ -1,13 +1,13 @@
 // Forests that are decided among teams: packed trees, rings and stars.
 #pragma once
 
-#include <coppice/core/list.hpp>
-#include <coppice/core/tree.hpp>
 #include <coppice/planners/detail/forest.hpp>
 #include <coppice/planners/detail/teams.hpp>
+#include <coppice/tree.hpp>
 
 #include <optional>
 #include <utility>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -19,13 +19,13 @@ struct team_slice {
 };
 
 /// One list of slices, or for collectives with blocks one list for each team.
-using team_plan = list<list<team_slice>>;
+using team_plan = std::vector<std::vector<team_slice>>;
 
 inline forest forest_of(const team_plan& plan, const network& net, const call& what,
-                        const list<team>& teams, team_shape shape) {
+                        const std::vector<team>& teams, team_shape shape) {
   const std::uint64_t segment = std::min(what.bytes(), nominal_segment);
-  const list<team_tree> inside = trees_of(net, teams, shape, segment);
-  list<team_tree> quick;
+  const std::vector<team_tree> inside = trees_of(net, teams, shape, segment);
+  std::vector<team_tree> quick;
   if (what.kind == collective::allgather) quick = trees_of(net, teams, team_shape::quick, 0);
   forest result;
   for (std::size_t index = 0; index < plan.size(); ++index) {

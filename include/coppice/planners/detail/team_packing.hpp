@@ -1,7 +1,6 @@
 // Poses a collective among teams to the packer, and reads its answers.
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/network/resource_graph.hpp>
 #include <coppice/planners/detail/parcels.hpp>
 #include <coppice/planners/detail/team_forests.hpp>
@@ -19,7 +18,7 @@ constexpr bool moves_parcels(collective kind) {
 
 /// How much each team has to move or be sent, relative to the others. None has nothing, since the
 /// packing also serves calls whose counts are only similar.
-inline std::vector<std::uint64_t> weights_of(const list<team>& teams, const call& what) {
+inline std::vector<std::uint64_t> weights_of(const std::vector<team>& teams, const call& what) {
   constexpr std::uint64_t finest = 256;
   std::vector<std::uint64_t> weights;
   std::uint64_t largest = 1;
@@ -39,7 +38,7 @@ inline std::vector<std::uint64_t> weights_of(const list<team>& teams, const call
 /// It does not depend on the message's size, so one serves many calls.
 class team_packing {
  public:
-  team_packing(const topology& net, collective kind, list<team> teams, int root_team,
+  team_packing(const topology& net, collective kind, std::vector<team> teams, int root_team,
                const std::vector<std::uint64_t>& weights)
       : teams_(std::move(teams)) {
     add_edges(net, moves_parcels(kind));
@@ -48,7 +47,7 @@ class team_packing {
     for (resource_graph::edge& edge : graph_.edges) edge.uses = {};
   }
 
-  const list<team>& teams() const { return teams_; }
+  const std::vector<team>& teams() const { return teams_; }
 
   /// By rising rate.
   const std::vector<packing>& alternatives() const { return alternatives_; }
@@ -153,7 +152,7 @@ class team_packing {
     return shape;
   }
 
-  list<team> teams_;
+  std::vector<team> teams_;
   resource_graph graph_;
   std::vector<demand> demands_;
   std::vector<int> own_flows_;  // teams whose ranks send to each other

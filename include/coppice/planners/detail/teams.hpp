@@ -1,7 +1,6 @@
 // Plans are made level by level: first among a few teams of ranks, then inside each.
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/network/costs.hpp>
 #include <coppice/planners/detail/earliest_first.hpp>
 #include <coppice/planners/detail/rank_tree.hpp>
@@ -18,12 +17,12 @@ namespace coppice::detail {
 using team = std::vector<int>;
 
 /// One team per host, in depth-first order of the places.
-inline list<team> host_teams(const topology& net) {
+inline std::vector<team> host_teams(const topology& net) {
   std::vector<std::vector<int>> hosts_in(net.places().size());
   for (int host = 0; host < std::ssize(net.hosts()); ++host) {
     hosts_in[net.hosts()[host].place].push_back(host);
   }
-  list<team> teams;
+  std::vector<team> teams;
   for (std::vector<int> pending{place_graph::world}; !pending.empty();) {
     const int place = pending.back();
     pending.pop_back();
@@ -34,8 +33,8 @@ inline list<team> host_teams(const topology& net) {
   return teams;
 }
 
-inline list<team> rank_teams(const topology& net) {
-  list<team> teams;
+inline std::vector<team> rank_teams(const topology& net) {
+  std::vector<team> teams;
   for (const team& host : host_teams(net)) {
     for (const int rank : host) teams.push_back({rank});
   }
@@ -43,8 +42,8 @@ inline list<team> rank_teams(const topology& net) {
 }
 
 /// Joins neighbouring teams into `count` of nearly equal length.
-inline list<team> merged(std::span<const team> teams, std::size_t count) {
-  list<team> fewer(std::min(count, teams.size()));
+inline std::vector<team> merged(std::span<const team> teams, std::size_t count) {
+  std::vector<team> fewer(std::min(count, teams.size()));
   for (std::size_t i = 0; i < teams.size(); ++i) {
     team& into = fewer[i * fewer.size() / teams.size()];
     into.insert(into.end(), teams[i].begin(), teams[i].end());
@@ -54,14 +53,14 @@ inline list<team> merged(std::span<const team> teams, std::size_t count) {
 
 /// Teams that lie within one place of at most `depth` levels: one in each, and `spare` more among
 /// them in proportion to their hosts.
-inline list<team> place_teams(const topology& net, int depth, std::size_t spare = 0) {
+inline std::vector<team> place_teams(const topology& net, int depth, std::size_t spare = 0) {
   const auto home = [&](const team& host) {
     int place = net.place_of(host.front());
     while (net.places()[place].depth > depth) place = net.places()[place].parent;
     return place;
   };
-  const list<team> hosts = host_teams(net);
-  list<team> teams;
+  const std::vector<team> hosts = host_teams(net);
+  std::vector<team> teams;
   for (std::size_t begin = 0, end = 0; begin < hosts.size(); begin = end) {
     while (end < hosts.size() && home(hosts[end]) == home(hosts[begin])) ++end;
     const auto here = std::span(hosts).subspan(begin, end - begin);
@@ -73,7 +72,7 @@ inline list<team> place_teams(const topology& net, int depth, std::size_t spare 
 }
 
 /// The sites; or if there is only one, the outermost places that divide the job, if any do.
-inline list<team> outer_teams(const topology& net) {
+inline std::vector<team> outer_teams(const topology& net) {
   int shared = net.place_of(0);
   for (const topology::host& host : net.hosts()) {
     shared = net.graph().common_ancestor(shared, host.place);
@@ -82,7 +81,7 @@ inline list<team> outer_teams(const topology& net) {
 }
 
 /// Makes `rank` the first of its team, with its host next, and returns that team's index.
-inline int put_first(list<team>& teams, const topology& net, int rank) {
+inline int put_first(std::vector<team>& teams, const topology& net, int rank) {
   for (std::size_t index = 0;; ++index) {
     team& members = teams[index];
     auto at = std::find(members.begin(), members.end(), rank);
@@ -129,26 +128,27 @@ inline team_tree tree_of(const network& net, const costs& all, const team& membe
   return result;
 }
 
-inline list<team_tree> trees_of(const network& net, const list<team>& teams, team_shape shape,
-                                std::uint64_t segment) {
+inline std::vector<team_tree> trees_of(const network& net, const std::vector<team>& teams,
+                                       team_shape shape, std::uint64_t segment) {
   const costs all(net);
-  list<team_tree> trees;
+  std::vector<team_tree> trees;
   trees.reserve(teams.size());
   for (const team& members : teams) trees.push_back(tree_of(net, all, members, shape, segment));
   return trees;
 }
 
 /// A tree over the teams, made into one over their ranks. Each rank serves other teams first.
-inline rank_tree expand(const tree& among_teams, const list<team_tree>& teams) {
+inline rank_tree expand(const tree& among_teams, const std::vector<team_tree>& teams) {
   rank_tree whole{teams[among_teams.root()].inside.root};
   for (const int node : among_teams.breadth_first()) {
     const auto& [inside, exit] = teams[node];
     const bool exit_first = exit == inside.root;
-    if (!exit_first) whole.edges.append(inside.edges.data(), inside.edges.size());
+    if (!exit_first)
+      whole.edges.insert(whole.edges.end(), inside.edges.begin(), inside.edges.end());
     for (const int child : among_teams.children(node)) {
       whole.edges.push_back({exit, teams[child].inside.root});
     }
-    if (exit_first) whole.edges.append(inside.edges.data(), inside.edges.size());
+    if (exit_first) whole.edges.insert(whole.edges.end(), inside.edges.begin(), inside.edges.end());
   }
   return whole;
 }

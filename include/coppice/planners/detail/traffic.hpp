@@ -1,9 +1,9 @@
 // Sums up a plan's transfers as they are made, to estimate its time without simulating it.
 #pragma once
 
-#include <coppice/core/sparse_array.hpp>
-#include <coppice/core/units.hpp>
-#include <coppice/network/topology.hpp>
+#include <coppice/detail/base/sparse_array.hpp>
+#include <coppice/detail/model/topology.hpp>
+#include <coppice/units.hpp>
 
 #include <algorithm>
 

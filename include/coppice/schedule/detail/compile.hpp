@@ -2,10 +2,9 @@
 // a window for each scratch buffer.
 #pragma once
 
-#include <coppice/core/blocks.hpp>
-#include <coppice/core/error.hpp>
-#include <coppice/core/list.hpp>
-#include <coppice/core/min_queue.hpp>
+#include <coppice/detail/base/blocks.hpp>
+#include <coppice/detail/base/min_queue.hpp>
+#include <coppice/error.hpp>
 #include <coppice/schedule/detail/interval_map.hpp>
 #include <coppice/schedule/detail/program.hpp>
 #include <coppice/schedule/schedule.hpp>
@@ -62,7 +61,7 @@ class compiler {
   struct history {
     touch first_write{};
     touch last_write{};
-    list<touch> reads{};  // since the last write
+    std::vector<touch> reads{};  // since the last write
   };
 
   struct buffer {
@@ -80,8 +79,8 @@ class compiler {
     return static_cast<int>(buffers_.size()) - 1;
   }
 
-  list<piece> pieces_of(const std::vector<byte_range>& ranges) const {
-    list<piece> pieces;
+  std::vector<piece> pieces_of(const std::vector<byte_range>& ranges) const {
+    std::vector<piece> pieces;
     std::uint64_t position = 0;
     for (byte_range range : ranges) {
       if (range.buffer < 0 ||
@@ -98,7 +97,7 @@ class compiler {
     return pieces;
   }
 
-  static std::uint64_t length_of(const list<piece>& pieces) {
+  static std::uint64_t length_of(const std::vector<piece>& pieces) {
     return pieces.empty() ? 0 : pieces.back().position + pieces.back().size;
   }
 
@@ -141,7 +140,7 @@ class compiler {
 
   void add_task(task added, int peer) {
     const int id = static_cast<int>(out_.tasks.size());
-    task& work = out_.tasks.push_back(std::move(added));
+    task& work = out_.tasks.emplace_back(std::move(added));
     for (const piece& part : work.left) record(id, part, false);
     for (const piece& part : work.right) record(id, part, false);
     for (const piece& part : work.target) record(id, part, true);
@@ -227,13 +226,13 @@ class compiler {
   }
 
   void finish_task(int id) {
-    list<dependency> unsorted;
+    std::vector<dependency> unsorted;
     unsorted.swap(out_.tasks[id].needs);
     for (int i = 0; i < std::ssize(unsorted); ++i) {
       by_position_.push(static_cast<std::int64_t>(unsorted[i].position), i);
     }
     while (!by_position_.empty()) {
-      const dependency& need = out_.tasks[id].needs.push_back(unsorted[by_position_.pop().id]);
+      const dependency& need = out_.tasks[id].needs.emplace_back(unsorted[by_position_.pop().id]);
       std::vector<int>& wakes = out_.tasks[need.task].wakes;
       if (wakes.empty() || wakes.back() != id) wakes.push_back(id);
     }
@@ -242,7 +241,7 @@ class compiler {
   const rank_schedule& part_;
   std::uint64_t element_;
   compile_options options_;
-  list<buffer> buffers_;
+  std::vector<buffer> buffers_;
   std::vector<int> last_task_of_;
   min_queue by_position_;
   int step_ = 0;
@@ -256,7 +255,7 @@ inline program compile(const rank_schedule& part, const call& what,
 }
 
 /// The task at the other end of a send or a receive of `rank`, or -1.
-inline int counterpart(const list<program>& all, int rank, const task& work) {
+inline int counterpart(const std::vector<program>& all, int rank, const task& work) {
   const program& theirs = all[all[rank].links[work.link].peer];
   const int link = theirs.link_to(rank);
   if (link < 0) return -1;
@@ -266,14 +265,15 @@ inline int counterpart(const list<program>& all, int rank, const task& work) {
 }
 
 /// Compiles every rank, and checks that sends and receives pair up.
-inline list<program> compile_all(const schedule& plan, bool in_place, std::uint64_t window_budget) {
+inline std::vector<program> compile_all(const schedule& plan, bool in_place,
+                                        std::uint64_t window_budget) {
   const int ranks = static_cast<int>(plan.ranks.size());
   const std::size_t n = ranks;
   if (is_uneven(plan.what.kind) &&
       plan.what.counts.size() != (plan.what.kind == collective::alltoallv ? n * n : n)) {
     fail(errc::invalid_schedule, {plan.what.counts.size(), " counts do not fit ", ranks, " ranks"});
   }
-  list<program> all;
+  std::vector<program> all;
   all.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     const bool aliased = in_place && shape_of(plan.what, rank, ranks).output > 0;

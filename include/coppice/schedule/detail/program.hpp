@@ -2,7 +2,6 @@
 // verifier all run this form, so they cannot disagree about what a schedule means.
 #pragma once
 
-#include <coppice/core/list.hpp>
 #include <coppice/schedule/schedule.hpp>
 
 #include <algorithm>
@@ -37,10 +36,10 @@ struct task {
   std::uint64_t window = 0;  // of the scratch that a receive fills, if smaller than that scratch
   bool feeds_next = false;   // the receive of a reduce, whose combine is the next task
   bool peer_first = false;
-  list<piece> left{};
-  list<piece> right{};
-  list<piece> target{};
-  list<dependency> needs{};  // by position
+  std::vector<piece> left{};
+  std::vector<piece> right{};
+  std::vector<piece> target{};
+  std::vector<dependency> needs{};  // by position
   std::vector<int> wakes{};
 };
 
@@ -59,10 +58,10 @@ struct program {
     std::uint64_t window = 0;
   };
 
-  list<task> tasks;
-  list<link> links;          // in order of first use
+  std::vector<task> tasks;
+  std::vector<link> links;   // in order of first use
   std::vector<int> by_peer;  // the links' indices, by increasing peer
-  list<ring> scratch;
+  std::vector<ring> scratch;
   std::uint64_t scratch_bytes = 0;
 
   std::size_t position_of(int peer) const {
@@ -77,7 +76,7 @@ struct program {
   }
 
   /// The longest run of real memory at `position`; all of scratch is one buffer here.
-  byte_range locate(const list<piece>& pieces, std::uint64_t position) const {
+  byte_range locate(const std::vector<piece>& pieces, std::uint64_t position) const {
     const auto begun = [&](const piece& p) { return p.position <= position; };
     const piece& found = *(std::partition_point(pieces.begin() + 1, pieces.end(), begun) - 1);
     const std::uint64_t skipped = position - found.position;

@@ -1,7 +1,7 @@
 // What a drawing of a plan shows, in any format: few enough nodes and arrows to be read.
 #pragma once
 
-#include <coppice/core/quantities.hpp>
+#include <coppice/detail/base/quantities.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/schedule/detail/render_text.hpp>
 #include <coppice/schedule/schedule.hpp>

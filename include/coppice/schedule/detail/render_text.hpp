@@ -1,8 +1,8 @@
 // Names come from users' files, so each format must keep them as mere text.
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/units.hpp>
+#include <coppice/error.hpp>
+#include <coppice/units.hpp>
 
 #include <cmath>
 #include <cstdint>

@@ -1,13 +1,12 @@
 // Plays a schedule on the network model, one segment at a time.
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/list.hpp>
-#include <coppice/core/min_queue.hpp>
-#include <coppice/core/units.hpp>
-#include <coppice/network/topology.hpp>
+#include <coppice/detail/base/min_queue.hpp>
+#include <coppice/detail/model/topology.hpp>
+#include <coppice/error.hpp>
 #include <coppice/schedule/detail/compile.hpp>
 #include <coppice/schedule/schedule.hpp>
+#include <coppice/units.hpp>
 
 #include <algorithm>
 #include <vector>
@@ -52,7 +51,7 @@ class simulator {
 
   duration time() const { return last_ < 0 ? duration{0} : messages_[last_].end; }
   int last_message() const { return last_; }
-  const list<message>& messages() const { return messages_; }
+  const std::vector<message>& messages() const { return messages_; }
   const std::vector<duration>& busy() const { return busy_; }
   const std::vector<std::uint64_t>& carried() const { return carried_; }
   const task& task_of(const message& m) const { return programs_[m.from].tasks[m.task]; }
@@ -72,7 +71,7 @@ class simulator {
     std::vector<std::uint64_t> done;
     std::vector<std::uint64_t> moved;  // sends: issued; receives: arrived
     std::vector<std::uint64_t> ready;
-    list<connection> connections;
+    std::vector<connection> connections;
     duration processor_free{0};
   };
 
@@ -94,7 +93,7 @@ class simulator {
   /// Does all that the woken tasks of a rank now can.
   void settle(int rank) {
     rank_state& state = ranks_[rank];
-    const list<task>& tasks = programs_[rank].tasks;
+    const std::vector<task>& tasks = programs_[rank].tasks;
     for (std::size_t next = 0; next < woken_.size(); ++next) {
       const int id = woken_[next];
       const task& work = tasks[id];
@@ -117,7 +116,7 @@ class simulator {
   void try_send(int rank, int link) {
     rank_state& state = ranks_[rank];
     if (state.connections[link].busy) return;
-    const list<task>& tasks = programs_[rank].tasks;
+    const std::vector<task>& tasks = programs_[rank].tasks;
     int best = -1;
     for (const int id : programs_[rank].links[link].sends) {
       if (state.ready[id] == state.moved[id]) continue;
@@ -131,7 +130,8 @@ class simulator {
     state.moved[best] += bytes;
     state.connections[link].busy = true;
     const duration start = std::max(now_, state.processor_free);
-    const overheads cost = overheads_of(messages_.push_back({rank, best, cause_, bytes, start}));
+    messages_.push_back({rank, best, cause_, bytes, start});
+    const overheads cost = overheads_of(messages_.back());
     state.processor_free = add(start, cost.send);
     post(cost.within_gap ? start : state.processor_free, stage::transmit,
          static_cast<int>(messages_.size()) - 1);
@@ -217,12 +217,12 @@ class simulator {
 
   const topology& net_;
   std::uint64_t batch_;
-  list<program> programs_;
-  list<rank_state> ranks_;
+  std::vector<program> programs_;
+  std::vector<rank_state> ranks_;
   std::vector<duration> free_at_;
   std::vector<duration> busy_;
   std::vector<std::uint64_t> carried_;
-  list<message> messages_;
+  std::vector<message> messages_;
   std::vector<int> woken_;
   min_queue events_;  // a message and its stage
   duration now_{0};

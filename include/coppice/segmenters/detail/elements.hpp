@@ -1,7 +1,7 @@
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/units.hpp>
+#include <coppice/error.hpp>
+#include <coppice/units.hpp>
 
 #include <algorithm>
 #include <cstdint>

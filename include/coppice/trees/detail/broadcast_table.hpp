@@ -1,10 +1,10 @@
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/tree.hpp>
-#include <coppice/core/units.hpp>
+#include <coppice/error.hpp>
 #include <coppice/network/costs.hpp>
+#include <coppice/tree.hpp>
 #include <coppice/trees/detail/senders.hpp>
+#include <coppice/units.hpp>
 
 #include <algorithm>
 #include <cstdint>

@@ -1,9 +1,9 @@
 // The platform graph of the pipelined heuristics, and what its edges cost their senders.
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/units.hpp>
+#include <coppice/error.hpp>
 #include <coppice/network/costs.hpp>
+#include <coppice/units.hpp>
 
 #include <algorithm>
 #include <cstdint>
@@ -28,7 +28,7 @@ inline std::vector<costs::edge> edges_of(const costs& among, std::uint64_t segme
 inline std::vector<std::vector<int>> edges_by(int costs::edge::* end, int size,
                                               std::span<const costs::edge> edges) {
   std::vector<std::vector<int>> lists(size);
-  for (int id = 0; id < std::ssize(edges); ++id) lists[edges[id].*end].push_back(id);
+  for (int id = 0; id < std::ssize(edges); ++id) lists[edges[id].*end].emplace_back(id);
   return lists;
 }
 

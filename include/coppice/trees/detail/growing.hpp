@@ -1,9 +1,8 @@
 #pragma once
 
-#include <coppice/core/list.hpp>
-#include <coppice/core/min_queue.hpp>
-#include <coppice/core/tree.hpp>
+#include <coppice/detail/base/min_queue.hpp>
 #include <coppice/network/costs.hpp>
+#include <coppice/tree.hpp>
 #include <coppice/trees/detail/graph.hpp>
 
 #include <cstdint>
@@ -19,7 +18,7 @@ template <class Key>
 tree grow_by(int size, int root, std::span<const costs::edge> edges, const Key& key) {
   tree result(size, root);
   const auto leaving = edges_by(&costs::edge::from, size, edges);
-  list<port_load> loads(size);
+  std::vector<port_load> loads(size);
   const auto load_with = [&](int id) {
     return loads[edges[id].from] + port_load::of(edges[id].time);
   };

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <coppice/core/error.hpp>
-#include <coppice/core/min_queue.hpp>
-#include <coppice/core/tree.hpp>
+#include <coppice/detail/base/min_queue.hpp>
+#include <coppice/error.hpp>
 #include <coppice/network/costs.hpp>
+#include <coppice/tree.hpp>
 #include <coppice/trees/concept.hpp>
 
 #include <algorithm>

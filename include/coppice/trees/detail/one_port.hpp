@@ -1,11 +1,11 @@
 // Beaumont, Marchal and Robert's one-port broadcast, as a packing problem.
 #pragma once
 
-#include <coppice/core/units.hpp>
+#include <coppice/detail/packing/column_generation.hpp>
 #include <coppice/network/costs.hpp>
-#include <coppice/network/packing/column_generation.hpp>
 #include <coppice/network/resource_graph.hpp>
 #include <coppice/trees/detail/graph.hpp>
+#include <coppice/units.hpp>
 
 #include <cstdint>
 #include <vector>

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <coppice/core/list.hpp>
-#include <coppice/core/min_queue.hpp>
-#include <coppice/core/tree.hpp>
+#include <coppice/detail/base/min_queue.hpp>
 #include <coppice/network/costs.hpp>
+#include <coppice/tree.hpp>
 #include <coppice/trees/detail/graph.hpp>
 
 #include <cstdint>
@@ -117,7 +116,7 @@ inline tree prune_most_loaded(const costs& among, int root, std::uint64_t segmen
 
   // Each node's untried edges form a stack with the slowest on top.
   std::vector<std::vector<int>> untried(among.size());
-  list<port_load> with_those_below(edges.size());
+  std::vector<port_load> with_those_below(edges.size());
   const std::vector<int> order = slowest_first(edges);
   for (auto index = std::ssize(order) - 1; index >= 0; --index) {
     const int id = order[index];
@@ -127,7 +126,7 @@ inline tree prune_most_loaded(const costs& among, int root, std::uint64_t segmen
     stack.push_back(id);
   }
 
-  list<port_load> kept(among.size());
+  std::vector<port_load> kept(among.size());
   min_queue busiest;
   const auto enqueue = [&](int node) {
     if (untried[node].empty()) return;

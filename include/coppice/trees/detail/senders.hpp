@@ -1,6 +1,6 @@
 #pragma once
 
-#include <coppice/core/min_queue.hpp>
+#include <coppice/detail/base/min_queue.hpp>
 #include <coppice/network/costs.hpp>
 
 #include <cstdint>

@@ -1,7 +1,7 @@
 // Fixed shapes are laid out over positions, of which the root has the first.
 #pragma once
 
-#include <coppice/core/tree.hpp>
+#include <coppice/tree.hpp>
 
 #include <span>
 #include <vector>

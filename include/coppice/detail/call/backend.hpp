@@ -1,0 +1,112 @@
+// The seam between a communicator's typed calls and all that does them, which sees only bytes.
+#pragma once
+
+#include <coppice/collective.hpp>
+#include <coppice/detail/base/kernels.hpp>
+#include <coppice/detail/engine/observer.hpp>
+#include <coppice/options.hpp>
+#include <coppice/request.hpp>
+#include <coppice/transport_choice.hpp>
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+namespace coppice::detail {
+
+/// A call as the user made it, unchecked.
+struct invocation {
+  collective kind = collective::barrier;
+  std::size_t element_size = 1;
+  std::span<const std::byte> input{};
+  std::span<std::byte> output{};
+  int root = 0;  // of a send or a receive: the peer
+  reducer reduction{};
+  bool sends = false;      // a send_receive that is the send
+  bool multicast = false;  // a broadcast among `members`
+  std::span<const int> members{};
+  // Of an uneven call, in elements and by rank. An alltoallv's `counts` are those that it sends.
+  std::span<const std::uint64_t> counts{};
+  std::span<const std::uint64_t> receive_counts{};
+};
+
+struct plan_summary {
+  std::string_view algorithm;
+  std::uint64_t segment = 0;
+};
+
+/// Follows some of the calls that all ranks make, and may run a call of its own beside each.
+class companion {
+ public:
+  virtual ~companion() = default;
+
+  /// All ranks must answer alike, and always so for the same call on the same network.
+  virtual bool follows(const call& what) = 0;
+
+  /// A call that it follows is about to start. Returns the one to run beside it, or null.
+  virtual const invocation* begin(const call& what) = 0;
+
+  /// Both are complete.
+  virtual void end() = 0;
+};
+
+/// What an event loop needs of a job. It outlives the job's communicators.
+class event_source {
+ public:
+  virtual ~event_source() = default;
+
+  virtual void poll() = 0;
+  virtual int descriptor() = 0;
+  virtual bool arm() = 0;
+  virtual std::chrono::steady_clock::time_point next_deadline() = 0;
+};
+
+class backend {
+ public:
+  virtual ~backend() = default;
+
+  /// Runs the calls at once, and returns when all are complete.
+  virtual void run(std::span<const invocation> calls, const options& how) = 0;
+
+  /// `kept` owns the operator, if there is one.
+  virtual request start(std::span<const invocation> calls, const options& how,
+                        std::shared_ptr<void> kept) = 0;
+  virtual prepared_call prepare(const invocation& made, const options& how,
+                                std::shared_ptr<void> kept) = 0;
+
+  virtual void poll() = 0;
+  virtual void close() = 0;
+  virtual std::shared_ptr<event_source> events() = 0;
+
+  /// Returns whether it was on.
+  virtual bool use_progress_thread(bool on) = 0;
+
+  virtual std::unique_ptr<backend> subgroup(std::span<const int> ranks, std::uint32_t key) = 0;
+  virtual std::unique_ptr<backend> split(int color, int order, const options& how) = 0;
+  virtual std::unique_ptr<backend> shrink() = 0;
+  virtual void revoke() = 0;
+  virtual std::optional<error> failure() = 0;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  virtual int job_rank(int rank) const = 0;
+  virtual int job_size() const = 0;
+
+  /// Later calls are planned for `net`. All ranks must change between the same two calls.
+  virtual void use_network(network net) = 0;
+
+  /// Null for none.
+  virtual void observe(traffic_observer* observer) = 0;
+
+  /// Null for none. All ranks must change between the same two calls.
+  virtual void accompany(std::unique_ptr<companion> follower) = 0;
+
+  virtual const network& job_network() const = 0;
+  virtual plan_summary last_plan() const = 0;
+  virtual transport_choice transport_to(int peer) const = 0;
+};
+
+}  // namespace coppice::detail

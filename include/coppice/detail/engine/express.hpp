@@ -1,0 +1,293 @@
+// The short path, for a call that was made before and whose messages are short and stay in the
+// site. It writes the frames that the engine would, so each rank decides alone. At anything
+// unusual, such as a late peer or a full pipe, it stops, and the engine takes the call over.
+//
+// The call enters the ledger only when it is complete. Until then the inbox takes it for a future
+// one, and parks those of its frames that `catch_frames` leaves.
+#pragma once
+
+#include <coppice/detail/call/backend.hpp>
+#include <coppice/detail/engine/engine_state.hpp>
+#include <coppice/detail/engine/inbox.hpp>
+#include <coppice/detail/engine/outbox.hpp>
+#include <coppice/detail/engine/transport_set.hpp>
+
+#include <array>
+#include <bit>
+#include <cstring>
+#include <span>
+
+namespace coppice::detail {
+
+/// A rank whose calls all complete at once must still answer its peers.
+inline constexpr duration longest_neglect = std::chrono::milliseconds(1);
+
+class express {
+ public:
+  enum class outcome {
+    unknown,      // nothing was done
+    interrupted,  // see `progress`
+    done,
+    done_but_due,  // and the engine has something else to do
+  };
+
+  /// How far a call got. Its steps have a bit each.
+  struct progress {
+    ready_call call{};
+    std::uint64_t done = 0;
+    int writing = -1;  // a send that the transport has not finished
+    const std::byte* scratch = nullptr;
+  };
+
+  express(engine_state& state, inbox& arrivals, const outbox& sender, transport_set& pipes)
+      : state_(state),
+        inbox_(arrivals),
+        sender_(sender),
+        pipes_(pipes),
+        scratch_(state.settings.memory) {}
+
+  /// Remembers what a call was planned as, if it has a short form.
+  [[gnu::cold]] void learn(group& among, const invocation& made, const options& how,
+                           const ready_call& call) {
+    if (call.plan->short_form.empty() || !made.counts.empty()) return;
+    for (const program::link& link : call.plan->code.links) {
+      if (sender_.pace_of(link).limited()) return;
+    }
+    scratch_.reserve(call.plan->code.scratch_bytes);
+    bases_[byte_range::first_scratch] = scratch_.data();
+    const ledger::entry entry = call.blank_entry(among);
+    shortcut& known = slot_for(among, made);
+    known = {key_of(made, how),
+             how.planner,
+             call,
+             &among,
+             &among.calls.channel_at(call.channel, entry.peer),
+             entry};
+    for (std::size_t id = 0; id < call.plan->short_form.size(); ++id) {
+      known.all |= bit(id);
+      if (call.plan->short_form[id].kind == action::receive) known.receives |= bit(id);
+    }
+  }
+
+  [[gnu::cold]] void forget(const group& among) {
+    for (shortcut& known : shortcuts_) {
+      if (known.among == &among) known.among = nullptr;
+    }
+  }
+
+  outcome run(const group* among, std::span<const invocation> calls, const options& how,
+              instant last_poll) {
+    if (calls.size() != 1 || !state_.active.empty() || among->failure) return outcome::unknown;
+    const invocation& made = calls.front();
+    shortcut& known = slot_for(*among, made);
+    if (known.among != among || made.multicast || known.key != key_of(made, how) ||
+        ((how.planner || known.planner) && how.planner != known.planner)) {
+      return outcome::unknown;
+    }
+    begin(known, made);
+    if (!do_ready_steps()) return outcome::interrupted;
+    const instant now = pipes_.rough_time();  // while the first messages are on their way
+    while (done_ != known.all) {
+      if (!await_receive() || !do_ready_steps()) return outcome::interrupted;
+    }
+    known.among->calls.record(*known.channel, known.entry);
+    state_.note_progress();
+    const bool quiet = now - last_poll < longest_neglect && state_.to_write.empty() &&
+                       state_.suspected.empty() && !state_.unsettled;
+    return quiet ? outcome::done : outcome::done_but_due;
+  }
+
+  /// Takes the frames that the running call waits for off the front, and says if that was all.
+  bool catch_frames(peer& from, const_bytes& bytes) {
+    if (wanted_ == 0 || from.header_bytes > 0 || from.payload_left > 0 || from.expelled)
+      return false;
+    while (const std::size_t size = catch_frame(from, bytes)) bytes = bytes.subspan(size);
+    return bytes.empty();
+  }
+
+  const prepared& last_plan() const { return *running_->call.plan; }
+  progress so_far() const { return {running_->call, done_, writing_, scratch_.data()}; }
+
+ private:
+  /// All that the checks and the plan of a call depend on, besides its planner.
+  struct call_key {
+    std::size_t input = 0;
+    std::size_t output = 0;
+    std::size_t element_size = 0;
+    std::uintptr_t overlap = 0;
+    std::uint64_t root_and_key = 0;
+    std::uint64_t flags = 0;
+
+    friend bool operator==(const call_key&, const call_key&) = default;
+  };
+
+  struct shortcut {
+    call_key key{};
+    any_planner planner{};
+    ready_call call{};
+    group* among = nullptr;  // null in an empty slot
+    ledger::channel* channel = nullptr;
+    ledger::entry entry{};
+    std::uint64_t all = 0;
+    std::uint64_t receives = 0;
+  };
+
+  static std::uint64_t bit(std::size_t id) { return std::uint64_t{1} << id; }
+
+  static call_key key_of(const invocation& made, const options& how) {
+    const auto in = reinterpret_cast<std::uintptr_t>(made.input.data());
+    const auto out = reinterpret_cast<std::uintptr_t>(made.output.data());
+    const bool apart = in >= out + made.output.size() || out >= in + made.input.size();
+    const auto field = [](auto value, unsigned at) {
+      return static_cast<std::uint64_t>(value) << at;
+    };
+    return {made.input.size(),
+            made.output.size(),
+            made.element_size,
+            apart ? 0 : in + made.input.size() - out,
+            field(made.root, 32) | how.key,
+            field(made.kind, 0) | field(made.reduction.order, 8) | field(made.reduction.exact, 16) |
+                field(made.sends, 17) | field(how.reproducible, 18) | field(how.sustained, 19)};
+  }
+
+  /// Calls that differ in their kind alone, or in their peer, seldom share a slot.
+  shortcut& slot_for(const group& among, const invocation& made) {
+    const std::size_t size = made.input.size() + made.output.size();
+    const std::size_t kind = static_cast<std::size_t>(made.kind) + (made.sends ? 1 : 0);
+    return shortcuts_[(kind + 11 * static_cast<std::size_t>(made.root) +
+                       (mix(among.id, size) >> 32U)) %
+                      shortcuts_.size()];
+  }
+
+  void begin(shortcut& known, const invocation& made) {
+    running_ = &known;
+    members_ = known.among->members.data();
+    steps_ = known.call.plan->short_form.data();
+    done_ = 0;
+    writing_ = -1;
+    operands& data = known.call.data;
+    if (made.kind != collective::barrier) data = operands_of(made);
+    bases_[byte_range::input] = const_cast<std::byte*>(data.input);  // only read
+    bases_[byte_range::output] = data.output;
+    ledger::number(*known.channel, known.entry);
+  }
+
+  std::byte* at(const byte_range& place) const { return bases_[place.buffer] + place.offset; }
+  bool is_ready(int id) const { return (steps_[id].needs & ~done_) == 0; }
+
+  frame_header header_of(const short_step& step) const {
+    return frame_header::of(frame_kind::data_on_credit, running_->entry.id,
+                            running_->entry.record.signature + step.length,
+                            static_cast<int>(step.stream), step.length);
+  }
+
+  /// A step needs only earlier ones, so one pass does all that can be done.
+  bool do_ready_steps() {
+    for (std::uint64_t rest = running_->all & ~(done_ | running_->receives); rest != 0;
+         rest &= rest - 1) {
+      const int id = std::countr_zero(rest);
+      if (!is_ready(id)) continue;
+      const short_step& step = steps_[id];
+      if (step.kind == action::send) {
+        if (!send(id)) return false;
+      } else if (step.kind == action::combine) {
+        const reducer& op = running_->call.data.reduction;
+        op.apply(op.state, at(step.left), at(step.right), at(step.target), step.length);
+      } else if (at(step.target) != at(step.left)) {
+        std::memcpy(at(step.target), at(step.left), step.length);
+      }
+      done_ |= bit(id);
+    }
+    return true;
+  }
+
+  bool send(int id) {
+    const short_step& step = steps_[id];
+    peer& to = state_.peer_at(members_[step.peer]);
+    const std::uint64_t cost = parking::cost_of(step.length);
+    if (!to.writable || to.left || to.gone || to.expelled || to.credit < cost) return false;
+    to.credit -= cost;
+    frame_header header = header_of(step);
+    header.credit = static_cast<std::uint32_t>(std::exchange(to.owed, 0));
+    const auto pieces = to.outgoing.lay_out(header, {at(step.left), step.length});
+    if (!(to.carrier ? to.carrier->write(to.rank, pieces) : pipes_.write(to.rank, pieces))) {
+      writing_ = id;
+      to.outgoing.hold(pieces.size());
+      return to.writable = false;
+    }
+    if (traffic_observer* observer = running_->among->observer)
+      observer->sent(step.peer, step.length);
+    if (!to.early_grants.empty()) inbox_.forget_old_grants(to);
+    return true;
+  }
+
+  /// Polls for the first receive that is missing, and returns whether any has come.
+  bool await_receive() {
+    const std::uint64_t missing = running_->receives & ~done_;
+    const int first = std::countr_zero(missing);
+    const short_step& step = steps_[first];
+    peer& from = state_.peer_at(members_[step.peer]);
+    const std::uint64_t before = done_;
+    bool news = true;
+    instant until{};
+    for (int polls = 0; done_ == before; ++polls) {
+      if (news && from.waiting.held() > 0) {
+        const inbox::claim found = inbox_.claim_parked(from, header_of(step), at(step.target));
+        if (found == inbox::claim::taken) done_ |= bit(first);
+        if (found != inbox::claim::absent) return found == inbox::claim::taken;
+      }
+      if (polls > 0 && !may_spin(polls, until)) return false;
+      wanted_ = missing;
+      news = from.carrier ? from.carrier->poll() : pipes_.poll_once();
+      wanted_ = 0;
+    }
+    return true;
+  }
+
+  /// The engine, which polls every transport, has the other half of the time.
+  bool may_spin(int polls, instant& until) const {
+    constexpr int polls_per_look = 128;
+    if (polls % polls_per_look != 0) return state_.settings.spin > duration{0};
+    const instant now = clock::now();
+    if (polls == polls_per_look) until = now + state_.settings.spin / 2;
+    return now < until;
+  }
+
+  std::size_t catch_frame(peer& from, const_bytes bytes) {
+    frame_header header;
+    if (bytes.size() <= sizeof header) return 0;
+    std::memcpy(&header, bytes.data(), sizeof header);
+    for (std::uint64_t rest = wanted_ & ~done_; rest != 0; rest &= rest - 1) {
+      const int id = std::countr_zero(rest);
+      const short_step& step = steps_[id];
+      if (members_[step.peer] != from.rank || !header.says_the_same_as(header_of(step))) continue;
+      if (bytes.size() < sizeof header + step.length || !is_ready(id)) return 0;
+      std::memcpy(at(step.target), bytes.data() + sizeof header, step.length);
+      done_ |= bit(id);
+      from.heard = from.got_data = true;
+      from.credit += header.credit;
+      inbox_.repay(from, parking::cost_of(step.length));
+      if (traffic_observer* observer = running_->among->observer)
+        observer->received(step.peer, step.length, false);
+      return sizeof header + step.length;
+    }
+    return 0;
+  }
+
+  engine_state& state_;
+  inbox& inbox_;
+  const outbox& sender_;
+  transport_set& pipes_;
+  std::array<shortcut, 64> shortcuts_{};
+  raw_memory scratch_;
+
+  shortcut* running_ = nullptr;
+  const int* members_ = nullptr;
+  const short_step* steps_ = nullptr;
+  std::array<std::byte*, 3> bases_{};  // by buffer
+  std::uint64_t done_ = 0;
+  std::uint64_t wanted_ = 0;  // receives, and only during a poll
+  int writing_ = -1;
+};
+
+}  // namespace coppice::detail

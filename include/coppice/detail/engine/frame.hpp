@@ -1,0 +1,70 @@
+// What ranks say to each other. docs/protocol.md describes it.
+#pragma once
+
+#include <cstdint>
+
+namespace coppice::detail {
+
+enum class frame_kind : std::uint8_t {
+  data = 1,        // value: the signature plus the stream's length
+  data_on_credit,  // the same, but not granted, so the receiver may have to keep it
+  grant,           // value: the offset up to which a stream is welcome
+  window,          // the same, and the stream is not to run ahead on credit
+  credit,          // says nothing else
+  probe,           // value: the epoch. Its payload is the call that the sender is stalled in
+  alive,           // value: the epoch. Its stream is a `standing`
+  goodbye,         // the sender has closed all its groups
+  farewell,        // answers a goodbye
+  leave,           // sequence and value: how many collectives the sender made, and their signature
+  notice,          // its payload is the cause of a failure
+  ballot,          // of a shrink. Its stream says which kind, and its payload is a set of ranks
+};
+
+/// How far a rank is with the operation that it was probed about.
+enum class standing : std::uint8_t { unsaid, absent, behind, running, finished };
+
+/// Names one operation: the n-th of one of a group's channels.
+struct operation_id {
+  std::uint64_t group = 0;
+  std::uint64_t channel = 0;
+  std::uint32_t sequence = 0;
+
+  friend bool operator==(const operation_id&, const operation_id&) = default;
+};
+
+struct frame_header {
+  static constexpr std::uint32_t longest = 1U << 19U;
+
+  std::uint32_t kind_and_length = 0;
+  std::uint32_t stream = 0;
+  std::uint64_t group = 0;
+  std::uint64_t channel = 0;
+  std::uint32_t sequence = 0;
+  std::uint32_t credit = 0;  // handed back to the frame's receiver
+  std::uint64_t value = 0;
+
+  static frame_header of(frame_kind kind, operation_id id = {}, std::uint64_t value = 0,
+                         int stream = 0, std::uint64_t length = 0) {
+    return {static_cast<std::uint32_t>(length << 8U | static_cast<std::uint8_t>(kind)),
+            static_cast<std::uint32_t>(stream),
+            id.group,
+            id.channel,
+            id.sequence,
+            0,
+            value};
+  }
+
+  frame_kind kind() const { return static_cast<frame_kind>(kind_and_length & 0xffU); }
+  std::uint32_t length() const { return kind_and_length >> 8U; }
+  operation_id id() const { return {group, channel, sequence}; }
+
+  /// Whatever credit each hands back.
+  bool says_the_same_as(const frame_header& other) const {
+    return kind_and_length == other.kind_and_length && stream == other.stream &&
+           id() == other.id() && value == other.value;
+  }
+};
+
+static_assert(sizeof(frame_header) == 40);
+
+}  // namespace coppice::detail

@@ -1,0 +1,244 @@
+#pragma once
+
+#include <coppice/detail/base/kernels.hpp>
+#include <coppice/detail/call/backend.hpp>
+#include <coppice/detail/engine/group.hpp>
+#include <coppice/detail/engine/ledger.hpp>
+#include <coppice/detail/engine/raw_memory.hpp>
+#include <coppice/detail/engine/short_form.hpp>
+#include <coppice/detail/engine/transport_set.hpp>
+#include <coppice/schedule/detail/program.hpp>
+
+#include <algorithm>
+#include <cstring>
+#include <exception>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail {
+
+/// A call, planned and compiled for this rank.
+struct prepared {
+  call what{};
+  std::uint64_t fingerprint = 0;
+  std::string algorithm{};
+  std::uint64_t segment = 0;
+  program code{};
+  std::vector<short_step> short_form{};
+};
+
+struct operands {
+  const std::byte* input = nullptr;
+  std::byte* output = nullptr;
+  reducer reduction{};
+};
+
+/// A send's plan reads its output.
+inline operands operands_of(const invocation& made) {
+  return {made.input.data(),
+          made.sends ? const_cast<std::byte*>(made.input.data()) : made.output.data(),
+          made.reduction};
+}
+
+/// All that the engine needs to start a call.
+struct ready_call {
+  std::shared_ptr<const prepared> plan{};
+  std::uint64_t channel = 0;
+  int peer = -1;  // of a send or a receive
+  operands data{};
+  std::shared_ptr<const prepared> confirms{};  // another call, which this one has ranks compare
+
+  ledger::entry blank_entry(const group& among) const {
+    const prepared& stated = confirms ? *confirms : *plan;
+    return ledger::blank_entry({among.id, channel}, peer < 0 ? -1 : among.members[peer],
+                               stated.what, stated.fingerprint, stated.algorithm);
+  }
+};
+
+/// Whose an operation is, and until when it may run.
+struct commission {
+  group* among = nullptr;
+  void* owner = nullptr;
+  instant deadline = instant::max();
+};
+
+struct peer;
+
+/// First in, first out, with room for each task once.
+class task_queue {
+ public:
+  void reset(std::size_t tasks) {
+    ids_.resize(tasks);
+    first_ = count_ = 0;
+  }
+
+  bool empty() const { return count_ == 0; }
+  int front() const { return ids_[first_]; }
+  void push(int id) { ids_[wrap(first_ + count_++)] = id; }
+
+  void pop() {
+    first_ = wrap(first_ + 1);
+    --count_;
+  }
+
+ private:
+  std::size_t wrap(std::size_t at) const { return at < ids_.size() ? at : at - ids_.size(); }
+
+  std::vector<int> ids_;
+  std::size_t first_ = 0;
+  std::size_t count_ = 0;
+};
+
+/// One run of a prepared call. It is reused, with its memory, for later calls.
+struct operation : commission {
+  struct task_state {
+    std::uint64_t moved = 0;  // put in frames, or announced by them
+    std::uint64_t ready = 0;  // what its dependencies allow
+    std::uint64_t granted = 0;
+    bool windowed = false;  // a send that must keep within its grant
+    bool woken = false;
+  };
+
+  struct link_state {
+    std::size_t unfinished = 0;
+    std::uint64_t unsent = 0;
+    peer* other = nullptr;
+  };
+
+  /// What the watchdog keeps.
+  struct vigil {
+    instant probed{};
+    instant alarm = instant::max();  // on the way to the deadline
+    std::optional<std::uint64_t> bytes_at_alarm{};
+    bool roll_called = false;
+    bool warned = false;
+    std::vector<std::pair<int, standing>> answers{};
+  };
+
+  explicit operation(std::pmr::memory_resource* memory) : scratch(memory) {}
+
+  std::shared_ptr<const prepared> plan;
+  ledger::entry entry;
+  operands data;
+  instant started{};
+  std::vector<std::uint64_t> done;
+  std::vector<task_state> states;
+  std::vector<link_state> links;
+  task_queue woken;  // tasks whose dependencies have moved
+  std::size_t unfinished = 0;
+  raw_memory scratch;
+  vigil watched;
+  std::exception_ptr thrown;  // by the user's operator
+  bool failed = false;
+  int lane = -1;  // in the trace
+
+  const program& code() const { return plan->code; }
+  const task& task_at(int id) const { return plan->code.tasks[id]; }
+
+  void reset(std::shared_ptr<const prepared> next, const operands& buffers, instant now) {
+    plan = std::move(next);
+    data = buffers;
+    started = now;
+    unfinished = code().tasks.size();
+    scratch.reserve(code().scratch_bytes);
+    done.assign(unfinished, 0);
+    states.assign(unfinished, {});
+    links.clear();
+    for (const program::link& link : code().links) {
+      links.push_back({link.sends.size() + link.receives.size()});
+      for (const int id : link.sends) links.back().unsent += task_at(id).length;
+    }
+    thrown = nullptr;
+    failed = false;
+    woken.reset(unfinished);
+    for (int id = 0; id < std::ssize(done); ++id) wake(id);
+  }
+
+  /// What a stream's frames carry, so that its two ends see if they disagree in any way.
+  std::uint64_t seal_of(int id) const { return entry.record.signature + task_at(id).length; }
+
+  /// Whether bytes are yet to cross that link.
+  bool needs(int link) const {
+    for (const std::vector<int>* side : {&code().links[link].sends, &code().links[link].receives}) {
+      for (const int id : *side) {
+        if (states[id].moved < task_at(id).length) return true;
+      }
+    }
+    return false;
+  }
+
+  void wake(int id) {
+    if (!std::exchange(states[id].woken, true)) woken.push(id);
+  }
+
+  void advance(int id, std::uint64_t bytes) {
+    const task& work = task_at(id);
+    done[id] += bytes;
+    for (const int waiting : work.wakes) wake(waiting);
+    if (done[id] < work.length) return;
+    --unfinished;
+    if (work.link >= 0) --links[work.link].unfinished;
+  }
+
+  const_bytes readable(const std::vector<piece>& pieces, std::uint64_t position,
+                       std::uint64_t most) const {
+    const byte_range run = code().locate(pieces, position);
+    const std::byte* base = run.buffer == byte_range::input ? data.input : writable_base(run);
+    return {base + run.offset, std::min(run.size, most)};
+  }
+
+  /// Where a task's next bytes go.
+  std::span<std::byte> room(int id, std::uint64_t most) const {
+    const byte_range run = code().locate(task_at(id).target, done[id]);
+    return {writable_base(run) + run.offset, std::min(run.size, most)};
+  }
+
+  /// Copies or combines up to `bytes` more.
+  void work_locally(int id, std::uint64_t bytes) {
+    const task& work = task_at(id);
+    while (bytes > 0) {
+      const std::span<std::byte> out = room(id, bytes);
+      const const_bytes left = readable(work.left, done[id], out.size());
+      std::size_t count = left.size();
+      if (work.kind == action::combine) {
+        const const_bytes right = readable(work.right, done[id], count);
+        count = right.size();
+        data.reduction.apply(data.reduction.state, left.data(), right.data(), out.data(), count);
+      } else if (out.data() != left.data()) {
+        std::memcpy(out.data(), left.data(), count);
+      }
+      advance(id, count);
+      bytes -= count;
+    }
+  }
+
+  /// Combines a receive's next bytes from where they are, if their turn has come, and returns how
+  /// many. A user's operator is left for later, since it may throw and a transport is the caller.
+  /// So is one that is traced.
+  std::size_t combine_on_arrival(int id, const_bytes arrived) {
+    const int next = id + 1;
+    if (!task_at(id).feeds_next || data.reduction.state || done[next] != done[id] || lane >= 0)
+      return 0;
+    const task& work = task_at(next);
+    done[id] += arrived.size();
+    const std::uint64_t limit = reach(work, done);
+    done[id] -= arrived.size();
+    if (limit <= done[next]) return 0;
+    const bool peer_first = task_at(id).peer_first;
+    const std::span<std::byte> out = room(next, limit - done[next]);
+    const const_bytes own = readable(peer_first ? work.right : work.left, done[next], out.size());
+    data.reduction.apply(nullptr, peer_first ? arrived.data() : own.data(),
+                         peer_first ? own.data() : arrived.data(), out.data(), own.size());
+    advance(next, own.size());
+    return own.size();
+  }
+
+ private:
+  std::byte* writable_base(const byte_range& run) const {
+    return run.buffer == byte_range::output ? data.output : scratch.data();
+  }
+};
+
+}  // namespace coppice::detail

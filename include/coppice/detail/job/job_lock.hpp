@@ -1,0 +1,55 @@
+#pragma once
+
+#include <coppice/detail/engine/transport_set.hpp>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+namespace coppice::detail {
+
+/// A mutex whose holder can see that others want it. A lone thread may sleep holding it, which
+/// saves two system calls for each wait; the first thread to find it taken wakes that one.
+class job_lock {
+ public:
+  explicit job_lock(transport_set& pipes) : pipes_(pipes) {}
+
+  void lock() {
+#ifdef __GLIBCXX__
+    // In a process of one thread, `lock` takes no atomic instruction, and `try_lock` still does.
+    if (__gnu_cxx::__is_single_threaded()) return mutex_.lock();
+#endif
+    if (!mutex_.try_lock()) knock();
+  }
+
+  void unlock() { mutex_.unlock(); }
+
+  bool is_shared() const { return shared_.load(); }
+
+  /// Lets one who is waiting have it first. A mutex is not fair, and a transfer may take hours.
+  void give_way() {
+    if (knocking_.load(std::memory_order_relaxed) == 0) return;
+    const unsigned before = entries_.load();
+    unlock();
+    while (knocking_.load() > 0 && entries_.load() == before) std::this_thread::yield();
+    lock();
+  }
+
+ private:
+  [[gnu::noinline]] void knock() {
+    if (!shared_.exchange(true)) pipes_.wake();
+    ++knocking_;
+    mutex_.lock();
+    ++entries_;
+    --knocking_;
+  }
+
+  transport_set& pipes_;
+  std::mutex mutex_;
+  std::atomic<bool> shared_ = false;
+  std::atomic<int> knocking_ = 0;
+  std::atomic<unsigned> entries_ = 0;
+};
+
+}  // namespace coppice::detail

@@ -1,0 +1,65 @@
+// Who is in a new group.
+#pragma once
+
+#include <coppice/detail/base/hash.hpp>
+#include <coppice/detail/base/min_queue.hpp>
+#include <coppice/error.hpp>
+#include <coppice/network/network.hpp>
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace coppice::detail {
+
+/// Returns a hash of the list and the key.
+inline std::uint64_t checked_members(std::span<const int> ranks, int me, int size,
+                                     std::uint32_t key) {
+  const auto reject = [&](int rank, const char* cause) {
+    throw error(errc::invalid_argument, concat({"group at rank ", me, ": rank ", rank, cause}), me);
+  };
+  std::vector<int> listed(size);
+  std::uint64_t hash = mix(key, ranks.size());
+  for (const int rank : ranks) {
+    if (rank < 0 || rank >= size) reject(rank, " is out of range");
+    if (listed[rank]++ > 0) reject(rank, " is listed twice");
+    hash = mix(hash, rank);
+  }
+  if (listed[me] == 0) reject(me, " is not listed, and only members make a group");
+  return hash;
+}
+
+struct split_wish {
+  int color = 0;
+  int order = 0;
+};
+
+inline std::vector<int> ranks_of_color(std::span<const split_wish> all, int color) {
+  min_queue by_order;
+  for (int rank = 0; rank < std::ssize(all); ++rank) {
+    if (all[rank].color == color) by_order.push(all[rank].order, rank);
+  }
+  std::vector<int> ranks;
+  while (!by_order.empty()) ranks.push_back(by_order.pop().id);
+  return ranks;
+}
+
+/// Survivors would take those whom they cannot reach for dead.
+inline void check_fully_routed(const network& net) {
+  const topology& model = topology_of(net);
+  std::vector<int> seen(model.places().size());
+  std::vector<int> firsts;
+  for (int rank = 0; rank < net.size(); ++rank) {
+    if (seen[model.place_of(rank)]++ == 0) firsts.push_back(rank);
+  }
+  for (const int from : firsts) {
+    for (const int to : firsts) {
+      if (net.reaches(from, to)) continue;
+      fail(errc::unsupported,
+           {"shrink: there is no route from ", net.place_of(from), " to ", net.place_of(to)});
+    }
+  }
+}
+
+}  // namespace coppice::detail

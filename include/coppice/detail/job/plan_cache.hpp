@@ -1,0 +1,214 @@
+#pragma once
+
+#include <coppice/detail/base/hash.hpp>
+#include <coppice/detail/call/arguments.hpp>
+#include <coppice/detail/engine/operation.hpp>
+#include <coppice/detail/job/fewer_copies.hpp>
+#include <coppice/planners/any_planner.hpp>
+#include <coppice/planners/detail/chooser.hpp>
+#include <coppice/planners/planner.hpp>
+#include <coppice/schedule/detail/compile.hpp>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail {
+
+/// What a job plans with when a call names no planner.
+struct planning_defaults {
+  any_planner forced{};
+  unsigned forced_for = 0;  // a bit for each collective
+  std::uint64_t segment = 0;
+  std::uint64_t window_budget = 0;  // 0: as the network needs
+};
+
+/// Plans this rank's part of calls, and keeps those used last.
+class plan_cache {
+ public:
+  plan_cache(int rank, const network& net, planning_defaults defaults)
+      : rank_(rank),
+        net_(net),
+        defaults_(std::move(defaults)),
+        chooser_(net, {}, defaults_.segment),
+        window_budget_(defaults_.window_budget > 0 ? defaults_.window_budget
+                                                   : window_budget_of(topology_of(net))) {}
+
+  /// `group` is empty, or the ranks of a multicast in increasing order, or the two of a send.
+  const std::shared_ptr<const prepared>& find(const checked_call& made, const any_planner& how,
+                                              std::span<const int> group) {
+    const call& what = made.what;
+    std::uint64_t hash = mix(mix(static_cast<std::uint64_t>(what.kind), what.count), what.root);
+    for (const int member : group) hash = mix(hash, member);
+    for (const std::uint64_t count : what.counts) hash = mix(hash, count);
+    for (std::size_t slot = 0; slot < entries_.size(); ++slot) {
+      if (hashes_[slot] != hash) continue;
+      entry& known = entries_[slot];
+      if (known.serves(made, how, group)) {
+        known.last_use = ++uses_;
+        return known.plan;
+      }
+    }
+    entry fresh{made, how, {group.begin(), group.end()}, prepare(made, how, group), ++uses_};
+    fresh.own_counts();
+    if (entries_.size() < hashes_.size()) entries_.emplace_back();
+    const auto older = [](const entry& a, const entry& b) { return a.last_use < b.last_use; };
+    const auto oldest = std::min_element(entries_.begin(), entries_.end(), older);
+    hashes_[oldest - entries_.begin()] = hash;
+    return (*oldest = std::move(fresh)).plan;
+  }
+
+ private:
+  struct entry {
+    checked_call made{};
+    any_planner how{};
+    std::vector<int> group{};
+    std::shared_ptr<const prepared> plan{};
+    std::uint64_t last_use = 0;
+    std::vector<std::uint64_t> counts{};  // what the spans of `made` refer to
+
+    void own_counts() {
+      counts.insert(counts.end(), made.what.counts.begin(), made.what.counts.end());
+      counts.insert(counts.end(), made.receive_counts.begin(), made.receive_counts.end());
+      made.what.counts = std::span(counts).first(made.what.counts.size());
+      made.receive_counts = std::span(counts).last(made.receive_counts.size());
+    }
+
+    bool serves(const checked_call& other, const any_planner& asked,
+                std::span<const int> members) const {
+      return made.what == other.what && made.in_place == other.in_place && how == asked &&
+             std::equal(members.begin(), members.end(), group.begin(), group.end()) &&
+             std::equal(made.receive_counts.begin(), made.receive_counts.end(),
+                        other.receive_counts.begin(), other.receive_counts.end());
+    }
+  };
+
+  /// Windows must cover a few round trips, and are quickest while they fit in the cache.
+  static std::uint64_t window_budget_of(const topology& net) {
+    duration latency{0};
+    for (const place& home : net.places())
+      latency = std::max(latency, home.latency.value_or(latency));
+    for (const network_link& link : net.graph().links()) latency = std::max(latency, link.latency);
+    const rate port = net.resources()[net.port_of(0)].capacity;
+    return std::clamp<std::uint64_t>(bytes_in(times(16, latency), port), 2U << 20U, 32U << 20U);
+  }
+
+  std::shared_ptr<const prepared> prepare(const checked_call& made, const any_planner& how,
+                                          std::span<const int> group) {
+    const bool own_counts = made.what.kind == collective::alltoallv;
+    planned part = own_counts ? plan_alltoallv(made, how) : plan_call(made.what, how, group);
+    rank_schedule& mine = part.plan.ranks.front();
+    const bool near = stays_in_site(mine);
+    if (near) copy_remover(mine, made.in_place).run();
+    const buffer_sizes sizes =
+        own_counts ? own_sizes(made) : sizes_of(made.what, rank_, net_.size());
+    program code =
+        compile(mine, made.what, {rank_, net_.size(), made.in_place, window_budget_, &sizes});
+    const auto binds = [](const program::link& link) { return link.binding; };
+    const bool free = std::none_of(code.links.begin(), code.links.end(), binds);
+    std::vector<short_step> short_form =  // which knows no pace
+        near && free ? short_form_of(code, part.plan.segment) : std::vector<short_step>{};
+    call what = made.what;
+    what.counts = {};  // they are the caller's, and in the fingerprint
+    return std::make_shared<prepared>(prepared{what, part.fingerprint,
+                                               std::move(part.plan.algorithm), part.plan.segment,
+                                               std::move(code), std::move(short_form)});
+  }
+
+  /// Only then does the processor's time count.
+  bool stays_in_site(const rank_schedule& mine) const {
+    const topology& model = topology_of(net_);
+    for (const step& next : mine.steps) {
+      if (next.peer >= net_.size()) return false;
+      if (next.peer >= 0 && model.site_of(next.peer) != model.site_of(rank_)) return false;
+    }
+    return true;
+  }
+
+  const any_planner& planner_for(const call& what, const any_planner& asked) const {
+    const auto kind = static_cast<unsigned>(planned_as(what.kind));
+    const bool forced = (defaults_.forced_for >> kind & 1U) != 0;
+    return forced && !asked && what.order == operand_order::any ? defaults_.forced : asked;
+  }
+
+  planned plan_call(const call& what, const any_planner& asked, std::span<const int> group) {
+    if (what.kind == collective::send_receive) return plan_pair(what, group);
+    return group.empty() ? plan_all(what, asked) : plan_group(what, asked, group);
+  }
+
+  planned plan_all(const call& what, const any_planner& asked) {
+    const any_planner& how = planner_for(what, asked);
+    if (!how) return chooser_.plan(normalized(what, net_.size()), rank_);
+    planned part;
+    plan_with(how, net_, normalized(what, net_.size()), rank_, part);
+    return part;
+  }
+
+  static buffer_sizes own_sizes(checked_call made) {
+    const std::uint64_t input = whole_bytes(made.what, 1);
+    made.what.counts = made.receive_counts;
+    return {input, whole_bytes(made.what, 1)};
+  }
+
+  planned plan_alltoallv(const checked_call& made, const any_planner& asked) const {
+    if (asked) {
+      fail(errc::unsupported, {"alltoallv takes no planner, since no rank knows all the counts"});
+    }
+    const own_parcels direct(topology_of(net_), made.what.element_size, defaults_.segment);
+    return {{made.what,
+             "direct",
+             direct.segment(),
+             {direct.part_of(rank_, made.what.counts, made.receive_counts)}}};
+  }
+
+  planned plan_group(call what, const any_planner& asked, std::span<const int> group) const {
+    const auto index_of = [&](int rank) {
+      return static_cast<int>(std::find(group.begin(), group.end(), rank) - group.begin());
+    };
+    const network among = net_.among(group);
+    what.root = index_of(what.root);
+    planned part;
+    try {
+      if (const any_planner& how = planner_for(what, asked)) {
+        plan_with(how, among, what, index_of(rank_), part);
+      } else {
+        part = chooser(among, {}, defaults_.segment).plan(what, index_of(rank_));
+      }
+    } catch (const error& why) {
+      fail(static_cast<errc>(why.code().value()),
+           {"among the multicast's ", group.size(), " ranks alone, numbered from 0: ", why.what()});
+    }
+    for (step& next : part.plan.ranks.front().steps) {
+      if (next.peer >= 0) next.peer = group[next.peer];
+    }
+    for (rank_schedule::pace& pace : part.plan.ranks.front().paces) pace.peer = group[pace.peer];
+    return part;
+  }
+
+  /// One stream, with no relay: no other rank takes part in the call.
+  planned plan_pair(const call& what, std::span<const int> ends) const {
+    const range_list data{{byte_range::output, 0, what.bytes()}};
+    rank_schedule mine;
+    if (what.count > 0) {
+      mine.steps.push_back(rank_ == ends[0] ? step{action::send, ends[1], data}
+                                            : step{action::receive, ends[0], {}, data});
+    }
+    const rate limit = limit_between(topology_of(net_), ends[0], ends[1]);
+    if (rank_ == ends[0] && limit.limited()) mine.paces.push_back({ends[1], limit, true});
+    return {{what, "direct", what.bytes(), {std::move(mine)}}};
+  }
+
+  int rank_;
+  network net_;
+  planning_defaults defaults_;
+  chooser chooser_;
+  std::uint64_t window_budget_;
+  std::array<std::uint64_t, 128> hashes_{};
+  std::vector<entry> entries_;
+  std::uint64_t uses_ = 0;
+};
+
+}  // namespace coppice::detail

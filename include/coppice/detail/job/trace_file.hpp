@@ -1,0 +1,195 @@
+// A job's trace, in the JSON that Perfetto reads: a process for each rank, on rank 0's clock.
+#pragma once
+
+#include <coppice/detail/base/quantities.hpp>
+#include <coppice/detail/call/backend.hpp>
+#include <coppice/detail/engine/tracer.hpp>
+#include <coppice/error.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+namespace coppice::detail {
+
+class trace_text {
+ public:
+  /// `zero` is when the trace begins, on this rank's clock.
+  trace_text(const engine_state& state, instant zero)
+      : state_(state), zero_(zero), pid_(state.launch_rank(state.rank)) {}
+
+  /// Events, each after a comma.
+  std::string of(const trace_record& record) && {
+    const std::string& place = state_.net.place_of(state_.rank);
+    add_event("M", "process_name",
+              concat({R"("args":{"name":)",
+                      quoted(concat({state_.name_of(state_.rank), " in ", place})), "}"}));
+    std::string totals = concat(
+        {R"("s":"p","args":{)", shares(record.spent), R"(,"events omitted":)", record.omitted});
+    for (const auto& [peer, bytes] : record.sent)
+      totals += concat({",", quoted(link_to(peer)), ":", bytes});
+    add_event("i", "totals", concat({at(clock::now()), totals, "}"}));
+    for (const trace_record::call_span& call : record.calls) {
+      const call_record& what = call.entry.record;
+      add_event("X", name_of(static_cast<collective>(what.kind)),
+                concat({over(call.begin, call.end, call.lane), R"(,"cat":"call","args":{"call":)",
+                        quoted(what.describe()), R"(,"group":")", call.entry.id.group % 100'000,
+                        R"(","key":)", static_cast<std::uint32_t>(call.entry.id.channel),
+                        R"(,"number":)", call.entry.id.sequence, R"(,"failed":)",
+                        call.failed ? "true," : "false,", shares(call.spent), "}"}));
+    }
+    for (const trace_record::activity_span& span : record.activities) {
+      add_event("X", activities[static_cast<std::size_t>(span.what)],
+                over(span.begin, span.end, span.lane) + R"(,"cat":"activity")");
+    }
+    for (const trace_record::count& count : record.counts) {
+      add_event("C", link_to(count.peer),
+                concat({at(count.when), R"("args":{"bytes":)", count.bytes, "}"}));
+    }
+    return std::move(out_);
+  }
+
+ private:
+  static constexpr std::array<const char*, 4> activities{"waiting for data", "waiting for credit",
+                                                         "wire", "reducing"};
+
+  static std::string quoted(std::string_view text) {
+    std::string out = "\"";
+    for (const char c : text) {
+      if (c == '"' || c == '\\') out += '\\';
+      out += static_cast<unsigned char>(c) < ' ' ? '?' : c;
+    }
+    return out + '"';
+  }
+
+  static std::string microseconds(duration time) {
+    const std::int64_t count = std::max<std::int64_t>(time.count(), 0);
+    return concat({count / 1000, ".", concat({1000 + count % 1000}).substr(1)});
+  }
+
+  static std::string shares(const trace_record::split& spent) {
+    std::string out;
+    for (std::size_t i = 0; i < spent.size(); ++i) {
+      out += concat({i > 0 ? ",\"" : "\"", activities[i], " (us)\":", microseconds(spent[i])});
+    }
+    return out;
+  }
+
+  std::string link_to(int peer) const {
+    return concat({"bytes to rank ", state_.launch_rank(peer), " in ", state_.net.place_of(peer)});
+  }
+
+  std::string at(instant when) const {
+    return concat({R"("ts":)", microseconds(when - zero_), ","});
+  }
+
+  std::string over(instant begin, instant end, int lane) const {
+    return concat({at(begin), R"("dur":)", microseconds(end - begin), R"(,"tid":)", lane + 1});
+  }
+
+  void add_event(const char* phase, std::string_view name, const std::string& rest) {
+    out_ += concat(
+        {",\n{\"ph\":\"", phase, R"(","pid":)", pid_, R"(,"name":)", quoted(name), ",", rest, "}"});
+  }
+
+  const engine_state& state_;
+  instant zero_;
+  int pid_;
+  std::string out_;
+};
+
+class trace_file {
+ public:
+  explicit trace_file(std::string path)
+      : path_(std::move(path)), file_(std::fopen(path_.c_str(), "we")) {
+    check(file_ != nullptr);
+    add(R"({"displayTimeUnit":"ms","traceEvents":[{"ph":"M","pid":0,"name":"process_sort_index","args":{"sort_index":0}})");
+  }
+
+  trace_file(const trace_file&) = delete;
+  trace_file& operator=(const trace_file&) = delete;
+  ~trace_file() { std::fclose(file_); }
+
+  void add(std::string_view events) {
+    check(std::fwrite(events.data(), 1, events.size(), file_) == events.size());
+  }
+
+  void finish() {
+    add("\n]}\n");
+    check(std::fflush(file_) == 0);
+  }
+
+ private:
+  void check(bool good) const {
+    if (good) return;
+    fail(errc::system, {"cannot write the trace ", in_quotes(path_), ": ",
+                        std::system_category().message(errno)});
+  }
+
+  std::string path_;
+  std::FILE* file_;
+};
+
+/// How one rank hands its events to rank 0, over a group of the two. Rank 0 asks for the other's
+/// clock a few times, and believes the quickest answer.
+class trace_courier {
+ public:
+  trace_courier(backend& pair, instant deadline) : pair_(pair), how_{.deadline = deadline} {}
+
+  std::string fetch(instant zero) {
+    duration quickest = forever;
+    instant zero_there{};
+    for (int i = 0; i < samples; ++i) {
+      const instant asked = clock::now();
+      instant there{};
+      pass(&there, sizeof there, true);
+      pass(&there, sizeof there, false);
+      const duration trip = clock::now() - asked;
+      if (trip < quickest) zero_there = there - (asked + trip / 2 - zero);
+      quickest = std::min(quickest, trip);
+    }
+    pass(&zero_there, sizeof zero_there, true);
+    std::uint64_t size = 0;
+    pass(&size, sizeof size, false);
+    std::string events(size, ' ');
+    pass(events.data(), size, false);
+    return events;
+  }
+
+  /// Returns when the trace begins, on this rank's clock.
+  instant learn_zero() {
+    instant time{};
+    for (int i = 0; i < samples; ++i) {
+      pass(&time, sizeof time, false);
+      time = clock::now();
+      pass(&time, sizeof time, true);
+    }
+    pass(&time, sizeof time, false);
+    return time;
+  }
+
+  void deliver(std::string events) {
+    std::uint64_t size = events.size();
+    pass(&size, sizeof size, true);
+    pass(events.data(), size, true);
+  }
+
+ private:
+  static constexpr int samples = 4;
+
+  void pass(void* data, std::size_t size, bool sends) {
+    invocation made{.kind = collective::send_receive, .root = 1 - pair_.rank(), .sends = sends};
+    if (sends) made.input = {static_cast<std::byte*>(data), size};
+    if (!sends) made.output = {static_cast<std::byte*>(data), size};
+    pair_.run({&made, 1}, how_);
+  }
+
+  backend& pair_;
+  options how_;
+};
+
+}  // namespace coppice::detail

@@ -1,0 +1,134 @@
+// A meeting whose host listens where it can, and passes round a card that says where that is.
+//
+// Guests try the card's addresses and keep the one that works, which also shows each its own. The
+// card holds no secret, and a forged one leads only to a host that cannot prove to have the key.
+#pragma once
+
+#include <coppice/detail/bootstrap/point.hpp>
+
+#include <charconv>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace coppice::detail::meeting {
+
+/// One word of printable text, which any launcher can carry.
+struct card {
+  static constexpr std::string_view mark = "coppice-meeting,";
+  static constexpr std::uint64_t version = 1;
+  static constexpr std::size_t longest = 768;
+
+  std::uint64_t token = 0;
+  std::uint64_t port = 0;
+  std::uint64_t machine = 0;  // a hash; zero unless the host listens on every interface
+  std::vector<address> addresses{};
+
+  static card of(const tcp::acceptor& listener, const attendee& me) {
+    const std::uint64_t port = listener.local_endpoint().port();
+    if (!me.chosen.is_unspecified()) return {random_number(), port, 0, {me.chosen}};
+    return {random_number(), port, machine_of(me.where), outward_addresses()};
+  }
+
+  std::string text() const {
+    std::string out = concat({mark, version, ",", token, ",", port, ",", machine});
+    for (const address& ip : addresses) {
+      const std::string next = "," + ip.to_string();
+      if (out.size() + next.size() < longest) out += next;
+    }
+    return out;
+  }
+
+  static std::optional<card> from(std::string_view text) {
+    if (!text.starts_with(mark) || text.size() > longest) return std::nullopt;
+    text.remove_prefix(mark.size());
+    bool good = true;
+    const auto word = [&] {
+      const std::string_view taken = text.substr(0, text.find(','));
+      text.remove_prefix(std::min(text.size(), taken.size() + 1));
+      return taken;
+    };
+    const auto number = [&] {
+      std::uint64_t value = 0;
+      const std::string_view digits = word();
+      const auto [stop, result] = std::from_chars(digits.begin(), digits.end(), value);
+      good = good && result == std::errc{} && stop == digits.end();
+      return value;
+    };
+    if (const std::uint64_t theirs = number(); good && theirs != version) {
+      fail(errc::protocol, {"the meeting is announced in version ", theirs,
+                            " of its format, and this rank reads version ", version});
+    }
+    card read{number(), number(), number()};
+    for (tcp::error_code result; good && !text.empty(); good = !result) {
+      read.addresses.push_back(asio::ip::make_address(std::string(word()), result));
+    }
+    if (!good || read.port == 0 || read.port > 65535) return std::nullopt;
+    return read;
+  }
+
+  venue venue_for(const attendee& me, const std::string& medium) const {
+    venue found{hash_of(me.job_name, token), to_try(me.where)};
+    found.loopback_only = !addresses.empty() && addresses.front().is_loopback();
+    found.name = "through " + medium;
+    for (const endpoint& where : found.addresses) found.name += ", " + tcp::text_of(where);
+    return found;
+  }
+
+ private:
+  static std::uint64_t machine_of(const location& where) {
+    return hash_of(where.host, hash_of(where.machine));
+  }
+
+  /// Neighbours come first. An address that this host has too, such as a container bridge's, is
+  /// the least likely to lead to another.
+  std::vector<endpoint> to_try(const location& here) const {
+    const auto number = static_cast<std::uint16_t>(port);
+    if (machine == machine_of(here)) return {{asio::ip::address_v4::loopback(), number}};
+    const std::vector<own_address> own = own_addresses();
+    std::vector<endpoint> ordered;
+    for (const int wanted : {0, 1, 2}) {
+      for (const address& ip : addresses) {
+        int distance = 1;
+        for (const own_address& mine : own) {
+          if (distance != 2 && mine.is_next_to(ip)) distance = mine.ip() == ip ? 2 : 0;
+        }
+        if (distance == wanted) ordered.push_back({ip, number});
+      }
+    }
+    return ordered;
+  }
+};
+
+class card_point : public point {
+ public:
+  tcp::acceptor open(tcp::reactor& loop, const attendee& me, venue& opened) override {
+    tcp::acceptor listener = listen_within(loop, me.chosen, me.ports);
+    const card mine = card::of(listener, me);
+    opened = mine.venue_for(me, medium());
+    post(mine.text());
+    return listener;
+  }
+
+  venue find(const attendee& me, std::string& obstacle) override {
+    const std::optional<std::string> text = read();
+    const std::optional<card> theirs = text ? card::from(*text) : std::nullopt;
+    if (!theirs) {
+      obstacle = text ? "what is there is no address" : "it has left no address there";
+      return {.name = "through " + medium()};
+    }
+    venue found = theirs->venue_for(me, medium());
+    if (found.addresses.empty()) obstacle = "its host has no address but loopback";
+    return found;
+  }
+
+ protected:
+  virtual void post(const std::string& text) = 0;
+  /// The newest card, if there is one yet.
+  virtual std::optional<std::string> read() = 0;
+  /// For messages, such as "the store".
+  virtual std::string medium() const = 0;
+};
+
+}  // namespace coppice::detail::meeting

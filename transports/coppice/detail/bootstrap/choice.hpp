@@ -1,0 +1,152 @@
+// Decides where a job of several ranks meets.
+#pragma once
+
+#include <coppice/connect_options.hpp>
+#include <coppice/detail/bootstrap/by_allgather.hpp>
+#include <coppice/detail/bootstrap/by_store.hpp>
+#include <coppice/detail/bootstrap/election.hpp>
+#include <coppice/detail/bootstrap/launch.hpp>
+#include <coppice/detail/bootstrap/launcher_link.hpp>
+#include <coppice/detail/bootstrap/point.hpp>
+#include <coppice/detail/bootstrap/shared_file.hpp>
+#include <coppice/detail/io/variable.hpp>
+#include <coppice/formats/detail/hostlist.hpp>
+
+#include <algorithm>
+#include <charconv>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace coppice::detail::meeting {
+
+inline std::string without_brackets(std::string_view host) {
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  return std::string(host);
+}
+
+inline point* at_given_address(const std::string& text, attendee& me) {
+  const std::size_t colon = text.rfind(':');
+  const std::string_view host = std::string_view(text).substr(0, colon);
+  const char* const end = text.data() + text.size();
+  std::uint16_t port = 0;
+  const bool good = colon != std::string::npos && !host.empty() &&
+                    (host.find(':') == std::string::npos || host.ends_with(']')) &&
+                    std::from_chars(text.data() + colon + 1, end, port).ptr == end && port != 0;
+  if (!good) {
+    fail(errc::invalid_argument,
+         {"the address ", in_quotes(text), R"( is not like "node0:29500" or "[::1]:29500")"});
+  }
+  me.ports.spared = port;
+  return new known_address("the address", without_brackets(host), {port});
+}
+
+inline point* in_given_store(store& table, attendee& me) {
+  // A name of any bytes gives keys that are short and printable.
+  const std::string prefix = concat({"coppice/", hash_of(me.job_name), "/"});
+  if (me.start_after) me.host_rank = election(table, prefix, me).winner();
+  return new by_store(table, prefix, "the store", me.start_after.has_value());
+}
+
+/// `missing` says why the job needs these variables.
+inline point* at_master_address(attendee& me, const std::string& missing) {
+  const variable host = variable::overridable("MASTER_ADDR");
+  const variable port = variable::overridable("MASTER_PORT");
+  if (!host || !port)
+    fail(errc::invalid_environment, {missing, (host ? port : host).name(), " must be set too"});
+  me.ports.spared = port.integer(1, 65535);
+  return new known_address(host.name(), without_brackets(host.text()), {me.ports.spared});
+}
+
+/// For a launcher that names rank 0's host and the job, but no free port. The ports lie below those
+/// that the system hands out, and jobs that hit on the same ones know each other apart by `job`.
+inline point* at_derived_ports(const attendee& me, const launch& as, const std::string& origin,
+                               const std::string& host, const std::string& job) {
+  constexpr int most_tried = 8;
+  const port_range range = me.ports.first == 0 ? port_range{20000, 28999} : me.ports;
+  const auto start = static_cast<int>(hash_of(me.job_name, hash_of(job)) % range.count());
+  std::vector<int> ports;
+  if (const variable port("COPPICE_MASTER_PORT"); port) {
+    ports.push_back(port.integer(1, 65535));
+  } else {
+    for (int i = 0; i < std::min(most_tried, range.count()); ++i)
+      ports.push_back(range.first + ((start + i) % range.count()));
+  }
+  if (const variable named("COPPICE_MASTER_ADDR"); named)
+    return new known_address(named.name(), without_brackets(named.text()), ports, job);
+  return new known_address(origin, as.one_host ? "127.0.0.1" : without_brackets(host), ports, job);
+}
+
+/// torchrun's store has MASTER_PORT, and a private protocol that changes between releases. The
+/// count of restarts is no part of the job's name, since hosts do not always agree on it.
+inline point* beside_torchrun(const attendee& me, const launch& as) {
+  const variable host("MASTER_ADDR");
+  require(host, variable("TORCHELASTIC_USE_AGENT_STORE"));
+  return at_derived_ports(
+      me, as, host.name(), host.text(),
+      concat({variable("TORCHELASTIC_RUN_ID").text(), " ", variable("MASTER_PORT").text()}));
+}
+
+inline point* in_slurm_step(const attendee& me, const launch& as) {
+  const variable nodes("SLURM_STEP_NODELIST");
+  require(nodes, variable("SLURM_STEP_ID"));
+  const std::vector<std::string> hosts = nodes.parsed(expand_hostlist);
+  if (hosts.empty()) nodes.reject({"it names no host"});
+  std::string job;
+  for (const char* part : {"CLUSTER_NAME", "JOB_ID", "STEP_ID", "RESTART_COUNT"})
+    job += variable(concat({"SLURM_", part})).text() + ' ';
+  return at_derived_ports(me, as, "the step's first node", hosts.front(), job);
+}
+
+/// Why PMIx cannot be used; empty if it has been opened.
+inline std::string open_pmix() {
+  if (!variable("PMIX_RANK")) return "the launcher offers neither PMIx nor PMI_FD";
+  try {
+    launcher_link::of_process().open_pmix();
+    return {};
+  } catch (const error& why) {
+    if (why.code() != errc::unsupported) throw;
+    return why.what();
+  }
+}
+
+inline point* as_launched(const launch& as, attendee& me) {
+  const bool told = variable("COPPICE_MASTER_ADDR") || variable("COPPICE_MASTER_PORT");
+  if (as.by == launcher::plain) {
+    if (lower_case(variable("TORCHELASTIC_USE_AGENT_STORE").text()) == "true")
+      return beside_torchrun(me, as);
+    const variable size = variable::overridable("WORLD_SIZE");
+    return at_master_address(me, concat({size.name(), "=", in_quotes(size.text()), ": "}));
+  }
+  // A launcher's barrier would wait for the ranks that the job may do without.
+  if (as.by == launcher::slurm && (told || me.start_after)) return in_slurm_step(me, as);
+  if (told) return at_master_address(me, {});
+  const bool has_pmi = as.by == launcher::pmi && variable("PMI_FD");
+  if (const std::string obstacle = has_pmi ? "" : open_pmix(); !obstacle.empty()) {
+    return as.by == launcher::slurm ? in_slurm_step(me, as)
+                                    : at_master_address(me, obstacle + ", so ");
+  }
+  if (as.one_host && me.chosen.is_unspecified()) me.chosen = asio::ip::address_v4::loopback();
+  return new by_launcher(me);
+}
+
+/// It notes in `me` what follows from the choice, such as who holds the meeting.
+inline std::shared_ptr<point> choose_point(const connect_options& given, const launch& as,
+                                           attendee& me) {
+  const auto choose = [&]() -> point* {
+    if (!given.address.empty()) return at_given_address(given.address, me);
+    if (!given.meeting_file.empty()) return new shared_file(given.meeting_file);
+    if (given.store) return in_given_store(*given.store, me);
+    if (given.allgather) return new by_allgather(given.allgather, me.size);
+    if (as.by == launcher::options) {
+      fail(errc::invalid_argument,
+           {"the options do not say where to meet: set address, meeting_file, store or allgather"});
+    }
+    if (const variable file("COPPICE_MEETING_FILE"); file) return new shared_file(file.text());
+    return as_launched(as, me);
+  };
+  return std::shared_ptr<point>(choose());
+}
+
+}  // namespace coppice::detail::meeting

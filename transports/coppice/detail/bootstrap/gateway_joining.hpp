@@ -1,0 +1,54 @@
+// Whether and how a rank that is starting uses gateways.
+#pragma once
+
+#include <coppice/connect_options.hpp>
+#include <coppice/detail/bootstrap/environment.hpp>
+#include <coppice/detail/gateway/site_map.hpp>
+#include <coppice/formats/any_network.hpp>
+
+#include <sys/stat.h>
+
+#include <cstdio>
+#include <optional>
+#include <string>
+
+namespace coppice::detail::gateways {
+
+/// This rank's own network, if the job is to use its gateways. Without gateways only rank 0 needs
+/// the file, so what is wrong with it is merely noted in `flaw`.
+inline std::optional<network_description> network_to_join(const connect_options& given,
+                                                          const environment& here,
+                                                          std::string& flaw) {
+  if (!variable("COPPICE_GATEWAYS").flag(true) || here.me.size == 1) return {};
+  std::optional<network_description> found = given.network;
+  struct stat file{};
+  // A pipe can be read only once, and that is left to rank 0.
+  const bool is_pipe = ::stat(here.network_file.c_str(), &file) == 0 && !S_ISREG(file.st_mode);
+  try {
+    if (!found && !here.network_file.empty() && here.network_file != "measure" && !is_pipe)
+      found = read_any_network(here.network_file).description;
+  } catch (const error& why) {
+    flaw = why.what();
+  }
+  if (!found || !are_used(*found)) return {};
+  if (!here.security.key.empty()) return found;
+  const char* const warning =
+      "the network's gateways are not used, since neither COPPICE_KEY nor COPPICE_KEY_FILE is set";
+  if (given.log) given.log(log_level::warning, warning);
+  if (!given.log && here.me.rank == 0) std::fprintf(stderr, "coppice: %s\n", warning);
+  return {};
+}
+
+/// Where the ranks would otherwise meet serves as a name, and is never dialled.
+inline std::string job_name(const connect_options& given, const environment& here) {
+  const variable address = variable::overridable("MASTER_ADDR");
+  const variable port = variable::overridable("MASTER_PORT");
+  if (!here.me.job_name.empty()) return here.me.job_name;
+  if (!given.address.empty()) return given.address;
+  if (address && port) return concat({address.text(), ":", port.text()});
+  fail(errc::invalid_environment,
+       {"a job that meets through gateways needs a name: set COPPICE_JOB, or MASTER_ADDR and "
+        "MASTER_PORT"});
+}
+
+}  // namespace coppice::detail::gateways

@@ -1,0 +1,134 @@
+// Opens this rank's transports, and tells the other ranks of them.
+#pragma once
+
+#include <coppice/detail/bootstrap/environment.hpp>
+#include <coppice/detail/call/backend.hpp>
+#include <coppice/detail/fabric/devices.hpp>
+#include <coppice/detail/fabric/ofi.hpp>
+#include <coppice/detail/fabric/ucx.hpp>
+#include <coppice/detail/link/roster.hpp>
+#include <coppice/detail/mux/mixer.hpp>
+#include <coppice/detail/mux/routes.hpp>
+#include <coppice/error.hpp>
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace coppice::detail {
+
+inline std::string encoded(const offer& made) {
+  tcp::field_writer out;
+  out.put(static_cast<std::uint64_t>(made.wish));
+  out.put(static_cast<std::uint64_t>(made.fabric));
+  out.put(made.has_rdma ? 1 : 0);
+  out.put(made.user);
+  out.put(made.shm_address);
+  out.put(made.fabric_address);
+  out.put(made.obstacle);
+  out.put(made.gateway_address);
+  return out.bytes;
+}
+
+inline std::vector<offer> offers_of(const tcp::roster& job) {
+  std::vector<offer> all;
+  for (const tcp::member& one : job.members) {
+    tcp::field_reader in(one.offer);
+    const auto kind = [&] {
+      return static_cast<carrier>(std::min(in.number(), static_cast<std::uint64_t>(carrier::user)));
+    };
+    all.push_back({kind(), kind(), in.number() != 0, in.number(), in.text(), in.text(), in.text(),
+                   in.text()});
+  }
+  return all;
+}
+
+/// All that can be offered before the job's network is known.
+inline offer open_locally(const environment& here, mixer::parts& opened) {
+  offer made{.wish = here.transport, .user = ::geteuid()};
+  try {
+    if (made.wish == carrier::automatic || made.wish == carrier::shm) {
+      opened.shm = std::make_unique<shm::transport>();
+      made.shm_address = opened.shm->address();
+    }
+    // Shared memory crosses no wire.
+    if (here.security.encrypt_all && made.wish != carrier::shm && made.wish != carrier::tcp)
+      fail(errc::unsupported, {"COPPICE_ENCRYPT is all, and only TCP can encrypt"});
+    if (made.wish == carrier::automatic) {
+      check_rdma_is_possible({.rdma_only = true});
+      made.has_rdma = true;
+    }
+  } catch (const error& why) {
+    made.obstacle = why.what();
+  }
+  return made;
+}
+
+/// Left to itself, it tries libfabric and then UCX.
+inline void open_fabric(fabric_wishes wishes, offer& made, mixer::parts& opened) {
+  wishes.rdma_only = made.wish == carrier::automatic;
+  for (const carrier kind : {carrier::ofi, carrier::ucx}) {
+    if (made.wish != kind && !made.has_rdma) continue;
+    try {
+      opened.fabric =
+          kind == carrier::ofi ? ofi::open_transport(wishes) : ucx::open_transport(wishes);
+      made.fabric_address = opened.fabric->address();
+      made.fabric = kind;
+      return made.obstacle.clear();
+    } catch (const error& why) {
+      if (made.obstacle == why.what()) continue;
+      made.obstacle += concat({made.obstacle.empty() ? "" : "; ", why.what()});
+    }
+  }
+}
+
+/// Whatever goes wrong with it becomes an obstacle, of which all ranks then hear.
+inline void open_users_transport(const connect_options& given, offer& made, mixer::parts& opened) {
+  constexpr std::size_t longest_address = 4096;
+  try {
+    opened.fabric = given.make_transport();
+    if (!opened.fabric) fail(errc::invalid_argument, {"make_transport returned nothing"});
+    std::string address = opened.fabric->address();
+    if (address.size() > longest_address)
+      fail(errc::invalid_argument, {"its address is longer than 4 KiB"});
+    made.fabric_address = std::move(address);
+    made.fabric = carrier::user;
+  } catch (const std::exception& why) {
+    made.obstacle = concat({"it did not open: ", why.what()});
+  }
+}
+
+/// Every rank's bytes, one after another. They pass through rank 0, as the roster did.
+inline std::string share_with_all(backend& job, int rank, std::string mine) {
+  const auto pass = [&](int peer, std::string& text, bool sends) {
+    std::uint64_t size = text.size();
+    const auto move = [&](void* data, std::size_t count) {
+      invocation call{.kind = collective::send_receive, .root = peer, .sends = sends};
+      if (sends) call.input = {static_cast<std::byte*>(data), count};
+      if (!sends) call.output = {static_cast<std::byte*>(data), count};
+      job.run({&call, 1}, {});
+    };
+    move(&size, sizeof size);
+    text.resize(size);
+    move(text.data(), size);
+  };
+  if (rank > 0) {
+    pass(0, mine, true);
+    pass(0, mine, false);
+    return mine;
+  }
+  const int size = job.job_network().size();
+  std::string theirs;
+  for (int peer = 1; peer < size; ++peer) {
+    pass(peer, theirs, false);
+    mine += theirs;
+  }
+  for (int peer = 1; peer < size; ++peer) pass(peer, mine, true);
+  return mine;
+}
+
+}  // namespace coppice::detail

@@ -1,0 +1,116 @@
+// The last part of start-up: finding out about the network, as far as the environment asks.
+#pragma once
+
+#include <coppice/communicator.hpp>
+#include <coppice/detail/io/variable.hpp>
+#include <coppice/detail/probe/adapter.hpp>
+#include <coppice/detail/probe/live_instruments.hpp>
+#include <coppice/detail/survey/measurement.hpp>
+#include <coppice/detail/survey/sketch.hpp>
+
+#include <algorithm>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace coppice::detail {
+
+/// Rank 0's count for all. They are plain bytes, so that they can travel.
+struct survey_wishes {
+  duration time = default_survey_time;
+  std::uint64_t bytes = default_survey_bytes;
+  bool measure = false;  // COPPICE_NETWORK names no file
+  bool ping = true;
+  bool adapt = false;
+  bool slurm = false;
+};
+
+/// The switches of an address such as "spine.leaf3.node17", as a place. The pattern,
+/// "switch.switch.node", tells them from a host's name that has dots.
+inline std::string slurm_place(std::string_view address, std::string_view pattern) {
+  const std::string_view dotted = pattern.empty() ? address : pattern;
+  auto switches = std::count(dotted.begin(), dotted.end(), '.');
+  std::string path;
+  for (const char c : address) {
+    if (c == '.' && --switches == 0) break;
+    if (switches <= 0) break;
+    if (c != '.') {
+      path += c == '/' ? '_' : c;
+    } else if (!path.empty() && path.back() != '/') {  // a level may have no switch
+      path += '/';
+    }
+  }
+  if (path.ends_with('/')) path.pop_back();
+  return path;
+}
+
+inline std::string read_slurm_place() {
+  return slurm_place(variable("SLURM_TOPOLOGY_ADDR").text(),
+                     variable("SLURM_TOPOLOGY_ADDR_PATTERN").text());
+}
+
+inline survey_wishes read_survey_wishes(bool measure, bool heeds_launcher) {
+  survey_wishes wishes;
+  wishes.measure = measure;
+  wishes.ping = variable("COPPICE_DISCOVER").flag(true);
+  wishes.adapt = variable("COPPICE_ADAPT").flag(false);
+  wishes.slurm = heeds_launcher && !read_slurm_place().empty();
+  if (const variable time("COPPICE_MEASURE_TIME"); time) wishes.time = time.parsed(parse_duration);
+  if (const variable bytes("COPPICE_MEASURE_BYTES"); bytes) wishes.bytes = bytes.parsed(parse_size);
+  return wishes;
+}
+
+/// Gives the ranks that named no place the one that Slurm names. Each name travels once.
+inline void place_by_slurm(live_instruments& tools, int rank, std::vector<location>& job) {
+  constexpr std::size_t words_each = 32;
+  const std::string mine = read_slurm_place().substr(0, 8 * words_each - 1);
+  numbers hashes(job.size());
+  for (const char c : mine) hashes[rank] = mix(hashes[rank], c);
+  tools.tally(hashes);
+  const std::vector<int> order = ascending(hashes);
+  numbers slot(job.size());
+  numbers names;
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    const bool fresh = i == 0 || hashes[order[i]] != hashes[order[i - 1]];
+    if (fresh) names.resize(names.size() + words_each);
+    slot[order[i]] = std::ssize(names) - words_each;
+    if (fresh && order[i] == rank)
+      mine.copy(reinterpret_cast<char*>(&names[slot[rank]]), mine.size());
+  }
+  tools.tally(names);
+  for (std::size_t other = 0; other < job.size(); ++other) {
+    if (job[other].place.empty()) job[other].place = reinterpret_cast<char*>(&names[slot[other]]);
+  }
+}
+
+/// Measures the places that the job has, and plans for the result from then on.
+inline void measure_and_use(backend& job, instruments& tools, duration time, std::uint64_t bytes) {
+  const network placed = job.job_network();
+  const measurement made(placed, tools, time, bytes);
+  job.use_network({made.found, made.job});
+}
+
+/// `comm` has the file's network, or else the assumed one.
+inline void survey(communicator& comm, const survey_wishes& wishes, std::span<const location> job,
+                   bool has_file) {
+  backend& running = backend_of(comm);
+  bool one_host = true;
+  for (const location& where : job) {
+    one_host &= where.host == job.front().host && where.machine == job.front().machine;
+  }
+  if (!has_file && (!one_host || wishes.measure)) {
+    live_instruments tools(running, comm.rank());
+    if (wishes.slurm) {
+      std::vector<location> placed(job.begin(), job.end());
+      place_by_slurm(tools, comm.rank(), placed);
+      running.use_network(assumed_network(std::move(placed)));
+    }
+    if (wishes.ping) running.use_network(discover(running.job_network(), tools));
+    if (wishes.measure) measure_and_use(running, tools, wishes.time, wishes.bytes);
+  }
+  if (wishes.adapt) running.accompany(std::make_unique<adapter>(running, comm.rank()));
+}
+
+}  // namespace coppice::detail

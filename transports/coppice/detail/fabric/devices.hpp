@@ -1,0 +1,147 @@
+// Finds the devices that a name or a subnet stands for.
+#pragma once
+
+#include <coppice/detail/fabric/headers.hpp>
+#include <coppice/detail/fabric/wishes.hpp>
+#include <coppice/error.hpp>
+
+#include <array>
+#include <cstring>
+#include <span>
+#include <vector>
+
+namespace coppice::detail {
+
+/// Four bytes, or sixteen, or none if it is no IP address.
+inline std::string_view ip_of(const void* address) {
+  const auto* const v4 = static_cast<const sockaddr_in*>(address);
+  const auto* const v6 = static_cast<const sockaddr_in6*>(address);
+  if (!address) return {};
+  if (v4->sin_family == AF_INET) return {reinterpret_cast<const char*>(&v4->sin_addr), 4};
+  if (v4->sin_family == AF_INET6) return {reinterpret_cast<const char*>(&v6->sin6_addr), 16};
+  return {};
+}
+
+inline std::vector<std::string> paths_like(const std::string& pattern) {
+  std::vector<std::string> paths;
+  glob_t found{};
+  if (::glob(pattern.c_str(), 0, nullptr, &found) == 0) {
+    for (std::size_t i = 0; i < found.gl_pathc; ++i) paths.push_back(found.gl_pathv[i]);
+  }
+  ::globfree(&found);
+  return paths;
+}
+
+/// Spares a machine without RDMA the cost of loading a library to find that out.
+inline void check_rdma_is_possible(const fabric_wishes& wishes) {
+  if (!wishes.rdma_only) return;
+  if (wishes.loopback && wishes.device.empty()) {
+    fail(errc::unsupported, {"the job meets on loopback, which has no RDMA"});
+  }
+  if (paths_like("/sys/class/infiniband/*").empty() && paths_like("/sys/class/cxi/*").empty()) {
+    fail(errc::unsupported, {"this host has no RDMA device"});
+  }
+}
+
+/// An interface ("ib0"), a subnet ("10.1.0.0/16") or an RDMA device ("mlx5_0", "mlx5_0:1").
+class device_choice {
+ public:
+  [[gnu::noinline]] explicit device_choice(const std::string& text) {
+    const std::size_t slash = text.find('/');
+    if (slash != std::string::npos) read_subnet(text, slash);
+    ifaddrs* all = nullptr;
+    if (::getifaddrs(&all) != 0) all = nullptr;
+    for (const ifaddrs* each = all; each; each = each->ifa_next) {
+      const std::string_view ip = ip_of(each->ifa_addr);
+      if (text != each->ifa_name && !in_subnet(ip)) continue;
+      if (!ip.empty()) ips_.push_back(std::string(ip));
+      if (!has_name(each->ifa_name)) add_interface(each->ifa_name);
+    }
+    ::freeifaddrs(all);
+    if (!names_.empty()) return;
+    if (slash != std::string::npos) {
+      fail(errc::unsupported, {"no interface of this host is in the subnet ", text});
+    }
+    names_.push_back(text);
+  }
+
+  /// Interfaces, and RDMA devices with their ports if those are known.
+  const std::vector<std::string>& names() const { return names_; }
+
+  /// Libraries add to a device's name: "mlx5_0:1", "efa_0-rdm".
+  [[gnu::noinline]] bool has_name(std::string_view name) const {
+    for (const std::string& mine : names_) {
+      const std::string_view device = std::string_view(mine).substr(0, mine.find(':'));
+      if (name == mine || name == device || name == concat({device, "-rdm"})) return true;
+    }
+    return false;
+  }
+
+  bool has_ip(std::string_view ip) const {
+    for (const std::string& mine : ips_) {
+      if (mine == ip) return true;
+    }
+    return false;
+  }
+
+  bool knows_ips() const { return !ips_.empty(); }
+
+ private:
+  void read_subnet(const std::string& text, std::size_t slash) {
+    const bool v6 = text.find(':') != std::string::npos;
+    const char* const digits = text.c_str() + slash + 1;
+    char* end = nullptr;
+    bits_ = std::strtoul(digits, &end, 10);
+    width_ = v6 ? 16 : 4;
+    if (::inet_pton(v6 ? AF_INET6 : AF_INET, text.substr(0, slash).c_str(), subnet_.data()) != 1 ||
+        end == digits || *end != '\0' || bits_ > 8 * width_) {
+      fail(errc::invalid_environment, {"\"", text, "\" is not a subnet such as 10.1.0.0/16"});
+    }
+  }
+
+  bool in_subnet(std::string_view ip) const {
+    if (ip.empty() || ip.size() != width_) return false;
+    for (std::size_t bit = 0; bit < bits_; ++bit) {
+      const unsigned differences = static_cast<unsigned char>(ip[bit / 8]) ^ subnet_[bit / 8];
+      if ((differences & (0x80U >> bit % 8)) != 0) return false;
+    }
+    return true;
+  }
+
+  static std::string first_word(const std::string& path) {
+    std::array<char, 64> word{};
+    if (std::FILE* const file = std::fopen(path.c_str(), "re")) {
+      if (std::fscanf(file, "%63s", word.data()) != 1) word[0] = '\0';
+      std::fclose(file);
+    }
+    return word.data();
+  }
+
+  /// RoCE ports name their interface. An InfiniBand interface names its device and port.
+  void add_interface(const char* name) {
+    names_.push_back(name);
+    const std::string own = concat({"/sys/class/net/", name, "/"});
+    const int own_port = std::atoi(first_word(concat({own, "dev_port"})).c_str()) + 1;
+    for (const std::string& path : paths_like("/sys/class/infiniband/*/ports/*")) {
+      std::array<char, 64> device{};
+      int port = 0;
+      if (std::sscanf(path.c_str(), "/sys/class/infiniband/%63[^/]/ports/%d", device.data(),
+                      &port) != 2) {
+        continue;
+      }
+      if (first_word(concat({path, "/gid_attrs/ndevs/0"})) == name ||
+          (port == own_port &&
+           !paths_like(concat({own, "device/infiniband/", device.data()})).empty())) {
+        names_.push_back(concat({device.data(), ":", port}));
+      }
+    }
+  }
+
+  std::vector<std::string> names_;
+  std::vector<std::string> ips_;
+  std::array<unsigned char, 16> subnet_{};
+  std::size_t width_ = 0;
+  std::size_t bits_ = 0;
+};
+
+}  // namespace coppice::detail

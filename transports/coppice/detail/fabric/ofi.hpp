@@ -1,0 +1,23 @@
+// libfabric as a transport. The library is loaded here, and not before.
+#pragma once
+
+#include <coppice/detail/fabric/ofi_endpoint.hpp>
+#include <coppice/detail/fabric/transport.hpp>
+
+namespace coppice::detail::ofi {
+
+/// Throws an error that names the cause if libfabric cannot serve these wishes.
+inline std::unique_ptr<coppice::transport> open_transport(const fabric_wishes& wishes) {
+  check_rdma_is_possible(wishes);
+#ifdef COPPICE_DETAIL_OFI
+  const signal_keeper keeper;
+  auto* const opened = new endpoint;
+  std::unique_ptr<fabric> owner(opened);
+  opened->open(wishes);
+  return std::unique_ptr<coppice::transport>(new fabric_transport(std::move(owner)));
+#else
+  fail(errc::unsupported, {"this program was built without libfabric"});
+#endif
+}
+
+}  // namespace coppice::detail::ofi

@@ -1,0 +1,254 @@
+// One reliable libfabric endpoint, as a fabric.
+#pragma once
+
+#include <coppice/detail/fabric/fabric.hpp>
+#include <coppice/detail/fabric/ofi_provider.hpp>
+
+#include <chrono>
+#include <utility>
+#include <vector>
+
+#ifdef COPPICE_DETAIL_OFI
+
+namespace coppice::detail::ofi {
+
+static_assert(sizeof(fabric_transfer::scratch) >= sizeof(fi_context2));
+
+class endpoint final : public fabric {
+ public:
+  ~endpoint() override { close(); }
+
+  /// Apart from construction, so that a failure halfway is cleaned up.
+  void open(const fabric_wishes& wishes) {
+    const providers offered(api_, wishes);
+    fi_info& info = offered.choose();
+    provider_ = info.fabric_attr->prov_name;
+    description_ = concat({"ofi: ", provider_, " on ", info.domain_attr->name});
+    learn(info);
+    peers_.assign(wishes.size, FI_ADDR_NOTAVAIL);
+
+    check("fi_fabric", api_.fi_fabric(info.fabric_attr, &fabric_, nullptr));
+    check("fi_domain", fi_domain(fabric_, &info, &domain_, nullptr));
+    // net's descriptor is always ready, and psm's would bring a thread.
+    if (is_one_of(info, " net psm2 psm3 ") || open_queue(FI_WAIT_FD) != 0) {
+      check("fi_cq_open", open_queue(FI_WAIT_NONE));
+    }
+    fi_av_attr table{};
+    table.type = info.domain_attr->av_type;
+    table.count = wishes.size;
+    check("fi_av_open", fi_av_open(domain_, &table, &table_, nullptr));
+    check("fi_endpoint", fi_endpoint(domain_, &info, &endpoint_, nullptr));
+    check("fi_ep_bind", fi_ep_bind(endpoint_, &table_->fid, 0));
+    check("fi_ep_bind", fi_ep_bind(endpoint_, &queue_->fid, FI_TRANSMIT | FI_RECV));
+    check("fi_enable", fi_enable(endpoint_));
+
+    name_size_ = name_.size();
+    check("fi_getname", fi_getname(&endpoint_->fid, name_.data(), &name_size_));
+    drains_ = is_one_of(info, " verbs ");
+  }
+
+  std::string address() override {
+    return concat({provider_, " ", std::string_view(name_.data(), name_size_)});
+  }
+  std::string describe() override { return description_; }
+  int descriptor() override { return descriptor_; }
+
+  void connect(std::string_view address, fabric_transfer& alarm) override {
+    alignas(8) decltype(name_) name{};
+    if (!address.starts_with(concat({provider_, " "})) ||
+        address.size() > provider_.size() + name.size()) {
+      finish(alarm, "it uses another provider");
+      return;
+    }
+    address.copy(name.data(), name.size(), provider_.size() + 1);
+    if (fi_av_insert(table_, name.data(), 1, &peers_[alarm.peer], 0, nullptr) != 1) {
+      finish(alarm, "its address cannot be used here");
+    }
+  }
+
+  outcome send(std::uint64_t tag, fabric_transfer& message) override {
+    const fi_addr_t to = peers_[message.peer];
+    if (message.size <= inject_size_) {
+      const ssize_t code = fi_tinject(endpoint_, message.data, message.size, to, tag);
+      return code == 0 ? outcome::done : posted(message, code);
+    }
+    if (const int code = enrol(message)) return posted(message, code);
+    void* key = key_of(message);
+    const iovec bytes{message.data, message.size};
+    const fi_msg_tagged whole{&bytes, &key, 1, to, tag, 0, &message, 0};
+    return posted(message, fi_tsendmsg(endpoint_, &whole, send_flags_));
+  }
+
+  outcome receive(std::uint64_t tag, fabric_transfer& message) override {
+    if (const int code = enrol(message)) return posted(message, code);
+    return posted(message, fi_trecv(endpoint_, message.data, message.size, key_of(message),
+                                    FI_ADDR_UNSPEC, tag, 0, &message));
+  }
+
+  void cancel(fabric_transfer& message) override { fi_cancel(&endpoint_->fid, &message); }
+
+  bool progress() override {
+    std::array<fi_cq_msg_entry, 16> entries;  // NOLINT(*-member-init): filled by the call
+    const ssize_t count = fi_cq_read(queue_, entries.data(), entries.size());
+    if (count == -FI_EAGAIN) return false;
+    if (count < 0) take_error(count);
+    for (ssize_t i = 0; i < count; ++i) {
+      fabric_transfer& done = *static_cast<fabric_transfer*>(entries[i].op_context);
+      if (done.purpose == fabric_transfer::role::note_in ||
+          done.purpose == fabric_transfer::role::bulk_in) {
+        done.size = entries[i].len;
+      }
+      end(done, nullptr);
+    }
+    return count != 0;
+  }
+
+  bool arm() override {
+    if (descriptor_ < 0) return true;
+    fid* waited = &queue_->fid;
+    return fi_trywait(fabric_, &waited, 1) != -FI_EAGAIN;
+  }
+
+  void close() override {
+    if (std::exchange(drains_, false)) drain();
+    shut(endpoint_);
+    for (fabric_transfer* each : transfers_) release(*each);
+    shut(table_);
+    shut(queue_);
+    shut(domain_);
+    shut(fabric_);
+    descriptor_ = -1;
+  }
+
+ private:
+  [[gnu::noinline]] void check(const char* call, int code) const {
+    if (code != 0) fail(errc::system, {description_, ": ", call, ": ", api_.fi_strerror(-code)});
+  }
+
+  template <class Object>
+  static void shut(Object*& object) {
+    if (object) fi_close(&std::exchange(object, nullptr)->fid);
+  }
+
+  void learn(const fi_info& info) {
+    registers_ = (info.domain_attr->mr_mode & FI_MR_LOCAL) != 0;
+    binds_ = (info.domain_attr->mr_mode & FI_MR_ENDPOINT) != 0;
+    limits_.longest_message = info.ep_attr->max_msg_size;
+    // Others retransmit in software, so only a message that has arrived needs no further call.
+    if (is_one_of(info, " tcp net verbs shm cxi ") && !provider_.ends_with("ofi_rxd")) {
+      inject_size_ = info.tx_attr->inject_size;
+    } else {
+      send_flags_ |= FI_TRANSMIT_COMPLETE;
+    }
+    // Others may let a peer on this host read a message of more than a page where it lies.
+    if (!is_one_of(info, " tcp net verbs udp sockets cxi ")) {
+      limits_.outlives_close = true;
+      limits_.note_size = 4096;
+    }
+    if (is_one_of(info, " shm ")) limits_.bulk_from = 16384;
+    limits_.note_size = std::min(limits_.note_size, limits_.longest_message);
+  }
+
+  [[gnu::noinline]] int open_queue(fi_wait_obj wait) {
+    fi_cq_attr wanted{};
+    wanted.format = FI_CQ_FORMAT_MSG;
+    wanted.wait_obj = wait;
+    if (const int code = fi_cq_open(domain_, &wanted, &queue_, nullptr)) {
+      queue_ = nullptr;
+      return code;
+    }
+    if (wait == FI_WAIT_FD && fi_control(&queue_->fid, FI_GETWAIT, &descriptor_) != 0) {
+      descriptor_ = -1;
+    }
+    return 0;
+  }
+
+  /// rxm over verbs crashes in fi_close if a message has arrived that it has not looked at. Peers
+  /// soon fall silent, since they get no more credit.
+  void drain() {
+    using std::chrono::milliseconds;
+    const auto began = std::chrono::steady_clock::now();
+    for (auto now = began, heard = began; now - began < milliseconds(200);) {
+      const bool quiet = now - heard > milliseconds(5);
+      const bool moved = progress();
+      if (quiet && !moved) return;
+      now = std::chrono::steady_clock::now();
+      if (moved) heard = now;
+    }
+  }
+
+  static void* key_of(const fabric_transfer& message) {
+    return message.handle ? fi_mr_desc(static_cast<fid_mr*>(message.handle)) : nullptr;
+  }
+
+  int enrol(fabric_transfer& message) {
+    return registers_ && !message.handle ? add_region(message) : 0;
+  }
+
+  /// A note's buffer is registered once. The user's memory is, for one transfer only.
+  [[gnu::noinline]] int add_region(fabric_transfer& message) {
+    const bool own = message.buffer.size() > 0;
+    std::uint64_t access = FI_SEND | FI_RECV;
+    if (!own) access = message.purpose == fabric_transfer::role::bulk_out ? FI_SEND : FI_RECV;
+    fid_mr* region = nullptr;
+    int code = fi_mr_reg(domain_, message.data, own ? message.buffer.size() : message.size, access,
+                         0, ++last_key_, 0, &region, nullptr);
+    if (code != 0) return code;
+    if (binds_) code = fi_mr_bind(region, &endpoint_->fid, 0);
+    if (binds_ && code == 0) code = fi_mr_enable(region);
+    if (code != 0) shut(region);
+    message.handle = region;
+    return code;
+  }
+
+  static void release(fabric_transfer& message) {
+    auto* region = static_cast<fid_mr*>(std::exchange(message.handle, nullptr));
+    shut(region);
+  }
+
+  outcome posted(fabric_transfer& message, ssize_t code) {
+    if (code == 0) return outcome::pending;
+    if (code == -FI_EAGAIN) return outcome::try_again;
+    return end(message, api_.fi_strerror(static_cast<int>(-code)));
+  }
+
+  outcome end(fabric_transfer& message, const char* error) {
+    if (message.handle && message.buffer.size() == 0) release(message);
+    return finish(message, error);
+  }
+
+  /// An injected message has no context, so its failure names no peer, and goes unreported.
+  [[gnu::noinline]] void take_error(ssize_t code) {
+    fi_cq_err_entry entry{};
+    if (code == -FI_EAVAIL) code = fi_cq_readerr(queue_, &entry, 0);
+    if (code < 0 && code != -FI_EAGAIN) fault_ = api_.fi_strerror(static_cast<int>(-code));
+    for (fabric_transfer* each : transfers_) {
+      if (code > 0 && each == entry.op_context) end(*each, api_.fi_strerror(std::abs(entry.err)));
+    }
+  }
+
+  const functions api_;
+  fid_fabric* fabric_ = nullptr;
+  fid_domain* domain_ = nullptr;
+  fid_cq* queue_ = nullptr;
+  fid_av* table_ = nullptr;
+  fid_ep* endpoint_ = nullptr;
+  int descriptor_ = -1;
+  std::vector<fi_addr_t> peers_;
+
+  std::size_t inject_size_ = 0;
+  std::uint64_t send_flags_ = FI_COMPLETION;
+  std::uint64_t last_key_ = 0;
+  bool registers_ = false;
+  bool binds_ = false;
+  bool drains_ = false;
+
+  std::string provider_;
+  std::string description_;
+  alignas(8) std::array<char, 1024> name_{};
+  std::size_t name_size_ = 0;
+};
+
+}  // namespace coppice::detail::ofi
+
+#endif

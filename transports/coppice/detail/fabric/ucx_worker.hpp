@@ -1,0 +1,169 @@
+// One UCP worker, as a fabric.
+#pragma once
+
+#include <coppice/detail/fabric/fabric.hpp>
+#include <coppice/detail/fabric/ucx_context.hpp>
+
+#include <chrono>
+#include <vector>
+
+#ifdef COPPICE_DETAIL_UCX
+
+namespace coppice::detail::ucx {
+
+class worker final : public fabric {
+ public:
+  ~worker() override { close(); }  // NOLINT(*-exception-escape): only if memory runs out
+
+  /// Apart from construction, so that a failure halfway is cleaned up.
+  void open(const fabric_wishes& wishes) {
+    context_.open(wishes);
+    limits_.outlives_close =
+        context_.has(" cma/") || context_.has(" knem/") || context_.has(" xpmem/");
+    endpoints_.assign(wishes.size, nullptr);
+
+    ucp_worker_params_t wanted{};
+    wanted.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+    wanted.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+    check("ucp_worker_create", api_.ucp_worker_create(context_.handle(), &wanted, &worker_));
+    if (api_.ucp_worker_get_efd(worker_, &descriptor_) != UCS_OK) descriptor_ = -1;
+    ucp_worker_attr_t own{};
+    own.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS;
+    check("ucp_worker_query", api_.ucp_worker_query(worker_, &own));
+    address_.assign(reinterpret_cast<const char*>(own.address), own.address_length);
+    api_.ucp_worker_release_address(worker_, own.address);
+  }
+
+  std::string address() override { return address_; }
+  std::string describe() override { return concat({"ucx:", context_.resources()}); }
+  int descriptor() override { return descriptor_; }
+
+  void connect(std::string_view address, fabric_transfer& alarm) override {
+    ucp_ep_params_t wanted{};
+    wanted.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                        UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    wanted.address = reinterpret_cast<const ucp_address_t*>(address.data());
+    wanted.err_mode = UCP_ERR_HANDLING_MODE_PEER;  // or some transports abort when a peer dies
+    wanted.err_handler = {on_error, begin(alarm)};
+    const ucs_status_t status = address.empty()
+                                    ? UCS_ERR_UNREACHABLE
+                                    : api_.ucp_ep_create(worker_, &wanted, &endpoints_[alarm.peer]);
+    if (status != UCS_OK) on_error(&alarm, nullptr, status);
+  }
+
+  outcome send(std::uint64_t tag, fabric_transfer& message) override {
+    ucp_request_param_t how;  // NOLINT(*-member-init): the mask says which fields count
+    how.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+    how.cb.send = on_sent;
+    how.user_data = begin(message);
+    return posted(message, api_.ucp_tag_send_nbx(endpoints_[message.peer], message.data,
+                                                 message.size, tag, &how));
+  }
+
+  outcome receive(std::uint64_t tag, fabric_transfer& message) override {
+    ucp_request_param_t how;  // NOLINT(*-member-init)
+    how.op_attr_mask =
+        UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+    how.cb.recv = on_received;
+    how.user_data = begin(message);
+    return posted(message, api_.ucp_tag_recv_nbx(worker_, message.data, message.size, tag,
+                                                 ~ucp_tag_t{0}, &how));
+  }
+
+  void cancel(fabric_transfer& message) override {
+    if (message.handle) api_.ucp_request_cancel(worker_, message.handle);
+  }
+
+  void disconnect(int peer) override {
+    if (!endpoints_[peer]) return;
+    fabric_transfer& closing = make(fabric_transfer::role::alarm, peer);
+    ucp_request_param_t how{};
+    how.op_attr_mask =
+        UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS;
+    how.flags = UCP_EP_CLOSE_FLAG_FORCE;
+    how.cb.send = on_sent;
+    how.user_data = begin(closing);
+    posted(closing, api_.ucp_ep_close_nbx(std::exchange(endpoints_[peer], nullptr), &how));
+  }
+
+  bool progress() override { return api_.ucp_worker_progress(worker_) != 0; }
+
+  bool arm() override {
+    if (descriptor_ < 0) return true;
+    const ucs_status_t status = api_.ucp_worker_arm(worker_);
+    if (status != UCS_OK && status != UCS_ERR_BUSY) fault_ = api_.ucs_status_string(status);
+    return status == UCS_OK;
+  }
+
+  void close() override {
+    if (worker_) {
+      drop_requests();
+      api_.ucp_worker_destroy(std::exchange(worker_, nullptr));
+    }
+    context_.close();
+    descriptor_ = -1;
+  }
+
+ private:
+  [[gnu::noinline]] void check(const char* call, ucs_status_t status) const {
+    if (status != UCS_OK) fail(errc::system, {call, ": ", api_.ucs_status_string(status)});
+  }
+
+  void* begin(fabric_transfer& message) {
+    message.scratch[0] = this;
+    message.pending = true;
+    return &message;
+  }
+
+  /// The callback may have run already.
+  outcome posted(fabric_transfer& message, ucs_status_ptr_t request) {
+    if (!request) return outcome::done;
+    if (UCS_PTR_IS_ERR(request)) {
+      return finish(message, api_.ucs_status_string(UCS_PTR_STATUS(request)));
+    }
+    if (message.pending) message.handle = request;
+    return outcome::pending;
+  }
+
+  static void on_sent(void* request, ucs_status_t status, void* data) {
+    fabric_transfer& message = *static_cast<fabric_transfer*>(data);
+    worker& self = *static_cast<worker*>(message.scratch[0]);
+    message.handle = nullptr;
+    if (request) self.api_.ucp_request_free(request);
+    self.finish(message, status == UCS_OK ? nullptr : self.api_.ucs_status_string(status));
+  }
+
+  static void on_received(void* request, ucs_status_t status, const ucp_tag_recv_info_t* what,
+                          void* data) {
+    if (status == UCS_OK) static_cast<fabric_transfer*>(data)->size = what->length;
+    on_sent(request, status, data);
+  }
+
+  static void on_error(void* alarm, ucp_ep_h /*endpoint*/, ucs_status_t status) {
+    if (static_cast<fabric_transfer*>(alarm)->pending) on_sent(nullptr, status, alarm);
+  }
+
+  /// Forced closes need nothing from the peer. The deadline is for requests that UCX never ends.
+  void drop_requests() {
+    for (int peer = 0; peer < std::ssize(endpoints_); ++peer) disconnect(peer);
+    for (const fabric_transfer* each : transfers_) {
+      if (each->handle) api_.ucp_request_cancel(worker_, each->handle);
+    }
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(200);
+    for (fabric_transfer* each : transfers_) {
+      while (each->handle != nullptr && std::chrono::steady_clock::now() < deadline) progress();
+      if (each->handle) api_.ucp_request_free(std::exchange(each->handle, nullptr));
+    }
+  }
+
+  const functions api_;
+  context context_{api_};
+  ucp_worker_h worker_ = nullptr;
+  int descriptor_ = -1;
+  std::vector<ucp_ep_h> endpoints_;
+  std::string address_;
+};
+
+}  // namespace coppice::detail::ucx
+
+#endif

@@ -1,0 +1,306 @@
+#pragma once
+
+#include <coppice/detail/base/quantities.hpp>
+#include <coppice/detail/gateway/callbacks.hpp>
+#include <coppice/detail/gateway/site_map.hpp>
+#include <coppice/detail/gateway/tether.hpp>
+#include <coppice/detail/model/placement.hpp>
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail::gateways {
+
+struct identity {
+  std::string job{};
+  int rank = 0;
+  location where{};
+  duration timeout{0};
+};
+
+/// What a post between two ranks is about. Gateways do not look.
+enum class subject : std::uint8_t { notice, knock, entries };
+
+/// A rank's attachment to its site's gateway; or if there is none, to all that can be dialled. It
+/// must go before the reactor, which needs a key.
+class client {
+ public:
+  std::function<void(message&)> on_post;
+
+  /// Returns once attached.
+  client(tcp::reactor& loop, const network_description& description, const identity& who)
+      : loop_(loop),
+        map_(description),
+        who_(who),
+        me_{map_.at(membership(description, map_.places()).place_of(who.rank, who.where)).name,
+            random_id()},
+        site_(map_.site_of(me_.place)),
+        ticker_(loop, [this] { tick(); }) {
+    if (who.job.size() > longest_name || me_.place.size() > longest_name) {
+      fail(errc::invalid_environment,
+           {"the names of a job and of a place may have at most ", longest_name, " bytes"});
+    }
+    for (const int site : map_.sites()) {
+      if (map_.has_gateway(site_) ? site == site_ : map_.can_be_dialled(site)) attach_to(site);
+    }
+    if (attachments_.empty()) {
+      reject(description, 0,
+             {in_quotes(map_.at(site_).name), " has no gateway, and no other can be dialled"});
+    }
+    tick();
+    await_welcome();
+  }
+
+  client(const client&) = delete;
+  client& operator=(const client&) = delete;
+
+  ~client() {
+    try {
+      leave(verdict::gave_up);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the gateway then takes this rank for dead
+    }
+  }
+
+  tcp::reactor& loop() const { return loop_; }
+  site_map& map() { return map_; }
+  const identity& who() const { return who_; }
+  std::uint64_t id() const { return me_.id; }
+  int site() const { return site_; }
+
+  /// For the rank's offer.
+  std::string address() const { return packer().address(me_).bytes; }
+
+  /// By which this rank reaches its gateway.
+  const asio::ip::address& local_address() const { return local_address_; }
+
+  /// Calls that come earlier wait for this.
+  void take_calls(std::function<void(owned<line>, message&)> on_call, std::function<void()> check) {
+    on_call_ = std::move(on_call);
+    on_tick_ = std::move(check);
+    unanswered_.clear();
+    for (const auto& [site, ticket] : std::exchange(rings_, {})) call_back(site, ticket);
+  }
+
+  /// Null while there is no gateway to ask. Once the call is sent, only the reply remains to come.
+  owned<line> call(const member_address& callee, std::string note) {
+    const attachment* const via = attachment_for(map_.site_of(callee.place));
+    if (!via) return {};
+    owned<line> chain = line::dial(loop_, *via->address.current());
+    message request{.what = verb::call,
+                    .plain = via->plain,
+                    .job = who_.job,
+                    .from = me_,
+                    .to = callee,
+                    .body = std::move(note)};
+    chain->on_ready = [&fresh = *chain, request = std::move(request)] {
+      fresh.send(request);
+      fresh.choose_encryption(request.plain);
+    };
+    return chain;
+  }
+
+  /// It crosses to each site once.
+  void post(subject about, std::span<const member_address> recipients, const std::string& body) {
+    std::map<int, std::vector<std::uint64_t>> by_site;
+    for (const member_address& one : recipients) by_site[map_.site_of(one.place)].push_back(one.id);
+    for (auto& [site, ids] : by_site)
+      send_to(site, static_cast<std::uint64_t>(about), std::move(ids), body);
+  }
+
+  /// Until `is_confirmed`, the posts so far may not have reached a gateway.
+  void ask_for_confirmation() {
+    ++serial_;
+    for (auto& [site, one] : attachments_) {
+      if (!one.is_up()) continue;
+      one.unconfirmed = serial_;
+      send_to(site, serial_, {}, {});
+    }
+  }
+
+  bool is_confirmed() const {
+    for (const auto& [site, one] : attachments_) {
+      if (one.unconfirmed != 0) return false;
+    }
+    return true;
+  }
+
+  /// From now on, the gateways on the way to that site are asked whether they are there.
+  void watch(int site) {
+    for (const int gateway : map_.gateways_between(site_, site)) unanswered_.emplace(gateway, 0);
+  }
+
+  /// Names the first gateway on the way to that site that is silent; or is empty.
+  std::string trouble_with(int site) {
+    for (const int gateway : map_.gateways_between(site_, site)) {
+      const auto own = attachments_.find(gateway);
+      if (own != attachments_.end() && !own->second.is_up()) return complaint_about(gateway);
+      if (const auto asked = unanswered_.find(gateway);
+          asked != unanswered_.end() && asked->second > 2) {
+        return complaint_about(gateway);
+      }
+    }
+    return {};
+  }
+
+  /// Afterwards no hook is called.
+  void leave(verdict how) {
+    for (auto& [site, one] : attachments_) {
+      if (line* const control = one.control.get()) {
+        control->send({.what = verb::leave, .number = static_cast<std::uint64_t>(how)});
+        control->discard_input();
+      }
+    }
+    attachments_.clear();
+    answers_.clear();
+    rings_.clear();
+    on_tick_ = nullptr;
+  }
+
+ private:
+  struct attachment {
+    attachment(tcp::reactor& loop, host_and_port where, const message& greeting)
+        : address(std::move(where)),
+          control(loop, address, greeting),
+          lifeline(loop, address, for_lifeline(greeting)) {}
+
+    static message for_lifeline(message greeting) {
+      greeting.what = verb::lifeline;
+      return greeting;
+    }
+
+    bool is_up() const { return control.get() != nullptr; }
+
+    destination address;
+    tether control;
+    tether lifeline;
+    bool plain = false;
+    std::uint64_t unconfirmed = 0;
+  };
+
+  host_and_port address_of(int site) const {
+    const gateway_addresses known = addresses_of(map_.at(site));
+    return site == site_ || !known.outside ? known.inside : *known.outside;
+  }
+
+  std::string complaint_about(int site) const {
+    const auto own = attachments_.find(site);
+    return concat({map_.gateway_name(site), " (", text_of(address_of(site)), ") ",
+                   own == attachments_.end() ? "does not answer" : own->second.control.obstacle()});
+  }
+
+  void attach_to(int site) {
+    const message greeting{.what = verb::attach,
+                           .plain = site == site_ && !loop_.encrypts_all(),
+                           .number = static_cast<std::uint64_t>(who_.rank),
+                           .job = who_.job,
+                           .from = me_,
+                           .to = {map_.at(site).name}};
+    attachment& one =
+        attachments_.try_emplace(site, loop_, address_of(site), greeting).first->second;
+    one.control.on_message = [this, site](message& heard) { hear(site, heard); };
+    one.control.on_break = [&one] { one.unconfirmed = 0; };
+  }
+
+  void await_welcome() {
+    for (const instant deadline = clock::now() + who_.timeout;; loop_.wait(deadline)) {
+      bool refused = true;
+      for (const auto& [site, one] : attachments_) {
+        refused = refused && one.control.is_refused();
+        if (!one.is_up() || !one.lifeline.get()) continue;
+        error_code ignored;
+        local_address_ = one.control.get()->connection.local_endpoint(ignored).address();
+        return;
+      }
+      if (!refused && clock::now() < deadline) continue;
+      const std::string complaint = complaint_about(attachments_.begin()->first);
+      if (refused) fail(errc::invalid_environment, {complaint});
+      fail(errc::timed_out, {"no gateway took this rank within ", format_duration(who_.timeout),
+                             " (COPPICE_TIMEOUT): ", complaint});
+    }
+  }
+
+  /// Between two sites without gateways only posts pass, by way of any.
+  const attachment* attachment_for(int site) {
+    const std::vector<int> way = map_.gateways_between(site_, site);
+    for (const auto& [its_site, one] : attachments_) {
+      if (one.is_up() && (way.empty() || way.front() == its_site)) return &one;
+    }
+    return nullptr;
+  }
+
+  void send_to(int site, std::uint64_t number, std::vector<std::uint64_t> ids,
+               const std::string& body) {
+    const attachment* const via = site == site_map::none ? nullptr : attachment_for(site);
+    if (!via) return;
+    via->control.get()->send({.what = verb::post,
+                              .number = number,
+                              .to = {map_.at(site).name},
+                              .recipients = std::move(ids),
+                              .body = body});
+  }
+
+  void hear(int site, message& heard) {
+    attachment& one = attachments_.at(site);
+    if (heard.what == verb::welcome) one.plain = heard.plain;
+    if (heard.what == verb::ring) call_back(site, heard.number);
+    if (heard.what != verb::post) return;
+    if (heard.from.id != 0) return call_if_set(on_post, heard);
+    const int origin = map_.site_of(heard.from.place);
+    if (const auto asked = unanswered_.find(origin); asked != unanswered_.end()) asked->second = 0;
+    if (origin == site && heard.number == one.unconfirmed) one.unconfirmed = 0;
+  }
+
+  void call_back(int site, std::uint64_t ticket) {
+    if (!on_call_) {
+      rings_.push_back({site, ticket});
+      return;
+    }
+    const attachment& via = attachments_.at(site);
+    answers_.dial(*via.address.current(), ticket, [this, &via](owned<line> chain, message& call) {
+      if (call.to != me_ || (call.plain && !via.plain)) return;
+      chain->choose_encryption(call.plain);
+      on_call_(std::move(chain), call);
+    });
+  }
+
+  /// Silence is counted in questions and not in time, since the rank may have been computing.
+  void tick() {
+    if (attachments_.empty()) return;
+    ticker_.set_in(std::clamp<duration>(who_.timeout / 8, milliseconds(10), seconds(1)));
+    for (auto& [site, one] : attachments_) {
+      if (one.address.needs_lookup()) one.address.learn(look_up(one.address.where()));
+      one.control.check();
+      one.lifeline.check();
+      unanswered_.emplace(site, 0);
+    }
+    for (auto& [site, count] : unanswered_) {
+      ++count;
+      send_to(site, 0, {}, {});
+    }
+    answers_.check();
+    call_if_set(on_tick_);
+  }
+
+  tcp::reactor& loop_;
+  site_map map_;
+  identity who_;
+  member_address me_;
+  int site_;
+  asio::ip::address local_address_;
+  std::map<int, attachment> attachments_;
+  std::map<int, int> unanswered_;  // by site: questions to its gateway since the last echo
+  std::uint64_t serial_ = 0;
+  std::vector<std::pair<int, std::uint64_t>> rings_;
+  callbacks answers_{loop_};
+  std::function<void(owned<line>, message&)> on_call_;
+  std::function<void()> on_tick_;
+  alarm ticker_;
+};
+
+}  // namespace coppice::detail::gateways

@@ -1,0 +1,149 @@
+#pragma once
+
+#include <coppice/detail/gateway/client.hpp>
+#include <coppice/store.hpp>
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail::gateways {
+
+/// The store in which a job meets through gateways. It lives in the ranks, so it is empty for each
+/// job and survives a gateway's restart. Rank 0 sees all entries, and the others their own and its.
+///
+/// Posts may be lost, so a rank knocks, with its entries, for as long as it keeps looking. They
+/// count only once the knock names the rank 0 that replied: a late one must not enter the next job.
+class meeting_table final : public store {
+ public:
+  explicit meeting_table(client& link) : link_(link) {
+    for (const int site : link.map().sites()) link.watch(site);
+  }
+
+  void set(std::string_view key, std::string_view value) override {
+    entries_[std::string(key)] = value;
+    own_ += packer().text(key).text(value).bytes;
+    if (own_.size() > longest_message / 2)
+      fail(errc::unsupported, {"the job's roster is too long to pass through gateways"});
+    if (link_.who().rank != 0) return knock();
+    std::vector<member_address> all;
+    for (auto& [rank, one] : guests_) {
+      all.push_back(one.address);
+      one.told_at = clock::now();
+      one.was_answered = true;
+    }
+    link_.post(subject::entries, all, own_);
+    link_.ask_for_confirmation();
+    for (const instant until = clock::now() + link_.who().timeout;
+         !link_.is_confirmed() && clock::now() < until;) {
+      link_.loop().wait(until);
+    }
+  }
+
+  std::optional<std::string> get(std::string_view key) override {
+    if (twice_ >= 0) {
+      throw error(errc::invalid_environment,
+                  concat({"rank ", twice_, " arrived twice: two processes have that RANK"}),
+                  twice_);
+    }
+    if (link_.who().rank != 0 && !own_.empty() && clock::now() >= next_knock_) knock();
+    const auto found = entries_.find(std::string(key));
+    if (found == entries_.end()) return {};
+    return found->second;
+  }
+
+  void hear(const message& post) {
+    unpacker in(post.body);
+    if (link_.who().rank == 0) {
+      if (post.number == static_cast<std::uint64_t>(subject::knock)) hear_guest(post.from, in);
+    } else if (post.number == static_cast<std::uint64_t>(subject::entries)) {
+      hear_host(post, in);
+    }
+  }
+
+  /// Names the gateways that are silent; or is empty.
+  std::string trouble() {
+    std::string all;
+    for (const int site : link_.map().sites()) {
+      const std::string one = link_.trouble_with(site);
+      if (all.find(one) == std::string::npos) all += (all.empty() ? "" : "; ") + one;
+    }
+    return all;
+  }
+
+ private:
+  struct guest {
+    member_address address;
+    instant told_at{};
+    bool was_answered = false;
+  };
+
+  /// Nobody knows yet where rank 0 is.
+  void knock() {
+    std::vector<member_address> everywhere;
+    for (const int site : link_.map().sites())
+      everywhere.push_back({link_.map().at(site).name, first_rank});
+    link_.post(subject::knock, everywhere,
+               packer().number(link_.who().rank).number(host_).number(heard_bytes_).bytes + own_);
+    ++unanswered_;
+    next_knock_ = clock::now() + (host_ != 0 ? seconds(1) : 2 * pauses_.next());
+  }
+
+  /// A rank 0 that has fallen silent may be replaced.
+  void hear_host(const message& post, unpacker& in) {
+    if (post.from.id != host_) {
+      if (host_ != 0 && (unanswered_ <= 3 || heard_bytes_ > 0)) return;
+      host_ = post.from.id;
+      knock();
+    }
+    unanswered_ = 0;
+    heard_bytes_ = std::max(heard_bytes_, post.body.size());
+    take_entries(in);
+  }
+
+  void hear_guest(const member_address& from, unpacker& in) {
+    const auto rank = static_cast<int>(in.number() % most_ranks);
+    const bool names_us = in.number() == link_.id();
+    const bool lacks_entries = in.number() < own_.size();
+    const auto known = guests_.find(rank);
+    const bool rival = known != guests_.end() && known->second.address != from;
+    // If the first has had its answer, this is its next job, which another rank 0 will hold.
+    if (rival && known->second.was_answered) return;
+    if (rival && names_us) twice_ = rank;
+    bool tell_all = false;
+    if (names_us && !rival) {
+      guest& one = guests_.try_emplace(rank, guest{from}).first->second;
+      take_entries(in);
+      tell_all = lacks_entries && clock::now() >= one.told_at + seconds(1);
+      if (tell_all) one = {from, clock::now(), true};
+    }
+    link_.post(subject::entries, {&from, 1}, tell_all ? own_ : "");
+  }
+
+  void take_entries(unpacker& in) {
+    while (in.more()) {
+      std::string key = in.text(longest_name);
+      std::string value = in.text();
+      if (in.good()) entries_.emplace(std::move(key), std::move(value));
+    }
+  }
+
+  client& link_;
+  std::map<std::string, std::string> entries_;
+  std::string own_;  // this rank's, packed
+
+  std::map<int, guest> guests_;
+  int twice_ = -1;
+
+  std::uint64_t host_ = 0;
+  int unanswered_ = 0;
+  std::size_t heard_bytes_ = 0;  // of rank 0's entries
+  backoff pauses_;
+  instant next_knock_{};
+};
+
+}  // namespace coppice::detail::gateways

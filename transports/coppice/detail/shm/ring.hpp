@@ -1,0 +1,167 @@
+// Bytes from one process to another, through memory that both have mapped.
+//
+// The stream is cut into records. Each has a cell, which is one cache line and holds a short record
+// itself, so that a short message costs one line's journey. Longer ones lie in the bulk area.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+namespace coppice::detail::shm {
+
+inline constexpr std::size_t cache_line = 64;
+
+struct alignas(cache_line) cell {
+  std::atomic<std::uint32_t> number;  // of its record, from 1; stored last
+  std::uint32_t length : 31;
+  std::uint32_t ends_write : 1;
+  std::array<std::byte, cache_line - 8> bytes;
+};
+
+/// What a sleeping rank wants to be woken for.
+enum wake_reason : std::uint32_t { for_bytes = 1, for_room = 2 };
+
+/// The start of a ring's memory, all zero at first. The bulk area follows.
+struct alignas(4096) ring_head {
+  static constexpr std::uint32_t cell_count = 252;
+
+  // Processors fetch lines in pairs.
+  alignas(2 * cache_line) std::atomic<std::uint64_t> cells_read;
+  std::atomic<std::uint64_t> bulk_read;
+  alignas(2 * cache_line) std::atomic<std::uint32_t> wake_writer;
+  alignas(2 * cache_line) std::array<cell, cell_count> cells;
+};
+
+static_assert(sizeof(cell) == cache_line && std::atomic<std::uint64_t>::is_always_lock_free);
+
+/// One end's own position in a ring.
+class ring_end {
+ public:
+  ring_end() = default;
+
+  /// The bulk area's size is a power of two.
+  explicit ring_end(std::span<std::byte> memory)
+      : head_(reinterpret_cast<ring_head*>(memory.data())),
+        bulk_(memory.subspan(sizeof(ring_head))),
+        cell_(head_->cells.data()) {}
+
+  std::atomic<std::uint32_t>& wake_writer() const { return head_->wake_writer; }
+
+ protected:
+  static bool is_bulky(std::size_t length) { return length > sizeof(cell::bytes); }
+  static std::size_t padded(std::size_t length) { return (length + cache_line - 1) & -cache_line; }
+
+  std::span<std::byte> bulk_ahead() const { return bulk_.subspan(bulk_used_ & (bulk_.size() - 1)); }
+  std::uint32_t next_number() const { return static_cast<std::uint32_t>(cells_used_ + 1); }
+
+  void pass(std::size_t length) {
+    if (is_bulky(length)) bulk_used_ += padded(length);
+    ++cells_used_;
+    if (++cell_ == head_->cells.data() + ring_head::cell_count) cell_ = head_->cells.data();
+  }
+
+  ring_head* head_ = nullptr;
+  std::span<std::byte> bulk_;
+  cell* cell_ = nullptr;
+  std::uint64_t cells_used_ = 0;
+  std::uint64_t bulk_used_ = 0;
+};
+
+// Stores and loads that the other end acts on are sequentially consistent: of a rank that falls
+// asleep and a rank that gives it work, at least one must see the other.
+
+class ring_writer : public ring_end {
+ public:
+  using ring_end::ring_end;
+
+  void begin(std::span<const std::span<const std::byte>> pieces) {
+    piece_ = pieces.data();
+    skip_ = left_ = 0;
+    for (const auto& piece : pieces) left_ += piece.size();
+  }
+
+  bool unfinished() const { return left_ > 0; }
+
+  /// The reader's line is looked at only when the ring seems full.
+  bool has_room() {
+    if (fits()) return true;
+    cells_read_ = head_->cells_read.load();
+    bulk_read_ = head_->bulk_read.load();
+    return fits();
+  }
+
+  /// Writes one record, for which there must be room.
+  void put() {
+    const std::size_t length = next_length();
+    std::byte* to = is_bulky(length) ? bulk_ahead().data() : cell_->bytes.data();
+    for (std::size_t wanted = length; wanted > 0;) {
+      const std::size_t count = std::min(wanted, piece_->size() - skip_);
+      std::memcpy(to, piece_->data() + skip_, count);
+      to += count;
+      wanted -= count;
+      skip_ += count;
+      if (skip_ < piece_->size()) continue;
+      ++piece_;
+      skip_ = 0;
+    }
+    left_ -= length;
+    cell_->length = length;
+    cell_->ends_write = left_ == 0 ? 1 : 0;
+    // An exchange would first wait for the stores above, and the reader would take the line back.
+    cell_->number.store(next_number(), std::memory_order_release);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    pass(length);
+  }
+
+ private:
+  /// The reader copies one record out while the writer copies the next in.
+  std::size_t next_length() const {
+    return std::min({left_, bulk_ahead().size(), bulk_.size() / 8});
+  }
+
+  bool fits() const {
+    return cells_used_ - cells_read_ < ring_head::cell_count &&
+           bulk_used_ - bulk_read_ + padded(next_length()) <= bulk_.size();
+  }
+
+  const std::span<const std::byte>* piece_ = nullptr;
+  std::size_t skip_ = 0;
+  std::size_t left_ = 0;
+  std::uint64_t cells_read_ = 0;
+  std::uint64_t bulk_read_ = 0;
+};
+
+class ring_reader : public ring_end {
+ public:
+  struct record {
+    std::span<const std::byte> bytes;
+    bool ends_write = false;
+  };
+
+  using ring_end::ring_end;
+
+  bool has_record() const { return cell_->number.load() == next_number(); }
+
+  /// A damaged cell gives wrong bytes, or none, but never those outside the ring.
+  record front() const {
+    const std::size_t length = cell_->length;
+    const std::span<const std::byte> area = is_bulky(length) ? bulk_ahead() : cell_->bytes;
+    return {area.first(std::min(length, area.size())), cell_->ends_write != 0};
+  }
+
+  /// Returns whether the writer was told of new room, which after short records it seldom is.
+  bool pop(const record& taken) {
+    pass(taken.bytes.size());
+    if (!is_bulky(taken.bytes.size()) && cells_used_ % 64 != 0) return false;
+    head_->bulk_read.store(bulk_used_);
+    head_->cells_read.store(cells_used_);
+    return true;
+  }
+};
+
+}  // namespace coppice::detail::shm
