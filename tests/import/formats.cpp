@@ -214,6 +214,24 @@ TEST_CASE("a matrix holds what its corner, title, cells or name say") {
   CHECK(network_in("\"a\",\"b \"\"2\"\"\"\n\"a\",NA,3").place_of(1) == "b \"2\"");
 }
 
+TEST_CASE("a time of zero between sites is no measurement") {
+  for (const char* zero : {"0", "0.00", "0 ms"}) {
+    const std::string matrix = replaced("latency,a,b,c\na,0,20,Z\nb,20,0,30\nc,Z,30,0", "Z", zero);
+    CHECK(written(matrix) == written("latency,a,b,c\na,,20,\nb,20,,30\nc,,30,"));
+    CHECK(network_in(matrix).latency(0, 2) >= 50ms);
+    CHECK(assumed(matrix) == Contains("a time of 0, as on line 2, is no measurement"));
+  }
+  CHECK(network_in("latency,a,b\na,,0\nb,0.05,").latency(0, 1) == 50us);
+  CHECK(network_in("latency,a,b,c\na,,5,0\nb,5,,0").latency(0, 2) == 5ms);
+
+  const std::string others = "from,to,Mbit/s,latency\nb,c,9,2\nc,d,9,2\nd,e,9,2\nb,e,9,2\n";
+  CHECK(network_in(others + "a,b,9,0").latency(4, 0) == 2ms);
+  CHECK(network_in(others + "a,b,9,0\na,b,9,70").latency(4, 0) == 70ms);
+  CHECK(network_in(others + "a,b,9,0\nb,a,9,70").latency(4, 0) == 70ms);
+  CHECK(network_in("graph [ node [ id 0 ] node [ id 1 ] edge [ source 0 target 1 delay 0 ] ]")
+            .latency(0, 1) == 10ms);
+}
+
 TEST_CASE("a mistake has its line, key, value and cause") {
   const auto check = [](const std::string& text, const char* message) {
     CHECK(mistake_in(text) == Contains(message));

@@ -1,7 +1,6 @@
 // The rate and latency of each edge of a graph or a table: as given, estimated or assumed.
 #pragma once
 
-#include <coppice/detail/base/min_queue.hpp>
 #include <coppice/formats/detail/import_draft.hpp>
 #include <coppice/formats/detail/measures.hpp>
 
@@ -9,8 +8,10 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace coppice::detail {
@@ -56,12 +57,13 @@ class edge_valuer {
         comma_is_free_(comma_is_free),
         values_(values) {}
 
-  [[gnu::cold]] void fill() {
+  /// Edges that are `measured` are trials, so those between the same sites speak for each other.
+  [[gnu::cold]] void fill(bool measured) {
     values_.resize(edges_.size());
     read_values(heading::rate);
     read_values(heading::time);
-    fill_gaps(heading::rate);
-    fill_gaps(heading::time);
+    fill_gaps(heading::rate, measured);
+    fill_gaps(heading::time, measured);
   }
 
  private:
@@ -161,23 +163,43 @@ class edge_valuer {
     return 1000 * (50 + static_cast<std::int64_t>(5 * km));
   }
 
-  [[gnu::cold]] void fill_gaps(heading::kind kind) {
+  /// A guess must not beat, as a pair's best figure, what was measured of that pair.
+  void borrow_within_pairs(heading::kind kind) {
+    std::map<std::pair<int, int>, std::int64_t> of_pair;
+    for (std::size_t i = 0; i < edges_.size(); ++i) {
+      if (values_[i].of[kind] > 0) of_pair[{edges_[i].from, edges_[i].to}] = values_[i].of[kind];
+    }
+    for (std::size_t i = 0; i < edges_.size(); ++i) {
+      if (values_[i].of[kind] != unknown) continue;
+      auto found = of_pair.find({edges_[i].from, edges_[i].to});
+      if (found == of_pair.end()) {
+        found = of_pair.find({edges_[i].to, edges_[i].from});
+        if (found == of_pair.end()) continue;
+        draft_.assume("a direction that is not given is like its opposite");
+        values_[i].assumed = values_[i].assumed || kind == heading::rate;
+      }
+      values_[i].of[kind] = found->second;
+    }
+  }
+
+  [[gnu::cold]] void fill_gaps(heading::kind kind, bool measured) {
     const bool is_rate = kind == heading::rate;
-    min_queue known;
-    int count = 0;
+    if (measured) borrow_within_pairs(kind);
+    std::vector<std::int64_t> known;
     for (std::size_t i = 0; i < edges_.size(); ++i) {
       std::int64_t& value = values_[i].of[kind];
       if (value == unknown) {
         values_[i].assumed = values_[i].assumed || is_rate;
         value = estimate(edges_[i], kind);
       }
-      if (value > 0) known.push(value, count++);
+      if (value > 0) known.push_back(value);
     }
-    std::int64_t usual = is_rate ? 1000 * million : 10 * million;
-    for (int i = 0; i < (count + 1) / 2; ++i) usual = known.pop().key;
+    std::ranges::sort(known);
+    const std::int64_t with_none = is_rate ? 1000 * million : 10 * million;
+    const std::int64_t usual = known.empty() ? with_none : known[(known.size() - 1) / 2];
     const std::string said = concat({is_rate ? format_rate({static_cast<std::uint64_t>(usual)})
                                              : format_duration(duration{usual}),
-                                     count > 0 ? ", the median of the others" : ""});
+                                     known.empty() ? "" : ", the median of the others"});
     for (edge_values& one : values_) {
       if (one.of[kind] != unknown) continue;
       one.of[kind] = usual;

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -45,7 +46,8 @@ class site_graph {
   [[gnu::cold]] void finish() {
     add_places();
     std::erase_if(edges, [](const edge& e) { return e.from == e.to; });
-    edge_valuer(draft_, sites, edges, comma_is_free, values_).fill();
+    forget_zero_times();
+    edge_valuer(draft_, sites, edges, comma_is_free, values_).fill(measured);
     add_links();
     check_reach();
     if (measured) limit_sites();
@@ -73,6 +75,41 @@ class site_graph {
     }
     if (host.find_first_not_of("0123456789") == std::string::npos) host.insert(0, "site");
     return host;
+  }
+
+  static bool is_zero(std::string_view number) {
+    const std::string_view digits = number.substr(0, number.find_first_not_of("+0123456789., "));
+    return has(digits, "0") && digits.find_first_of("123456789") == std::string_view::npos;
+  }
+
+  /// No two sites are no time apart, so vendors write 0 for a pair that they did not measure.
+  void forget_zero_times() {
+    for (edge& e : edges) {
+      reading& time = e.readings[heading::time];
+      if (!sites[e.from].has_host || !sites[e.to].has_host || !is_zero(time.given.value)) continue;
+      draft_.assume("a time of 0, as on line {}, is no measurement", std::to_string(e.line));
+      time = {};
+    }
+    if (measured) drop_blank_edges();
+  }
+
+  /// A chain of measurements says more than a guess, so a blank edge stays only where there is none.
+  void drop_blank_edges() {
+    const auto is_blank = [](const edge& e) {
+      return e.readings[heading::rate].given.value.empty() &&
+             e.readings[heading::time].given.value.empty();
+    };
+    std::vector<int> joined_to(sites.size());
+    std::iota(joined_to.begin(), joined_to.end(), 0);
+    const auto part_of = [&](int id) {
+      while (joined_to[id] != id) id = joined_to[id] = joined_to[joined_to[id]];
+      return id;
+    };
+    for (const edge& e : edges) {
+      if (!is_blank(e)) joined_to[part_of(e.from)] = part_of(e.to);
+    }
+    std::erase_if(edges,
+                  [&](const edge& e) { return is_blank(e) && part_of(e.from) == part_of(e.to); });
   }
 
   [[gnu::cold]] void add_places() {
