@@ -1,5 +1,11 @@
 # Debian's doctest has no pkg-config file.
-has_doctest = meson.get_compiler('cpp').has_header('doctest/doctest.h', required: wanted['tests'])
+# Meson remembers a check by its arguments. One that insists must not get the answer of one that did
+# not, from before doctest was installed.
+has_doctest = meson.get_compiler('cpp').has_header(
+  'doctest/doctest.h',
+  args: wanted['tests'].enabled() ? '-DCOPPICE_TESTS_REQUIRED' : [],
+  required: wanted['tests'],
+)
 json_dep = dependency('nlohmann_json', required: wanted['tests'])
 if not (has_doctest and json_dep.found())
   subdir_done()
