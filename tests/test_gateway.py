@@ -300,6 +300,7 @@ def test_it_reports_as_json_and_stops_on_sigterm(sites):
     name = 'a "job"\n\udcff'
     with sites(a="open", b="outbound") as net:
         net.start()
+        net.gateways["a"].send_signal(signal.SIGHUP)  # which it survives
         run(net.job(TRAFFIC, 1024, COPPICE_JOB=name))
         wait_for(lambda: net.status("a")["chains"] == 0, "the chains to close")
         net.gateways["a"].terminate()

@@ -68,6 +68,7 @@ void allow_many_descriptors() {
 /// They are then taken one at a time, by `sigwait`.
 sigset_t hold_signals() {
   std::signal(SIGPIPE, SIG_IGN);  // a closed log must not end the jobs
+  std::signal(SIGHUP, SIG_IGN);   // nor must a closed terminal, or a rotation of logs
   sigset_t held;
   ::sigemptyset(&held);
   for (const int number : {SIGTERM, SIGINT, SIGUSR1}) ::sigaddset(&held, number);
