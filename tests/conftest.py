@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
+from copies import BLOCK, Copy, make, noise
 from jobs import run_job
 
 ON_LOOPBACK = {"FI_TCP_IFACE": "lo", "UCX_NET_DEVICES": "lo"}
@@ -27,6 +28,19 @@ def coppice(build_dir):
     if not path.exists():
         pytest.fail(f"{path} is not built: run tests/run, or set COPPICE_BUILD_DIR")
     return str(path)
+
+
+@pytest.fixture
+def copying(build_dir, tmp_path, monkeypatch):
+    Copy.program = build_dir / "examples/cp/coppice-cp"
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def long_copy(copying):
+    """More than the stream holds, so that rank 0 is still sending when `one/b` is reached."""
+    make("src", {"a": noise(4 * BLOCK), "b/big": noise(1 << 20) * 56})
+    os.makedirs("one/b")
 
 
 @pytest.fixture

@@ -2,134 +2,37 @@
 
 import contextlib
 import fcntl
-import json
 import os
 import pty
-import random
 import signal
-import stat
 import subprocess
 from pathlib import Path
 
 import pytest
-from jobs import Job, clean_environment
+from copies import (
+    BLOCK,
+    COMPLETE,
+    FAILED,
+    PARTIAL,
+    PARTIAL_DATA,
+    USAGE,
+    Copy,
+    causes,
+    copy,
+    make,
+    noise,
+    overwrite,
+    picture,
+)
+from jobs import clean_environment
 
-BLOCK = 256 << 10
-COMPLETE, FAILED, USAGE, PARTIAL = range(4)
-# The name under which version 1 keeps a part of a file called "data". Later versions must read it.
-PARTIAL_DATA = ".coppice-cp-v1-3a6eb0790f39ac87c94f3856b2dd2c5d.part"
-# Permissions must bind the program even if the tests run as root.
-OVERRIDES = "-dac_override,-dac_read_search,-fowner"
-AS_USER = ["setpriv", f"--bounding-set={OVERRIDES}", f"--inh-caps={OVERRIDES}"] * (os.getuid() == 0)
+pytestmark = pytest.mark.usefixtures("copying")
 ON_SMALL_DISK = ["unshare", "-Urm", "sh", "-ec", 'mount -t tmpfs -o size=1m none "$0"; exec "$@"']
-
-
-class Copy(Job):
-    """Rank 0 reads `source`, and rank r writes `destinations[r - 1]`."""
-
-    program: Path
-
-    def __init__(self, source, *destinations, options=(), **env):
-        super().__init__(len(destinations) + 1, **env)
-        self.words = [self.program, *options, source]
-        self.destinations = ["unused", *destinations]
-
-    def launch(self, rank, under=AS_USER):
-        self.command = [str(word) for word in (*under, *self.words, self.destinations[rank])]
-        self.start(rank)
-
-    def finish(self, *ranks):
-        outcomes = [self.outcome(rank) for rank in ranks or range(self.size)]
-        self.codes = [outcome.code for outcome in outcomes]
-        self.texts = [outcome.text for outcome in outcomes]
-        lines = [line for line in self.texts[0].splitlines() if line.startswith("{")]
-        self.summary = json.loads(lines[0]) if lines else None
-        return self
-
-    def column(self, name):
-        return [destination[name] for destination in self.summary["destinations"]]
-
-    def assert_complete(self):
-        assert self.codes == [COMPLETE] * self.size, self.texts
-        assert self.summary["status"] == "complete"
-        return self
-
-    @contextlib.contextmanager
-    def signalled(self, rank, number, folder, event):
-        """Starts all, and has the kernel signal `rank` at the first such event in `folder`."""
-        watched = os.open(folder, os.O_RDONLY)
-        try:
-            self.launch(rank)
-            fcntl.fcntl(watched, fcntl.F_SETSIG, number)
-            try:
-                fcntl.fcntl(watched, fcntl.F_NOTIFY, event)
-            except OSError as error:
-                pytest.skip(f"this kernel has no F_NOTIFY to time a signal by: {error}")
-            pid = self.ranks[rank].pid
-            fcntl.fcntl(watched, fcntl.F_SETOWN, pid)
-            for other in set(range(self.size)) - {rank}:
-                self.launch(other)
-            os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-            yield self.ranks[rank]
-        finally:
-            os.close(watched)
-
-
-def copy(source, *destinations, options=(), under=None):
-    with Copy(source, *destinations, options=options) as job:
-        for rank in range(job.size):
-            job.launch(rank, (under or {}).get(rank, AS_USER))
-        return job.finish()
-
-
-@pytest.fixture(autouse=True)
-def _in_scratch(build_dir, tmp_path, monkeypatch):
-    Copy.program = build_dir / "examples/cp/coppice-cp"
-    monkeypatch.chdir(tmp_path)
-
-
-def noise(size, seed=0):
-    return random.Random(seed).randbytes(size)
-
-
-def make(top, files):
-    for name, data in files.items():
-        Path(top, name).parent.mkdir(parents=True, exist_ok=True)
-        Path(top, name).write_bytes(data)
-
-
-def overwrite(path, offset, data):
-    """Keeps the size and the time."""
-    before = os.stat(path)
-    with open(path, "r+b") as file:
-        file.seek(offset)
-        file.write(data)
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-
-
-def picture(name, parent=None):
-    """All that a copy must keep, however deep."""
-    status = os.lstat(name, dir_fd=parent)
-    if stat.S_ISLNK(status.st_mode):
-        return status.st_mtime_ns, os.readlink(name, dir_fd=parent)
-    file = os.open(name, os.O_RDONLY, dir_fd=parent)
-    try:
-        if stat.S_ISDIR(status.st_mode):
-            inside = {child: picture(child, file) for child in os.listdir(file)}
-        else:
-            inside = hash(os.read(file, status.st_size + 1))
-    finally:
-        os.close(file)
-    return oct(status.st_mode), status.st_mtime_ns, inside
 
 
 def has_file_open_in(process, folder):
     files = Path(f"/proc/{process.pid}/fd").iterdir()
     return any(Path(os.path.realpath(file)).parent == Path(folder).resolve() for file in files)
-
-
-def causes(part):
-    return {problem["path"]: problem["cause"] for problem in part["problems"]}
 
 
 def test_a_tree_arrives_as_it_is_and_is_not_sent_again():
@@ -342,13 +245,6 @@ def test_a_full_disk_fails_one_machine_which_goes_on_relaying():
     assert picture("two") == picture("src")
 
 
-@pytest.fixture
-def long_copy():
-    """More than the stream holds, so that rank 0 is still sending when `one/b` is reached."""
-    make("src", {"a": noise(4 * BLOCK), "b/big": noise(1 << 20) * 56})
-    os.makedirs("one/b")
-
-
 @pytest.mark.usefixtures("long_copy")
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_the_others_finish_without_a_lost_rank(ending):
@@ -381,6 +277,45 @@ def test_all_say_so_if_rank_0_is_lost():
     with job, job.signalled(0, signal.SIGKILL, "one/b", fcntl.DN_MODIFY):
         assert job.finish(1, 2).codes == [FAILED, FAILED], job.texts
     assert all("rank 0, which has the source, was lost" in text for text in job.texts)
+
+
+@pytest.mark.usefixtures("long_copy")
+def test_each_lost_rank_has_its_own_cause_and_only_what_left_counts_as_sent():
+    with Copy("src", "one", "two") as job:
+        with job.signalled(0, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY) as root:
+            for rank in (1, 2):
+                job.ranks[rank].kill()
+                job.ranks[rank].wait()
+            root.send_signal(signal.SIGCONT)
+        assert job.finish(0).codes == [FAILED], job.texts
+    first, second = job.column("error")
+    assert ("rank 1" in first, "rank 2" in second, first != second) == (True, True, True)
+    arrived = sum(file.stat().st_size for file in Path("one").rglob("*"))
+    assert job.summary["bytes_sent"] <= arrived + (20 << 20)  # which a receiver may hold unwritten
+
+
+@pytest.mark.usefixtures("long_copy")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_prints_the_summary_even_if_a_rank_is_frozen(number):
+    with Copy("src", "one") as job:
+        job.words[:0] = ["env", "--default-signal"]
+        with job.signalled(1, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY):
+            job.ranks[0].send_signal(number)
+            assert job.finish(0).codes == [-number], job.texts
+    assert (job.summary["status"], job.column("status")) == ("failed", ["failed"])
+    assert job.summary["source"]["error"] == f"interrupted by {number.name}"
+    assert "0 of 1 destination complete" in job.texts[0]
+
+
+def test_a_rank_takes_only_the_source_that_it_names():
+    make("dataset", {"config": b"dataset"})
+    with Copy("dataset", "one", "two", "three") as job:
+        job.sources[1:] = ["model", "./dataset/", "-"]
+        for rank in range(job.size):
+            job.launch(rank)
+        assert job.finish().codes == [PARTIAL, PARTIAL, COMPLETE, COMPLETE], job.texts
+    assert "waits for model, but rank 0 gives dataset" in job.column("error")[0]
+    assert sorted(os.listdir()) == ["dataset", "three", "two"]
 
 
 def test_a_job_may_start_without_a_rank():
@@ -427,7 +362,7 @@ def test_a_terminal_gets_a_progress_bar_and_no_json():
         (["only"], USAGE, "one SOURCE and one DESTINATION"),
         (["--delete", "a", "b"], USAGE, "--delete"),
         (["--start-after=soon", "a", "b"], USAGE, '"soon"'),
-        ([".", "b"], COMPLETE, "this is the only rank"),
+        ([".", "b"], FAILED, "this is the only rank"),
     ],
 )
 def test_the_command_line(words, code, said):

@@ -4,6 +4,7 @@
 
 #include <coppice/communicator.hpp>
 
+#include <atomic>
 #include <cstdint>
 
 #include "report.hpp"
@@ -14,9 +15,10 @@ namespace cp {
 
 /// Rank 0's part. With no source, it passes on the report's error.
 void give(coppice::communicator& comm, const settings& asked, source* from, rank_report& report,
-          std::uint64_t& bytes_sent);
+          std::atomic<std::uint64_t>& bytes_sent);
 
 /// Every other rank's part.
-void take(coppice::communicator& comm, const settings& asked, rank_report& report);
+void take(coppice::communicator& comm, const settings& asked, rank_report& report,
+          std::uint64_t& bytes_received);
 
 }  // namespace cp

@@ -1,3 +1,6 @@
+// A claim is a short-lived file that shows who else sees a directory. That needs no knowledge of
+// mounts, and no locks, which many shared file systems lack. Its name is new for each attempt, so
+// no cache can know it to be absent.
 #pragma once
 
 #include <fcntl.h>
@@ -5,51 +8,61 @@
 
 #include <cerrno>
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <utility>
 
 #include "files.hpp"
-#include "own_files.hpp"
 
 namespace cp {
 
-/// Picks one writer among ranks that share a destination: the first to create a file there. That
-/// needs no knowledge of mounts, and no locks, which many shared file systems lack.
-class claim {
- public:
-  /// `token` is the same at all ranks, and new for each attempt. The directory must outlive this.
-  claim(int directory, const std::string& top_name, std::uint64_t token, int rank)
-      : directory_(directory), name_(claim_name(top_name, token)) {
-    const descriptor file = try_open(directory, name_, O_WRONLY | O_CREAT | O_EXCL);
-    if (!file && errno == EEXIST) return;
-    if (!file) cannot("write there");
-    try {
-      write_at(file.get(), 0, std::as_bytes(std::span(&rank, 1)));
-    } catch (const file_error&) {
-      remove();
-      throw;
-    }
-  }
+struct claimant {
+  std::int64_t rank = -1;
+  std::uint64_t index = 0;  // tells one rank's claims apart
 
-  claim(const claim&) = delete;
-  claim& operator=(const claim&) = delete;
+  auto operator<=>(const claimant&) const = default;
+};
+
+/// Does nothing if another has come first.
+inline void make_claim(int directory, const std::string& name, const claimant& who) {
+  const descriptor file = try_open(directory, name, O_WRONLY | O_CREAT | O_EXCL);
+  if (!file && errno == EEXIST) return;
+  if (!file) cannot("write there");
+  ::fchmod(file.get(), S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH);  // ranks may be different users
+  write_at(file.get(), 0, std::as_bytes(std::span(&who, 1)));
+}
+
+/// Who came first, or empty if there is no claim. Only once all ranks have made theirs.
+inline std::optional<claimant> read_claim(int directory, const std::string& name) {
+  const descriptor file = try_open(directory, name, O_RDONLY);
+  if (!file && errno == ENOENT) return std::nullopt;
+  claimant who;
+  if (!file || read_at(file.get(), 0, std::as_writable_bytes(std::span(&who, 1))) < sizeof who) {
+    throw file_error("is shared with a rank that cannot write there");
+  }
+  return who;
+}
+
+/// Picks one writer among ranks that share a destination: the first to claim it.
+class writer_claim {
+ public:
+  /// The directory must outlive this.
+  writer_claim(int directory, std::string name) : directory_(directory), name_(std::move(name)) {}
+  writer_claim(const writer_claim&) = delete;
+  writer_claim& operator=(const writer_claim&) = delete;
 
   /// Only once all ranks have asked for the winner, or the attempt has failed.
-  ~claim() { remove(); }
+  ~writer_claim() { ::unlinkat(directory_, name_.c_str(), 0); }
 
-  /// Only once all ranks have made their claims.
+  void make(int rank) const { make_claim(directory_, name_, {.rank = rank}); }
+
   int winner() const {
-    int rank = 0;
-    const descriptor file = try_open(directory_, name_, O_RDONLY);
-    if (!file ||
-        read_at(file.get(), 0, std::as_writable_bytes(std::span(&rank, 1))) < sizeof rank) {
-      throw file_error("is shared with a rank that cannot write there");
-    }
-    return rank;
+    const std::optional<claimant> first = read_claim(directory_, name_);
+    if (!first) changed_here();
+    return static_cast<int>(first->rank);
   }
 
  private:
-  void remove() const { ::unlinkat(directory_, name_.c_str(), 0); }
-
   int directory_;
   std::string name_;
 };

@@ -103,20 +103,32 @@ block_set find_lacking(coppice::communicator& comm, const manifest& tree, bool t
 }
 
 void send_blocks(coppice::communicator& comm, source& from, const block_set& lacking,
-                 problem_list& problems, std::uint64_t& bytes_sent) {
+                 problem_list& problems, std::atomic<std::uint64_t>& bytes_sent) {
   const manifest& tree = from.tree();
   const auto is_lacking = [&](std::uint64_t number) { return lacking.contains(number); };
   progress_bar bar(true, "sending", bytes_of(tree, is_lacking));
-  coppice::broadcast_writer stream(comm);
+  const coppice::stream_options how;
+  const std::uint64_t kept_in_stream = (2 * how.depth + 1) * how.chunk_size;
+  const std::uint64_t earlier = bytes_sent;
+  std::uint64_t written = 0;
+  const auto is_last_to_send = [&](block_address at) {
+    while (++at.block < tree[at.index].blocks()) {
+      if (is_lacking(tree.first_block_of(at.index) + at.block)) return false;
+    }
+    return true;
+  };
+  coppice::broadcast_writer stream(comm, how);
   std::size_t withdrawn = tree.size();
   for_blocks(tree, is_lacking, [&](block_address at) {
     bar.advance(tree[at.index].length_of(at.block));
     if (at.index == withdrawn) return;
     try {
       const std::span<const std::byte> data = from.read(at.index, at.block);
+      if (is_last_to_send(at)) from.confirm(at.index);
       stream.write(digest_of(data));
       stream.write(data);
-      bytes_sent += data.size();
+      written += data.size();
+      if (written > kept_in_stream) bytes_sent = earlier + written - kept_in_stream;
     } catch (const file_error& failure) {
       problems.add(tree.path_of(at.index), failure.what());
       stream.write(digest{});
@@ -124,10 +136,11 @@ void send_blocks(coppice::communicator& comm, source& from, const block_set& lac
     }
   });
   stream.close();
+  bytes_sent = earlier + written;
 }
 
 void receive_blocks(coppice::communicator& comm, const manifest& tree, const block_set& lacking,
-                    tree_writer* writer) {
+                    tree_writer* writer, std::uint64_t& bytes_received) {
   coppice::broadcast_reader stream(comm, 0);
   std::vector<std::byte> buffer(block_size);
   const auto take = [&](std::size_t index, std::uint64_t block) {
@@ -140,6 +153,7 @@ void receive_blocks(coppice::communicator& comm, const manifest& tree, const blo
     if (hash == digest{}) return false;
     const std::span data = std::span(buffer).first(tree[index].length_of(block));
     read_all(stream, data);
+    bytes_received += data.size();
     if (writer) writer->add_sent_block(data, hash);
     return true;
   };

@@ -3,6 +3,7 @@
 
 #include <coppice/communicator.hpp>
 
+#include <atomic>
 #include <cstdint>
 
 #include "block_set.hpp"
@@ -19,11 +20,12 @@ namespace cp {
 block_set find_lacking(coppice::communicator& comm, const manifest& tree, bool trust_times,
                        source* from, holdings* held);
 
+/// `bytes_sent` grows by what has certainly left this rank, even if the stream fails.
 void send_blocks(coppice::communicator& comm, source& from, const block_set& lacking,
-                 problem_list& problems, std::uint64_t& bytes_sent);
+                 problem_list& problems, std::atomic<std::uint64_t>& bytes_sent);
 
 /// A rank with no `writer` only relays.
 void receive_blocks(coppice::communicator& comm, const manifest& tree, const block_set& lacking,
-                    tree_writer* writer);
+                    tree_writer* writer, std::uint64_t& bytes_received);
 
 }  // namespace cp

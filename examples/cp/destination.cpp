@@ -4,24 +4,26 @@
 
 #include <array>
 #include <cerrno>
+#include <filesystem>
 
 namespace cp {
 
-destination::destination(const std::string& path, const manifest& tree, const identity& source)
-    : tree_(tree), source_(source) {
-  const descriptor existing(::open(path.c_str(), O_PATH | O_CLOEXEC));
-  is_source_ = existing && identity::of(existing.get()).is(source);
-  if (is_source_) return;
+destination::destination(const std::string& path, const manifest& tree) : tree_(tree) {
   split(path);
-  if (tree[0].kind == entry_kind::directory) check_not_in_source();
   const std::optional<file_status> found = status_at(outside(), top_name_);
   if (!found) return;
-  if (S_ISLNK(found->st_mode)) {
-    throw file_error(tree[0].kind == entry_kind::directory
-                         ? "is a symbolic link: end the path with / to follow it"
-                         : "is a symbolic link: name the file itself");
+  if (!S_ISLNK(found->st_mode)) {
+    check_may_replace(tree[0], *found);
+    return;
   }
-  check_may_replace(tree[0], *found);
+  refuse(0, file_error(tree[0].kind == entry_kind::directory
+                           ? "is a symbolic link: end the path with / to follow it"
+                           : "is a symbolic link: name the file itself"));
+  // It is followed only to see whether it leads to the source.
+  std::error_code dangling;
+  const std::filesystem::path real = std::filesystem::canonical(path, dangling);
+  if (dangling) check_not_refused(0);
+  split(real);
 }
 
 void destination::split(std::string path) {
@@ -40,13 +42,18 @@ void destination::split(std::string path) {
   outside_ = descriptor(checked(::open(parent.c_str(), as_directory), "open its parent directory"));
 }
 
-void destination::check_not_in_source() const {
-  descriptor above = try_open(outside(), ".", O_PATH);
-  for (identity below; above; above = try_open(above.get(), "..", O_PATH)) {
-    const identity here = identity::of(above.get());
-    if (here.is(source_)) throw file_error("lies inside the source");
-    if (here.device == below.device && here.inode == below.inode) return;
-    below = here;
+cursor destination::existing_directories() const {
+  return {tree_, [this](int parent, std::size_t index) {
+            descriptor result =
+                try_open(index == 0 ? outside() : parent, name_of(index), O_PATH | O_DIRECTORY);
+            if (!result) cannot("open it");
+            return result;
+          }};
+}
+
+void destination::check_not_refused(std::size_t index) const {
+  if (const auto found = refusals_.find(index); found != refusals_.end()) {
+    throw file_error(found->second);
   }
 }
 
@@ -60,16 +67,6 @@ void check_may_replace(const entry& wanted, const file_status& found) {
   constexpr std::array names{"a file", "a directory", "a symbolic link"};
   throw file_error(std::string("refused: ") + kind_of(found) + " is in the way of " +
                    names.at(static_cast<std::size_t>(wanted.kind)));
-}
-
-bool has_mode_and_time(const file_status& found, unsigned mode, const entry& wanted) {
-  return (found.st_mode & ALLPERMS) == mode && has_time(found, wanted);
-}
-
-void set_mode_and_time(int file, const file_status& found, unsigned mode, const entry& wanted) {
-  const std::array times{timespec{0, UTIME_OMIT}, time_of(wanted)};
-  if (!has_time(found, wanted)) checked(::futimens(file, times.data()), "set its time");
-  if ((found.st_mode & ALLPERMS) != mode) checked(::fchmod(file, mode), "set its mode");
 }
 
 }  // namespace cp

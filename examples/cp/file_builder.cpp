@@ -8,12 +8,11 @@
 #include <cstdio>
 #include <cstring>
 
+#include "attributes.hpp"
 #include "own_files.hpp"
 
 namespace cp {
 namespace {
-
-[[noreturn]] void changed_here() { throw file_error("changed here during the copy"); }
 
 [[noreturn]] void written_by_another() { throw file_error("another coppice-cp is writing it"); }
 
@@ -40,47 +39,48 @@ bool file_builder::old_file_will_do() const {
   return !partial_ && old_ && held_.old_file.size == wanted_.size;
 }
 
-std::span<const std::byte> file_builder::old_block(std::uint64_t block) {
+std::span<const std::byte> file_builder::read_block(const descriptor& file, std::uint64_t block) {
   buffer_.resize(wanted_.length_of(block));
-  if (read_at(old_.get(), block * block_size, buffer_) != buffer_.size()) changed_here();
+  if (read_at(file.get(), block * block_size, buffer_) != buffer_.size()) changed_here();
   return buffer_;
 }
 
+void file_builder::copy_old_block(std::uint64_t block) {
+  const std::span data = read_block(old_, block);
+  if (sums_[block] == 0) sums_[block] = checksum_of(data);
+  write_at(partial_.get(), block * block_size, data);
+}
+
 void file_builder::add(std::span<const std::byte> block) {
+  const std::uint64_t next = sums_.size();
   bool same = old_file_will_do();
   try {
-    same = same &&
-           (block.empty() || std::memcmp(old_block(next_).data(), block.data(), block.size()) == 0);
+    same = same && (block.empty() ||
+                    std::memcmp(read_block(old_, next).data(), block.data(), block.size()) == 0);
   } catch (const file_error&) {
     same = false;  // a bad sector is mended like any other damage
   }
   if (!same) {
     diverge();
-    write_at(partial_.get(), next_ * block_size, block);
+    write_at(partial_.get(), next * block_size, block);
     worth_keeping_ = wanted_.blocks() > 1;
   }
-  ++next_;
+  sums_.push_back(checksum_of(block));
 }
 
-void file_builder::add(origin from) {
-  if (from == origin::partial_file) {
-    diverge();
-    if (!resumed_) changed_here();
-  } else if (from == origin::nowhere || !old_) {
-    changed_here();
-  } else if (!old_file_will_do()) {
-    diverge();
-    write_at(partial_.get(), next_ * block_size, old_block(next_));
-  }
-  ++next_;
+void file_builder::add(const held_block& block) {
+  const bool is_old = block.from == origin::old_file;
+  if (block.from == origin::nowhere || (is_old && !old_)) changed_here();
+  if (!is_old || !old_file_will_do()) diverge();
+  if (!is_old && !resumed_) changed_here();
+  sums_.push_back(block.sum);
+  if (is_old && partial_) copy_old_block(sums_.size() - 1);
 }
 
 void file_builder::diverge() {
   if (partial_) return;
   open_partial();
-  for (std::uint64_t block = 0; block < next_; ++block) {
-    write_at(partial_.get(), block * block_size, old_block(block));
-  }
+  for (std::uint64_t block = 0; block < sums_.size(); ++block) copy_old_block(block);
 }
 
 void file_builder::open_partial() {
@@ -97,6 +97,7 @@ void file_builder::open_partial() {
   }
   if (!file) cannot("create it");
   lock(file);
+  if (resumed_) ::fchmod(file.get(), S_IRUSR | S_IWUSR);  // its last run may have opened it up
   partial_ = std::move(file);
   worth_keeping_ = resumed_;
 }
@@ -108,39 +109,43 @@ void file_builder::lock(const descriptor& file) const {
   if (!named || named->st_ino != status_of(file.get()).st_ino) written_by_another();
 }
 
-/// Owners are not copied, and a program must not come to run as someone else.
-unsigned file_builder::mode_for(const file_status& file) const {
-  unsigned mode = wanted_.mode;
-  if (file.st_uid != wanted_.owner) mode &= ~unsigned{S_ISUID};
-  if (file.st_gid != wanted_.group) mode &= ~unsigned{S_ISGID};
-  return mode;
+/// Another name of the file may lie outside the destination, and must keep its attributes.
+bool file_builder::keep_old_file() {
+  const file_status old = status_of(old_.get());
+  if (stamp::of(old) != held_.old_file) changed_here();
+  const bool is_right = has_attributes(old_.get(), wanted_);
+  const bool may_change =
+      old.st_uid == ::geteuid() || (::geteuid() == 0 && old.st_uid == wanted_.owner);
+  if (!is_right && (!may_change || has_other_name(old_.get()))) return false;
+  if (held_.partial_file.inode != 0) open_partial();  // to remove it, unless it is in use
+  discard();
+  if (!is_right) set_attributes(old_.get(), wanted_);
+  return true;
+}
+
+/// The lock binds only this program, so another may have cut, changed or replaced the file.
+void file_builder::check_partial() {
+  for (std::uint64_t block = 0; block < sums_.size(); ++block) {
+    if (checksum_of(read_block(partial_, block)) != sums_[block]) changed_here();
+  }
+  const file_status own = status_of(partial_.get());
+  const std::optional<file_status> named = status_at(directory_, partial_name_);
+  if (stamp::of(own).size != wanted_.size || !named || named->st_ino != own.st_ino) changed_here();
 }
 
 bool file_builder::finish() {
-  const auto old_status = [&] {
-    const file_status status = status_of(old_.get());
-    if (stamp::of(status) != held_.old_file) changed_here();
-    return status;
-  };
-  if (old_file_will_do()) {
-    const file_status old = old_status();
-    // Another name of the file may lie outside the destination, and must keep its mode and time.
-    if (old.st_nlink == 1 || has_mode_and_time(old, mode_for(old), wanted_)) {
-      if (held_.partial_file.inode != 0) open_partial();  // to remove it, unless it is in use
-      discard();
-      set_mode_and_time(old_.get(), old, mode_for(old), wanted_);
-      return false;
-    }
-  }
+  if (old_file_will_do() && keep_old_file()) return false;
   diverge();
-  if (old_) old_status();
+  if (old_ && stamp::of(status_of(old_.get())) != held_.old_file) changed_here();
   if (resumed_) {
     checked(::ftruncate(partial_.get(), static_cast<off_t>(wanted_.size)), "write");
   }
   // A network file system may report a full disk only on closing. The original keeps the lock.
   checked(::close(checked(::fcntl(partial_.get(), F_DUPFD_CLOEXEC, 0), "write")), "write");
-  const file_status fresh = status_of(partial_.get());
-  set_mode_and_time(partial_.get(), fresh, mode_for(fresh), wanted_);
+  check_partial();
+  worth_keeping_ = false;  // if it cannot be made private, it must not stay
+  set_attributes(partial_.get(), wanted_);
+  worth_keeping_ = wanted_.blocks() > 1;
   checked(::renameat(directory_, partial_name_.c_str(), directory_, name_.c_str()),
           "put it in place");
   partial_ = descriptor();

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "digest.hpp"
 #include "files.hpp"
 #include "holdings.hpp"
 #include "manifest.hpp"
@@ -24,7 +25,7 @@ class file_builder {
   ~file_builder();
 
   void add(std::span<const std::byte> block);
-  void add(origin from);
+  void add(const held_block& block);
 
   /// Returns whether the file had to be written.
   bool finish();
@@ -34,11 +35,13 @@ class file_builder {
 
  private:
   bool old_file_will_do() const;
-  std::span<const std::byte> old_block(std::uint64_t block);
+  std::span<const std::byte> read_block(const descriptor& file, std::uint64_t block);
+  void copy_old_block(std::uint64_t block);
   void diverge();
   void open_partial();
   void lock(const descriptor& file) const;
-  unsigned mode_for(const file_status& file) const;
+  bool keep_old_file();
+  void check_partial();
 
   int directory_;
   std::string name_;
@@ -49,7 +52,7 @@ class file_builder {
   descriptor partial_;
   bool resumed_ = false;
   bool worth_keeping_ = false;
-  std::uint64_t next_ = 0;
+  std::vector<checksum> sums_;  // of the blocks so far; 0 for one that is trusted unread
   std::vector<std::byte> buffer_;
 };
 

@@ -52,6 +52,12 @@ std::optional<file_status> status_at(int directory, const std::string& name) {
   return std::nullopt;
 }
 
+bool has_other_name(int file) {
+  struct statx status{};
+  return ::statx(file, "", AT_EMPTY_PATH, STATX_NLINK, &status) != 0 || status.stx_nlink > 1 ||
+         (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+}
+
 std::string link_target(int directory, const std::string& name) {
   std::array<char, PATH_MAX> text{};
   const ssize_t length = ::readlinkat(directory, name.c_str(), text.data(), text.size());

@@ -30,6 +30,8 @@ class file_error : public std::runtime_error {
 /// Throws "cannot `action`: " and what errno says.
 [[noreturn]] void cannot(const char* action);
 
+[[noreturn]] inline void changed_here() { throw file_error("changed here during the copy"); }
+
 inline int checked(int result, const char* action) {
   if (result < 0) cannot(action);
   return result;
@@ -74,6 +76,9 @@ file_status status_of(int file);
 
 /// Of a link itself. Empty if there is no such name.
 std::optional<file_status> status_at(int directory, const std::string& name);
+
+/// Whether the file may also be reached by another path: a hard link, or a bind mount.
+bool has_other_name(int file);
 
 std::string link_target(int directory, const std::string& name);
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "attributes.hpp"
 #include "own_files.hpp"
 
 namespace cp {
@@ -21,29 +22,19 @@ bool can_be_resumed(const file_status& partial) {
 holdings::holdings(const destination& place)
     : place_(place),
       tree_(place.tree()),
-      cursor_(tree_,
-              [&place](int parent, std::size_t index) {
-                descriptor result = try_open(index == 0 ? place.outside() : parent,
-                                             place.name_of(index), O_PATH | O_DIRECTORY);
-                if (!result) cannot("open it");
-                return result;
-              }),
+      cursor_(place.existing_directories()),
       files_(tree_.size()),
       refused_(tree_.size()),
-      origins_(tree_.blocks()),
+      blocks_(tree_.blocks()),
       block_(block_size) {}
-
-int holdings::directory_of(std::size_t index) {
-  return index == 0 ? place_.outside() : cursor_.enter(tree_.parent_of(index));
-}
 
 /// Returns whether the entry is there.
 bool holdings::examine(std::size_t index) {
   try {
-    const int directory = directory_of(index);
+    const int directory = place_.parent_of(index, cursor_);
     const std::string& name = place_.name_of(index);
     const std::optional<file_status> found = status_at(directory, name);
-    refused_[index] = found && !may_replace(tree_[index], *found);
+    refused_[index] = place_.is_refused(index) || (found && !may_replace(tree_[index], *found));
     if (refused_[index]) return false;
     if (tree_[index].kind == entry_kind::file) {
       if (found && S_ISREG(found->st_mode)) files_[index].old_file = stamp::of(*found);
@@ -71,7 +62,7 @@ void holdings::survey(bool trust_times, block_set& lacking, block_set& doubtful)
       const std::uint64_t number = tree_.first_block_of(index) + block;
       const std::uint64_t end = block * block_size + wanted.length_of(block);
       if (trusted) {
-        origins_[number] = origin::old_file;
+        blocks_[number].from = origin::old_file;
       } else {
         (any && end <= std::max(old.size, partial.size) ? doubtful : lacking).add(number);
       }
@@ -79,10 +70,11 @@ void holdings::survey(bool trust_times, block_set& lacking, block_set& doubtful)
   }
 }
 
-digest holdings::hash_in(const descriptor& file, std::size_t index, std::uint64_t block) {
+holdings::reading holdings::hash_in(const descriptor& file, std::size_t index,
+                                    std::uint64_t block) {
   const std::span data = std::span(block_).first(tree_[index].length_of(block));
   if (!file || read_at(file.get(), block * block_size, data) != data.size()) return {};
-  return digest_of(data);
+  return {digest_of(data), checksum_of(data)};
 }
 
 holdings::hashes holdings::hash(std::size_t index, std::uint64_t block) {
@@ -90,7 +82,7 @@ holdings::hashes holdings::hash(std::size_t index, std::uint64_t block) {
     if (open_index_ != index) {
       const auto open = [&](const stamp& seen, const std::string& name) {
         if (seen.inode == 0) return descriptor();
-        descriptor file = try_open(directory_of(index), name, O_RDONLY);
+        descriptor file = try_open(place_.parent_of(index, cursor_), name, O_RDONLY);
         return file && stamp::of(status_of(file.get())) == seen ? std::move(file) : descriptor();
       };
       open_index_.reset();
@@ -106,11 +98,11 @@ holdings::hashes holdings::hash(std::size_t index, std::uint64_t block) {
 
 bool holdings::lacks(std::size_t index, std::uint64_t block, const hashes& here,
                      const digest& right) {
-  origin& found = origins_[tree_.first_block_of(index) + block];
-  found = origin::nowhere;
-  if (matches(here.partial_file, right)) found = origin::partial_file;
-  if (matches(here.old_file, right)) found = origin::old_file;
-  return found == origin::nowhere && !refused_[index];
+  held_block& found = blocks_[tree_.first_block_of(index) + block];
+  found = {};
+  if (matches(here.partial_file.hash, right)) found = {origin::partial_file, here.partial_file.sum};
+  if (matches(here.old_file.hash, right)) found = {origin::old_file, here.old_file.sum};
+  return found.from == origin::nowhere && !refused_[index];
 }
 
 }  // namespace cp

@@ -16,6 +16,11 @@ namespace cp {
 /// Where a destination has a block already.
 enum class origin : std::uint8_t { nowhere, old_file, partial_file };
 
+struct held_block {
+  origin from = origin::nowhere;
+  checksum sum = 0;  // 0 if it was not read
+};
+
 /// What a destination had of one file. A stamp's inode is 0 if there was no such file.
 struct holding {
   stamp old_file;
@@ -25,9 +30,14 @@ struct holding {
 /// What a destination has already. It only reads, and what it cannot read counts as lacking.
 class holdings {
  public:
+  struct reading {
+    digest hash{};
+    checksum sum = 0;
+  };
+
   struct hashes {
-    digest old_file{};
-    digest partial_file{};
+    reading old_file{};
+    reading partial_file{};
   };
 
   explicit holdings(const destination& place);
@@ -44,21 +54,20 @@ class holdings {
   bool lacks(std::size_t index, std::uint64_t block, const hashes& here, const digest& right);
 
   const holding& of(std::size_t index) const { return files_[index]; }
-  origin origin_of(std::size_t index, std::uint64_t block) const {
-    return origins_[tree_.first_block_of(index) + block];
+  const held_block& block_of(std::size_t index, std::uint64_t block) const {
+    return blocks_[tree_.first_block_of(index) + block];
   }
 
  private:
-  int directory_of(std::size_t index);
   bool examine(std::size_t index);
-  digest hash_in(const descriptor& file, std::size_t index, std::uint64_t block);
+  reading hash_in(const descriptor& file, std::size_t index, std::uint64_t block);
 
   const destination& place_;
   const manifest& tree_;
   cursor cursor_;
   std::vector<holding> files_;
   std::vector<bool> refused_;  // something is in the way, so sending the entry would be in vain
-  std::vector<origin> origins_;
+  std::vector<held_block> blocks_;
   std::optional<std::size_t> open_index_;
   descriptor old_file_;
   descriptor partial_file_;

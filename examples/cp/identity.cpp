@@ -21,9 +21,13 @@ std::array<char, 40> boot_id() {
 
 bool is_on_local_disk(int file) {
   constexpr std::uint32_t zfs = 0x2fc12fc1;
-  constexpr std::array<std::uint32_t, 8> local{
-      EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,     F2FS_SUPER_MAGIC,
-      TMPFS_MAGIC,      SQUASHFS_MAGIC,  OVERLAYFS_SUPER_MAGIC, zfs};
+  constexpr std::array<std::uint32_t, 7> local{EXT4_SUPER_MAGIC,
+                                               XFS_SUPER_MAGIC,
+                                               BTRFS_SUPER_MAGIC,
+                                               F2FS_SUPER_MAGIC,
+                                               TMPFS_MAGIC,
+                                               SQUASHFS_MAGIC,
+                                               zfs};
   struct statfs system{};
   return ::fstatfs(file, &system) == 0 &&
          std::ranges::count(local, static_cast<std::uint32_t>(system.f_type)) > 0;

@@ -5,22 +5,22 @@
 
 namespace cp {
 
-/// Tells whether two ranks see the same file or directory, without writing to it.
+/// What can be told of whether two ranks see the same file or directory, without writing to it.
 struct identity {
   std::array<char, 40> kernel{};  // its boot id
   std::uint64_t device = 0;
   std::uint64_t inode = 0;
   std::uint64_t changed = 0;
-  std::uint64_t may_be_remote = 0;
+  std::uint64_t indirect = 0;  // seen through a network or an overlay, which may renumber inodes
 
   static identity of(int file);
 
-  /// Exact on one host. Across hosts it relies on a shared file system to give all of them the
-  /// same inode number and time of change. Clones of one local disk do too, and are not the same.
-  bool is(const identity& other) const {
+  /// Across hosts it relies on a shared file system to give both the same inode number and time of
+  /// change. So a no proves nothing, and clones may get a yes.
+  bool seems_to_be(const identity& other) const {
     return inode == other.inode &&
            ((kernel == other.kernel && device == other.device) ||
-            (changed == other.changed && (may_be_remote != 0 || other.may_be_remote != 0)));
+            (changed == other.changed && (indirect != 0 || other.indirect != 0)));
   }
 };
 

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
-#include <cstdio>
 #include <numeric>
 #include <optional>
 #include <stdexcept>
@@ -20,14 +18,19 @@ namespace {
 
 class job {
  public:
-  job(coppice::communicator comm, const settings& asked)
-      : comm_(std::move(comm)), asked_(asked), is_root_(comm_.job_rank(comm_.rank()) == 0) {
+  job(coppice::communicator comm, const settings& asked, reporter& out)
+      : comm_(std::move(comm)),
+        asked_(asked),
+        out_(out),
+        is_root_(comm_.job_rank(comm_.rank()) == 0) {
     ::gethostname(me_.host.data(), me_.host.size() - 1);
     mine_.host = printable(me_.host.data());
     mine_.path = printable(is_root_ ? asked.source : asked.destination);
     if (is_root_) {
       all_.ranks.resize(comm_.job_size());
-      note_absent(rank_report::presence::missed, "it had not come when the job started");
+      all_.ranks[0] = mine_;
+      note_absent(rank_report::presence::missed,
+                  [](int /*rank*/) { return "it had not come when the job started"; });
     }
   }
 
@@ -40,11 +43,11 @@ class job {
         break;
       } catch (const coppice::error& failure) {
         if (!comm_.failure()) throw;
-        if (!go_on_after(printable(failure.what()))) break;
+        if (!go_on_after(failure)) break;
       }
     }
     if (is_root_) {
-      print_summary();
+      out_.conclude(all_);
       std::error_code too_late_to_matter;
       comm_.barrier(too_late_to_matter);
       return all_.result;
@@ -56,11 +59,9 @@ class job {
   }
 
  private:
-  using clock = std::chrono::steady_clock;
-
   /// Its form is the same in every version.
   struct greeting {
-    std::uint32_t version = 1;
+    std::uint32_t version = 2;
     std::array<char, 68> host{};
   };
 
@@ -75,11 +76,13 @@ class job {
 
   void attempt() {
     greet();
+    count_received();
     if (is_root_) {
       list_source();
-      give(comm_, asked_, source_ ? &*source_ : nullptr, mine_, all_.bytes_sent);
+      out_.update(all_);
+      give(comm_, asked_, source_ ? &*source_ : nullptr, mine_, out_.bytes_sent);
     } else {
-      take(comm_, asked_, mine_);
+      take(comm_, asked_, mine_, bytes_received_);
     }
     collect_reports();
     // Rank 0 joins this once it has printed the summary. Until then it may need another attempt,
@@ -100,9 +103,21 @@ class job {
       throw std::runtime_error("rank 0 has another version of coppice-cp");
   }
 
+  /// Of a stream that failed, the receivers know better than rank 0 how much had left it.
+  void count_received() {
+    std::uint64_t most = is_root_ ? out_.bytes_sent.load() : bytes_received_;
+    comm_.allreduce(most, coppice::maximum{});
+    out_.bytes_sent = bytes_received_ = most;
+  }
+
   void list_source() {
     if (source_ || !mine_.error.empty()) return;
     try {
+      if (asked_.source == any_source) throw file_error("rank 0 needs a path as its SOURCE");
+      if (comm_.job_size() == 1) {
+        throw file_error(
+            "nothing was copied, since this is the only rank: start one on each machine");
+      }
       all_.count(source_.emplace(asked_.source).tree());
     } catch (const file_error& failure) {
       mine_.error = failure.what();
@@ -147,9 +162,7 @@ class job {
     const auto count = [&](outcome kind) {
       return std::count(results.begin() + 1, results.end(), kind);
     };
-    if (comm_.job_size() == 1) {
-      all_.result = results[0];
-    } else if (count(outcome::complete) == comm_.job_size() - 1) {
+    if (comm_.job_size() > 1 && count(outcome::complete) == comm_.job_size() - 1) {
       all_.result = outcome::complete;
     } else {
       all_.result = count(outcome::failed) == comm_.size() - 1 ? outcome::failed : outcome::partial;
@@ -158,7 +171,8 @@ class job {
   }
 
   /// Returns whether there is more to do.
-  bool go_on_after(const std::string& cause) {
+  bool go_on_after(const coppice::error& first) {
+    const std::string cause = printable(first.what());
     constexpr int most_failures_with_nobody_lost = 3;
     const int before = comm_.size();
     try {
@@ -175,7 +189,12 @@ class job {
     }
     if (is_root_) {
       say("going on with " + count_text(comm_.size() - 1, "destination") + " after: " + cause);
-      note_absent(rank_report::presence::lost, cause);
+      // The communicator keeps only its first failure, which says nothing of the other losses.
+      note_absent(rank_report::presence::lost, [&](int rank) {
+        if (first.rank() == rank) return cause;
+        return "rank " + std::to_string(rank) +
+               " had ended or was silent when the others regrouped";
+      });
     }
     return true;
   }
@@ -184,48 +203,43 @@ class job {
     all_.result = outcome::failed;
     if (is_root_) {
       all_.ranks[0] = mine_;
-      all_.ranks[0].error = cause;
+      all_.give_up(cause);
     } else {
       say(mine_.result == outcome::complete ? "the copy here is complete, but " + cause : cause);
     }
     return false;
   }
 
-  void note_absent(rank_report::presence how, const std::string& cause) {
+  template <class Cause>
+  void note_absent(rank_report::presence how, Cause cause_of) {
     std::vector<bool> here(all_.ranks.size());
     for (int rank = 0; rank < comm_.size(); ++rank) here[comm_.job_rank(rank)] = true;
     for (std::size_t rank = 0; rank < here.size(); ++rank) {
       rank_report& report = all_.ranks[rank];
       if (here[rank] || report.attendance != rank_report::presence::present) continue;
       report.attendance = how;
-      report.error = cause;
+      report.result = outcome::failed;
+      report.error = cause_of(static_cast<int>(rank));
     }
-  }
-
-  void print_summary() {
-    all_.seconds = std::chrono::duration<double>(clock::now() - began_).count();
-    all_.print();
-    if (!asked_.json) return;
-    if (std::puts(all_.json().c_str()) < 0 || std::fflush(stdout) != 0) {
-      say("cannot write the summary to standard output");
-    }
+    out_.update(all_);
   }
 
   coppice::communicator comm_;
   const settings& asked_;
+  reporter& out_;
   bool is_root_;
-  clock::time_point began_ = clock::now();
   greeting me_;
   std::optional<source> source_;
   rank_report mine_;
   summary all_;  // the other ranks know only its result
+  std::uint64_t bytes_received_ = 0;
   int fruitless_ = 0;
 };
 
 }  // namespace
 
-outcome run_job(coppice::communicator comm, const settings& asked) {
-  return job(std::move(comm), asked).run();
+outcome run_job(coppice::communicator comm, const settings& asked, reporter& out) {
+  return job(std::move(comm), asked, out).run();
 }
 
 }  // namespace cp

@@ -28,6 +28,7 @@ constexpr const char* help = R"(Usage: coppice-cp [OPTION...] SOURCE DESTINATION
 
 Run it on every rank of a job. Rank 0 reads SOURCE, a file or a directory, and each
 other rank's DESTINATION becomes the copy. Run it again to send only what is lacking.
+The other ranks name the same SOURCE, or - to take any.
 
   --start-after SECONDS  Start then with the ranks that have come, and report the rest
   --trust-times          Take a file of the right size and time as right, unread
@@ -106,10 +107,11 @@ int main(int count, char** words) {
     const std::optional<cp::settings> asked = cp::parse(count, words, meeting);
     if (!asked) return 0;
     cp::prepare_process();
+    cp::reporter out(asked->json);
     coppice::communicator comm = coppice::connect(meeting);
     // It relays, and answers peers, while this thread hashes or waits for the disk.
     comm.use_progress_thread(true);
-    return static_cast<int>(cp::run_job(std::move(comm), *asked));
+    return static_cast<int>(cp::run_job(std::move(comm), *asked, out));
   } catch (const cp::usage_error& mistake) {
     if (*mistake.what() != '\0') cp::say(mistake.what());
     cp::say("try --help");

@@ -2,8 +2,9 @@
 // ones first, and a text follows its length.
 //
 //   depth, mode × 4 + kind, length of the name's start that the previous name has too, rest of the
-//   name, seconds XOR the previous entry's, nanoseconds
-//   of a file: size, and with a set-ID bit also owner and group
+//   name, seconds, owner and group, each XOR the previous entry's, nanoseconds
+//   of a file: size
+//   of a directory: 1 if it is incomplete, or 0
 //   of a link: target
 #include "manifest.hpp"
 
@@ -17,7 +18,6 @@ constexpr std::size_t longest_name = 1024;  // some file systems count 255 chara
 constexpr std::size_t longest_target = 4096;
 constexpr std::uint64_t most_bytes = std::uint64_t{1} << 52U;
 constexpr unsigned all_mode_bits = 07777;
-constexpr unsigned set_id_bits = 06000;
 
 void put_number(std::string& out, std::uint64_t number) {
   for (; number >= 0x80; number >>= 7U) out += static_cast<char>(number | 0x80U);
@@ -116,20 +116,18 @@ std::string manifest::encode() const {
     put_number(out, shared);
     put_text(out, std::string_view(next.name).substr(shared));
     put_number(out, static_cast<std::uint64_t>(next.seconds ^ previous->seconds));
+    put_number(out, next.owner ^ previous->owner);
+    put_number(out, next.group ^ previous->group);
     put_number(out, next.nanoseconds);
     if (next.kind == entry_kind::link) put_text(out, next.target);
     if (next.kind == entry_kind::file) put_number(out, next.size);
-    if (next.kind == entry_kind::file && (next.mode & set_id_bits) != 0) {
-      put_number(out, next.owner);
-      put_number(out, next.group);
-    }
+    if (next.kind == entry_kind::directory) put_number(out, next.incomplete ? 1 : 0);
     previous = &next;
   }
   return out;
 }
 
 manifest manifest::decode(std::string_view bytes) {
-  constexpr std::uint32_t any_id = std::numeric_limits<std::uint32_t>::max();
   manifest result;
   const entry nothing;
   do {
@@ -143,13 +141,12 @@ manifest manifest::decode(std::string_view bytes) {
     next.name = previous.name.substr(0, take_number(bytes, previous.name.size()));
     next.name += take_text(bytes);
     next.seconds = static_cast<std::int64_t>(take_number(bytes)) ^ previous.seconds;
+    next.owner = static_cast<std::uint32_t>(take_number(bytes, no_id)) ^ previous.owner;
+    next.group = static_cast<std::uint32_t>(take_number(bytes, no_id)) ^ previous.group;
     next.nanoseconds = static_cast<std::uint32_t>(take_number(bytes, 999'999'999));
     if (next.kind == entry_kind::link) next.target = take_text(bytes);
     if (next.kind == entry_kind::file) next.size = take_number(bytes);
-    if (next.kind == entry_kind::file && (next.mode & set_id_bits) != 0) {
-      next.owner = static_cast<std::uint32_t>(take_number(bytes, any_id));
-      next.group = static_cast<std::uint32_t>(take_number(bytes, any_id));
-    }
+    if (next.kind == entry_kind::directory) next.incomplete = take_number(bytes, 1) == 1;
     result.add(std::move(next), depth);
   } while (!bytes.empty());
   return result;

@@ -17,6 +17,9 @@ inline constexpr std::size_t block_size = std::size_t{256} << 10U;
 /// Begins the names of the program's own files in a destination. No entry may have such a name.
 inline constexpr std::string_view own_prefix = ".coppice-cp-v";
 
+/// A user or group that this host does not have. It leaves the owner as it is in `chown`.
+inline constexpr std::uint32_t no_id = ~std::uint32_t{0};
+
 enum class entry_kind : std::uint8_t { file, directory, link };
 
 struct entry {
@@ -25,10 +28,11 @@ struct entry {
   std::uint64_t size = 0;
   std::int64_t seconds = 0;  // of the last modification
   std::uint32_t nanoseconds = 0;
-  std::uint32_t owner = 0;  // this and the group count only for a set-user-ID or set-group-ID file
+  std::uint32_t owner = 0;
   std::uint32_t group = 0;
   std::uint16_t mode = 0;
   entry_kind kind = entry_kind::file;
+  bool incomplete = false;  // of a directory: not all of its files could be listed
 
   bool operator==(const entry&) const = default;
 
@@ -53,6 +57,12 @@ class manifest {
  public:
   /// `depth` is 0 for the top. Throws bad_manifest unless the entry can come next.
   void add(entry next, std::size_t depth);
+
+  void mark_incomplete(std::size_t index) { nodes_[index].what.incomplete = true; }
+  void set_ids(std::size_t index, std::uint32_t owner, std::uint32_t group) {
+    nodes_[index].what.owner = owner;
+    nodes_[index].what.group = group;
+  }
 
   std::size_t size() const { return nodes_.size(); }
   const entry& operator[](std::size_t index) const { return nodes_[index].what; }

@@ -20,7 +20,7 @@ const char* name_of(outcome result) {
   return result == outcome::partial ? "partial" : "failed";
 }
 
-const char* status_of(const rank_report& rank) {
+const char* status_name(const rank_report& rank) {
   if (rank.attendance == rank_report::presence::present) return name_of(rank.result);
   return rank.attendance == rank_report::presence::lost ? "lost" : "missed";
 }
@@ -63,7 +63,7 @@ void print_troubles(std::size_t number, const rank_report& rank) {
   }
   if (rank.error.empty()) return;
   const bool present = rank.attendance == rank_report::presence::present;
-  say(who + (present ? " failed: " + rank.path : std::string(" was ") + status_of(rank)) + ": " +
+  say(who + (present ? " failed: " + rank.path : std::string(" was ") + status_name(rank)) + ": " +
       rank.error);
 }
 
@@ -98,10 +98,15 @@ void summary::count(const manifest& tree) {
   bytes = tree.bytes();
 }
 
+void summary::give_up(const std::string& cause) {
+  result = outcome::failed;
+  ranks.front().error = cause;
+}
+
 std::string summary::json() const {
   document destinations = document::array();
   for (std::size_t rank = 1; rank < ranks.size(); ++rank) {
-    destinations.push_back({{"rank", rank}, {"status", status_of(ranks[rank])}});
+    destinations.push_back({{"rank", rank}, {"status", status_name(ranks[rank])}});
     destinations.back().update(describe_destination(ranks[rank]));
   }
   const document whole{{"version", 1},
@@ -119,10 +124,7 @@ std::string summary::json() const {
 
 void summary::print() const {
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) print_troubles(rank, ranks[rank]);
-  if (!ranks.front().error.empty()) return;
-  if (ranks.size() == 1) {
-    return say("nothing was copied, since this is the only rank: start one on each machine");
-  }
+  if (files + directories == 0) return;
   const auto whole = std::count_if(ranks.begin() + 1, ranks.end(), [](const rank_report& rank) {
     return rank.result == outcome::complete;
   });

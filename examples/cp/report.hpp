@@ -1,6 +1,7 @@
 // How the copy went: at each rank, and as a whole.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -33,6 +34,9 @@ struct rank_report {
 };
 
 struct summary {
+  using clock = std::chrono::steady_clock;
+
+  clock::time_point began = clock::now();
   outcome result = outcome::failed;
   double seconds = 0;
   std::uint64_t files = 0;
@@ -43,6 +47,10 @@ struct summary {
   std::vector<rank_report> ranks{};  // by their numbers at launch; rank 0's is of the source
 
   void count(const manifest& tree);
+
+  /// Rank 0 stops. A destination that has not reported stays failed.
+  void give_up(const std::string& cause);
+
   std::string json() const;
 
   /// On standard error.

@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "cursor.hpp"
+#include "digest.hpp"
 #include "files.hpp"
 #include "identity.hpp"
 #include "manifest.hpp"
@@ -23,14 +25,23 @@ class source {
   source& operator=(const source&) = delete;
 
   const manifest& tree() const { return tree_; }
-  identity top_identity() const { return identity::of(top_.get()); }
+
+  /// Of the top, and then of each directory beneath it.
+  const std::vector<identity>& identities() const { return identities_; }
+
+  /// A directory and ".", or the directory of a single file and its name there.
+  std::pair<int, std::string> location_of(std::size_t index);
 
   /// What could not be listed, or is of a kind that is not copied.
   const problem_list& left_out() const { return left_out_; }
 
   /// A block of a file, until the next call. Throws file_error unless the file is still as it was
-  /// listed, so blocks of two versions are never mixed.
+  /// listed, and the block as it was first read.
   std::span<const std::byte> read(std::size_t index, std::uint64_t block);
+
+  /// Reads again what was read of a file, and throws if it differs. Writes through a mapping need
+  /// move none of its times, so only this shows that its blocks are all of one version.
+  void confirm(std::size_t index);
 
  private:
   struct version {
@@ -42,17 +53,24 @@ class source {
   };
 
   void list_beneath_top();
-  void list(int directory, const std::string& name, std::size_t depth);
+  void list(int directory, const std::string& name, const file_status& status, std::size_t depth);
   descriptor open(int directory, std::size_t index) const;
+  void read_into(std::span<std::byte> data, std::size_t index, std::uint64_t block);
+  void check_version(std::size_t index) const;
 
+  std::string path_;
   descriptor top_;
+  descriptor beside_top_;
   manifest tree_;
   std::vector<version> versions_;
+  std::vector<identity> identities_;
+  std::vector<checksum> checksums_;  // by block; 0 until it is read
   problem_list left_out_;
   cursor cursor_;
   descriptor file_;
   std::size_t file_index_ = 0;
   std::vector<std::byte> block_;
+  std::vector<std::byte> again_;
 };
 
 }  // namespace cp

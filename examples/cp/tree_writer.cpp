@@ -3,10 +3,13 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <array>
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <functional>
+#include <tuple>
 
+#include "attributes.hpp"
 #include "own_files.hpp"
 #include "text.hpp"
 
@@ -17,21 +20,31 @@ bool dooms_all_writes(const file_error& failure) {
   return failure.number() == ENOSPC || failure.number() == EDQUOT || failure.number() == EROFS;
 }
 
+bool is_link_or_marker(const entry& wanted) {
+  return wanted.kind != entry_kind::directory && wanted.size == 0;
+}
+
+/// Whether making it would tell a reader nothing new.
+bool is_there(int directory, const std::string& name, const entry& wanted) {
+  const std::optional<file_status> found = status_at(directory, name);
+  if (!found) return false;
+  if (wanted.kind == entry_kind::file) return S_ISREG(found->st_mode) && found->st_size == 0;
+  return S_ISLNK(found->st_mode) && link_target(directory, name) == wanted.target;
+}
+
 void make_link(int directory, const std::string& name, const entry& wanted) {
   if (const std::optional<file_status> found = status_at(directory, name)) {
     check_may_replace(wanted, *found);
-    if (S_ISLNK(found->st_mode) && has_time(*found, wanted) &&
-        link_target(directory, name) == wanted.target) {
+    if (has_time(*found, wanted) && is_there(directory, name, wanted)) {
+      if (found->st_nlink == 1) set_link_attributes(directory, name, wanted);
       return;
     }
   }
   const std::string partial = partial_name(name);
-  const std::array times{timespec{0, UTIME_OMIT}, time_of(wanted)};
   ::unlinkat(directory, partial.c_str(), 0);
   checked(::symlinkat(wanted.target.c_str(), directory, partial.c_str()), "create it");
   try {
-    checked(::utimensat(directory, partial.c_str(), times.data(), AT_SYMLINK_NOFOLLOW),
-            "set its time");
+    set_link_attributes(directory, partial, wanted);
     checked(::renameat(directory, partial.c_str(), directory, name.c_str()), "put it in place");
   } catch (const file_error&) {
     ::unlinkat(directory, partial.c_str(), 0);
@@ -42,6 +55,7 @@ void make_link(int directory, const std::string& name, const entry& wanted) {
 }  // namespace
 
 descriptor make_directory(const destination& place, int parent, std::size_t index) {
+  place.check_not_refused(index);
   if (index == 0) parent = place.outside();
   const std::string& name = place.name_of(index);
   // It is private until it has its own mode. Ranks that share the top may race to make it.
@@ -52,24 +66,25 @@ descriptor make_directory(const destination& place, int parent, std::size_t inde
   if (!found) cannot("open it");
   const file_status status = status_of(found.get());
   check_may_replace(place.tree()[index], status);
-  if (identity::of(found.get()).is(place.source())) throw file_error("refused: it is the source");
-  if ((status.st_mode & S_IRWXU) != S_IRWXU) {
-    // If this is not allowed, the directory may still be open to this user's group.
-    ::fchmodat(parent, name.c_str(), (status.st_mode & ALLPERMS) | S_IRWXU, AT_SYMLINK_NOFOLLOW);
-  }
+  unlock_directory(parent, name, status);
   descriptor result = try_open(found.get(), ".", O_RDONLY | O_DIRECTORY);
   if (!result) cannot("open it");
+  narrow_directory(result.get(), place.tree()[index]);
   return result;
 }
 
-tree_writer::tree_writer(const destination& place, const holdings& held, rank_report& report)
+tree_writer::tree_writer(const destination& place, const holdings& held, bool sync,
+                         rank_report& report)
     : place_(place),
       tree_(place.tree()),
       held_(held),
+      sync_(sync),
       report_(report),
       cursor_(tree_, [&place](int parent,
                               std::size_t index) { return make_directory(place, parent, index); }),
-      made_(tree_.size()) {}
+      made_(tree_.size()),
+      placed_(tree_.size()),
+      gaps_(tree_) {}
 
 template <class Step>
 bool tree_writer::attempt(Step step) {
@@ -78,6 +93,7 @@ bool tree_writer::attempt(Step step) {
     return true;
   } catch (const file_error& failure) {
     file_.reset();
+    gaps_.add(index_);
     report_.problems.add(tree_.path_of(index_), failure.what());
     if (dooms_all_writes(failure) && report_.error.empty()) {
       report_.error = failure.what();
@@ -88,18 +104,20 @@ bool tree_writer::attempt(Step step) {
   }
 }
 
+bool tree_writer::is_wanted(std::size_t index) const {
+  return report_.error.empty() && (index == 0 || made_[tree_.parent_of(index)]);
+}
+
 void tree_writer::begin(std::size_t index) {
   index_ = index;
-  if (!report_.error.empty() || (index > 0 && !made_[tree_.parent_of(index)])) return;
   const entry& wanted = tree_[index];
+  if (!is_wanted(index) || is_link_or_marker(wanted)) return;
   if (wanted.kind == entry_kind::directory) {
-    made_[index] = attempt([&] { cursor_.enter(index); });
+    made_[index] = attempt([&] { note_disk(cursor_.enter(index)); });
     return;
   }
   attempt([&] {
-    const int directory = index == 0 ? place_.outside() : cursor_.enter(tree_.parent_of(index));
-    if (wanted.kind == entry_kind::link) return make_link(directory, wanted.name, wanted);
-    file_.emplace(directory, place_.name_of(index), wanted, held_.of(index));
+    file_.emplace(place_.parent_of(index, cursor_), place_.name_of(index), wanted, held_.of(index));
   });
 }
 
@@ -113,47 +131,106 @@ void tree_writer::add_sent_block(std::span<const std::byte> data, const digest& 
 
 void tree_writer::add_held_block(std::uint64_t block) {
   attempt([&] {
-    if (file_) file_->add(held_.origin_of(index_, block));
+    if (file_) file_->add(held_.block_of(index_, block));
   });
 }
 
 void tree_writer::end() {
-  attempt([&] {
-    if (!file_ || !file_->finish()) return;
+  if (is_wanted(index_) && is_link_or_marker(tree_[index_])) last_.push_back(index_);
+  if (file_) attempt([&] { finish_file(); });
+}
+
+void tree_writer::finish_file() {
+  if (file_ && file_->finish()) {
     ++report_.files_written;
     report_.bytes_written += tree_[index_].size;
-  });
+  }
   file_.reset();
+  const auto placed = status_at(place_.parent_of(index_, cursor_), place_.name_of(index_));
+  if (!placed || stamp::of(*placed).size != tree_[index_].size) changed_here();
+  placed_[index_] = stamp::of(*placed);
 }
 
 void tree_writer::withdraw() {
   if (file_) file_->discard();
   file_.reset();
+  gaps_.add(index_);
 }
 
-void tree_writer::finish(bool sync) {
-  index_ = 0;
-  descriptor on_same_disk;
-  if (sync && report_.error.empty()) {
+/// In a long copy, someone may have changed or removed an early file, or moved a directory away.
+void tree_writer::check_files_stayed() {
+  cursor afresh = place_.existing_directories();
+  for (index_ = 0; index_ < tree_.size(); ++index_) {
+    const stamp& then = placed_[index_];
+    if (then.size == 0) continue;
     attempt([&] {
-      on_same_disk = try_open(made_[0] ? cursor_.enter(0) : place_.outside(), ".", O_RDONLY);
-      if (!on_same_disk) cannot("flush it to the disk");
+      const auto found = status_at(place_.parent_of(index_, afresh), place_.name_of(index_));
+      const stamp now = found ? stamp::of(*found) : stamp{};
+      if (now.size != then.size || now.modified != then.modified) changed_here();
     });
   }
+}
+
+void tree_writer::put_link_or_marker() {
+  const entry& wanted = tree_[index_];
+  const int directory = place_.parent_of(index_, cursor_);
+  const std::string& name = place_.name_of(index_);
+  if (gaps_.hold_back(index_) && !is_there(directory, name, wanted)) {
+    throw file_error(wanted.kind == entry_kind::link
+                         ? "held back, since what it leads to is incomplete"
+                         : "held back, since its directory is incomplete");
+  }
+  if (wanted.kind == entry_kind::link) return make_link(directory, name, wanted);
+  file_.emplace(directory, name, wanted, held_.of(index_)).add(std::span<const std::byte>());
+  finish_file();
+}
+
+void tree_writer::note_disk(int directory) {
+  if (!sync_) return;
+  descriptor& disk = disks_[status_of(directory).st_dev];
+  if (!disk) disk = try_open(directory, ".", O_RDONLY);
+  if (!disk) cannot("flush it to the disk");
+}
+
+void tree_writer::flush() {
+  index_ = 0;
+  if (!report_.error.empty()) return;
+  attempt([&] {
+    if (tree_[0].kind == entry_kind::file) note_disk(place_.outside());
+    for (const auto& [device, disk] : disks_) checked(::syncfs(disk.get()), "flush it to the disk");
+  });
+}
+
+void tree_writer::finish() {
+  check_files_stayed();
+  if (!last_.empty()) flush();
+  gaps_.spread(last_);
   if (tree_[0].kind == entry_kind::file) remove_claims(place_.outside(), place_.name_of(0));
   const bool nothing_to_resume = report_.problems.count == 0;
-  for (std::size_t after = tree_.size(); after > 0; --after) {
-    index_ = after - 1;
-    if (!made_[index_]) continue;
-    attempt([&] {
-      const int directory = cursor_.enter(index_);
-      if (nothing_to_resume) remove_leftovers(directory);
-      set_mode_and_time(directory, status_of(directory), tree_[index_].mode, tree_[index_]);
-    });
+
+  // The deepest come first, so a directory is finished before a link beside it can lead to it. At
+  // one depth, links come before markers, and names such as _SUCCESS after those in lower case.
+  for (std::size_t index = 0; index < tree_.size(); ++index) {
+    if (made_[index]) last_.push_back(index);
   }
-  if (on_same_disk) {
-    attempt([&] { checked(::syncfs(on_same_disk.get()), "flush it to the disk"); });
+  const auto precedence = [&](std::size_t index) {
+    const entry_kind kind = tree_[index].kind;
+    return std::tuple(tree_.depth_of(index), kind == entry_kind::directory,
+                      kind == entry_kind::link, index);
+  };
+  std::ranges::sort(last_, std::greater{}, precedence);
+  for (const std::size_t index : last_) {
+    index_ = index;
+    if (made_[index]) {
+      attempt([&] {
+        if (nothing_to_resume) remove_leftovers(cursor_.enter(index));
+        set_attributes(cursor_.enter(index), tree_[index]);
+      });
+    } else if (is_wanted(index)) {
+      attempt([&] { put_link_or_marker(); });
+    }
   }
+  flush();
 }
 
 }  // namespace cp

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,6 +12,7 @@
 #include "destination.hpp"
 #include "digest.hpp"
 #include "file_builder.hpp"
+#include "gaps.hpp"
 #include "holdings.hpp"
 #include "report.hpp"
 
@@ -20,11 +22,11 @@ namespace cp {
 /// the report and is never thrown, since the rank must go on relaying for the others.
 class tree_writer {
  public:
-  tree_writer(const destination& place, const holdings& held, rank_report& report);
+  tree_writer(const destination& place, const holdings& held, bool sync, rank_report& report);
   tree_writer(const tree_writer&) = delete;
   tree_writer& operator=(const tree_writer&) = delete;
 
-  /// Makes a directory or a link, or begins a file. Each of a file's blocks follows, then `end`.
+  /// Makes a directory, or begins a file. Each of a file's blocks follows, then `end`.
   void begin(std::size_t index);
   void add_sent_block(std::span<const std::byte> data, const digest& hash);
   void add_held_block(std::uint64_t block);
@@ -33,24 +35,38 @@ class tree_writer {
   /// Instead of the rest of a file that the source could not give.
   void withdraw();
 
-  /// Gives the directories their modes and times, now that nothing more is written in them.
-  void finish(bool sync);
+  /// Puts links and empty files in place, which others may take as a sign that the rest is there,
+  /// and gives the directories their attributes.
+  void finish();
 
  private:
   template <class Step>
   bool attempt(Step step);
 
+  bool is_wanted(std::size_t index) const;
+  void finish_file();
+  void check_files_stayed();
+  void put_link_or_marker();
+  void note_disk(int directory);
+  void flush();
+
   const destination& place_;
   const manifest& tree_;
   const holdings& held_;
+  bool sync_;
   rank_report& report_;
   cursor cursor_;
-  std::vector<bool> made_;  // of directories
+  std::vector<bool> made_;     // of directories
+  std::vector<stamp> placed_;  // of files
+  std::vector<std::size_t> last_;
+  gaps gaps_;
+  std::map<dev_t, descriptor> disks_;
   std::size_t index_ = 0;
   std::optional<file_builder> file_;
 };
 
-/// Opens a directory of the copy, and first makes it, or makes it writable, if need be.
+/// Opens a directory of the copy. First it makes it, or makes it writable and as closed as its
+/// source, if need be.
 descriptor make_directory(const destination& place, int parent, std::size_t index);
 
 }  // namespace cp

@@ -18,6 +18,7 @@ manifest with_top() {
 TEST_CASE("a manifest survives the wire, and no part of an entry passes for one") {
   manifest tree = with_top();
   tree.add({.name = "d", .seconds = -5, .mode = 01777, .kind = entry_kind::directory}, 1);
+  tree.mark_incomplete(1);
   tree.add({.name = "d\n\xff", .size = (1ULL << 40U) + 1, .nanoseconds = 999'999'999}, 2);
   tree.add({.name = "e", .target = "../../x", .kind = entry_kind::link}, 1);
   const std::size_t before_last = tree.encode().size();

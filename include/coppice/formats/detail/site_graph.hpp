@@ -93,7 +93,8 @@ class site_graph {
     if (measured) drop_blank_edges();
   }
 
-  /// A chain of measurements says more than a guess, so a blank edge stays only where there is none.
+  /// A chain of measurements says more than a guess, so a blank edge stays only where there is
+  /// none.
   void drop_blank_edges() {
     const auto is_blank = [](const edge& e) {
       return e.readings[heading::rate].given.value.empty() &&

@@ -1,0 +1,128 @@
+"""Runs coppice-cp, and makes and compares its trees."""
+
+import contextlib
+import fcntl
+import json
+import os
+import random
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from subprocess import Popen
+from typing import Any
+
+import pytest
+from jobs import Job
+
+BLOCK = 256 << 10
+COMPLETE, FAILED, USAGE, PARTIAL = range(4)
+# The name under which version 1 keeps a part of a file called "data". Later versions must read it.
+PARTIAL_DATA = ".coppice-cp-v1-3a6eb0790f39ac87c94f3856b2dd2c5d.part"
+# Permissions must bind the program even if the tests run as root.
+OVERRIDES = "-dac_override,-dac_read_search,-fowner"
+AS_USER = ["setpriv", f"--bounding-set={OVERRIDES}", f"--inh-caps={OVERRIDES}"] * (os.getuid() == 0)
+
+
+class Copy(Job):
+    """Rank 0 reads `source`, and rank r writes `destinations[r - 1]`."""
+
+    program: Path
+
+    def __init__(
+        self, source: str, *destinations: str, options: Sequence[str] = (), **env: str
+    ) -> None:
+        super().__init__(len(destinations) + 1, **env)
+        self.words = [str(self.program), *options]
+        self.sources = [source] * self.size
+        self.destinations = ["unused", *destinations]
+
+    def launch(self, rank: int, under: Sequence[str] = AS_USER) -> None:
+        self.command = [*under, *self.words, self.sources[rank], self.destinations[rank]]
+        self.start(rank)
+
+    def finish(self, *ranks: int) -> "Copy":
+        outcomes = [self.outcome(rank) for rank in ranks or range(self.size)]
+        self.codes = [outcome.code for outcome in outcomes]
+        self.texts = [outcome.text for outcome in outcomes]
+        lines = [line for line in self.texts[0].splitlines() if line.startswith("{")]
+        self.summary: Any = json.loads(lines[0]) if lines else None
+        return self
+
+    def column(self, name: str) -> list[Any]:
+        return [destination[name] for destination in self.summary["destinations"]]
+
+    def assert_complete(self) -> "Copy":
+        assert self.codes == [COMPLETE] * self.size, self.texts
+        assert self.summary["status"] == "complete"
+        return self
+
+    @contextlib.contextmanager
+    def signalled(self, rank: int, number: int, folder: str, event: int) -> Iterator[Popen[str]]:
+        """Starts all, and has the kernel signal `rank` at the first such event in `folder`."""
+        watched = os.open(folder, os.O_RDONLY)
+        try:
+            self.launch(rank)
+            fcntl.fcntl(watched, fcntl.F_SETSIG, number)
+            try:
+                fcntl.fcntl(watched, fcntl.F_NOTIFY, event)
+            except OSError as error:
+                pytest.skip(f"this kernel has no F_NOTIFY to time a signal by: {error}")
+            pid = self.ranks[rank].pid
+            fcntl.fcntl(watched, fcntl.F_SETOWN, pid)
+            for other in set(range(self.size)) - {rank}:
+                self.launch(other)
+            os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            yield self.ranks[rank]
+        finally:
+            os.close(watched)
+
+
+def copy(
+    source: str,
+    *destinations: str,
+    options: Sequence[str] = (),
+    under: Mapping[int, Sequence[str]] | None = None,
+) -> Copy:
+    with Copy(source, *destinations, options=options) as job:
+        for rank in range(job.size):
+            job.launch(rank, (under or {}).get(rank, AS_USER))
+        return job.finish()
+
+
+def noise(size: int, seed: int = 0) -> bytes:
+    return random.Random(seed).randbytes(size)
+
+
+def make(top: str, files: Mapping[str, bytes]) -> None:
+    for name, data in files.items():
+        Path(top, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(top, name).write_bytes(data)
+
+
+def overwrite(path: str, offset: int, data: bytes) -> None:
+    """Keeps the size and the time."""
+    before = os.stat(path)
+    with open(path, "r+b") as file:
+        file.seek(offset)
+        file.write(data)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def picture(name: str, parent: int | None = None) -> tuple[Any, ...]:
+    """All that a copy must keep, however deep."""
+    status = os.lstat(name, dir_fd=parent)
+    if stat.S_ISLNK(status.st_mode):
+        return status.st_mtime_ns, os.readlink(name, dir_fd=parent)
+    file = os.open(name, os.O_RDONLY, dir_fd=parent)
+    try:
+        if stat.S_ISDIR(status.st_mode):
+            inside: object = {child: picture(child, file) for child in os.listdir(file)}
+        else:
+            inside = hash(os.read(file, status.st_size + 1))
+    finally:
+        os.close(file)
+    return oct(status.st_mode), status.st_mtime_ns, inside
+
+
+def causes(part: Mapping[str, Any]) -> dict[str, str]:
+    return {problem["path"]: problem["cause"] for problem in part["problems"]}
