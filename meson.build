@@ -49,8 +49,9 @@ foreach name, package : has_transports ? loaded : {}
   endif
 endforeach
 
-subdir('.packaging')
+installs_compiled = has_transports and not meson.is_subproject()
 if not has_transports
+  subdir('.packaging')
   message('Only coppice-core is provided: coppice needs Boost, OpenSSL, pugixml and toml++.')
   subdir_done()
 endif
@@ -63,19 +64,24 @@ coppice_dep = declare_dependency(
 )
 meson.override_dependency('coppice', coppice_dep)
 
-# The whole library, with its transports compiled once.
+# The whole library, compiled once. A subproject builds it only for a parent that links to it.
 separately = ['-DCOPPICE_SEPARATE_COMPILATION']
+compiled = static_library(
+  'coppice',
+  'transports/compiled.cpp',
+  cpp_args: separately,
+  dependencies: coppice_dep,
+  pic: true,
+  build_by_default: installs_compiled,
+  install: installs_compiled,
+)
 coppice_compiled_dep = declare_dependency(
   dependencies: coppice_dep,
   compile_args: separately,
-  link_with: static_library(
-    'coppice',
-    'transports/compiled.cpp',
-    cpp_args: separately,
-    dependencies: coppice_dep,
-    build_by_default: false,
-  ),
+  link_with: compiled,
 )
+meson.override_dependency('coppice-compiled', coppice_compiled_dep)
+subdir('.packaging')
 
 wanted = {}
 foreach part : ['commands', 'benchmarks', 'examples', 'tests']
@@ -85,7 +91,14 @@ endforeach
 # Programs that the tests with real processes start.
 tested_programs = []
 
+cli11_dep = dependency('CLI11', required: wanted['commands'])
 subdir('bench')
+if cli11_dep.found()
+  subdir('transports/gateway')
+endif
+if wanted['commands'].allowed()
+  subdir('examples/cp')
+endif
 if wanted['examples'].allowed()
   subdir('examples')
 endif

@@ -28,6 +28,19 @@ if has_transports
   )
 endif
 
+if installs_compiled
+  pkgconfig.generate(
+    name: 'coppice-compiled',
+    description: 'Collective communication for non-uniform networks (a static library, C++20)',
+    libraries: ['-L${archivedir}', '-lcoppice'],
+    requires: 'coppice = ' + meson.project_version(),
+    extra_cflags: separately,
+    variables: {'archivedir': '${prefix}' / get_option('libdir')},
+    uninstalled_variables: {'archivedir': meson.project_build_root()},
+    install_dir: pkgconfig_dir,
+  )
+endif
+
 # Meson's own helpers for these files would make installing depend on CMake.
 cmake_dir = get_option('datadir') / 'cmake/coppice'
 foreach name : ['coppice-config.cmake', 'coppice-config-version.cmake']
@@ -39,6 +52,8 @@ foreach name : ['coppice-config.cmake', 'coppice-config-version.cmake']
       'version': meson.project_version(),
       'cmake_dir': get_option('prefix') / cmake_dir,
       'include_dir': get_option('prefix') / get_option('includedir'),
+      'lib_dir': get_option('prefix') / get_option('libdir'),
+      'has_compiled': installs_compiled.to_string(),
       'has_transports': has_transports.to_string(),
       'loaded_args': ';'.join(loaded_args),
     },

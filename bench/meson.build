@@ -1,7 +1,5 @@
-cli11_dep = dependency('CLI11', required: wanted['commands'])
 if cli11_dep.found()
   subdir('command')
-  subdir('gateway')
 endif
 
 if wanted['benchmarks'].allowed()

@@ -11,4 +11,3 @@ foreach name : ['custom_builder', 'coroutines', 'own_transport']
     override_options: 'optimization=0',
   )
 endforeach
-subdir('cp')

@@ -142,7 +142,7 @@ class Sites:
 
     def start(self, *names: str, **env: str) -> None:
         for name in names or self.ports:
-            command = self.build / "bench/gateway/coppice-gateway"
+            command = self.build / "transports/gateway/coppice-gateway"
             report = self._report(name)
             report.unlink(missing_ok=True)
             with (self.folder / f"{name}.log").open("a") as log:

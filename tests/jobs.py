@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 from dataclasses import dataclass
+from typing import Self
 
 
 @dataclass
@@ -42,7 +43,7 @@ class Job:
         }
         self.ranks: dict[int, subprocess.Popen[str]] = {}
 
-    def __enter__(self) -> "Job":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

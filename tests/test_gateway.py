@@ -327,9 +327,10 @@ def test_it_reports_as_json_and_stops_on_sigterm(sites):
     ],
 )
 def test_the_command_says_why_it_cannot_start(sites, build_dir, arguments, key, code, complaint):
+    command = build_dir / "transports/gateway/coppice-gateway"
     with sites(a="open", b="bare") as net:
         result = subprocess.run(
-            [build_dir / "bench/gateway/coppice-gateway", "--network", net.network, *arguments],
+            [command, "--network", net.network, *arguments],
             env={**clean_environment(), "COPPICE_KEY": key},
             capture_output=True,
             text=True,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from layout import Gateway, Host, Layout
 
-PROGRAM = "bench/gateway/coppice-gateway"
+PROGRAM = "transports/gateway/coppice-gateway"
 
 # The host has only its inside address. Other sites know it by the outside one.
 RULES = """

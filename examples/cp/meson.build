@@ -7,7 +7,7 @@ tested_programs += executable(
   cpp_args: '-DCOPPICE_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [
     coppice_compiled_dep,
-    dependency('nlohmann_json', required: wanted['examples'], disabler: true),
+    dependency('nlohmann_json', required: wanted['commands'], disabler: true),
   ],
   install: true,
   override_options: ['unity=on', 'unity_size=19'],  # the files share most of their headers

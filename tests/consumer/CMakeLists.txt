@@ -4,4 +4,4 @@ project(consumer CXX)
 
 find_package(coppice 0.1 REQUIRED)
 add_executable(consumer main.cpp sum.cpp)
-target_link_libraries(consumer PRIVATE coppice::coppice)
+target_link_libraries(consumer PRIVATE coppice::compiled)  # which brings coppice::coppice

@@ -1,5 +1,5 @@
-// A user's program of two files that both include the whole library, header-only. .ci/run builds
-// it with pkg-config and CMake against an installed copy, and as the parent of a Meson subproject.
+// A user's program of two files that both include the whole library. .ci/run builds it, header-only
+// and linked, against an installed copy and as the parent of a Meson subproject.
 #include <coppice/connect.hpp>
 
 #include <cstdio>

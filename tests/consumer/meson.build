@@ -2,3 +2,10 @@
 project('consumer', 'cpp')
 
 executable('consumer', 'main.cpp', 'sum.cpp', dependencies: dependency('coppice'))
+executable(
+  'linked',
+  'main.cpp',
+  'sum.cpp',
+  dependencies: dependency('coppice-compiled'),
+  build_by_default: false,
+)

@@ -17,7 +17,8 @@ namespace coppice::detail {
 inline cost_tables fit_tables(const std::int64_t* readings, rate speed) {
   const std::int64_t least_gap = readings[instruments::overhead_readings - 1];
   const auto gap_at = [&](std::int64_t bytes) {
-    return rounded(std::max(least_gap, transfer_time(bytes + frame_overhead_bytes, speed).count()));
+    return rounded(std::max<std::int64_t>(
+        least_gap, transfer_time(bytes + frame_overhead_bytes, speed).count()));
   };
   const auto add = [](cost_table& table, std::uint64_t bytes, std::int64_t time) {
     const duration before = table.empty() ? duration{0} : table.points.back().time;
@@ -35,7 +36,8 @@ inline cost_tables fit_tables(const std::int64_t* readings, rate speed) {
   for (const std::int64_t bytes : {1 << 20, 1 << 26}) {
     add(tables.gap, bytes, gap_at(bytes));
     for (cost_table* const table : {&tables.send, &tables.receive}) {
-      if (!table->empty()) add(*table, bytes, std::min((*table)(bytes).count(), gap_at(bytes)));
+      if (!table->empty())
+        add(*table, bytes, std::min<std::int64_t>((*table)(bytes).count(), gap_at(bytes)));
     }
   }
   return tables;

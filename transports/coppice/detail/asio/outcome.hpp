@@ -3,7 +3,7 @@
 
 #include <coppice/error.hpp>
 
-#include <utility>  // first, or Boost 1.74 does not compile as C++20
+#include <coppice/detail/io/before_asio.hpp>
 
 #include <boost/asio/async_result.hpp>
 

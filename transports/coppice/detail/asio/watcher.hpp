@@ -3,7 +3,7 @@
 
 #include <coppice/detail/call/backend.hpp>
 
-#include <utility>  // first, or Boost 1.74 does not compile as C++20
+#include <coppice/detail/io/before_asio.hpp>
 
 #include <boost/asio/any_io_executor.hpp>
 #include <boost/asio/bind_executor.hpp>

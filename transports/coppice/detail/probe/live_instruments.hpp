@@ -208,7 +208,9 @@ class live_instruments : public instruments, traffic_observer {
   void set_clock(duration reading, std::int64_t latency) {
     constexpr std::int64_t drift = 10'000;  // one part in so many
     const std::int64_t ahead = now() - reading.count();
-    ahead_ = zero_ == 0 ? ahead : std::min(ahead, ahead_ + (reading - elapsed_).count() / drift);
+    ahead_ = zero_ == 0
+                 ? ahead
+                 : std::min<std::int64_t>(ahead, ahead_ + (reading - elapsed_).count() / drift);
     zero_ = reading.count() + ahead_ - latency;
     elapsed_ = reading;
   }
