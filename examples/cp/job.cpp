@@ -172,7 +172,7 @@ class job {
 
   /// Returns whether there is more to do.
   bool go_on_after(const coppice::error& first) {
-    const std::string cause = printable(first.what());
+    std::string cause = printable(first.what());
     constexpr int most_failures_with_nobody_lost = 3;
     const int before = comm_.size();
     try {
