@@ -2,6 +2,7 @@
 
 import functools
 import os
+import site
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,15 @@ from copies import BLOCK, Copy, make, noise
 from jobs import run_job
 
 ON_LOOPBACK = {"FI_TCP_IFACE": "lo", "UCX_NET_DEVICES": "lo"}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_home(tmp_path_factory):
+    """Keeps the key file that jobs make out of the real home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONUSERBASE", site.getuserbase())
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -126,7 +126,8 @@ def test_a_wrong_key_is_refused_and_the_job_goes_on(sites):
         assert "another key\n" not in net.log("b") and KEY not in net.log("b") + net.log("a")
 
 
-def test_a_rank_that_arrives_twice_is_named(sites):
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_rank_that_arrives_twice_is_named(sites, rank):
     with sites(a="open", b="open", c="open") as net:
         net.start()
         with (
@@ -135,8 +136,10 @@ def test_a_rank_that_arrives_twice_is_named(sites):
         ):
             job.start(0)
             job.start(1)
-            twin.start(1)
-            assert "rank 1 arrived twice" in job.outcome(0).text
+            twin.start(rank)
+            both = [f"process {each.ranks[rank].pid} on host" for each in (job, twin)]
+            for outcome in (job.outcome(0), twin.outcome(rank)):
+                assert all(words in outcome.text for words in [f"rank {rank} arrived twice", *both])
 
 
 @pytest.mark.parametrize(
@@ -318,7 +321,8 @@ def test_it_reports_as_json_and_stops_on_sigterm(sites):
 @pytest.mark.parametrize(
     ("arguments", "key", "code", "complaint"),
     [
-        (["--place", "a"], "", 1, "needs a key: set COPPICE_KEY"),
+        (["--place", "a"], "none", 1, "needs a key"),
+        (["--place", "a"], "hunter2", 1, "too short to be a secret"),
         (["--place", "b"], KEY, 1, 'no gateway at "b"; these sites have gateways: "a"'),
         (["--place", "x"], KEY, 1, 'no place "x"'),
         (["--place", "a", "--listen", "host:0"], KEY, 1, "must be like"),
@@ -370,6 +374,6 @@ def test_gateways_can_be_turned_off(sites):
 
 def test_a_job_without_a_key_goes_directly_and_says_so(sites):
     with sites(a="open", b="open") as net:
-        first, _ = run(net.job(TRAFFIC, 1, COPPICE_KEY="", MASTER_ADDR="127.0.0.1"))
+        first, _ = run(net.job(TRAFFIC, 1, COPPICE_KEY="none", MASTER_ADDR="127.0.0.1"))
         assert "gateways are not used" in first.text
         assert "by tcp" in first.text

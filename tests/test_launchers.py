@@ -136,6 +136,54 @@ def test_srun(slurm, attend, mpi, nodes):
     assert_whole_job(text, 4, times=3)
 
 
+def test_srun_may_put_the_first_task_on_any_node(slurm, attend):
+    text = slurm("srun", "-m", "arbitrary", "-w", "node1,node0,node1", "-n", 3, attend)
+    assert_whole_job(text, 3)
+
+
+@pytest.fixture
+def launchers(hosts, slurm, coppice):
+    """Each command, up to the number of ranks. Most use both hosts."""
+    shell = ["-launcher", "rsh", "-launcher-exec", hosts.remote_shell()]
+    return {
+        "inherited": ["env", "RANK=0", "WORLD_SIZE=1", "sh", "-c", 'shift; "$@"', "sh"],
+        "run": [coppice, "run", "-n"],
+        "mpich": [program("mpiexec.mpich"), *shell, "-hosts", "node0,node1", "-n"],
+        "local_mpich": [program("mpiexec.mpich"), "-launcher", "fork", "-hosts", "localhost", "-n"],
+        "open_mpi": [*mpirun(hosts, "node0:2,node1:2"), "-n"],
+        "srun": ["srun", "--overlap", "--mpi=none", "-n"],
+        "srun_pmi2": ["srun", "--overlap", "--mpi=pmi2", "-n"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner"),
+    [
+        *(("inherited", inner) for inner in ["mpich", "open_mpi", "srun"]),
+        *(("run", inner) for inner in ["mpich", "open_mpi", "srun"]),
+        *(("mpich", inner) for inner in ["run", "open_mpi", "srun"]),
+        *(("open_mpi", inner) for inner in ["run", "mpich", "srun"]),
+        *(("srun_pmi2", inner) for inner in ["run", "local_mpich", "open_mpi", "srun"]),
+    ],
+)
+def test_the_innermost_launcher_counts(slurm, launchers, attend, outer, inner):
+    need_pmix(attend)
+    allocate = ["salloc", "-N", 2, "-n", 4] if outer.startswith("srun") else []
+    assert_whole_job(slurm(*allocate, *launchers[outer], 1, *launchers[inner], 3, attend), 3)
+
+
+def test_a_script_may_join_two_launches_into_one_job(slurm, launchers, attend):
+    rank = f"RANK=$(($0 + SLURM_PROCID)) WORLD_SIZE=4 exec {attend}"
+    script = f"for first in 0 2; do srun -w node0 -n 2 sh -c '{rank}' $first & done; wait"
+    assert_whole_job(slurm("sh", "-c", script, MASTER_ADDR="node0", MASTER_PORT="29500"), 4)
+
+
+@pytest.mark.parametrize("name", ["mpich", "open_mpi", "srun_pmi2"])
+def test_a_launcher_passes_on_a_key_so_that_no_home_is_needed(slurm, launchers, attend, name):
+    need_pmix(attend)
+    assert_whole_job(slurm(*launchers[name], 3, "env", "HOME=/proc", attend, 2), 3, times=2)
+
+
 def test_steps_that_hit_on_the_same_ports_do_not_meet(slurm, attend):
     step = f"srun --overlap -N 2 -n 3 sh -c 'sleep 0.$((SLURM_PROCID * 2)); exec {attend}'"
     script = f"{step} & {step} & wait"

@@ -201,3 +201,10 @@ def test_sigkill_leaves_no_process(start, kill):
     assert [alive(pid) for pid in pids] == [True] * 4
     kill(job.pid, signal.SIGKILL)
     assert all_end(pids)
+
+
+def test_survivors_may_go_on(coppice):
+    script = '[ "$RANK" = 0 ] && exit 7; sleep 0.5; echo survived'
+    command = [coppice, "run", "-n", "3", "--keep-going", "--grace", "1ms", "sh", "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert (done.returncode, done.stdout) == (7, "survived\n" * 2)

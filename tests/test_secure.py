@@ -3,6 +3,7 @@
 import contextlib
 import os
 import select
+import shutil
 import socket
 import ssl
 import struct
@@ -16,8 +17,9 @@ from jobs import Job, clean_environment, run_job
 INVALID_ENVIRONMENT, UNSUPPORTED, SYSTEM, TIMED_OUT, PROTOCOL = 2, 5, 6, 8, 10
 KEY = "hush-hush-hush"
 TCP = {"COPPICE_TRANSPORT": "tcp"}
+KEYLESS = {**TCP, "COPPICE_KEY": "none"}
 ENCRYPTED = {**TCP, "COPPICE_KEY": KEY, "COPPICE_ENCRYPT": "all"}
-either = pytest.mark.parametrize("env", [TCP, ENCRYPTED], ids=["plain", "encrypted"])
+either = pytest.mark.parametrize("env", [KEYLESS, ENCRYPTED], ids=["plain", "encrypted"])
 
 # Between a and b, a pipe has several lanes.
 SITES = """
@@ -113,6 +115,7 @@ def test_every_call_is_right_with_a_key(build_dir, steady, tmp_path, encrypt):
 
 def test_a_key_may_come_from_a_file_and_only_one_rank_may_want_encryption(steady, tmp_path):
     (tmp_path / "key").write_text(KEY + " \r\n\n")
+    (tmp_path / "key").chmod(0o440)
     with Job(3, steady, "exchange", 300_000, 2, **TCP) as job:
         job.start(0, COPPICE_KEY=KEY)
         job.start(1, COPPICE_KEY_FILE=str(tmp_path / "key"), COPPICE_ENCRYPT="all")
@@ -127,8 +130,9 @@ def test_a_key_may_come_from_a_file_and_only_one_rank_may_want_encryption(steady
         ({"COPPICE_KEY_FILE": "/dev/null"}, "holds no key"),
         ({"COPPICE_KEY_FILE": "/dev/zero"}, "at most 4096 bytes"),
         ({"COPPICE_KEY_FILE": "/"}, "Is a directory"),
-        ({"COPPICE_KEY_FILE": "/proc/version", "COPPICE_KEY": KEY}, "different keys"),
-        ({"COPPICE_ENCRYPT": "all"}, "COPPICE_KEY or"),
+        ({"COPPICE_KEY_FILE": "/proc/version"}, "any user can read"),
+        ({"COPPICE_KEY_FILE": "/proc/self/auxv", "COPPICE_KEY": KEY}, "different keys"),
+        ({"COPPICE_ENCRYPT": "all", "COPPICE_KEY": "none"}, "needs a key"),
         ({"COPPICE_ENCRYPT": KEY, "COPPICE_KEY": KEY}, "between-sites or all"),
     ],
 )
@@ -138,7 +142,12 @@ def test_a_mistake_about_the_key_is_named_but_the_key_is_not(scenario, env, caus
 
 @pytest.mark.parametrize(
     ("ours", "theirs", "cause"),
-    [(KEY, KEY + "!", "has another key"), (KEY, "", "needs a key"), ("", KEY, "has no key")],
+    [
+        (KEY, KEY + "!", "has another key"),
+        (KEY, "", "has another key"),
+        ("", "none", "needs a key"),
+        ("none", "", "has no key"),
+    ],
 )
 def test_a_rank_with_another_key_is_told_and_the_job_goes_on(scenario, ours, theirs, cause):
     with Job(2, scenario, COPPICE_KEY=ours, COPPICE_TIMEOUT="none") as job:
@@ -147,6 +156,61 @@ def test_a_rank_with_another_key_is_told_and_the_job_goes_on(scenario, ours, the
         assert_error(job.outcome(1), INVALID_ENVIRONMENT, "rank 0", cause, "COPPICE_KEY")
         job.start(1)
         finish(job)
+
+
+def test_ranks_that_start_at_once_make_one_private_key_file(scenario, tmp_path):
+    assert_fine(run_job(1, scenario, HOME=str(tmp_path), COPPICE_ENCRYPT="all"))
+    assert_fine(run_job(2, scenario, HOME=str(tmp_path), COPPICE_KEY="none"))
+    assert list(tmp_path.iterdir()) == []
+    assert_fine(run_job(8, scenario, HOME=str(tmp_path), COPPICE_ENCRYPT="all"))
+    [key] = tmp_path.iterdir()
+    assert (key.name, key.stat().st_mode & 0o777, key.stat().st_size) == (".coppice.key", 0o600, 65)
+    key.chmod(0o644)
+    for outcome in run_job(2, scenario, HOME=str(tmp_path)):
+        assert_error(outcome, INVALID_ENVIRONMENT, str(key), "any user can read")
+
+
+def test_a_rank_with_another_home_is_told_which_file_to_copy(scenario, tmp_path):
+    with Job(2, scenario) as job:
+        job.start(0)
+        job.start(1, HOME=str(tmp_path))
+        assert_error(job.outcome(1), INVALID_ENVIRONMENT, f"{tmp_path}/.coppice.key", "copy")
+        shutil.copy(Path.home() / ".coppice.key", tmp_path)
+        job.start(1, HOME=str(tmp_path))
+        finish(job)
+
+
+def test_a_home_that_cannot_be_written_is_named(scenario):
+    for outcome in run_job(2, scenario, HOME="/proc"):
+        assert_error(outcome, INVALID_ENVIRONMENT, "/proc/.coppice.key", "COPPICE_KEY_FILE")
+
+
+def test_a_key_may_come_through_a_pipe(scenario):
+    script = f'COPPICE_KEY_FILE=<(echo {KEY}) "$0"'
+    assert_fine(run_job(2, "bash", "-c", script, scenario, HOME="/proc"))
+
+
+def test_a_meeting_file_carries_a_key_only_while_it_is_private(scenario, tmp_path):
+    path = tmp_path / "meeting"
+    env = {"COPPICE_MEETING_FILE": str(path), "COPPICE_INTERFACE": "lo", "HOME": "/proc"}
+    with Job(2, scenario, **env) as job:
+        job.start(0)
+        while not path.exists():
+            assert job.ranks[0].poll() is None
+            time.sleep(0.01)
+        assert path.stat().st_mode & 0o777 == 0o600
+        path.chmod(0o666)
+        job.start(1)
+        assert_error(job.outcome(1), INVALID_ENVIRONMENT, "/proc/.coppice.key")
+        path.chmod(0o600)
+        job.start(1)
+        finish(job)
+
+
+def test_a_global_communicator_outlasts_the_programs_own_use_of_openssl(build_dir):
+    outcomes = run_job(3, build_dir / "tests/start/attend", 1, "global", **ENCRYPTED)
+    assert_fine(outcomes)
+    assert all(" sum 3" in outcome.text for outcome in outcomes)
 
 
 @pytest.mark.parametrize("fabric", ["ofi", "ucx"])

@@ -1,6 +1,7 @@
 """Start-up when ranks fail or linger, and on hosts whose networks are untidy."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -30,12 +31,12 @@ def meeting(way, tmp_path):
 
 
 def wait_until_joined(job, *ranks):
-    """Until rank 0 has welcomed them, which is all that comes to a rank before the roster."""
+    """Until rank 0 has welcomed them, which is the first to come after the TLS handshake."""
     deadline = time.monotonic() + 60
     while True:
         command = ["ss", "-tinpOH", "state", "established", "dst", "127.0.0.1"]
         table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        heard = [line for line in table.splitlines() if "bytes_received" in line]
+        heard = [line for line in table.splitlines() if re.search("data_segs_in:[2-9]", line)]
         if all(any(f"pid={job.ranks[rank].pid}," in line for line in heard) for rank in ranks):
             return
         assert time.monotonic() < deadline
@@ -114,15 +115,60 @@ def test_a_rank_left_from_an_earlier_job_is_turned_away(attend, meeting):
         assert_whole_job(texts(job, range(3)), 3)
 
 
-def test_two_rank_0s_with_one_file_are_noticed(attend, tmp_path):
-    path = tmp_path / "meeting"
-    env = {"COPPICE_MEETING_FILE": str(path), "COPPICE_INTERFACE": "lo"}
-    with Job(3, attend, **env) as first, Job(3, attend, **env) as second:
-        start_and_wait(first, 1)
-        second.start(0)
+def assert_both_named(outcome, rank, *processes):
+    assert outcome.code != 0
+    assert f"rank {rank} arrived twice" in outcome.text
+    for process in processes:
+        assert f"process {process.pid} on host " in outcome.text
+
+
+@each_way
+@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("started", [False, True], ids=["starting", "started"])
+def test_a_second_claimant_ends_the_job(attend, meeting, rank, started):
+    with (
+        Job(2 if started else 3, attend, 1, "hold", **meeting) as job,
+        Job(job.size, attend, **job.env) as other,
+    ):
+        if started:
+            job.start_all()
+            assert all(" sum 1" in each.stdout.readline() for each in job.ranks.values())
+        else:
+            start_and_wait(job, 1)
+        other.start(rank)
+        both = job.ranks[rank], other.ranks[rank]
+        assert_both_named(other.outcome(rank), rank, *both)
+        for each in (0, 1):
+            job.ranks[each].wait(60)
+            assert_both_named(job.outcome(each), rank, *both)
+
+
+def test_a_rank_of_the_next_job_may_come_while_rank_0_is_still_in_this_one(attend):
+    with Job(2, attend, 1, "hold") as job, Job(2, attend, **job.env) as following:
+        job.start_all()
+        job.release(1)
+        assert job.outcome(1).code == 0
+        following.start(1, COPPICE_TIMEOUT="500ms")
+        assert_error(following.outcome(1), TIMED_OUT, "another job is meeting there")
+        job.release(0)
+        assert job.outcome(0).code == 0
+
+
+def test_a_running_job_soon_gives_its_port_to_the_next(attend):
+    with Job(2, attend, 1, "hold") as job:
+        job.start_all()
+        assert " sum 1" in job.ranks[0].stdout.readline()
+        outcomes = run_job(2, attend, **job.env, COPPICE_JOB="next")
+        assert_whole_job("".join(each.text for each in outcomes), 2)
         for rank in (0, 1):
-            assert_error(first.outcome(rank), INVALID_ENVIRONMENT, "rank 0 arrived twice")
-        assert path.exists()
+            job.release(rank)
+        assert [job.outcome(rank).code for rank in (0, 1)] == [0, 0]
+
+
+@each_way
+def test_processes_stay_in_one_job_while_they_join_the_next(attend, meeting):
+    outcomes = run_job(3, attend, 4, "overlap", **meeting)
+    assert_whole_job("".join(each.text for each in outcomes), 3, times=4)
 
 
 @each_way
@@ -186,6 +232,15 @@ def hosts(tmp_path):
         pytest.skip(obstacle())
     with Hosts(3, tmp_path) as made:
         yield made
+
+
+def test_a_second_rank_0_on_another_host_ends_the_job(hosts, attend):
+    hosts.wire_plainly()
+    env = {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "node0", "MASTER_PORT": "29500"}
+    both = [hosts.start(host, attend, **env) for host in (1, 0)]
+    for outcome in map(outcome_of, both):
+        assert_both_named(outcome, 0, *both)
+        assert "host node0" in outcome.text and "host node1" in outcome.text
 
 
 def run_on(hosts, attend, way, address, **env):

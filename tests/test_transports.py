@@ -99,6 +99,17 @@ def test_a_forced_transport_that_fails_at_one_rank_is_an_error_at_all(carriers, 
             assert_error(job.outcome(rank), UNSUPPORTED, *words)
 
 
+def test_two_users_who_are_each_root_in_a_container_use_tcp(carriers):
+    script = (
+        'exec 3<"$0"; exec setpriv --reuid $((2000 + RANK)) --regid 2000 --clear-groups'
+        " unshare --user --map-root-user /proc/self/fd/3"
+    )
+    if run_job(1, "sh", "-c", script, "/bin/true")[0].code != 0:
+        pytest.skip("other users' namespaces cannot be made here")
+    outcomes = run_job(2, "sh", "-c", script, carriers, COPPICE_KEY="a key for two users")
+    assert choices(outcomes[0])[1][0] == choices(outcomes[1])[0][0] == "tcp"
+
+
 def test_a_site_must_agree_on_its_transport(carriers):
     with Job(2, carriers) as job:
         job.start(0)

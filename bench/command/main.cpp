@@ -50,6 +50,7 @@ CLI::App& add_run(CLI::App& app, run_options& options) {
   command.add_option("-n,--ranks", options.ranks, "How many ranks")
       ->required()
       ->check(CLI::Range(1, 4096));
+  command.add_flag("--keep-going", options.keep_going, "Let the other ranks go on when one fails");
   add_parsed(command, "--grace", options.grace, detail::parse_duration,
              "How long ranks get to end by themselves after a failure or a signal (2s)")
       ->type_name("TIME");

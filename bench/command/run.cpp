@@ -3,6 +3,7 @@
 // and ends it all when the job or its parent ends.
 #include "run.hpp"
 
+#include <coppice/detail/io/security.hpp>
 #include <coppice/error.hpp>
 
 #include <fcntl.h>
@@ -22,7 +23,6 @@
 #include <filesystem>
 #include <fstream>
 #include <optional>
-#include <string_view>
 
 namespace coppice::command {
 namespace {
@@ -68,12 +68,7 @@ void provide_key() {
   for (const char* name : {"COPPICE_KEY", "COPPICE_KEY_FILE"}) {
     if (const char* value = std::getenv(name); value && *value != '\0') return;
   }
-  std::array<unsigned char, 32> bytes{};
-  checked(getentropy(bytes.data(), bytes.size()), "make a key");
-  constexpr std::string_view digits = "0123456789abcdef";
-  std::string key;
-  for (const unsigned char byte : bytes) key += {digits[byte / 16], digits[byte % 16]};
-  checked(setenv("COPPICE_KEY", key.c_str(), 1), "set a variable");
+  checked(setenv("COPPICE_KEY", detail::tcp::make_key().c_str(), 1), "set a variable");
   checked(setenv("COPPICE_GATEWAYS", "off", 0), "set a variable");  // none can have this key
 }
 
@@ -154,6 +149,8 @@ class supervisor {
     set_variable("WORLD_SIZE", std::to_string(options_.ranks));
     set_variable("MASTER_ADDR", "127.0.0.1");
     set_variable("MASTER_PORT", std::to_string(reserve_port()));
+    // It shows a rank that RANK comes from here, and not from a script.
+    checked(setenv("COPPICE_RUN_ID", std::to_string(getpid()).c_str(), 1), "set a variable");
     // Either would have the ranks meet elsewhere.
     unsetenv("TORCHELASTIC_USE_AGENT_STORE");
     unsetenv("COPPICE_MEETING_FILE");
@@ -224,7 +221,7 @@ class supervisor {
   void note_failure(std::ptrdiff_t rank, int status) {
     code_ = exit_code(status);
     if (ending_signal_ != 0) return;
-    deadline_ = clock::now() + options_.grace;
+    if (!options_.keep_going) deadline_ = clock::now() + options_.grace;
     report(WIFSIGNALED(status)
                ? detail::concat({"rank ", rank, " was ended by signal ", WTERMSIG(status), " (",
                                  strsignal(WTERMSIG(status)), ")"})

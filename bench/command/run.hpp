@@ -12,6 +12,7 @@ struct run_options {
   int ranks = 1;
   /// How long ranks get to end by themselves, after a failure and again after a signal.
   duration grace = std::chrono::seconds{2};
+  bool keep_going = false;           ///< A failure does not end the other ranks.
   std::vector<std::string> program;  ///< With its arguments.
 };
 

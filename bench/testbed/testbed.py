@@ -266,7 +266,7 @@ class Testbed:
         """
         env = {name: value for name, value in os.environ.items() if name not in STALE}
         doors = [host for host in self.layout.hosts if host.gateway]
-        if doors and not (env.get("COPPICE_KEY") or env.get("COPPICE_KEY_FILE")):
+        if not (env.get("COPPICE_KEY") or env.get("COPPICE_KEY_FILE")):
             env["COPPICE_KEY"] = secrets.token_hex(32)
         program = (
             [str(built(gateways.PROGRAM)), "--network", str(self.layout.path)] if doors else []

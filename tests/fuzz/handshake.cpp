@@ -1,5 +1,5 @@
 // What a caller says to a rank's listener. The first byte chooses the setting.
-#include <coppice/detail/bootstrap/attendance.hpp>
+#include <coppice/detail/bootstrap/join.hpp>
 #include <coppice/detail/io/handshake.hpp>
 
 #include "require.hpp"
@@ -24,7 +24,7 @@ struct listener final : tcp::handshake::owner {
       fuzz::require(call.body.size() == call.theirs.length, "a body is whole");
       fuzz::require(call.body.size() <= longest_body, "a body is small");
     }
-    meeting::request_to_join::from(call.body);
+    bootstrap::join_request::from(call.body);
     call.drop();
   }
 

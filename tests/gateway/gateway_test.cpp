@@ -191,7 +191,7 @@ TEST_CASE("a gateway can run in another event loop") {
                     pollfd{site.loop.descriptor(), POLLIN, 0}};
     REQUIRE(::poll(both.data(), both.size(), 60'000) > 0);
   }
-  CHECK_THROWS_WITH_AS(coppice::gateway(site.net, "a", {.key = "k"}),
+  CHECK_THROWS_WITH_AS(coppice::gateway(site.net, "a", {}),
                        doctest::Contains("cannot listen on 127.0.0.1"), error);
 }
 

@@ -94,7 +94,7 @@ auto tcp_maker() {
 }
 
 std::unique_ptr<transport> make_shm(int /*size*/) {
-  return std::make_unique<detail::shm::transport>();
+  return std::make_unique<detail::shm::shm_transport>();
 }
 
 std::ptrdiff_t open_descriptors() {

@@ -1,9 +1,12 @@
-// Joins a job, and says what it found: attend [TIMES [hold | leave]]
+// Joins a job, and says what it found: attend [TIMES [hold | leave | overlap | global]]
 //
 // Every rank sends to every other, unless a word is given. With `hold` the job makes a broadcast
-// and an allreduce, and each rank stays until it has input. With `leave` it only connects.
+// and an allreduce, and each rank stays until it has input. With `leave` it only connects. With
+// `overlap` it stays in each job while it joins the next. With `global` it uses OpenSSL first, and
+// makes its calls from the destructor of a global.
 #include <coppice/connect.hpp>
 
+#include <openssl/ssl.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -37,18 +40,36 @@ long sum_by_collectives(coppice::communicator& comm) {
   return sum;
 }
 
+void report(const coppice::communicator& comm, long sum) {
+  std::printf("rank %d of %d sum %ld\n", comm.rank(), comm.size(), sum);
+  std::fflush(stdout);
+}
+
+struct last_words {
+  ~last_words() {  // NOLINT(bugprone-exception-escape): a crash fails the test
+    for (coppice::communicator& comm : jobs) report(comm, sum_by_every_pair(comm));
+  }
+
+  std::vector<coppice::communicator> jobs;
+} at_exit;  // NOLINT(*-non-const-global-variables)
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   const std::string_view mode = argc > 2 ? argv[2] : "";
+  std::vector<coppice::communicator> kept;
   const bool holds = mode == "hold";
+  if (mode == "global") SSL_CTX_free(SSL_CTX_new(TLS_method()));
   for (long left = argc > 1 ? std::strtol(argv[1], nullptr, 10) : 1; left > 0; --left) {
     coppice::communicator comm = coppice::connect();
+    if (mode == "global") {
+      at_exit.jobs.push_back(std::move(comm));
+      continue;
+    }
     if (mode == "leave") continue;
-    const long sum = holds ? sum_by_collectives(comm) : sum_by_every_pair(comm);
-    std::printf("rank %d of %d sum %ld\n", comm.rank(), comm.size(), sum);
-    std::fflush(stdout);
+    report(comm, holds ? sum_by_collectives(comm) : sum_by_every_pair(comm));
     for (pollfd input{STDIN_FILENO, POLLIN, 0}; holds && ::poll(&input, 1, 200) <= 0;) comm.poll();
+    if (mode == "overlap") kept.push_back(std::move(comm));
   }
 } catch (const coppice::error& failure) {
   std::printf("error %d about %d: %s\n", failure.code().value(), failure.rank(), failure.what());

@@ -1,5 +1,6 @@
 // connect(options), with threads for ranks.
 #include <coppice/connect.hpp>
+#include <coppice/detail/bootstrap/processors.hpp>
 #include <coppice/detail/shm/transport.hpp>
 #include <coppice/survey.hpp>
 
@@ -213,7 +214,7 @@ TEST_CASE("a store neither shows the key nor lets in a rank without it") {
   const connect_options how{.store = &table, .key = "open sesame"};
   strings job;
   std::thread first([&] { job = run({as(0, 2, how)}); });
-  for (const char* guess : {"open barley", ""}) {
+  for (const char* guess : {"open barley", "none"}) {
     check_all_fail(run({as(1, 2, {.store = &table, .timeout = 1s, .key = guess})}), errc::timed_out,
                    "COPPICE_KEY");
   }
@@ -224,9 +225,9 @@ TEST_CASE("a store neither shows the key nor lets in a rank without it") {
   CHECK(table.values.begin()->second.find("sesame") == std::string::npos);
 }
 
-TEST_CASE("a card that leads to a host without the key starts no job") {
+TEST_CASE("an address that leads to a host without the key starts no job") {
   map_store table;
-  const strings results = run({as(0, 2, {.store = &table, .timeout = 1s}),
+  const strings results = run({as(0, 2, {.store = &table, .timeout = 1s, .key = "none"}),
                                as(1, 2, {.store = &table, .timeout = 1s, .key = "open sesame"})});
   check_all_fail(results, errc::timed_out, "within 1");
   CHECK(results[1].find("COPPICE_KEY") != std::string::npos);
@@ -275,7 +276,7 @@ TEST_CASE("a user's transport carries the pipes inside sites") {
   map_store table;
   std::vector<connect_options> ranks;
   for (const char* place : {"a", "a", "b"}) {
-    const auto make = [] { return std::make_unique<coppice::detail::shm::transport>(); };
+    const auto make = [] { return std::make_unique<coppice::detail::shm::shm_transport>(); };
     ranks.push_back(as(static_cast<int>(ranks.size()), 3,
                        {.store = &table, .place = place, .make_transport = make}));
   }
@@ -312,6 +313,52 @@ TEST_CASE("a job meets at an address") {
   ::getsockname(holder.get(), reinterpret_cast<sockaddr*>(&where), &length);
   CHECK(run_three({.address = "localhost:" + std::to_string(ntohs(where.sin_port))}) ==
         all_three());
+}
+
+TEST_CASE("a process joins one job after another in one place, and stays in both") {
+  const folder shared;
+  const auto twice = [](connect_options mine) {
+    const coppice::communicator first = coppice::connect(mine);
+    mine.rank = 1 - first.rank();
+    return take_part(mine);
+  };
+  const connect_options how{.meeting_file = shared.path + "/meeting"};
+  CHECK(run({as(0, 2, how), as(1, 2, how)}, twice) ==
+        strings{"rank 1 of 2: 0 1", "rank 0 of 2: 0 1"});
+}
+
+TEST_CASE("a rank spins only if it has a processor to itself") {
+  using coppice::detail::bootstrap::processor_share;
+  const auto first_spins = [](const std::vector<processor_share>& all) {
+    return can_spin(processor_share::from(all.front().encoded()), all);
+  };
+  CHECK(first_spins({{0b0011}, {0b1100}, {0b110000}}));
+  CHECK(first_spins({{0b01}, {0b10}, {0b10}}));
+  CHECK(first_spins({{0b11}, {0b11}}));
+  CHECK(!first_spins({{0b11}, {0b11}, {0b11}}));
+  CHECK(!first_spins({{0b01}, {0b01}, {0xff}}));
+  CHECK(!first_spins({{0b01}, {0b11}, {0b11}}));
+  CHECK(!first_spins({{0xff, 7, 1}, {0xff, 7, 1}}));
+  CHECK(first_spins({{0xff, 7, 1}, {0xff, 8, 1}}));
+}
+
+TEST_CASE("the tightest quota above a process counts, in either version of cgroups") {
+  const folder root;
+  std::filesystem::create_directories(root.path + "/cpu/pod/task");
+  std::ofstream(root.path + "/cpu/cpu.max") << "800000 100000\n";
+  std::ofstream(root.path + "/cpu/pod/cpu.max") << "250000 100000\n";
+  std::ofstream(root.path + "/cpu/pod/task/cpu.max") << "max 100000\n";
+  std::ofstream(root.path + "/cpu/pod/cpu.cfs_quota_us") << "300000\n";
+  std::ofstream(root.path + "/cpu/pod/cpu.cfs_period_us") << "100000\n";
+  const auto quota = [&](const char* membership) {
+    std::ofstream(root.path + "/self") << membership;
+    coppice::detail::bootstrap::processor_share share;
+    share.read_quota(root.path + "/self", root.path);
+    return share.cgroup == 0 ? -1 : static_cast<int>(share.quota);
+  };
+  CHECK(quota("0::/cpu/pod/task\n") == 2);
+  CHECK(quota("4:cpuset:/\n3:cpu,cpuacct:/pod/task\n") == 3);
+  CHECK(quota("0::/\n") == -1);
 }
 
 TEST_CASE("a user's transport that does not open is named to every rank") {

@@ -112,7 +112,7 @@ int main(int argc, char** argv) try {
   app.add_option("--status", given.status,
                  "Where to write the JSON report, on SIGUSR1 and at exit (default: stdout)")
       ->type_name("FILE");
-  app.footer("COPPICE_KEY or COPPICE_KEY_FILE must give the key. SIGTERM stops it.");
+  app.footer("The key is COPPICE_KEY, COPPICE_KEY_FILE or ~/.coppice.key. SIGTERM stops it.");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& outcome) {

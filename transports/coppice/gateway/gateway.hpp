@@ -17,7 +17,7 @@
 namespace coppice {
 
 struct gateway_options {
-  std::string key{};         ///< If empty, from COPPICE_KEY or COPPICE_KEY_FILE.
+  std::string key{};         ///< If empty, COPPICE_KEY, COPPICE_KEY_FILE or the user's own.
   bool encrypt_all = false;  ///< Inside the site too. COPPICE_ENCRYPT=all has the same effect.
   std::string listen{};      ///< "host:port" or ":port", in place of the network's.
   log_sink log{};            ///< It must not call the gateway, but for `stop`.
@@ -86,11 +86,7 @@ class gateway {
   }
 
   static detail::tcp::security security_of(const gateway_options& options) {
-    detail::tcp::security found = detail::tcp::read_security(options.key);
-    if (found.key.empty()) {
-      detail::fail(errc::invalid_environment,
-                   {"a gateway needs a key: set COPPICE_KEY or COPPICE_KEY_FILE"});
-    }
+    detail::tcp::security found = detail::tcp::read_gateway_security(options.key);
     found.encrypt_all |= options.encrypt_all;
     return found;
   }

@@ -11,7 +11,7 @@
 #include <string_view>
 #include <vector>
 
-namespace coppice::detail::meeting {
+namespace coppice::detail::bootstrap {
 
 namespace asio = tcp::asio;
 using asio::ip::address;
@@ -141,7 +141,7 @@ inline std::vector<address> resolve(const std::string& host, std::string& failur
 struct port_range {
   int first = 0;
   int last = 0;
-  int spared = 0;  // for meetings
+  int spared = 0;  // for rendezvous
 
   int count() const { return last - first + 1; }
 };
@@ -171,9 +171,14 @@ inline tcp::acceptor listen_within(tcp::reactor& loop, const address& ip, const 
                       ports.first == 0 ? "" : range, ": ", tcp::text_of(result)});
 }
 
+/// Empty if there are no descriptors left.
+inline owned_descriptor copy_of(int descriptor) {
+  return owned_descriptor(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
+}
+
 inline owned_descriptor duplicate(int descriptor) {
-  owned_descriptor copy(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
-  if (!copy) fail(errc::system, {"cannot keep the meeting's port: ", std::strerror(errno)});
+  owned_descriptor copy = copy_of(descriptor);
+  if (!copy) fail(errc::system, {"cannot keep the rendezvous port: ", system_cause(errno)});
   return copy;
 }
 
@@ -182,8 +187,8 @@ inline tcp::acceptor acceptor_like(tcp::reactor& loop, const owned_descriptor& l
   auto length = static_cast<socklen_t>(where.capacity());
   ::getsockname(listener.get(), where.data(), &length);
   const int copy = ::fcntl(listener.get(), F_DUPFD_CLOEXEC, 0);
-  if (copy < 0) fail(errc::system, {"cannot use the meeting's port: ", std::strerror(errno)});
+  if (copy < 0) fail(errc::system, {"cannot use the rendezvous port: ", system_cause(errno)});
   return {loop.get_executor(), where.protocol(), copy};
 }
 
-}  // namespace coppice::detail::meeting
+}  // namespace coppice::detail::bootstrap

@@ -6,7 +6,7 @@
 #include <chrono>
 #include <thread>
 
-namespace coppice::detail::meeting {
+namespace coppice::detail::bootstrap {
 
 /// The pauses of a rank that asks again and again.
 class backoff {
@@ -28,4 +28,4 @@ class backoff {
   duration pause_ = std::chrono::milliseconds(1);
 };
 
-}  // namespace coppice::detail::meeting
+}  // namespace coppice::detail::bootstrap

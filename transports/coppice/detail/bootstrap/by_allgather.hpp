@@ -1,25 +1,25 @@
-// A meeting whose card goes round in one collective call of the user's.
+// A rendezvous whose address goes round in one collective call of the user's.
 #pragma once
 
 #include <coppice/connect_options.hpp>
-#include <coppice/detail/bootstrap/card.hpp>
+#include <coppice/detail/bootstrap/root_address.hpp>
 
 #include <optional>
 #include <span>
 #include <string>
 #include <utility>
 
-namespace coppice::detail::meeting {
+namespace coppice::detail::bootstrap {
 
-class by_allgather final : public card_point {
+class by_allgather final : public published_rendezvous {
  public:
   by_allgather(allgather_function allgather, int size)
       : allgather_(std::move(allgather)), size_(size) {}
 
   /// Rank 0 takes part even if it cannot listen, or the others would wait in the call for ever.
-  tcp::acceptor open(tcp::reactor& loop, const attendee& me, venue& opened) override {
+  tcp::acceptor open(tcp::reactor& loop, const participant& me, target& opened) override {
     try {
-      return card_point::open(loop, me, opened);
+      return published_rendezvous::open(loop, me, opened);
     } catch (const error& why) {
       if (allgather_) post(why.what());
       throw;
@@ -27,9 +27,14 @@ class by_allgather final : public card_point {
   }
 
  private:
-  void post(const std::string& text) override {
+  void publish(root_address& mine) override { post(mine.text()); }
+
+  /// Only those who make the call get its result.
+  bool is_private() const override { return true; }
+
+  void post(const std::string& text) {
     std::string mine = text;
-    mine.resize(card::longest);
+    mine.resize(root_address::longest);
     std::string all(mine.size() * size_, '\0');
     std::exchange(allgather_, nullptr)(std::as_bytes(std::span(mine)),
                                        std::as_writable_bytes(std::span(all)));
@@ -39,7 +44,8 @@ class by_allgather final : public card_point {
   std::optional<std::string> read() override {
     if (allgather_) post({});
     if (first_.empty()) fail(errc::invalid_argument, {"the allgather brought nothing from rank 0"});
-    if (!first_.starts_with(card::mark)) throw error(errc::peer_failed, "rank 0: " + first_, 0);
+    if (!first_.starts_with(root_address::mark))
+      throw error(errc::peer_failed, "rank 0: " + first_, 0);
     return first_;
   }
 
@@ -50,4 +56,4 @@ class by_allgather final : public card_point {
   std::string first_;
 };
 
-}  // namespace coppice::detail::meeting
+}  // namespace coppice::detail::bootstrap

@@ -1,22 +1,22 @@
-// Picks the rank that holds a meeting, for a job that may start without rank 0.
+// Picks the rank that serves the rendezvous, for a job that may start without rank 0.
 #pragma once
 
-#include <coppice/detail/bootstrap/attendance.hpp>
 #include <coppice/detail/bootstrap/backoff.hpp>
+#include <coppice/detail/bootstrap/join.hpp>
 #include <coppice/store.hpp>
 
 #include <charconv>
 #include <string>
 #include <utility>
 
-namespace coppice::detail::meeting {
+namespace coppice::detail::bootstrap {
 
-/// Rank 0 claims the meeting at once, and any other rank when its time is up. Each claims before it
-/// looks, so of two claimants at least one sees the other: the higher one then yields, and the
+/// Rank 0 claims the rendezvous at once, and any other rank when its time is up. Each claims before
+/// it looks, so of two claimants at least one sees the other: the higher one then yields, and the
 /// lower one waits to see whether it has. No two can win, and the store needs no atomic operation.
 class election {
  public:
-  election(store& table, std::string prefix, const attendee& me)
+  election(store& table, std::string prefix, const participant& me)
       : table_(table), prefix_(std::move(prefix)), me_(me) {}
 
   int winner() {
@@ -43,13 +43,7 @@ class election {
     const std::optional<std::string> text = table_.get(prefix_ + "leader");
     if (!text) return false;
     std::from_chars(text->data(), text->data() + text->size(), winner_);
-    if (winner_ < 0) fail(errc::protocol, {"the store names no rank as the meeting's host"});
-    if (winner_ == me_.rank) {
-      throw error(errc::invalid_environment,
-                  concat({"rank ", me_.rank, " arrived twice: two processes have that RANK, or an ",
-                          "earlier job had this name (COPPICE_JOB)"}),
-                  me_.rank);
-    }
+    if (winner_ < 0) fail(errc::protocol, {"the store names no rank as the root"});
     return true;
   }
 
@@ -63,8 +57,8 @@ class election {
 
   store& table_;
   std::string prefix_;
-  const attendee& me_;
+  const participant& me_;
   int winner_ = -1;
 };
 
-}  // namespace coppice::detail::meeting
+}  // namespace coppice::detail::bootstrap

@@ -3,8 +3,9 @@
 
 #include <coppice/connect_options.hpp>
 #include <coppice/detail/base/quantities.hpp>
-#include <coppice/detail/bootstrap/attendance.hpp>
+#include <coppice/detail/bootstrap/join.hpp>
 #include <coppice/detail/bootstrap/launch.hpp>
+#include <coppice/detail/bootstrap/processors.hpp>
 #include <coppice/detail/fabric/wishes.hpp>
 #include <coppice/detail/io/security.hpp>
 #include <coppice/detail/io/variable.hpp>
@@ -27,8 +28,8 @@
 namespace coppice::detail {
 
 struct environment {
-  meeting::launch launch{};
-  meeting::attendee me{};
+  bootstrap::launch launch{};
+  bootstrap::participant me{};
   std::string network_file{};
   carrier transport = carrier::automatic;
   fabric_wishes fabric{};
@@ -92,9 +93,9 @@ inline std::optional<duration> read_time(const char* option, std::optional<durat
   return read;
 }
 
-inline meeting::port_range read_ports(const variable& range) {
+inline bootstrap::port_range read_ports(const variable& range) {
   if (!range) return {};
-  meeting::port_range ports;
+  bootstrap::port_range ports;
   const char* const end = range.text().data() + range.text().size();
   const char* stop = std::from_chars(range.text().data(), end, ports.first).ptr;
   ports.last = ports.first;
@@ -107,8 +108,9 @@ inline meeting::port_range read_ports(const variable& range) {
   return ports;
 }
 
-inline meeting::attendee read_attendee(const connect_options& given, const meeting::launch& as) {
-  meeting::attendee me{as.rank, as.size};
+inline bootstrap::participant read_participant(const connect_options& given,
+                                               const bootstrap::launch& as) {
+  bootstrap::participant me{as.rank, as.size};
   me.timeout = read_time("timeout", given.timeout, "COPPICE_TIMEOUT").value_or(default_timeout);
   me.start_after = read_time("start_after", given.start_after, "COPPICE_START_AFTER");
   if (me.start_after == forever) me.start_after.reset();
@@ -118,7 +120,8 @@ inline meeting::attendee read_attendee(const connect_options& given, const meeti
   me.where = {hostname.data(), machine_id(),
               variable("place", given.place, "COPPICE_PLACE").text()};
   if (const variable device("interface", given.interface, "COPPICE_INTERFACE"); device)
-    me.chosen = device.parsed(meeting::address_of_interface);
+    me.chosen = device.parsed(bootstrap::address_of_interface);
+  me.processors = bootstrap::processor_share::own().encoded();
   me.ports = read_ports({"ports", given.ports, "COPPICE_PORTS"});
   return me;
 }
@@ -142,9 +145,10 @@ inline session_settings read_settings(const connect_options& given) {
 inline environment read_environment(const connect_options& given) {
   if (given.network && !given.network_file.empty())
     fail(errc::invalid_argument, {"the options network and network_file exclude each other"});
-  environment job{meeting::read_launch(given)};
+  environment job{bootstrap::read_launch(given)};
   job.security = tcp::read_security(given.key);
-  job.me = read_attendee(given, job.launch);
+  job.me = read_participant(given, job.launch);
+  job.me.needs_key = job.security.key.empty() && !job.security.off;
   if (!given.network)
     job.network_file = variable("network_file", given.network_file, "COPPICE_NETWORK").text();
   job.transport = read_transport(given);

@@ -31,9 +31,9 @@ inline std::optional<network_description> network_to_join(const connect_options&
     flaw = why.what();
   }
   if (!found || !are_used(*found)) return {};
-  if (!here.security.key.empty()) return found;
+  if (!here.security.off) return found;
   const char* const warning =
-      "the network's gateways are not used, since neither COPPICE_KEY nor COPPICE_KEY_FILE is set";
+      "the network's gateways are not used, since they need a key and COPPICE_KEY is none";
   if (given.log) given.log(log_level::warning, warning);
   if (!given.log && here.me.rank == 0) std::fprintf(stderr, "coppice: %s\n", warning);
   return {};

@@ -2,13 +2,18 @@
 #pragma once
 
 #include <coppice/connect_options.hpp>
+#include <coppice/detail/bootstrap/ancestry.hpp>
 #include <coppice/detail/bootstrap/launcher_link.hpp>
 #include <coppice/detail/io/variable.hpp>
 #include <coppice/detail/model/placement.hpp>
 
+#include <algorithm>
 #include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
 
-namespace coppice::detail::meeting {
+namespace coppice::detail::bootstrap {
 
 enum class launcher : std::uint8_t { options, plain, open_mpi, pmi, slurm, pmix };
 
@@ -53,30 +58,107 @@ inline bool is_in_slurm_step() {
          variable("SLURM_STEP_NUM_TASKS");
 }
 
-/// A launcher that another has started inherits its variables, so the order matters: torchrun and
-/// `coppice run` may run under any, and mpirun and mpiexec start their helpers with srun.
+/// A launcher whose variables this process has.
+struct candidate {
+  launcher by;
+  std::vector<const char*> variables;
+  std::vector<std::string_view> daemons{};  // the programs that start its ranks
+  std::string size{};
+};
+
+/// Of the launchers that are known by their own variables, the one that most often runs inside the
+/// others comes first: mpirun and mpiexec start their daemons with srun.
+inline std::vector<candidate> candidates() {
+  std::vector<candidate> all;
+  const bool slurm = is_in_slurm_step();
+  if (variable::overridable("RANK") || variable::overridable("WORLD_SIZE")) {
+    all.push_back({launcher::plain,
+                   {"RANK", "WORLD_SIZE", "COPPICE_RANK", "COPPICE_WORLD_SIZE",
+                    "TORCHELASTIC_RUN_ID", "COPPICE_RUN_ID"}});
+  }
+  if (variable("OMPI_COMM_WORLD_RANK")) {
+    all.push_back({launcher::open_mpi,
+                   {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_MCA_ess_base_jobid"},
+                   {"orted", "orterun", "prted", "prterun", "mpirun.openmpi", "mpiexec.openmpi"},
+                   variable("OMPI_COMM_WORLD_SIZE").text()});
+  }
+  if ((variable("PMI_RANK") && (variable("PMI_FD") || !(slurm || variable("PMIX_RANK")))) ||
+      (variable("PMI_PORT") && variable("PMI_ID"))) {
+    all.push_back({launcher::pmi,
+                   {"PMI_RANK", "PMI_SIZE", "PMI_FD", "PMI_ID", "MPI_LOCALNRANKS"},
+                   {"hydra_pmi_proxy", "pmi_proxy", "flux-shell"},
+                   variable("PMI_SIZE").text()});
+  }
+  if (slurm) {
+    all.push_back({launcher::slurm,
+                   {"SLURM_PROCID", "SLURM_STEP_ID", "SLURM_JOB_ID"},
+                   {"slurmstepd"},
+                   variable("SLURM_STEP_NUM_TASKS").text()});
+  }
+  if (variable("PMIX_RANK")) all.push_back({launcher::pmix, {"PMIX_RANK", "PMIX_NAMESPACE"}});
+  return all;
+}
+
+/// RANK and WORLD_SIZE came together with a launcher's variables. Either the launcher has carried
+/// them over from its own environment, or a script has set them on the way. Where both are
+/// plausible they count, since two ranks that have inherited one RANK end the job, whereas ignoring
+/// a script would silently make other jobs than were meant.
+inline bool plain_rank_counts(const candidate& other, bool by_daemon) {
+  if (variable("COPPICE_RANK") || variable("COPPICE_WORLD_SIZE")) return true;
+  // These launchers stay as their ranks' parents, so they would have been found first.
+  if (variable("TORCHELASTIC_RUN_ID") || variable("COPPICE_RUN_ID")) return !by_daemon;
+  const std::string size = variable("WORLD_SIZE").text();
+  return variable("RANK") && size != "1" && size != other.size &&
+         (variable::overridable("MASTER_ADDR") || variable("COPPICE_MEETING_FILE"));
+}
+
+/// Variables are inherited, so the innermost launcher is the one whose values the nearest ancestor
+/// did not have yet.
+inline launcher innermost(const std::vector<candidate>& all) {
+  if (all.size() == 1) return all.front().by;
+  for (process_facts ancestor("self");; ancestor = process_facts(ancestor.parent)) {
+    std::vector<candidate> fresh = all;
+    std::erase_if(fresh, [&](const candidate& one) {
+      return std::ranges::all_of(one.variables, [&](const char* name) {
+        return ancestor.environment[name] == variable(name).text();
+      });
+    });
+    const auto daemon = std::ranges::find_if(all, [&](const candidate& one) {
+      return std::ranges::count(one.daemons, ancestor.name) > 0;
+    });
+    const bool by_daemon = daemon != all.end();
+    if (fresh.empty() && !by_daemon) continue;
+    const bool has_plain = !fresh.empty() && fresh.front().by == launcher::plain;
+    if (!by_daemon && fresh.size() == 1) return fresh.front().by;
+    const candidate& other = by_daemon ? *daemon : fresh[has_plain ? 1 : 0];
+    return has_plain && plain_rank_counts(other, by_daemon) ? launcher::plain : other.by;
+  }
+}
+
 inline launch launch_from_environment() {
-  const variable rank = variable::overridable("RANK");
-  const variable size = variable::overridable("WORLD_SIZE");
-  if (rank || size) return launch_from(launcher::plain, rank, size, "LOCAL_WORLD_SIZE");
-  if (const variable ompi("OMPI_COMM_WORLD_RANK"); ompi) {
-    return launch_from(launcher::open_mpi, ompi, variable("OMPI_COMM_WORLD_SIZE"),
-                       "OMPI_COMM_WORLD_LOCAL_SIZE");
+  const std::vector<candidate> all = candidates();
+  if (all.empty()) return {};
+  switch (const launcher by = innermost(all)) {
+    case launcher::open_mpi:
+      return launch_from(by, variable("OMPI_COMM_WORLD_RANK"), variable("OMPI_COMM_WORLD_SIZE"),
+                         "OMPI_COMM_WORLD_LOCAL_SIZE");
+    case launcher::pmi:
+      if (const variable port("PMI_PORT"); port && !variable("PMI_FD") && variable("PMI_ID"))
+        port.reject({"only PMI_FD is spoken, so start the job without -pmi-port"});
+      return launch_from(by, variable("PMI_RANK"), variable("PMI_SIZE"), "MPI_LOCALNRANKS");
+    case launcher::slurm:
+      return launch_from(by, variable("SLURM_PROCID"), variable("SLURM_STEP_NUM_TASKS"),
+                         "SLURM_STEP_TASKS_PER_NODE");
+    case launcher::pmix: {
+      launcher_link& link = launcher_link::of_process();
+      link.open_pmix();
+      if (link.pmix_size == 1) link.close_pmix();  // there will be no rendezvous to do that
+      return {by, variable("PMIX_RANK").integer(0, link.pmix_size - 1), link.pmix_size};
+    }
+    default:
+      return launch_from(by, variable::overridable("RANK"), variable::overridable("WORLD_SIZE"),
+                         "LOCAL_WORLD_SIZE");
   }
-  const variable pmi("PMI_RANK");
-  const variable pmix("PMIX_RANK");
-  if (pmi && (variable("PMI_FD") || !(pmix || is_in_slurm_step())))
-    return launch_from(launcher::pmi, pmi, variable("PMI_SIZE"), "MPI_LOCALNRANKS");
-  if (const variable port("PMI_PORT"); port && variable("PMI_ID"))
-    port.reject({"only PMI_FD is spoken, so start the job without -pmi-port"});
-  if (is_in_slurm_step()) {
-    return launch_from(launcher::slurm, variable("SLURM_PROCID"), variable("SLURM_STEP_NUM_TASKS"),
-                       "SLURM_STEP_TASKS_PER_NODE");
-  }
-  if (!pmix) return {};
-  launcher_link& link = launcher_link::of_process();
-  link.open_pmix();
-  return {launcher::pmix, pmix.integer(0, link.pmix_size - 1), link.pmix_size};
 }
 
 inline launch read_launch(const connect_options& given) {
@@ -89,4 +171,4 @@ inline launch read_launch(const connect_options& given) {
   return given.rank || given.size ? launch_from(given) : launch_from_environment();
 }
 
-}  // namespace coppice::detail::meeting
+}  // namespace coppice::detail::bootstrap

@@ -1,12 +1,12 @@
 // What a process keeps of its launcher.
 //
 // A launcher serves each process once, so this is the one thing that outlives a communicator: the
-// card goes round at the first `connect`, and rank 0 keeps that port for the later ones.
+// address goes round at the first `connect`, and rank 0 keeps that port for the later ones.
 #pragma once
 
-#include <coppice/detail/bootstrap/card.hpp>
 #include <coppice/detail/bootstrap/pmi.hpp>
 #include <coppice/detail/bootstrap/pmix.hpp>
+#include <coppice/detail/bootstrap/root_address.hpp>
 
 #include <map>
 #include <memory>
@@ -14,12 +14,12 @@
 #include <optional>
 #include <string>
 
-namespace coppice::detail::meeting {
+namespace coppice::detail::bootstrap {
 
 struct launcher_link {
   static launcher_link& of_process() {
-    static launcher_link link;
-    return link;
+    static auto* const link = new launcher_link;  // never destroyed, so that no child finalizes it
+    return *link;
   }
 
   /// Throws `unsupported` if PMIx cannot be loaded.
@@ -30,38 +30,44 @@ struct launcher_link {
     pmix_size = pmix->job_size();
   }
 
-  std::mutex turn;
-  std::unique_ptr<pmix_client> pmix;  // until the card has gone round
-  int pmix_size = 0;
-  bool used = false;
-  std::optional<card> first;
-  owned_descriptor listener;
-  std::map<std::string, std::uint64_t> meetings;  // so far, by the job's name
-};
-
-/// By PMIx if that has been opened, and otherwise by PMI.
-class by_launcher final : public point {
- public:
-  explicit by_launcher(const attendee& me) {
-    const std::scoped_lock lock(link_.turn);
-    number_ = link_.meetings[me.job_name]++;
+  void close_pmix() {
+    const std::scoped_lock lock(turn);
+    pmix.reset();
   }
 
-  tcp::acceptor open(tcp::reactor& loop, const attendee& me, venue& opened) override {
+  std::mutex turn;
+  std::unique_ptr<pmix_client> pmix;  // until the address has gone round
+  int pmix_size = 0;
+  bool used = false;
+  std::optional<root_address> first;
+  owned_descriptor listener;
+  std::map<std::string, std::uint64_t> jobs;  // so far, by the job's name
+};
+
+/// By PMIx if that has been opened, and otherwise by PMI. Both serve only the job's own processes,
+/// so a key goes along, for any `connect` that has none.
+class by_launcher final : public rendezvous {
+ public:
+  explicit by_launcher(const participant& me) {
+    const std::scoped_lock lock(link_.turn);
+    number_ = link_.jobs[me.job_name]++;
+  }
+
+  tcp::acceptor open(tcp::reactor& loop, const participant& me, target& opened) override {
     const std::scoped_lock lock(link_.turn);
     if (!link_.used) {
       tcp::acceptor listener = listen_within(loop, me.chosen, me.ports);
       link_.listener = duplicate(listener.native_handle());
-      pass_round(me, card::of(listener, me).text());
+      pass_round(me, root_address::of(listener, me, true).text());
     }
     opened = current(me);
     return acceptor_like(loop, link_.listener);
   }
 
-  venue find(const attendee& me, std::string& obstacle) override {
+  target find(const participant& me, std::string& obstacle) override {
     const std::scoped_lock lock(link_.turn);
     if (!link_.used) pass_round(me, {});
-    venue found = current(me);
+    target found = current(me);
     if (found.addresses.empty()) obstacle = "its host has no address but loopback";
     return found;
   }
@@ -69,17 +75,17 @@ class by_launcher final : public point {
   bool is_certain() const override { return true; }
 
  private:
-  void pass_round(const attendee& me, const std::string& text) {
+  void pass_round(const participant& me, const std::string& text) {
     const instant deadline = clock::now() + me.longest_wait();
     link_.used = true;
-    link_.first = card::from(link_.pmix ? link_.pmix->broadcast(me.rank, text, deadline)
-                                        : pmi_client(deadline).broadcast(me.rank, text));
+    link_.first = root_address::from(link_.pmix ? link_.pmix->broadcast(me.rank, text, deadline)
+                                                : pmi_client(deadline).broadcast(me.rank, text));
     link_.pmix.reset();
   }
 
-  venue current(const attendee& me) const {
+  target current(const participant& me) const {
     if (!link_.first) fail(errc::system, {"the launcher has not passed on rank 0's address"});
-    venue found = link_.first->venue_for(me, "the launcher");
+    target found = link_.first->target_for(me, "the launcher");
     found.token = mix(found.token, number_);
     return found;
   }
@@ -88,4 +94,4 @@ class by_launcher final : public point {
   std::uint64_t number_ = 0;
 };
 
-}  // namespace coppice::detail::meeting
+}  // namespace coppice::detail::bootstrap

@@ -2,6 +2,9 @@
 // down. MPICH's mpiexec and Flux speak it, and so does the server of Slurm's --mpi=pmi2.
 #pragma once
 
+#include <dlfcn.h>
+#include <link.h>
+#include <coppice/detail/bootstrap/root_address.hpp>
 #include <coppice/detail/engine/transport_set.hpp>
 #include <coppice/detail/io/variable.hpp>
 #include <coppice/error.hpp>
@@ -12,14 +15,40 @@
 #include <limits>
 #include <string>
 #include <string_view>
+#include <vector>
 
-namespace coppice::detail::meeting {
+namespace coppice::detail::bootstrap {
 
-inline constexpr const char* key_at_launcher = "coppice-card";
+inline constexpr const char* key_at_launcher = "coppice-root";
 
 [[noreturn]] inline void fail_at_launchers_barrier() {
   fail(errc::timed_out, {"not every rank reached the launcher's barrier in time (COPPICE_TIMEOUT);"
                          " the launcher does not say which"});
+}
+
+/// Whether the program has started an MPI or PMI library, which then owns the socket. It may have
+/// loaded that with RTLD_LOCAL, as Python does, so each loaded object is asked.
+inline bool pmi_is_in_use() {
+  std::vector<std::string> objects;
+  ::dl_iterate_phdr(
+      [](dl_phdr_info* object, std::size_t /*size*/, void* names) {
+        static_cast<std::vector<std::string>*>(names)->emplace_back(object->dlpi_name);
+        return 0;
+      },
+      &objects);
+  int started = 0;
+  for (const std::string& name : objects) {
+    void* const object = ::dlopen(name.empty() ? nullptr : name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (!object) continue;
+    for (const char* symbol : {"MPI_Initialized", "PMI_Initialized"}) {
+      if (void* const query = ::dlsym(object, symbol); query && started == 0)
+        reinterpret_cast<int (*)(int*)>(query)(&started);
+    }
+    if (void* const query = ::dlsym(object, "PMI2_Initialized"); query && started == 0)
+      started = reinterpret_cast<int (*)()>(query)();
+    ::dlclose(object);
+  }
+  return started != 0;
 }
 
 class pmi_client {
@@ -34,7 +63,7 @@ class pmi_client {
 
   /// Every rank calls it once, and gets rank 0's text, which has no spaces.
   std::string broadcast(int rank, const std::string& text) {
-    const bool shared = mpi_has_started();
+    const bool shared = pmi_is_in_use();
     if (!shared) ask("init pmi_version=1 pmi_subversion=1");
     const std::string key =
         concat({"kvsname=", field(ask("get_my_kvsname"), "kvsname"), " key=", key_at_launcher});
@@ -47,12 +76,9 @@ class pmi_client {
   }
 
  private:
-  /// The socket is then the MPI library's to finish with.
-  static bool mpi_has_started() {
-    int started = 0;
-    if (void* const query = ::dlsym(RTLD_DEFAULT, "MPI_Initialized"))
-      reinterpret_cast<int (*)(int*)>(query)(&started);
-    return started != 0;
+  /// For messages, which must not show the key.
+  static std::string name_of(const std::string& line) {
+    return in_quotes(line.substr(0, line.find(root_address::mark)));
   }
 
   static std::string field(const std::string& line, std::string_view name) {
@@ -81,7 +107,7 @@ class pmi_client {
     const std::string result = field(answer, "rc");
     if (!answer.starts_with("cmd=") || (!result.empty() && result != "0")) {
       fail(errc::protocol,
-           {"the launcher (PMI_FD) answered ", in_quotes(command), " with ", in_quotes(answer)});
+           {"the launcher (PMI_FD) answered ", name_of(command), " with ", name_of(answer)});
     }
     return answer;
   }
@@ -93,7 +119,7 @@ class pmi_client {
       if (::poll(&wanted, 1, static_cast<int>(std::min<std::int64_t>(left, 60'000))) > 0) return;
     }
     if (command == "barrier_in") fail_at_launchers_barrier();
-    fail(errc::timed_out, {"the launcher (PMI_FD) did not answer ", in_quotes(command)});
+    fail(errc::timed_out, {"the launcher (PMI_FD) did not answer ", name_of(command)});
   }
 
   static std::size_t checked(ssize_t count) {
@@ -107,4 +133,4 @@ class pmi_client {
   int socket_ = -1;
 };
 
-}  // namespace coppice::detail::meeting
+}  // namespace coppice::detail::bootstrap

@@ -16,7 +16,7 @@
 #include <string>
 #include <string_view>
 
-namespace coppice::detail::meeting {
+namespace coppice::detail::bootstrap {
 
 #ifdef COPPICE_DETAIL_PMIX
 
@@ -135,4 +135,4 @@ class pmix_client {
 
 #endif
 
-}  // namespace coppice::detail::meeting
+}  // namespace coppice::detail::bootstrap

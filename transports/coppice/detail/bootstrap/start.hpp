@@ -1,14 +1,14 @@
-// Puts a communicator together: the environment, the meeting, the network and the transport.
+// Puts a communicator together: the environment, the rendezvous, the network and the transport.
 #pragma once
 
 #include <coppice/communicator.hpp>
-#include <coppice/detail/bootstrap/choice.hpp>
-#include <coppice/detail/bootstrap/direct_guest.hpp>
-#include <coppice/detail/bootstrap/direct_host.hpp>
+#include <coppice/detail/bootstrap/client.hpp>
 #include <coppice/detail/bootstrap/environment.hpp>
 #include <coppice/detail/bootstrap/gateway_joining.hpp>
-#include <coppice/detail/bootstrap/offers.hpp>
+#include <coppice/detail/bootstrap/open_transports.hpp>
 #include <coppice/detail/bootstrap/relayed.hpp>
+#include <coppice/detail/bootstrap/select.hpp>
+#include <coppice/detail/bootstrap/server.hpp>
 #include <coppice/detail/bootstrap/survey.hpp>
 #include <coppice/detail/job/session.hpp>
 #include <coppice/detail/link/transport.hpp>
@@ -16,7 +16,6 @@
 #include <coppice/detail/mux/mixer.hpp>
 #include <coppice/formats/any_network.hpp>
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -52,37 +51,23 @@ inline network network_of(const tcp::roster& job) {
   return {described, ranks};
 }
 
-/// Spinning saves a wake-up, but steals the processor from a peer if there are too few.
-inline duration spin_for(const tcp::roster& job, const location& here) {
-  const auto boot_of = [](const location& where) {
-    return std::string_view(where.machine).substr(0, where.machine.find(' '));
-  };
-  const auto neighbours =
-      std::count_if(job.members.begin(), job.members.end(),
-                    [&](const tcp::member& one) { return boot_of(one.where) == boot_of(here); });
-  // A rank that is bound to one processor is taken to have it to itself.
-  cpu_set_t allowed;
-  const bool known =
-      ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) > 1;
-  const long processors = known ? CPU_COUNT(&allowed) : ::sysconf(_SC_NPROCESSORS_ONLN);
-  return neighbours <= processors ? std::chrono::microseconds(100) : duration{0};
-}
-
 class starter {
  public:
   explicit starter(const connect_options& given) : given_(given) {}
 
-  communicator start() && {
+  communicator start() && try {
     auto loop = new_reactor();
     mixer::parts opened;
     offer made = open_locally(here_, opened);
     attach_to_gateways(*loop, made, opened);
     me_.offer = encoded(made);
-    meeting::admission admitted =
+    bootstrap::join_result admitted =
         opened.gateway ? meet_through(*opened.gateway, *loop) : meet(*loop);
-    if (admitted.door) door_address_ = admitted.door->where().address();
+    to_root_ = std::move(admitted.to_root);
+    if (admitted.listener) listener_address_ = admitted.listener->where().address();
     const network net = take_roster(std::move(admitted.job));
-    auto pipes = mix_transports(std::move(loop), std::move(admitted.door), std::move(opened), net);
+    auto pipes =
+        mix_transports(std::move(loop), std::move(admitted.listener), std::move(opened), net);
     auto* const running = new session(rank_, net, here_.settings, std::move(pipes));
     communicator comm(rank_, net.size(), std::unique_ptr<backend>(running));
     survey(comm, wishes_, ranks_, !job_.network_name.empty());
@@ -90,29 +75,33 @@ class starter {
     move_to_fabrics(*running);
     if (here_.settings.progress_thread) comm.use_progress_thread();
     return comm;
+  } catch (const error& why) {
+    if (std::string_view(why.what()).find("key (COPPICE_KEY)") == std::string_view::npos) throw;
+    throw error(static_cast<errc>(why.code().value()), why.what() + key_.advice(), why.rank());
   }
 
  private:
   std::unique_ptr<tcp::reactor> new_reactor() const {
     auto loop = std::make_unique<tcp::reactor>();
-    loop->secure(here_.security);
+    loop->secure(key_.security());
     return loop;
   }
 
-  void attach_to_gateways(tcp::reactor& loop, offer& made, mixer::parts& opened) const {
+  void attach_to_gateways(tcp::reactor& loop, offer& made, mixer::parts& opened) {
     if (!gateways_) return;
+    key_.settle(loop, {});
     opened.gateway = std::make_unique<gateways::transport>(
         loop, *gateways_,
         gateways::identity{gateways::job_name(given_, here_), me_.rank, me_.where, me_.timeout});
     made.gateway_address = opened.gateway->link().address();
   }
 
-  meeting::admission meet_through(gateways::transport& gateway, tcp::reactor& loop) {
+  bootstrap::join_result meet_through(gateways::transport& gateway, tcp::reactor& loop) {
     gateways::meeting_table& table = gateway.open_meeting();
-    const meeting::address near = gateway.link().local_address();
+    const bootstrap::address near = gateway.link().local_address();
     try {
-      if (me_.rank != 0) return meeting::join_relayed(loop, me_, table, near);
-      meeting::relayed_host host(loop, me_, table, near);
+      if (me_.rank != 0) return bootstrap::join_relayed(loop, me_, table, near);
+      bootstrap::relayed_server host(loop, me_, table, near);
       return hold(&host);
     } catch (const error& why) {
       const std::string trouble = table.trouble();
@@ -121,13 +110,16 @@ class starter {
     }
   }
 
-  meeting::admission meet(tcp::reactor& loop) try {
+  bootstrap::join_result meet(tcp::reactor& loop) try {
     if (me_.size == 1) return hold(nullptr);
-    std::shared_ptr<meeting::point> way = meeting::choose_point(given_, here_.launch, me_);
-    if (me_.rank != me_.host_rank) return meeting::direct_guest(loop, me_, *way).join();
-    meeting::direct_host host(loop, me_, std::move(way));
-    meeting::admission admitted = hold(&host);
-    porter_ = host.leave_porter();
+    std::shared_ptr<bootstrap::rendezvous> way =
+        bootstrap::select_rendezvous(given_, here_.launch, me_);
+    bootstrap::held_port::release(way->shared_resource());
+    if (me_.rank != me_.root_rank)
+      return bootstrap::rendezvous_client(loop, me_, key_, *way).join();
+    bootstrap::rendezvous_server server(loop, me_, key_, std::move(way));
+    bootstrap::join_result admitted = hold(&server);
+    held_port_ = std::move(server).hold_port();
     return admitted;
   } catch (const error& why) {
     if (network_flaw_.empty() || why.code() == errc::invalid_network) throw;
@@ -136,21 +128,21 @@ class starter {
                 concat({why.what(), "; and at this rank: ", network_flaw_}), why.rank());
   }
 
-  /// The host's network is the one that counts, and it is checked before any rank is let in.
-  meeting::admission hold(meeting::host* host) {
-    tcp::roster job{meeting::random_number(), {{me_.where, {}, me_.offer}}};
+  /// The root's network is the one that counts, and it is checked before any rank is let in.
+  bootstrap::join_result hold(bootstrap::root_role* root) {
+    tcp::roster job{bootstrap::random_number(), {me_.as_member()}};
     job.survey.assign(reinterpret_cast<const char*>(&wishes_), sizeof wishes_);
     job.checked = here_.settings.checked;
     job.trace_file = here_.settings.trace_file;
     try {
       read_network(job);
-      if (host) job.members = host->gather();
+      if (root) job.members = root->gather();
       net_ = network_of(job);
     } catch (const error& why) {
-      if (host) host->refuse(why);
+      if (root) root->refuse(why);
       throw;
     }
-    return host ? host->admit(std::move(job)) : meeting::admission{std::move(job)};
+    return root ? root->admit(std::move(job)) : bootstrap::join_result{std::move(job)};
   }
 
   void read_network(tcp::roster& job) const {
@@ -172,7 +164,7 @@ class starter {
 
   network take_roster(tcp::roster job) {
     job_ = std::move(job);
-    job_.survey.copy(reinterpret_cast<char*>(&wishes_), sizeof wishes_);  // the host's count
+    job_.survey.copy(reinterpret_cast<char*>(&wishes_), sizeof wishes_);  // the root's count
     network net = net_ ? *net_ : network_of(job_);
     sites_known_ = !job_.network_name.empty();
     ranks_ = locations_of(job_);
@@ -188,7 +180,7 @@ class starter {
     settings.trace_file = job_.trace_file;
     // On one host, the links that a file describes are not there.
     settings.engine.pacing &= !one_host_;
-    settings.engine.spin = spin_for(job_, me_.where);
+    settings.engine.spin = std::chrono::microseconds(bootstrap::can_spin(job_, rank_) ? 100 : 0);
     here_.fabric.size = net.size();
     if (net.size() == me_.size) return net;
     if (given_.log) {
@@ -201,13 +193,16 @@ class starter {
   }
 
   std::unique_ptr<transport_set> mix_transports(std::unique_ptr<tcp::reactor> loop,
-                                                std::shared_ptr<tcp::doorman> door,
+                                                std::shared_ptr<tcp::doorman> listener,
                                                 mixer::parts opened, const network& net) {
-    if (porter_) porter_->serve(*loop);
-    opened.tcp = std::make_unique<tcp::transport>(std::move(loop), rank_, job_, std::move(door),
+    if (held_port_)
+      opened.rendezvous = std::make_unique<bootstrap::late_join_server>(*loop, held_port_);
+    if (to_root_) opened.rendezvous = std::make_unique<bootstrap::presence>(*loop, to_root_);
+    opened.tcp = std::make_unique<tcp::transport>(std::move(loop), rank_, job_, std::move(listener),
                                                   net, one_host_, sites_known_);
     offers_ = offers_of(job_);
     router(net, ranks_, offers_).check_wishes();
+    drop_unreachable_shm(rank_, router(net, ranks_, offers_), offers_);
     return std::unique_ptr<transport_set>(
         new mixer(std::move(opened), rank_, net, ranks_, offers_));
   }
@@ -228,9 +223,10 @@ class starter {
     } else if (wanted[topology_of(net).site_of(rank_)]) {
       open_fabric(here_.fabric, made, opened);
     }
-    auto door = net.size() > 1 ? meeting::open_door(*loop, me_, door_address_) : nullptr;
+    auto listener =
+        net.size() > 1 ? bootstrap::open_listener(*loop, me_, listener_address_) : nullptr;
     tcp::field_writer out;
-    out.put(door ? door->where().port() : 0);
+    out.put(listener ? listener->where().port() : 0);
     out.put(encoded(made));
     const std::string all = share_with_all(running, rank_, std::move(out.bytes));
     tcp::field_reader in(all);
@@ -240,23 +236,25 @@ class starter {
     }
     ++job_.job;
     running.replace_transport(
-        mix_transports(std::move(loop), std::move(door), std::move(opened), net));
+        mix_transports(std::move(loop), std::move(listener), std::move(opened), net));
   }
 
-  meeting::address own_address() const { return job_.members[rank_].listener.address(); }
+  bootstrap::address own_address() const { return job_.members[rank_].listener.address(); }
 
   const connect_options& given_;
   environment here_ = read_environment(given_);
-  meeting::attendee& me_ = here_.me;
+  bootstrap::participant& me_ = here_.me;
   survey_wishes wishes_ = read_survey_wishes(here_.network_file == "measure",
-                                             here_.launch.by != meeting::launcher::options);
+                                             here_.launch.by != bootstrap::launcher::options);
   std::string network_flaw_;
   std::optional<network_description> gateways_ =
       gateways::network_to_join(given_, here_, network_flaw_);
-  std::optional<meeting::porter> porter_;
-  meeting::address door_address_;
+  bootstrap::job_key key_{here_.security};
+  std::shared_ptr<bootstrap::held_port> held_port_;  // at the root
+  owned_descriptor to_root_;                         // at the others
+  bootstrap::address listener_address_;
   tcp::roster job_;
-  std::optional<network> net_;  // at the host, which has checked it
+  std::optional<network> net_;  // at the root, which has checked it
   int rank_ = 0;                // among those who came
   std::vector<location> ranks_;
   std::vector<offer> offers_;

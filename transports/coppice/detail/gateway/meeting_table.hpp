@@ -25,12 +25,16 @@ class meeting_table final : public store {
   }
 
   void set(std::string_view key, std::string_view value) override {
+    if (key == "claim") {
+      claim_ = packer().text(key).text(value).bytes;
+      return knock();
+    }
     entries_[std::string(key)] = value;
     own_ += packer().text(key).text(value).bytes;
     if (own_.size() > longest_message / 2)
       fail(errc::unsupported, {"the job's roster is too long to pass through gateways"});
     if (link_.who().rank != 0) return knock();
-    std::vector<member_address> all;
+    std::vector<member_address> all = rivals_;
     for (auto& [rank, one] : guests_) {
       all.push_back(one.address);
       one.told_at = clock::now();
@@ -45,12 +49,7 @@ class meeting_table final : public store {
   }
 
   std::optional<std::string> get(std::string_view key) override {
-    if (twice_ >= 0) {
-      throw error(errc::invalid_environment,
-                  concat({"rank ", twice_, " arrived twice: two processes have that RANK"}),
-                  twice_);
-    }
-    if (link_.who().rank != 0 && !own_.empty() && clock::now() >= next_knock_) knock();
+    if (!(link_.who().rank == 0 ? claim_ : own_).empty() && clock::now() >= next_knock_) knock();
     const auto found = entries_.find(std::string(key));
     if (found == entries_.end()) return {};
     return found->second;
@@ -88,7 +87,8 @@ class meeting_table final : public store {
     for (const int site : link_.map().sites())
       everywhere.push_back({link_.map().at(site).name, first_rank});
     link_.post(subject::knock, everywhere,
-               packer().number(link_.who().rank).number(host_).number(heard_bytes_).bytes + own_);
+               packer().number(link_.who().rank).number(host_).number(heard_bytes_).bytes +
+                   (link_.who().rank == 0 ? claim_ : own_));
     ++unanswered_;
     next_knock_ = clock::now() + (host_ != 0 ? seconds(1) : 2 * pauses_.next());
   }
@@ -109,11 +109,17 @@ class meeting_table final : public store {
     const auto rank = static_cast<int>(in.number() % most_ranks);
     const bool names_us = in.number() == link_.id();
     const bool lacks_entries = in.number() < own_.size();
+    // Once this job has its answer, another rank 0 is the next job's.
+    if (rank == 0 && from.id != link_.id() && own_.empty() && rivals_.empty()) {
+      take_rival(from, in);
+      knock();
+    }
+    if (rank == 0) return;
     const auto known = guests_.find(rank);
     const bool rival = known != guests_.end() && known->second.address != from;
     // If the first has had its answer, this is its next job, which another rank 0 will hold.
     if (rival && known->second.was_answered) return;
-    if (rival && names_us) twice_ = rank;
+    if (rival && names_us && rivals_.empty()) take_rival(from, in);
     bool tell_all = false;
     if (names_us && !rival) {
       guest& one = guests_.try_emplace(rank, guest{from}).first->second;
@@ -122,6 +128,12 @@ class meeting_table final : public store {
       if (tell_all) one = {from, clock::now(), true};
     }
     link_.post(subject::entries, {&from, 1}, tell_all ? own_ : "");
+  }
+
+  void take_rival(const member_address& from, unpacker& in) {
+    in.text(longest_name);
+    entries_["rival"] = in.text();
+    rivals_.push_back(from);
   }
 
   void take_entries(unpacker& in) {
@@ -137,7 +149,8 @@ class meeting_table final : public store {
   std::string own_;  // this rank's, packed
 
   std::map<int, guest> guests_;
-  int twice_ = -1;
+  std::vector<member_address> rivals_;  // the first to claim a rank again, which is answered too
+  std::string claim_;                   // rank 0's, packed
 
   std::uint64_t host_ = 0;
   int unanswered_ = 0;

@@ -1,10 +1,10 @@
-// All that is derived from a job's key. OpenSSL is first touched here, so never without a key.
+// All that is derived from a job's key.
 #pragma once
 
 #include <coppice/error.hpp>
 
 #include <openssl/err.h>
-#include <openssl/hmac.h>
+#include <openssl/kdf.h>
 #include <openssl/ssl.h>
 
 #include <array>
@@ -17,6 +17,7 @@ namespace coppice::detail::tcp {
 /// Frees any of OpenSSL's objects that are used here.
 struct openssl_free {
   void operator()(SSL* object) const { SSL_free(object); }
+  void operator()(EVP_PKEY_CTX* object) const { EVP_PKEY_CTX_free(object); }
   void operator()(SSL_CTX* object) const { SSL_CTX_free(object); }
   void operator()(BIO_METHOD* object) const { BIO_meth_free(object); }
   void operator()(EVP_CIPHER_CTX* object) const { EVP_CIPHER_CTX_free(object); }
@@ -37,15 +38,19 @@ inline const unsigned char* octets_of(std::string_view text) {
   return reinterpret_cast<const unsigned char*>(text.data());
 }
 
+/// OpenSSL must outlast a global communicator, which is closed while the process exits. Only its
+/// first caller can keep it from cleaning up before that, so this runs ahead of the program.
+[[gnu::constructor(101)]] inline void keep_openssl_at_exit() {
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+}
+
 /// Any number of threads may share one.
 class keyring {
  public:
   using secret = std::array<unsigned char, 32>;
 
   explicit keyring(std::string_view key) {
-    // OpenSSL must outlast a communicator that is closed while the process exits.
-    require_of_openssl(OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr) == 1);
-    root_ = hmac(octets_of(identity), identity.size(), key);
+    shared_ = derive(key, "tls");
     context_.reset(SSL_CTX_new(TLS_method()));
     SSL_CTX* const context = context_.get();
     require_of_openssl(
@@ -60,30 +65,35 @@ class keyring {
 
   keyring(const keyring&) = delete;
   keyring& operator=(const keyring&) = delete;
-  ~keyring() { OPENSSL_cleanse(root_.data(), root_.size()); }
+  ~keyring() { OPENSSL_cleanse(shared_.data(), shared_.size()); }
 
   SSL_CTX* context() const { return context_.get(); }
 
   /// HKDF-SHA256 of the key, with `coppice` for a salt and `use` for its info.
-  secret derive(std::string_view use) const {
-    return hmac(root_.data(), root_.size(), concat({use, "\x01"}));
+  static secret derive(std::string_view key, std::string_view use) {
+    const openssl_ptr<EVP_PKEY_CTX> owner(EVP_PKEY_CTX_new_id(EVP_PKEY_HKDF, nullptr));
+    EVP_PKEY_CTX* const hkdf = owner.get();
+    const auto length = [](std::string_view text) { return static_cast<int>(text.size()); };
+    secret out{};
+    std::size_t size = out.size();
+    require_of_openssl(hkdf != nullptr && EVP_PKEY_derive_init(hkdf) == 1 &&
+                       EVP_PKEY_CTX_set_hkdf_md(hkdf, EVP_sha256()) == 1 &&
+                       EVP_PKEY_CTX_set1_hkdf_salt(hkdf, octets_of(identity), length(identity)) ==
+                           1 &&
+                       EVP_PKEY_CTX_set1_hkdf_key(hkdf, octets_of(key), length(key)) == 1 &&
+                       EVP_PKEY_CTX_add1_hkdf_info(hkdf, octets_of(use), length(use)) == 1 &&
+                       EVP_PKEY_derive(hkdf, out.data(), &size) == 1);
+    return out;
   }
 
  private:
   static constexpr std::string_view identity = "coppice";
 
-  static secret hmac(const unsigned char* key, std::size_t key_size, std::string_view text) {
-    secret out{};
-    require_of_openssl(HMAC(EVP_sha256(), key, static_cast<int>(key_size), octets_of(text),
-                            text.size(), out.data(), nullptr) != nullptr);
-    return out;
-  }
-
   /// OpenSSL takes a pre-shared key in the form of a session to resume. It calls this from C.
   static int make_session(SSL* tls, SSL_SESSION** made) noexcept try {
     constexpr std::array<unsigned char, 2> aes_128_gcm_sha256{0x13, 0x01};
     const auto* self = static_cast<const keyring*>(SSL_CTX_get_app_data(SSL_get_SSL_CTX(tls)));
-    const secret shared = self->derive("tls");
+    const secret& shared = self->shared_;
     SSL_SESSION* const session = SSL_SESSION_new();
     if (session && SSL_SESSION_set1_master_key(session, shared.data(), shared.size()) == 1 &&
         SSL_SESSION_set_cipher(session, SSL_CIPHER_find(tls, aes_128_gcm_sha256.data())) == 1 &&
@@ -112,7 +122,7 @@ class keyring {
     return make_session(tls, session);
   }
 
-  secret root_{};
+  secret shared_{};
   openssl_ptr<SSL_CTX> context_;
 };
 

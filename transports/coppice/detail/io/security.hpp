@@ -3,23 +3,40 @@
 
 #include <coppice/detail/io/owned_descriptor.hpp>
 #include <coppice/detail/io/system_cause.hpp>
+#include <coppice/detail/io/variable.hpp>
 #include <coppice/error.hpp>
 
 #include <fcntl.h>
+#include <pwd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace coppice::detail::tcp {
 
 struct security {
-  std::string key{};         // empty if the job trusts its network
+  std::string key{};         // empty if none was given
   bool encrypt_all = false;  // inside sites too
+  bool off = false;          // COPPICE_KEY=none: the job trusts its network
 };
+
+/// 32 random bytes, in hexadecimal.
+inline std::string make_key() {
+  std::array<unsigned char, 32> bytes{};
+  if (::getentropy(bytes.data(), bytes.size()) != 0)
+    fail(errc::system, {"cannot make a key: ", system_cause(errno)});
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string key;
+  for (const unsigned char byte : bytes) key += {digits[byte / 16], digits[byte % 16]};
+  return key;
+}
 
 /// So that a file and `$(cat file)` are the same key, whatever an editor added.
 inline std::string trimmed_key(std::string text) {
@@ -27,13 +44,20 @@ inline std::string trimmed_key(std::string text) {
   return text;
 }
 
-inline std::string read_key_file(const std::string& path) {
+/// `name` is for messages. A group may read the file, as a pod's does with a Kubernetes secret.
+inline std::string read_key_file(const std::string& path, const std::string& name) {
   constexpr std::size_t longest = 4096;
   const auto reject = [&](const std::string& cause) {
-    fail(errc::invalid_environment, {"COPPICE_KEY_FILE=\"", path, "\": ", cause});
+    fail(errc::invalid_environment, {name, ": ", cause});
   };
   const owned_descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) reject(system_cause(errno));
+  struct stat about{};
+  if (!file || ::fstat(file.get(), &about) != 0) reject(system_cause(errno));
+  if ((S_ISREG(about.st_mode) || S_ISFIFO(about.st_mode)) &&
+      (about.st_mode & (S_IROTH | S_IWOTH)) != 0) {
+    reject(concat({"any user can ", (about.st_mode & S_IROTH) != 0 ? "read" : "write",
+                   " it: chmod 600 it, or give a Kubernetes secret defaultMode: 0440"}));
+  }
   std::string key(longest + 1, '\0');
   std::size_t size = 0;
   while (const ssize_t count = ::read(file.get(), key.data() + size, key.size() - size)) {
@@ -46,33 +70,82 @@ inline std::string read_key_file(const std::string& path) {
   return key;
 }
 
-/// From the values of the three variables, each empty if unset. No error shows the key.
-inline security make_security(const std::string& key, const std::string& key_file,
-                              std::string_view encrypt) {
+inline std::string own_key_path() {
+  std::string home = variable("HOME").text();
+  std::vector<char> strings(16384);
+  passwd entry{};
+  if (passwd* found = nullptr;
+      home.empty() &&
+      ::getpwuid_r(::geteuid(), &entry, strings.data(), strings.size(), &found) == 0 && found)
+    home = found->pw_dir;
+  if (home.empty()) {
+    fail(errc::invalid_environment,
+         {"this user has no home for a key file: set HOME, COPPICE_KEY or COPPICE_KEY_FILE"});
+  }
+  return home + "/.coppice.key";
+}
+
+/// The user's own key, which is made on first use. A draft is linked into place, so all who try at
+/// once read the same whole key, on NFS too.
+inline std::string own_key(const std::string& path) {
+  struct stat file{};
+  if (::stat(path.c_str(), &file) != 0) {
+    const std::string line = make_key() + '\n';
+    std::string draft = path + ".XXXXXX";
+    const owned_descriptor made(::mkostemp(draft.data(), O_CLOEXEC));
+    if (made) errno = ENOSPC;  // what a short write means
+    const bool linked = made && ::write(made.get(), line.data(), line.size()) == std::ssize(line) &&
+                        ::fsync(made.get()) == 0 && ::link(draft.c_str(), path.c_str()) == 0;
+    const int cause = linked ? 0 : errno;
+    if (made) ::unlink(draft.c_str());
+    if (::stat(path.c_str(), &file) != 0) {
+      fail(errc::invalid_environment,
+           {"cannot make the key file ", path, ": ", system_cause(cause != 0 ? cause : errno),
+            "; set COPPICE_KEY or COPPICE_KEY_FILE instead"});
+    }
+  }
+  // Where HOME is a folder like /tmp, another user may have put it there.
+  struct stat home{};
+  ::stat(path.substr(0, path.rfind('/') + 1).c_str(), &home);
+  if (file.st_uid != ::geteuid() && file.st_uid != home.st_uid)
+    fail(errc::invalid_environment, {"the key file ", path, " belongs to another user"});
+  return read_key_file(path, "the key file " + path);
+}
+
+/// A key that is given takes the place of the environment's. No error shows the key.
+inline security read_security(const std::string& given = {}) {
   const auto reject = [](const char* cause) { fail(errc::invalid_environment, {cause}); };
+  const std::string key = given.empty() ? variable("COPPICE_KEY").text() : given;
+  const std::string encrypt = variable("COPPICE_ENCRYPT").text();
   security made{trimmed_key(key), encrypt == "all"};
   if (!key.empty() && made.key.empty()) reject("COPPICE_KEY holds nothing but white space");
-  if (!key_file.empty()) {
-    const std::string given = std::exchange(made.key, read_key_file(key_file));
-    if (!given.empty() && given != made.key)
+  if (const variable file("COPPICE_KEY_FILE"); file && given.empty()) {
+    const std::string name = concat({file.name(), "=", in_quotes(file.text())});
+    const std::string other = std::exchange(made.key, read_key_file(file.text(), name));
+    if (!other.empty() && other != made.key)
       reject("COPPICE_KEY and COPPICE_KEY_FILE give different keys: set only one");
+  } else if (made.key == "none") {
+    made = {.off = true};
   }
-  if (!encrypt.empty() && !made.encrypt_all && encrypt != "between-sites")
+  if (!encrypt.empty() && encrypt != "all" && encrypt != "between-sites")
     reject("COPPICE_ENCRYPT: expected between-sites or all");
-  if (!encrypt.empty() && made.key.empty())
-    reject("COPPICE_ENCRYPT is set, so COPPICE_KEY or COPPICE_KEY_FILE must be too");
+  if (!encrypt.empty() && made.off) reject("COPPICE_ENCRYPT needs a key, and COPPICE_KEY is none");
   return made;
 }
 
-/// A key that is given takes the place of the environment's.
-inline security read_security(const std::string& key = {}) {
-  const auto value_of = [](const char* name) {
-    const char* const value = std::getenv(name);
-    return std::string(value ? value : "");
-  };
-  if (!key.empty()) return make_security(key, {}, value_of("COPPICE_ENCRYPT"));
-  return make_security(value_of("COPPICE_KEY"), value_of("COPPICE_KEY_FILE"),
-                       value_of("COPPICE_ENCRYPT"));
+/// A gateway faces the world for months, and one recorded handshake allows guesses offline.
+inline security read_gateway_security(const std::string& given) {
+  constexpr std::size_t shortest = 16;
+  security found = read_security(given);
+  if (found.off)
+    fail(errc::invalid_environment, {"a gateway needs a key, and COPPICE_KEY is none"});
+  if (found.key.empty()) found.key = own_key(own_key_path());
+  if (found.key.size() < shortest) {
+    fail(errc::invalid_environment,
+         {"a gateway's key is too short to be a secret: it needs at least ", shortest,
+          " bytes, as from `openssl rand -hex 32`"});
+  }
+  return found;
 }
 
 }  // namespace coppice::detail::tcp

@@ -18,6 +18,7 @@ struct member {
   std::string offer{};  // of its other transports
   int launch_rank = 0;
   asio::ip::address alternative{};  // of the other family, for peers that lack the listener's
+  std::string processors{};         // that it may use
 };
 
 struct roster {
@@ -50,6 +51,7 @@ class field_writer {
     put(one.offer);
     put(static_cast<std::uint64_t>(one.launch_rank));
     put(one.alternative.to_string());
+    put(one.processors);
   }
 
   std::string bytes;
@@ -78,6 +80,7 @@ class field_reader {
     one.offer = text();
     one.launch_rank = static_cast<int>(number());
     one.alternative = address();
+    one.processors = text();
     return one;
   }
 

@@ -21,14 +21,23 @@
 
 namespace coppice::detail {
 
+/// Runs in the job's loop beside its transports, and ends with them.
+class loop_service {
+ public:
+  virtual ~loop_service() = default;
+  virtual void start(transport_events& events) = 0;
+  virtual void stop() = 0;
+};
+
 class mixer final : public transport_set {
  public:
   /// TCP is always there, and owns the reactor. Memory and fabrics that no peer needs are dropped.
   struct parts {
     std::unique_ptr<tcp::transport> tcp{};
-    std::unique_ptr<shm::transport> shm{};
+    std::unique_ptr<shm::shm_transport> shm{};
     std::unique_ptr<coppice::transport> fabric{};
     std::unique_ptr<gateways::transport> gateway{};
+    std::unique_ptr<loop_service> rendezvous{};
   };
 
   mixer(parts all, int rank, const network& net, std::span<const location> ranks,
@@ -69,6 +78,7 @@ class mixer final : public transport_set {
     }
     own_.tcp->attach(lifelines_ ? lifelines_->for_tcp() : events);
     if (own_.gateway) own_.gateway->start(rank_, net_, gateway_addresses_, events);
+    if (own_.rendezvous) own_.rendezvous->start(events);
     shm_addresses_ = fabric_addresses_ = gateway_addresses_ = {};
   }
 
@@ -214,6 +224,7 @@ class mixer final : public transport_set {
   }
 
   void close_others() {
+    if (own_.rendezvous) own_.rendezvous->stop();
     if (shm_watch_) shm_watch_->stop();
     if (fabric_watch_) fabric_watch_->stop();
     if (own_.shm) own_.shm->close();

@@ -1,8 +1,8 @@
 // Pipes between the ranks of one host, through shared memory.
 #pragma once
 
+#include <coppice/detail/shm/connector.hpp>
 #include <coppice/detail/shm/pipe.hpp>
-#include <coppice/detail/shm/switchboard.hpp>
 #include <coppice/runtime/transport.hpp>
 
 #include <chrono>
@@ -12,28 +12,30 @@
 namespace coppice::detail::shm {
 
 /// Both sides copy, so no rank ever touches another's buffers.
-class transport final : public coppice::transport {
+class shm_transport final : public coppice::transport {
  public:
-  std::string address() override { return board_.address(); }
+  static bool can_reach(std::string_view address) { return connector::can_reach(address); }
+
+  std::string address() override { return connector_.address(); }
 
   void start(int rank, std::span<const std::string> addresses,
              coppice::transport_events& events) override {
     events_ = &events;
-    board_.start(rank, addresses);
+    connector_.start(rank, addresses);
   }
 
   void open(int peer) override {
-    board_.open(peer);
+    connector_.open(peer);
     expect_news();
   }
 
   bool write(int peer, std::span<const std::span<const std::byte>> pieces) override {
-    return board_.pipe_to(peer).write(pieces);
+    return connector_.pipe_to(peer).write(pieces);
   }
 
   bool poll() override {
     bool happened = --polls_until_sockets_ == 0 && attend();
-    for (pipe* open : board_.open_pipes()) {
+    for (pipe* open : connector_.open_pipes()) {
       if (!open->has_work()) continue;
       open->work(*events_);
       happened = true;
@@ -41,12 +43,12 @@ class transport final : public coppice::transport {
     return happened;
   }
 
-  int descriptor() override { return board_.descriptor(); }
+  int descriptor() override { return connector_.descriptor(); }
 
   bool arm() override {
     armed_ = true;
     expect_news();
-    for (pipe* open : board_.open_pipes()) {
+    for (pipe* open : connector_.open_pipes()) {
       open->ask_to_be_woken();
       if (open->has_work()) return false;
     }
@@ -54,11 +56,11 @@ class transport final : public coppice::transport {
   }
 
   duration longest_sleep() override {
-    return board_.dialling() ? std::chrono::milliseconds(1) : forever;
+    return connector_.dialling() ? std::chrono::milliseconds(1) : forever;
   }
 
   bool let_go(int /*peer*/) override { return true; }
-  void close() override { board_.close(); }
+  void close() override { connector_.close(); }
   std::string describe() override { return "shm"; }
 
   /// Makes the next poll look at the sockets, which takes a system call and so is otherwise rare.
@@ -67,15 +69,15 @@ class transport final : public coppice::transport {
  private:
   [[gnu::cold, gnu::noinline]] bool attend() {
     if (armed_) {
-      for (pipe* open : board_.open_pipes()) open->stay_awake();
+      for (pipe* open : connector_.open_pipes()) open->stay_awake();
     }
     armed_ = false;
-    const bool happened = board_.attend(*events_);
+    const bool happened = connector_.attend(*events_);
     polls_until_sockets_ = happened ? 1 : 8192;
     return happened;
   }
 
-  switchboard board_;
+  connector connector_;
   coppice::transport_events* events_ = nullptr;
   int polls_until_sockets_ = 1;
   bool armed_ = false;

@@ -52,7 +52,7 @@ inline offer open_locally(const environment& here, mixer::parts& opened) {
   offer made{.wish = here.transport, .user = ::geteuid()};
   try {
     if (made.wish == carrier::automatic || made.wish == carrier::shm) {
-      opened.shm = std::make_unique<shm::transport>();
+      opened.shm = std::make_unique<shm::shm_transport>();
       made.shm_address = opened.shm->address();
     }
     // Shared memory crosses no wire.
@@ -66,6 +66,17 @@ inline offer open_locally(const environment& here, mixer::parts& opened) {
     made.obstacle = why.what();
   }
   return made;
+}
+
+/// Two ranks may look alike and yet be kept apart, as root in two users' containers is, or by a
+/// security module. Each finds that out by dialling the other, and both then use TCP.
+inline void drop_unreachable_shm(int rank, const router& routes, std::vector<offer>& offers) {
+  if (offers[rank].wish != carrier::automatic) return;
+  for (int peer = 0; peer < std::ssize(offers); ++peer) {
+    if (peer != rank && routes.between(rank, peer).kind == carrier::shm &&
+        !shm::shm_transport::can_reach(offers[peer].shm_address))
+      offers[peer].shm_address.clear();
+  }
 }
 
 /// Left to itself, it tries libfabric and then UCX.

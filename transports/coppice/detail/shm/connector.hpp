@@ -47,9 +47,9 @@ struct contact {
   }
 };
 
-class switchboard {
+class connector {
  public:
-  switchboard() : listener_(new_socket()), watcher_(::epoll_create1(EPOLL_CLOEXEC)) {
+  connector() : listener_(new_socket()), watcher_(::epoll_create1(EPOLL_CLOEXEC)) {
     sockaddr_un where{AF_UNIX, {}};
     auto* const plain = reinterpret_cast<sockaddr*>(&where);
     socklen_t length = sizeof where;
@@ -58,11 +58,21 @@ class switchboard {
         ::listen(listener_.get(), SOMAXCONN) != 0 || !watch(listener_, nobody)) {
       fail(errc::system, {"cannot listen on a Unix socket: ", last_error()});
     }
+    if (segment trial; !trial.map(segment::create(segment::least_bulk)))
+      fail(errc::system, {"cannot make shared memory: ", last_error()});
     own_.token = mix(std::chrono::steady_clock::now().time_since_epoch().count(), ::getpid());
     std::memcpy(own_.name.data(), where.sun_path, own_.name.size());
   }
 
   std::string address() const { return {reinterpret_cast<const char*>(&own_), sizeof own_}; }
+
+  /// Whether this process can dial that address, and the same user listens there.
+  static bool can_reach(std::string_view address) {
+    const owned_descriptor socket = new_socket();
+    if (!socket) fail(errc::system, {"cannot make a Unix socket: ", last_error()});
+    return connect(socket, contact::from(address)) ? is_same_user(socket) : errno == EAGAIN;
+  }
+
   int descriptor() const { return watcher_.get(); }
 
   void start(int rank, std::span<const std::string> addresses) {
@@ -144,6 +154,13 @@ class switchboard {
     return owned_descriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   }
 
+  static bool connect(const owned_descriptor& socket, const contact& whom) {
+    sockaddr_un where{AF_UNIX, {}};
+    std::memcpy(where.sun_path, whom.name.data(), whom.name.size());
+    return ::connect(socket.get(), reinterpret_cast<sockaddr*>(&where), contact::socket_length) ==
+           0;
+  }
+
   static bool is_same_user(const owned_descriptor& socket) {
     ucred other{};
     socklen_t length = sizeof other;
@@ -170,9 +187,7 @@ class switchboard {
     if (!to.dialled) {
       owned_descriptor socket = new_socket();
       if (!socket) return give_up();
-      sockaddr_un where{AF_UNIX, {}};
-      std::memcpy(where.sun_path, to.whom.name.data(), to.whom.name.size());
-      if (::connect(socket.get(), reinterpret_cast<sockaddr*>(&where), contact::socket_length) != 0)
+      if (!connect(socket, to.whom))
         return errno != EAGAIN && end(peer, "cannot be reached on this host: " + last_error());
       if (!is_same_user(socket)) return end(peer, "cannot share memory: it is another user's");
       to.dialled = std::move(socket);

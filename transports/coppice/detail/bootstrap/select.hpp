@@ -7,7 +7,7 @@
 #include <coppice/detail/bootstrap/election.hpp>
 #include <coppice/detail/bootstrap/launch.hpp>
 #include <coppice/detail/bootstrap/launcher_link.hpp>
-#include <coppice/detail/bootstrap/point.hpp>
+#include <coppice/detail/bootstrap/rendezvous.hpp>
 #include <coppice/detail/bootstrap/shared_file.hpp>
 #include <coppice/detail/io/variable.hpp>
 #include <coppice/formats/detail/hostlist.hpp>
@@ -19,14 +19,14 @@
 #include <string_view>
 #include <vector>
 
-namespace coppice::detail::meeting {
+namespace coppice::detail::bootstrap {
 
 inline std::string without_brackets(std::string_view host) {
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
   return std::string(host);
 }
 
-inline point* at_given_address(const std::string& text, attendee& me) {
+inline std::shared_ptr<rendezvous> at_given_address(const std::string& text, participant& me) {
   const std::size_t colon = text.rfind(':');
   const std::string_view host = std::string_view(text).substr(0, colon);
   const char* const end = text.data() + text.size();
@@ -39,30 +39,34 @@ inline point* at_given_address(const std::string& text, attendee& me) {
          {"the address ", in_quotes(text), R"( is not like "node0:29500" or "[::1]:29500")"});
   }
   me.ports.spared = port;
-  return new known_address("the address", without_brackets(host), {port});
+  return std::make_shared<fixed_address>("the address", std::vector{without_brackets(host)},
+                                         std::vector<int>{port});
 }
 
-inline point* in_given_store(store& table, attendee& me) {
+inline std::shared_ptr<rendezvous> in_given_store(store& table, participant& me) {
   // A name of any bytes gives keys that are short and printable.
   const std::string prefix = concat({"coppice/", hash_of(me.job_name), "/"});
-  if (me.start_after) me.host_rank = election(table, prefix, me).winner();
-  return new by_store(table, prefix, "the store", me.start_after.has_value());
+  if (me.start_after) me.root_rank = election(table, prefix, me).winner();
+  return std::make_shared<by_store>(table, prefix, "the store", me.start_after.has_value());
 }
 
 /// `missing` says why the job needs these variables.
-inline point* at_master_address(attendee& me, const std::string& missing) {
+inline std::shared_ptr<rendezvous> at_master_address(participant& me, const std::string& missing) {
   const variable host = variable::overridable("MASTER_ADDR");
   const variable port = variable::overridable("MASTER_PORT");
   if (!host || !port)
     fail(errc::invalid_environment, {missing, (host ? port : host).name(), " must be set too"});
   me.ports.spared = port.integer(1, 65535);
-  return new known_address(host.name(), without_brackets(host.text()), {me.ports.spared});
+  return std::make_shared<fixed_address>(host.name(), std::vector{without_brackets(host.text())},
+                                         std::vector{me.ports.spared});
 }
 
 /// For a launcher that names rank 0's host and the job, but no free port. The ports lie below those
 /// that the system hands out, and jobs that hit on the same ones know each other apart by `job`.
-inline point* at_derived_ports(const attendee& me, const launch& as, const std::string& origin,
-                               const std::string& host, const std::string& job) {
+inline std::shared_ptr<rendezvous> at_derived_ports(const participant& me, const launch& as,
+                                                    const std::string& origin,
+                                                    std::vector<std::string> hosts,
+                                                    const std::string& job) {
   constexpr int most_tried = 8;
   const port_range range = me.ports.first == 0 ? port_range{20000, 28999} : me.ports;
   const auto start = static_cast<int>(hash_of(me.job_name, hash_of(job)) % range.count());
@@ -74,34 +78,44 @@ inline point* at_derived_ports(const attendee& me, const launch& as, const std::
       ports.push_back(range.first + ((start + i) % range.count()));
   }
   if (const variable named("COPPICE_MASTER_ADDR"); named)
-    return new known_address(named.name(), without_brackets(named.text()), ports, job);
-  return new known_address(origin, as.one_host ? "127.0.0.1" : without_brackets(host), ports, job);
+    return std::make_shared<fixed_address>(named.name(),
+                                           std::vector{without_brackets(named.text())}, ports, job);
+  if (as.one_host) hosts = {"127.0.0.1"};
+  return std::make_shared<fixed_address>(origin, std::move(hosts), ports, job);
 }
 
 /// torchrun's store has MASTER_PORT, and a private protocol that changes between releases. The
 /// count of restarts is no part of the job's name, since hosts do not always agree on it.
-inline point* beside_torchrun(const attendee& me, const launch& as) {
+inline std::shared_ptr<rendezvous> beside_torchrun(const participant& me, const launch& as) {
   const variable host("MASTER_ADDR");
   require(host, variable("TORCHELASTIC_USE_AGENT_STORE"));
   return at_derived_ports(
-      me, as, host.name(), host.text(),
+      me, as, host.name(), {without_brackets(host.text())},
       concat({variable("TORCHELASTIC_RUN_ID").text(), " ", variable("MASTER_PORT").text()}));
 }
 
-inline point* in_slurm_step(const attendee& me, const launch& as) {
+inline std::shared_ptr<rendezvous> in_slurm_step(const participant& me, const launch& as) {
   const variable nodes("SLURM_STEP_NODELIST");
   require(nodes, variable("SLURM_STEP_ID"));
-  const std::vector<std::string> hosts = nodes.parsed(expand_hostlist);
+  std::vector<std::string> hosts = nodes.parsed(expand_hostlist);
   if (hosts.empty()) nodes.reject({"it names no host"});
+  // Only when the user has placed each task can the first be on another node than the first.
+  if (!variable("SLURM_DISTRIBUTION").text().starts_with("arbitrary")) hosts.resize(1);
   std::string job;
   for (const char* part : {"CLUSTER_NAME", "JOB_ID", "STEP_ID", "RESTART_COUNT"})
     job += variable(concat({"SLURM_", part})).text() + ' ';
-  return at_derived_ports(me, as, "the step's first node", hosts.front(), job);
+  return at_derived_ports(me, as, "the step's first node", std::move(hosts), job);
+}
+
+/// Whether the variable names this very step, and was not inherited from an outer launcher.
+inline bool step_has(const char* name, std::string_view prefix) {
+  return variable(name).text() ==
+         concat({prefix, variable("SLURM_JOB_ID").text(), ".", variable("SLURM_STEP_ID").text()});
 }
 
 /// Why PMIx cannot be used; empty if it has been opened.
-inline std::string open_pmix() {
-  if (!variable("PMIX_RANK")) return "the launcher offers neither PMIx nor PMI_FD";
+inline std::string open_pmix(bool offered) {
+  if (!offered) return "the launcher offers neither PMIx nor PMI_FD";
   try {
     launcher_link::of_process().open_pmix();
     return {};
@@ -111,7 +125,7 @@ inline std::string open_pmix() {
   }
 }
 
-inline point* as_launched(const launch& as, attendee& me) {
+inline std::shared_ptr<rendezvous> as_launched(const launch& as, participant& me) {
   const bool told = variable("COPPICE_MASTER_ADDR") || variable("COPPICE_MASTER_PORT");
   if (as.by == launcher::plain) {
     if (lower_case(variable("TORCHELASTIC_USE_AGENT_STORE").text()) == "true")
@@ -122,31 +136,34 @@ inline point* as_launched(const launch& as, attendee& me) {
   // A launcher's barrier would wait for the ranks that the job may do without.
   if (as.by == launcher::slurm && (told || me.start_after)) return in_slurm_step(me, as);
   if (told) return at_master_address(me, {});
-  const bool has_pmi = as.by == launcher::pmi && variable("PMI_FD");
-  if (const std::string obstacle = has_pmi ? "" : open_pmix(); !obstacle.empty()) {
+  // Slurm closes the socket of a task that speaks PMI-1 after a library of its has spoken PMI-2.
+  const bool has_pmi = as.by == launcher::slurm
+                           ? step_has("PMI_JOBID", "") && variable("PMI_FD") && !pmi_is_in_use()
+                           : as.by == launcher::pmi && variable("PMI_FD");
+  const bool has_pmix = as.by == launcher::slurm ? step_has("PMIX_NAMESPACE", "slurm.pmix.")
+                                                 : static_cast<bool>(variable("PMIX_RANK"));
+  if (const std::string obstacle = has_pmi ? "" : open_pmix(has_pmix); !obstacle.empty()) {
     return as.by == launcher::slurm ? in_slurm_step(me, as)
                                     : at_master_address(me, obstacle + ", so ");
   }
   if (as.one_host && me.chosen.is_unspecified()) me.chosen = asio::ip::address_v4::loopback();
-  return new by_launcher(me);
+  return std::make_shared<by_launcher>(me);
 }
 
-/// It notes in `me` what follows from the choice, such as who holds the meeting.
-inline std::shared_ptr<point> choose_point(const connect_options& given, const launch& as,
-                                           attendee& me) {
-  const auto choose = [&]() -> point* {
-    if (!given.address.empty()) return at_given_address(given.address, me);
-    if (!given.meeting_file.empty()) return new shared_file(given.meeting_file);
-    if (given.store) return in_given_store(*given.store, me);
-    if (given.allgather) return new by_allgather(given.allgather, me.size);
-    if (as.by == launcher::options) {
-      fail(errc::invalid_argument,
-           {"the options do not say where to meet: set address, meeting_file, store or allgather"});
-    }
-    if (const variable file("COPPICE_MEETING_FILE"); file) return new shared_file(file.text());
-    return as_launched(as, me);
-  };
-  return std::shared_ptr<point>(choose());
+/// It notes in `me` what follows from the choice, such as who serves the rendezvous.
+inline std::shared_ptr<rendezvous> select_rendezvous(const connect_options& given, const launch& as,
+                                                     participant& me) {
+  if (!given.address.empty()) return at_given_address(given.address, me);
+  if (!given.meeting_file.empty()) return std::make_shared<shared_file>(given.meeting_file);
+  if (given.store) return in_given_store(*given.store, me);
+  if (given.allgather) return std::make_shared<by_allgather>(given.allgather, me.size);
+  if (as.by == launcher::options) {
+    fail(errc::invalid_argument,
+         {"the options do not say where to meet: set address, meeting_file, store or allgather"});
+  }
+  if (const variable file("COPPICE_MEETING_FILE"); file)
+    return std::make_shared<shared_file>(file.text());
+  return as_launched(as, me);
 }
 
-}  // namespace coppice::detail::meeting
+}  // namespace coppice::detail::bootstrap

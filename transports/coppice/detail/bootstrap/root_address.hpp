@@ -1,10 +1,11 @@
-// A meeting whose host listens where it can, and passes round a card that says where that is.
+// A rendezvous whose root listens where it can, and publishes where that is.
 //
-// Guests try the card's addresses and keep the one that works, which also shows each its own. The
-// card holds no secret, and a forged one leads only to a host that cannot prove to have the key.
+// Clients try the addresses and keep the one that works, which also shows each its own. The root's
+// key goes with them only through a medium that nobody else can read or write, so a forged address
+// leads only to a host that cannot prove to have the key.
 #pragma once
 
-#include <coppice/detail/bootstrap/point.hpp>
+#include <coppice/detail/bootstrap/rendezvous.hpp>
 
 #include <charconv>
 #include <optional>
@@ -12,27 +13,29 @@
 #include <string_view>
 #include <vector>
 
-namespace coppice::detail::meeting {
+namespace coppice::detail::bootstrap {
 
 /// One word of printable text, which any launcher can carry.
-struct card {
+struct root_address {
   static constexpr std::string_view mark = "coppice-meeting,";
-  static constexpr std::uint64_t version = 1;
+  static constexpr std::uint64_t version = 2;
   static constexpr std::size_t longest = 768;
 
   std::uint64_t token = 0;
   std::uint64_t port = 0;
   std::uint64_t machine = 0;  // a hash; zero unless the host listens on every interface
+  std::string key{};
   std::vector<address> addresses{};
 
-  static card of(const tcp::acceptor& listener, const attendee& me) {
-    const std::uint64_t port = listener.local_endpoint().port();
-    if (!me.chosen.is_unspecified()) return {random_number(), port, 0, {me.chosen}};
-    return {random_number(), port, machine_of(me.where), outward_addresses()};
+  static root_address of(const tcp::acceptor& listener, const participant& me, bool with_key) {
+    const bool everywhere = me.chosen.is_unspecified();
+    return {random_number(), listener.local_endpoint().port(),
+            everywhere ? machine_of(me.where) : 0, with_key ? tcp::make_key() : "",
+            everywhere ? outward_addresses() : std::vector{me.chosen}};
   }
 
   std::string text() const {
-    std::string out = concat({mark, version, ",", token, ",", port, ",", machine});
+    std::string out = concat({mark, version, ",", token, ",", port, ",", machine, ",", key});
     for (const address& ip : addresses) {
       const std::string next = "," + ip.to_string();
       if (out.size() + next.size() < longest) out += next;
@@ -40,7 +43,7 @@ struct card {
     return out;
   }
 
-  static std::optional<card> from(std::string_view text) {
+  static std::optional<root_address> from(std::string_view text) {
     if (!text.starts_with(mark) || text.size() > longest) return std::nullopt;
     text.remove_prefix(mark.size());
     bool good = true;
@@ -60,7 +63,7 @@ struct card {
       fail(errc::protocol, {"the meeting is announced in version ", theirs,
                             " of its format, and this rank reads version ", version});
     }
-    card read{number(), number(), number()};
+    root_address read{number(), number(), number(), std::string(word())};
     for (tcp::error_code result; good && !text.empty(); good = !result) {
       read.addresses.push_back(asio::ip::make_address(std::string(word()), result));
     }
@@ -68,9 +71,10 @@ struct card {
     return read;
   }
 
-  venue venue_for(const attendee& me, const std::string& medium) const {
-    venue found{hash_of(me.job_name, token), to_try(me.where)};
+  target target_for(const participant& me, const std::string& medium) const {
+    target found{hash_of(me.job_name, token), to_try(me.where)};
     found.loopback_only = !addresses.empty() && addresses.front().is_loopback();
+    found.key = key;
     found.name = "through " + medium;
     for (const endpoint& where : found.addresses) found.name += ", " + tcp::text_of(where);
     return found;
@@ -101,34 +105,54 @@ struct card {
   }
 };
 
-class card_point : public point {
+class published_rendezvous : public rendezvous {
  public:
-  tcp::acceptor open(tcp::reactor& loop, const attendee& me, venue& opened) override {
+  tcp::acceptor open(tcp::reactor& loop, const participant& me, target& opened) override {
     tcp::acceptor listener = listen_within(loop, me.chosen, me.ports);
-    const card mine = card::of(listener, me);
-    opened = mine.venue_for(me, medium());
-    post(mine.text());
+    root_address mine = root_address::of(listener, me, me.needs_key);
+    publish(mine);
+    opened = mine.target_for(me, medium());
+    published_ = opened.token;
     return listener;
   }
 
-  venue find(const attendee& me, std::string& obstacle) override {
+  target find(const participant& me, std::string& obstacle) override {
     const std::optional<std::string> text = read();
-    const std::optional<card> theirs = text ? card::from(*text) : std::nullopt;
+    const std::optional<root_address> theirs = text ? root_address::from(*text) : std::nullopt;
     if (!theirs) {
       obstacle = text ? "what is there is no address" : "it has left no address there";
       return {.name = "through " + medium()};
     }
-    venue found = theirs->venue_for(me, medium());
+    target found = theirs->target_for(me, medium());
+    if (!is_private()) found.key.clear();
     if (found.addresses.empty()) obstacle = "its host has no address but loopback";
     return found;
   }
 
+  target rival(const participant& me) override {
+    if (shared_resource().empty()) return {};
+    std::string obstacle;
+    try {
+      target found = find(me, obstacle);
+      return found.token == published_ ? target() : found;
+    } catch (const error& why) {
+      if (why.code() != errc::protocol) throw;
+      return {};  // it is left from another version
+    }
+  }
+
  protected:
-  virtual void post(const std::string& text) = 0;
-  /// The newest card, if there is one yet.
+  /// It takes the key out unless the medium is private.
+  virtual void publish(root_address& mine) = 0;
+  /// Whether only the job could read and write what `read` has returned.
+  virtual bool is_private() const = 0;
+  /// The newest address, if there is one yet.
   virtual std::optional<std::string> read() = 0;
   /// For messages, such as "the store".
   virtual std::string medium() const = 0;
+
+ private:
+  std::uint64_t published_ = 0;
 };
 
-}  // namespace coppice::detail::meeting
+}  // namespace coppice::detail::bootstrap

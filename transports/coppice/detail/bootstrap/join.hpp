@@ -1,0 +1,316 @@
+// What every kind of rendezvous has: the requests to join, the table of who has, and the reply.
+#pragma once
+
+#include <coppice/detail/base/quantities.hpp>
+#include <coppice/detail/bootstrap/addresses.hpp>
+#include <coppice/detail/io/doorman.hpp>
+#include <coppice/detail/link/roster.hpp>
+#include <coppice/error.hpp>
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail::bootstrap {
+
+using tcp::greeting;
+using tcp::member;
+using tcp::purpose;
+using tcp::roster;
+
+/// What a rank brings to a rendezvous. Its numbers are those at launch.
+struct participant {
+  int rank = 0;
+  int size = 1;
+  duration timeout{0};
+  std::optional<duration> start_after{};
+  std::string job_name{};
+  location where{};
+  address chosen{};  // at which peers are to call; unspecified if nothing was chosen
+  port_range ports{};
+  std::string offer{};
+  std::string processors{};
+  int root_rank = 0;       // of the rank that serves the rendezvous
+  bool needs_key = false;  // none was given, so the root passes one on if it can
+  std::uint64_t nonce = random_number();
+  instant begun = clock::now();
+
+  member as_member() const { return {where, {}, offer, rank, {}, processors}; }
+  duration gather_time() const { return start_after.value_or(timeout); }
+
+  /// The longest that the root waits for the others.
+  duration longest_wait() const { return std::max(timeout, start_after.value_or(timeout)); }
+};
+
+/// What start-up leaves a rank with.
+struct join_result {
+  roster job{};
+  std::shared_ptr<tcp::doorman> listener{};
+  owned_descriptor to_root{};
+};
+
+/// Where a rank's peers call it. Unless it has chosen, that is `ip`, or else every interface.
+inline std::shared_ptr<tcp::doorman> open_listener(tcp::reactor& loop, const participant& me,
+                                                   const address& ip) {
+  return std::make_shared<tcp::doorman>(
+      loop, listen_within(loop, me.chosen.is_unspecified() ? ip : me.chosen, me.ports), me.size);
+}
+
+/// A listener on every interface is made known by the address `near`.
+inline member member_for(const participant& me, const tcp::doorman& listener, const address& near) {
+  member one = me.as_member();
+  one.listener = listener.where();
+  if (one.listener.address().is_unspecified()) {
+    one.listener.address(near);
+    one.alternative = alternative_to(near);
+  }
+  return one;
+}
+
+/// Gives each member an address that this host can call. `host` is how it reached the rendezvous's.
+inline void settle_addresses(roster& job, const address& host) {
+  bool has_v4 = false;
+  bool has_v6 = false;
+  for (const own_address& own : own_addresses()) {
+    if (!own.ip().is_loopback()) (own.ip().is_v4() ? has_v4 : has_v6) = true;
+  }
+  for (member& one : job.members) {
+    const address stated = one.listener.address();
+    if (stated.is_unspecified()) {
+      one.listener.address(host);
+    } else if (!(stated.is_v4() ? has_v4 : has_v6) && !one.alternative.is_unspecified()) {
+      one.listener.address(one.alternative);
+    }
+  }
+}
+
+struct join_request {
+  std::uint64_t size = 0;
+  std::uint64_t nonce = 0;    // of this `connect`, which may come by several addresses
+  std::uint64_t process = 0;  // unlike a pid, it is unique across containers
+  std::uint64_t pid = 0;
+  duration age{0};  // of this `connect`
+  member who{};
+
+  static join_request of(const participant& me) {
+    static const std::uint64_t seed = random_number();
+    const auto pid = static_cast<std::uint64_t>(::getpid());
+    return {static_cast<std::uint64_t>(me.size),
+            me.nonce,
+            seed + pid,
+            pid,
+            clock::now() - me.begun,
+            me.as_member()};
+  }
+
+  std::string encoded() const {
+    tcp::field_writer out;
+    for (const std::uint64_t number : {size, nonce, process, pid}) out.put(number);
+    out.put(static_cast<std::uint64_t>(age.count()));
+    out.put(who);
+    return out.bytes;
+  }
+
+  static std::optional<join_request> from(std::string_view bytes) {
+    tcp::field_reader in(bytes);
+    join_request request{in.number(),
+                         in.number(),
+                         in.number(),
+                         in.number(),
+                         duration(in.number() % forever.count()),
+                         in.one_member()};
+    if (!in.good()) return std::nullopt;
+    return request;
+  }
+};
+
+/// The request in a call to a rendezvous. Any other call is answered or dropped.
+inline std::optional<join_request> request_in(tcp::handshake& call, std::uint64_t token) {
+  const greeting& theirs = call.theirs;
+  const bool compatible = theirs.incompatibility().empty();
+  const bool joins = compatible && theirs.why == purpose::join;
+  if (joins && theirs.job == token) {
+    if (auto request = join_request::from(call.body)) return request;
+  } else if (joins || (!compatible && theirs.magic == greeting::our_magic)) {
+    // Our own greeting lets a rank of another job or version say what is wrong.
+    call.say({.why = purpose::crossed});
+    return std::nullopt;
+  }
+  call.drop();
+  return std::nullopt;
+}
+
+inline std::string name_of(const member& one) {
+  return concat({"rank ", one.launch_rank, " (host ", one.where.host, ")"});
+}
+
+inline error too_late(int rank) {
+  return {errc::timed_out,
+          concat({"the job has started without rank ", rank,
+                  ", which came too late (COPPICE_START_AFTER)"}),
+          rank};
+}
+
+/// The ranks that have joined, as the root knows them.
+class rank_table {
+ public:
+  explicit rank_table(const participant& root) : root_(root.rank), entries_(root.size) {
+    entries_[root_] = join_request::of(root);
+  }
+
+  bool has(int rank) const { return rank >= 0 && rank < size() && entries_[rank].size != 0; }
+  bool complete() const { return count_ == size(); }
+  const member& operator[](int rank) const { return entries_[rank].who; }
+
+  bool has(const join_request& request) const {
+    const int rank = request.who.launch_rank;
+    return has(rank) && entries_[rank].nonce == request.nonce;
+  }
+
+  bool has_process(const join_request& request) const {
+    return std::ranges::count(entries_, request.process, &join_request::process) > 0;
+  }
+
+  error claimed_twice(const join_request& second) const {
+    const int rank = second.who.launch_rank;
+    const auto name = [](const join_request& one) {
+      return concat({"process ", one.pid, " on host ", one.who.where.host});
+    };
+    return {errc::invalid_environment,
+            concat({"rank ", rank, " arrived twice, as ", name(entries_[rank]), " and as ",
+                    name(second), ": two processes have that RANK, or two jobs meet in one place"}),
+            rank};
+  }
+
+  /// Returns why there can be no job with that rank, if so.
+  std::optional<error> add(const join_request& request) {
+    const int rank = request.who.launch_rank;
+    if (has(rank)) return claimed_twice(request);
+    if (request.size != entries_.size() || rank < 0 || rank >= size()) {
+      return error(errc::invalid_environment,
+                   concat({name_of(request.who), " has WORLD_SIZE ", request.size, ", and rank ",
+                           root_, " has ", size()}),
+                   rank);
+    }
+    entries_[rank] = request;
+    ++count_;
+    return std::nullopt;
+  }
+
+  void remove(int rank) {
+    entries_[rank] = {};
+    --count_;
+  }
+
+  /// Those who have come, in order. If the job cannot start without the others, it throws, and adds
+  /// `hint` to the message.
+  std::vector<member> close(const participant& me, member root, std::string_view hint = {}) {
+    if (!complete() && !me.start_after) throw absence(me.timeout, hint);
+    entries_[root_].who = std::move(root);
+    std::vector<member> present;
+    for (const join_request& entry : entries_) {
+      if (entry.size != 0) present.push_back(entry.who);
+    }
+    return present;
+  }
+
+ private:
+  int size() const { return static_cast<int>(entries_.size()); }
+
+  error absence(duration timeout, std::string_view hint) const {
+    constexpr int most_named = 16;
+    std::string names;
+    int first = 0;
+    for (int rank = 0, named = 0; rank < size() && named < most_named; ++rank) {
+      if (has(rank)) continue;
+      if (named++ == 0) first = rank;
+      names += concat({names.empty() ? "rank " : ", rank ", rank});
+    }
+    if (const int missing = size() - count_; missing > most_named) {
+      names += concat({" and ", missing - most_named, " more"});
+    }
+    return {errc::timed_out,
+            concat({names, " did not arrive within ", format_duration(timeout),
+                    " (COPPICE_TIMEOUT)", hint}),
+            first};
+  }
+
+  int root_;
+  std::vector<join_request> entries_;
+  int count_ = 1;
+};
+
+/// How a rendezvous ends: with a job, or with the reason why there is none.
+struct join_reply {
+  greeting head{};
+  std::string body{};
+
+  static join_reply of(const roster& job, int launch_size) {
+    tcp::field_writer out;
+    out.put(job.network_name);
+    out.put(job.network_text);
+    out.put(job.survey);
+    out.put(job.checked ? 1 : 0);
+    out.put(job.trace_file);
+    out.put(static_cast<std::uint64_t>(launch_size));
+    out.put(job.members.size());
+    for (const member& one : job.members) out.put(one);
+    return {{.why = purpose::roster, .job = job.job}, std::move(out.bytes)};
+  }
+
+  static join_reply of(const error& why) {
+    tcp::field_writer out;
+    out.put(static_cast<std::uint64_t>(why.code().value()));
+    out.put(static_cast<std::uint64_t>(why.rank()));
+    out.put(why.what());
+    return {{.why = purpose::refusal}, std::move(out.bytes)};
+  }
+
+  /// Throws unless there is a job, and `me` is in it. `sender` is for messages.
+  roster read(const participant& me, const std::string& sender) const {
+    if (const std::string why = head.incompatibility(); !why.empty())
+      throw error(errc::protocol, concat({sender, " ", why}), me.root_rank);
+    tcp::field_reader in(body);
+    if (head.why == purpose::refusal) {
+      const auto code = static_cast<errc>(in.number());
+      const auto rank = static_cast<int>(in.number());
+      const std::string cause = in.text();
+      if (in.good()) throw error(code, cause, rank);
+    }
+    roster job{head.job, {}, in.text(), in.text(), in.text(), in.number() != 0, in.text()};
+    const std::uint64_t launch_size = in.number();
+    bool listed = false;
+    for (std::uint64_t left = in.number(); left > 0 && in.good(); --left) {
+      listed |= job.members.emplace_back(in.one_member()).launch_rank == me.rank;
+    }
+    if (!in.good() || head.why != purpose::roster)
+      throw error(errc::protocol, sender + " sent a malformed answer", me.root_rank);
+    if (launch_size != static_cast<std::uint64_t>(me.size)) {
+      throw error(errc::invalid_environment,
+                  concat({"rank ", me.rank, " has WORLD_SIZE ", me.size, ", and ", sender, " has ",
+                          launch_size}),
+                  me.rank);
+    }
+    if (!listed) throw too_late(me.rank);
+    return job;
+  }
+};
+
+/// The part of the rank that serves the rendezvous.
+class root_role {
+ public:
+  virtual ~root_role() = default;
+
+  /// Waits for the others, and returns all in order.
+  virtual std::vector<member> gather() = 0;
+  virtual join_result admit(roster job) = 0;
+
+  /// Tells those who have come, or come in the next moments, why there will be no job.
+  virtual void refuse(const error& why) = 0;
+};
+
+}  // namespace coppice::detail::bootstrap
