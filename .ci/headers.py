@@ -16,7 +16,7 @@ FOUNDATIONS = tuple(
     map(
         Path,
         (
-            "include/coppice/detail/job/session.hpp",
+            "include/coppice/detail/job/job_group.hpp",
             "transports/coppice/detail/io/reactor.hpp",
             "include/coppice/planners/detail/builder.hpp",
             "include/coppice/network/network.hpp",

@@ -254,7 +254,7 @@ def test_wrong_arguments_are_named_and_do_no_harm(scenario):
         " (3 for each of 2 ranks)",
         "1 alltoall at rank 1: the input has 3 elements, which is no multiple of the 2 ranks",
         "1 allreduce at rank 1: the input and the output overlap",
-        "1 send at rank 1: peer 1 is this rank itself",
+        "1 send at rank 1: peer -1 is out of range for a job of 2 ranks",
         "1 multicast at rank 1: member -4 is out of range for a job of 2 ranks",
         "ready 1",
         "sum 2",

@@ -1,3 +1,4 @@
+// All that a program needs of a job once it has connected. This header is thin.
 #pragma once
 
 #include <coppice/buffers.hpp>
@@ -11,49 +12,63 @@
 #include <coppice/request.hpp>
 #include <coppice/transport_choice.hpp>
 
+#include <algorithm>
 #include <chrono>
+#include <concepts>
+#include <cstddef>
 #include <cstdint>
+#include <exception>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #define COPPICE_BARE(...) __VA_ARGS__
 
 // Every form of one call: NAME waits, with or without an error code; iNAME returns a request; and
-// prepare_NAME plans. `op` is `(, op)` if there is an operator.
+// prepare_NAME plans. The description, which comes last, may use `form`.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define COPPICE_CALL(name, types, parameters, description, op)                                  \
-  template <COPPICE_BARE types>                                                                 \
-  void name(COPPICE_BARE parameters, const options& how = {}) {                                 \
-    run(description, how);                                                                      \
-  }                                                                                             \
-  template <COPPICE_BARE types>                                                                 \
-  void name(COPPICE_BARE parameters, std::error_code& code) {                                   \
-    detail::without_throwing(code, [&] { run(description, {}); });                              \
-  }                                                                                             \
-  template <COPPICE_BARE types>                                                                 \
-  void name(COPPICE_BARE parameters, const options& how, std::error_code& code) {               \
-    detail::without_throwing(code, [&] { run(description, how); });                             \
-  }                                                                                             \
-  template <COPPICE_BARE types>                                                                 \
-    requires detail::lasting<In>                                                                \
-  request i##name(COPPICE_BARE parameters, const options& how = {}) {                           \
-    return start(description, how COPPICE_BARE op);                                             \
-  }                                                                                             \
-  template <COPPICE_BARE types>                                                                 \
-    requires detail::lasting<In>                                                                \
-  request i##name(COPPICE_BARE parameters, const options& how, std::error_code& code) {         \
-    request started;                                                                            \
-    detail::without_throwing(code, [&] { started = start(description, how COPPICE_BARE op); }); \
-    return started;                                                                             \
-  }                                                                                             \
-  template <COPPICE_BARE types>                                                                 \
-    requires detail::lasting<In>                                                                \
-  prepared_call prepare_##name(COPPICE_BARE parameters, const options& how = {}) {              \
-    return prepare(description, how COPPICE_BARE op);                                           \
+#define COPPICE_CALL(name, types, parameters, ...)                                      \
+  template <COPPICE_BARE types>                                                         \
+  void name(COPPICE_BARE parameters, const options& how = {}) {                         \
+    [[maybe_unused]] constexpr auto form = detail::call_form::blocking;                 \
+    run(__VA_ARGS__, how);                                                              \
+  }                                                                                     \
+  template <COPPICE_BARE types>                                                         \
+  void name(COPPICE_BARE parameters, std::error_code& code) {                           \
+    [[maybe_unused]] constexpr auto form = detail::call_form::blocking;                 \
+    run(__VA_ARGS__, {}, code);                                                         \
+  }                                                                                     \
+  template <COPPICE_BARE types>                                                         \
+  void name(COPPICE_BARE parameters, const options& how, std::error_code& code) {       \
+    [[maybe_unused]] constexpr auto form = detail::call_form::blocking;                 \
+    run(__VA_ARGS__, how, code);                                                        \
+  }                                                                                     \
+  template <COPPICE_BARE types>                                                         \
+  request i##name(COPPICE_BARE parameters, const options& how = {}) {                   \
+    [[maybe_unused]] constexpr auto form = detail::call_form::lasting;                  \
+    return running().start(__VA_ARGS__, how);                                           \
+  }                                                                                     \
+  template <COPPICE_BARE types>                                                         \
+  request i##name(COPPICE_BARE parameters, const options& how, std::error_code& code) { \
+    [[maybe_unused]] constexpr auto form = detail::call_form::lasting;                  \
+    return start(__VA_ARGS__, how, code);                                               \
+  }                                                                                     \
+  template <COPPICE_BARE types>                                                         \
+  prepared_call prepare_##name(COPPICE_BARE parameters, const options& how = {}) {      \
+    [[maybe_unused]] constexpr auto form = detail::call_form::lasting;                  \
+    return running().prepare(__VA_ARGS__, how);                                         \
+  }
+
+// Explains a pointer that is followed by a count, as MPI would take it.
+#define COPPICE_NO_POINTER(name)                                                      \
+  template <detail::pointer_like In, std::integral Count, class Next, class... Rest>  \
+  void name(In&& /*pointer*/, Count /*count*/, Next&& /*next*/, Rest&&... /*rest*/) { \
+    detail::check_input<detail::call_form::blocking, In>();                           \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -62,9 +77,9 @@ namespace coppice {
 /// One of several multicasts that run at once. It refers to its data and to its members.
 class multicast_part {
  public:
-  template <output_buffer Data>
-  multicast_part(Data&& data, int root, std::span<const int> members)
-      : call_(detail::multicasting(data, root, members)) {}
+  template <class Data>
+  multicast_part(Data&& data, int root, detail::rank_list members)
+      : call_(detail::multicasting<Data>(data, root, members)) {}
 
  private:
   friend class communicator;
@@ -75,13 +90,27 @@ class multicast_part {
 /// in any order have different keys.
 ///
 /// A call ends once its peers need nothing more from this rank. A call with wrong arguments throws
-/// errc::invalid_argument and has no effect. Any other failure ends the communicator, on all ranks:
-/// buffers are not touched again, and later calls throw the same cause.
+/// errc::invalid_argument and sends nothing, but keeps its place in the order of calls. Any other
+/// failure ends the communicator, on all ranks: buffers are not touched again, and later calls
+/// throw the same cause.
 class communicator {
  public:
   /// Use `connect()`.
-  communicator(int rank, int size, std::unique_ptr<detail::backend> backend)
-      : rank_(rank), size_(size), backend_(std::move(backend)) {}
+  explicit communicator(std::shared_ptr<detail::backend> backend)
+      : rank_(backend->rank()), size_(backend->size()), backend_(std::move(backend)) {}
+
+  communicator(communicator&&) noexcept = default;
+
+  communicator& operator=(communicator other) noexcept {
+    std::swap(rank_, other.rank_);
+    std::swap(size_, other.size_);
+    backend_.swap(other.backend_);
+    return *this;
+  }
+
+  ~communicator() {
+    if (backend_) backend_->release();
+  }
 
   int rank() const { return rank_; }
   int size() const { return size_; }
@@ -91,108 +120,91 @@ class communicator {
   int job_size() const { return backend_of(*this).job_size(); }
 
   void barrier(const options& how = {}) { run({}, how); }
-  void barrier(std::error_code& code) { barrier({}, code); }
-
-  void barrier(const options& how, std::error_code& code) {
-    detail::without_throwing(code, [&] { barrier(how); });
-  }
-
-  request ibarrier(const options& how = {}) { return start({}, how); }
-
-  request ibarrier(const options& how, std::error_code& code) {
-    request started;
-    detail::without_throwing(code, [&] { started = ibarrier(how); });
-    return started;
-  }
-
-  prepared_call prepare_barrier(const options& how = {}) { return prepare({}, how); }
+  void barrier(std::error_code& code) { run({}, {}, code); }
+  void barrier(const options& how, std::error_code& code) { run({}, how, code); }
+  request ibarrier(const options& how = {}) { return running().start({}, how); }
+  request ibarrier(const options& how, std::error_code& code) { return start({}, how, code); }
+  prepared_call prepare_barrier(const options& how = {}) { return running().prepare({}, how); }
 
   // clang-format off
 
-  COPPICE_CALL(broadcast, (output_buffer In), (In&& data, int root),
-               detail::filling(collective::broadcast, data, root), ())
+  COPPICE_CALL(broadcast, (class Data), (Data&& data, int root),
+               detail::filling<Data>(collective::broadcast, data, root))
 
   /// A broadcast to `members` alone. The root and the members give the same set, in any order,
   /// with or without the root. Other ranks need not call, and nothing happens if they do.
-  COPPICE_CALL(multicast, (output_buffer In), (In&& data, int root, std::span<const int> members),
-               detail::multicasting(data, root, members), ())
+  COPPICE_CALL(multicast, (class Data), (Data&& data, int root, detail::rank_list members),
+               detail::multicasting<Data>(data, root, members))
 
   /// `all` has one block for each rank, and counts only at the root.
-  COPPICE_CALL(scatter, (input_buffer In, output_buffer_for<In> Out),
-               (In&& all, Out&& mine, int root),
-               detail::moving(collective::scatter, all, mine, root), ())
+  COPPICE_CALL(scatter, (class In, class Out), (In&& all, Out&& mine, int root),
+               detail::moving<form, In, Out>(collective::scatter, all, mine, root))
 
-  COPPICE_CALL(gather, (input_buffer In, output_buffer_for<In> Out),
-               (In&& mine, Out&& all, int root),
-               detail::moving(collective::gather, mine, all, root), ())
+  COPPICE_CALL(gather, (class In, class Out), (In&& mine, Out&& all, int root),
+               detail::moving<form, In, Out>(collective::gather, mine, all, root))
 
-  COPPICE_CALL(allgather, (input_buffer In, output_buffer_for<In> Out), (In&& mine, Out&& all),
-               detail::moving(collective::allgather, mine, all), ())
+  COPPICE_CALL(allgather, (class In, class Out), (In&& mine, Out&& all),
+               detail::moving<form, In, Out>(collective::allgather, mine, all))
 
   /// Block j of rank i's `in` becomes block i of rank j's `out`.
-  COPPICE_CALL(alltoall, (input_buffer In, output_buffer_for<In> Out), (In&& in, Out&& out),
-               detail::moving(collective::alltoall, in, out), ())
+  COPPICE_CALL(alltoall, (class In, class Out), (In&& in, Out&& out),
+               detail::moving<form, In, Out>(collective::alltoall, in, out))
 
   /// Rank i's block has `counts[i]` elements, and blocks lie end to end. All give the same counts.
-  COPPICE_CALL(scatterv, (input_buffer In, output_buffer_for<In> Out),
-               (In&& all, std::span<const std::uint64_t> counts, Out&& mine, int root),
-               detail::moving(collective::scatterv, all, mine, root, counts), ())
+  COPPICE_CALL(scatterv, (class In, class Out),
+               (In&& all, detail::count_list counts, Out&& mine, int root),
+               detail::moving<form, In, Out>(collective::scatterv, all, mine, root, counts))
 
-  COPPICE_CALL(gatherv, (input_buffer In, output_buffer_for<In> Out),
-               (In&& mine, Out&& all, std::span<const std::uint64_t> counts, int root),
-               detail::moving(collective::gatherv, mine, all, root, counts), ())
+  COPPICE_CALL(gatherv, (class In, class Out),
+               (In&& mine, Out&& all, detail::count_list counts, int root),
+               detail::moving<form, In, Out>(collective::gatherv, mine, all, root, counts))
 
-  COPPICE_CALL(allgatherv, (input_buffer In, output_buffer_for<In> Out),
-               (In&& mine, Out&& all, std::span<const std::uint64_t> counts),
-               detail::moving(collective::allgatherv, mine, all, 0, counts), ())
+  COPPICE_CALL(allgatherv, (class In, class Out), (In&& mine, Out&& all, detail::count_list counts),
+               detail::moving<form, In, Out>(collective::allgatherv, mine, all, 0, counts))
 
   /// Each rank gives its own counts, of what it sends to each and of what it gets from each.
-  COPPICE_CALL(alltoallv, (input_buffer In, output_buffer_for<In> Out),
-               (In&& in, std::span<const std::uint64_t> send_counts,
-                Out&& out, std::span<const std::uint64_t> receive_counts),
-               detail::moving(collective::alltoallv, in, out, 0, send_counts, receive_counts), ())
+  COPPICE_CALL(alltoallv, (class In, class Out),
+               (In&& in, detail::count_list send_counts,
+                Out&& out, detail::count_list receive_counts),
+               detail::moving<form, In, Out>(collective::alltoallv, in, out, 0, send_counts,
+                                             receive_counts))
 
   /// `out` counts only at the root.
-  COPPICE_CALL(reduce, (input_buffer In, output_buffer_for<In> Out, detail::reduction_for<In> Op),
-               (In&& in, Out&& out, Op op, int root),
-               detail::reducing(collective::reduce, in, out, op, root), (, op))
+  COPPICE_CALL(reduce, (class In, class Out, class Op), (In&& in, Out&& out, Op op, int root),
+               detail::reducing<form, In, Out>(collective::reduce, in, out, op, root))
 
-  COPPICE_CALL(allreduce,
-               (input_buffer In, output_buffer_for<In> Out, detail::reduction_for<In> Op),
-               (In&& in, Out&& out, Op op),
-               detail::reducing(collective::allreduce, in, out, op), (, op))
+  COPPICE_CALL(allreduce, (class In, class Out, detail::no_trailer Op), (In&& in, Out&& out, Op op),
+               detail::reducing<form, In, Out>(collective::allreduce, in, out, op))
 
-  COPPICE_CALL(allreduce, (output_buffer In, detail::reduction_for<In> Op), (In&& data, Op op),
-               detail::reducing(collective::allreduce, data, data, op), (, op))
+  COPPICE_CALL(allreduce, (class Data, class Op), (Data&& data, Op op),
+               detail::reducing<form, Data, Data>(collective::allreduce, data, data, op))
 
   /// Rank i gets block i of the reduction.
-  COPPICE_CALL(reduce_scatter,
-               (input_buffer In, output_buffer_for<In> Out, detail::reduction_for<In> Op),
-               (In&& in, Out&& out, Op op),
-               detail::reducing(collective::reduce_scatter, in, out, op), (, op))
+  COPPICE_CALL(reduce_scatter, (class In, class Out, class Op), (In&& in, Out&& out, Op op),
+               detail::reducing<form, In, Out>(collective::reduce_scatter, in, out, op))
 
-  COPPICE_CALL(reduce_scatterv,
-               (input_buffer In, output_buffer_for<In> Out, detail::reduction_for<In> Op),
-               (In&& in, Out&& out, std::span<const std::uint64_t> counts, Op op),
-               detail::reducing(collective::reduce_scatterv, in, out, op, 0, counts), (, op))
+  COPPICE_CALL(reduce_scatterv, (class In, class Out, class Op),
+               (In&& in, Out&& out, detail::count_list counts, Op op),
+               detail::reducing<form, In, Out>(collective::reduce_scatterv, in, out, op, 0, counts))
 
   /// Rank i gets the reduction of ranks 0 to i. `in` may be `out`.
-  COPPICE_CALL(inclusive_scan,
-               (input_buffer In, output_buffer_for<In> Out, detail::reduction_for<In> Op),
-               (In&& in, Out&& out, Op op),
-               detail::reducing(collective::inclusive_scan, in, out, op), (, op))
+  COPPICE_CALL(inclusive_scan, (class In, class Out, class Op), (In&& in, Out&& out, Op op),
+               detail::reducing<form, In, Out>(collective::inclusive_scan, in, out, op))
 
   /// Rank i gets that of ranks 0 to i - 1, and rank 0's `out` is left as it is.
-  COPPICE_CALL(exclusive_scan,
-               (input_buffer In, output_buffer_for<In> Out, detail::reduction_for<In> Op),
-               (In&& in, Out&& out, Op op),
-               detail::reducing(collective::exclusive_scan, in, out, op), (, op))
+  COPPICE_CALL(exclusive_scan, (class In, class Out, class Op), (In&& in, Out&& out, Op op),
+               detail::reducing<form, In, Out>(collective::exclusive_scan, in, out, op))
 
-  /// A long message waits for its receive.
-  COPPICE_CALL(send, (input_buffer In), (In&& data, int peer), detail::sending(data, peer), ())
+  /// A long message waits for its receive. The peer may be this rank.
+  COPPICE_CALL(send, (class Data), (Data&& data, int peer), detail::sending<form, Data>(data, peer))
 
-  COPPICE_CALL(receive, (output_buffer In), (In&& data, int peer),
-               detail::filling(collective::send_receive, data, peer), ())
+  COPPICE_CALL(receive, (class Data), (Data&& data, int peer),
+               detail::filling<Data>(collective::send_receive, data, peer))
+
+  COPPICE_NO_POINTER(broadcast)
+  COPPICE_NO_POINTER(allreduce)
+  COPPICE_NO_POINTER(send)
+  COPPICE_NO_POINTER(receive)
 
   // clang-format on
 
@@ -222,9 +234,32 @@ class communicator {
     return group(std::span(ranks), key);
   }
 
+  /// Returns the bitwise AND of the ranks' flags. It works on a communicator that has failed, and
+  /// all survivors get the same. If a rank was lost, they then all have a `failure()`.
+  std::uint32_t agree(std::uint32_t flags, const recovery_options& how = {}) {
+    return running().agree(flags, how);
+  }
+
   /// Revokes this communicator, and returns one of the ranks that call this within the timeout, in
   /// their order. All get the same one. It fails in turn if one of them has died meanwhile.
-  communicator shrink() { return communicator(running().shrink()); }
+  communicator shrink(const recovery_options& how = {}) {
+    return communicator(running().shrink(how));
+  }
+
+  /// Runs `step` so that it counts at all survivors or at none. If a rank is lost before it counts,
+  /// the buffers `kept` get their old contents back, this becomes the communicator of the
+  /// survivors, and the step runs again. Any other failure restores them too, and throws at all.
+  template <std::invocable Step, class... Kept>
+  void run_step(const recovery_options& how, Step&& step, Kept&&... kept) {
+    if constexpr ((detail::check_output<Kept>() && ...)) {
+      repeat_step(how, std::ref(step), {std::as_writable_bytes(detail::elements_of(kept))...});
+    }
+  }
+
+  template <std::invocable Step, class... Kept>
+  void run_step(Step&& step, Kept&&... kept) {
+    run_step(recovery_options{}, std::forward<Step>(step), std::forward<Kept>(kept)...);
+  }
 
   /// Ends it, at all ranks, with errc::cancelled, unless it has failed already.
   void revoke() { running().revoke(); }
@@ -253,7 +288,7 @@ class communicator {
 
   /// Waits for its requests. The job's last communicator then says goodbye, and waits until peers
   /// have all that this rank sent. The destructor does the same, but cancels requests, and cannot
-  /// report that a peer failed or disagreed.
+  /// report that a peer failed or disagreed. Several threads may close at once, callbacks too.
   void close() { running().close(); }
 
   void close(std::error_code& code) {
@@ -264,9 +299,6 @@ class communicator {
   transport_choice transport_to(int peer) const { return backend_of(*this).transport_to(peer); }
 
  private:
-  explicit communicator(std::unique_ptr<detail::backend> backend)
-      : rank_(backend->rank()), size_(backend->size()), backend_(std::move(backend)) {}
-
   friend detail::backend& backend_of(const communicator& comm) {
     if (!comm.backend_) detail::fail(errc::closed, {"the communicator was moved from"});
     return *comm.backend_;
@@ -277,24 +309,53 @@ class communicator {
 
   void run(const detail::invocation& call, const options& how) { running().run({&call, 1}, how); }
 
-  template <class... Op>
-  request start(detail::invocation call, const options& how, Op&... op) {
-    std::shared_ptr<void> kept = detail::keep(call, op...);
-    return running().start({&call, 1}, how, std::move(kept));
+  void run(const detail::invocation& call, const options& how, std::error_code& code) {
+    detail::without_throwing(code, [&] { run(call, how); });
   }
 
-  template <class... Op>
-  prepared_call prepare(detail::invocation call, const options& how, Op&... op) {
-    std::shared_ptr<void> kept = detail::keep(call, op...);
-    return running().prepare(call, how, std::move(kept));
+  request start(const detail::invocation& call, const options& how, std::error_code& code) {
+    request started;
+    detail::without_throwing(code, [&] { started = running().start(call, how); });
+    return started;
+  }
+
+  void repeat_step(const recovery_options& how, const std::function<void()>& step,
+                   std::initializer_list<std::span<std::byte>> kept) {
+    std::vector<std::vector<std::byte>> before;
+    const auto restore = [&] {
+      for (std::size_t at = 0; at < before.size(); ++at) {
+        std::copy(before[at].begin(), before[at].end(), std::data(kept)[at].begin());
+      }
+    };
+    for (;;) {
+      std::exception_ptr thrown;
+      try {
+        for (const std::span<std::byte> buffer : std::span(kept).subspan(before.size())) {
+          before.emplace_back(buffer.begin(), buffer.end());
+        }
+        step();
+      } catch (...) {
+        thrown = std::current_exception();
+      }
+      try {
+        std::shared_ptr<detail::backend> survivors = running().conclude_step(thrown, how);
+        if (!survivors) return;
+        *this = communicator(std::move(survivors));
+      } catch (...) {
+        restore();
+        throw;
+      }
+      restore();
+    }
   }
 
   int rank_;
   int size_;
-  std::unique_ptr<detail::backend> backend_;
+  std::shared_ptr<detail::backend> backend_;  // prepared calls share it
 };
 
 }  // namespace coppice
 
 #undef COPPICE_CALL
+#undef COPPICE_NO_POINTER
 #undef COPPICE_BARE

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <type_traits>
+#include <coppice/detail/base/float_order.hpp>
+
 #include <utility>
 
 namespace coppice {
@@ -21,17 +22,19 @@ class commutative {
   Operator inner_;
 };
 
+/// As IEEE 754 defines it: a NaN spreads, and −0 is less than +0.
 struct minimum {
   template <class T>
   constexpr T operator()(const T& a, const T& b) const {
-    return b < a ? b : a;
+    return detail::is_nan(a) || !(detail::is_nan(b) || detail::precedes(b, a)) ? a : b;
   }
 };
 
+/// Likewise.
 struct maximum {
   template <class T>
   constexpr T operator()(const T& a, const T& b) const {
-    return a < b ? b : a;
+    return detail::is_nan(a) || !(detail::is_nan(b) || detail::precedes(a, b)) ? a : b;
   }
 };
 
@@ -52,11 +55,10 @@ namespace detail {
 /// Ties go to the lower location, and a NaN loses to any number, so the order is total.
 template <class Located>
 constexpr Located winner(const Located& a, const Located& b, bool a_wins, bool b_wins) {
-  if constexpr (std::is_floating_point_v<decltype(a.value)>) {
-    const bool a_is_nan = __builtin_isnan(a.value) != 0;
-    if (a_is_nan != (__builtin_isnan(b.value) != 0)) return a_is_nan ? b : a;
-  }
-  return b_wins || (!a_wins && b.location < a.location) ? b : a;
+  const bool a_is_nan = is_nan(a.value);
+  if (a_is_nan != is_nan(b.value)) return a_is_nan ? b : a;
+  if (!a_is_nan && a_wins != b_wins) return a_wins ? a : b;
+  return b.location < a.location ? b : a;
 }
 
 }  // namespace detail

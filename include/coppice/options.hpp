@@ -28,4 +28,17 @@ struct options {
   bool sustained = false;
 };
 
+/// Which side of a cut may go on.
+enum class quorum : std::uint8_t {
+  /// The one that outnumbers the ranks which are merely silent, or on a tie has the lowest rank.
+  /// Ranks that are known to be dead do not count.
+  majority,
+  none,  ///< Any side, so a long cut may leave several jobs.
+};
+
+/// For `agree`, `shrink` and `run_step`. It must be the same at all ranks.
+struct recovery_options {
+  coppice::quorum quorum = coppice::quorum::majority;
+};
+
 }  // namespace coppice

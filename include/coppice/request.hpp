@@ -57,7 +57,10 @@ class running_call {
   virtual bool test() = 0;
   virtual void wait() = 0;
   virtual void cancel() = 0;
-  virtual void then(std::unique_ptr<callback> next) = 0;
+  virtual void then(std::unique_ptr<callback> next, const std::shared_ptr<running_call>& self) = 0;
+
+  /// Its request is gone.
+  virtual void release(bool cancelling) = 0;
 
   /// Once it has ended.
   virtual std::exception_ptr failure() const = 0;
@@ -66,7 +69,7 @@ class running_call {
 }  // namespace detail
 
 /// A call that has started. Its buffers are in use until it has ended, well or not.
-class request {
+class [[nodiscard]] request {
  public:
   /// One that has ended.
   request() = default;
@@ -81,9 +84,7 @@ class request {
 
   /// Waits, unless there is a callback; or cancels, if an exception is passing.
   ~request() {
-    if (!call_ || has_callback_) return;
-    if (std::uncaught_exceptions() > exceptions_) call_->cancel();
-    call_->wait();
+    if (call_ && !has_callback_) call_->release(std::uncaught_exceptions() > exceptions_);
   }
 
   /// Does what can be done now, and says whether the call has ended. If it failed, this throws.
@@ -125,7 +126,7 @@ class request {
     if (!call_ || has_callback_) {
       detail::fail(errc::invalid_argument, {"then: the request is empty, or has a callback"});
     }
-    call_->then(std::make_unique<detail::callback_of<Function>>(std::move(function)));
+    call_->then(std::make_unique<detail::callback_of<Function>>(std::move(function)), call_);
     has_callback_ = true;
   }
 

@@ -59,6 +59,7 @@ std::shared_ptr<const prepared> make_plan() {
 class victim {
  public:
   victim() {
+    engine_.add_group(world_);
     for (const int peer : {1, 2}) pipes_.events->writable(peer);
     start();
   }
@@ -72,16 +73,17 @@ class victim {
       pipes_.events->notified({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
     if (what == 4 && outputs_.size() < 8) start();
     if (what == 5) now_ += 300ms;
-    if (what == 6 && !std::exchange(shrinks_, true)) engine_.shrinking().begin(0, {0, 1, 2});
+    if (what == 6 && !std::exchange(shrinks_, true))
+      engine_.agreements().begin(world_, 0, {}, losses());
     if (what != 2) advance();
   }
 
   void let_time_pass() {
-    for (int turn = 0; turn < 100 && (running_ > 0 || !engine_.shrinking().idle()); ++turn) {
+    for (int turn = 0; turn < 100 && (running_ > 0 || !engine_.agreements().idle()); ++turn) {
       now_ += 200ms;
       advance();
     }
-    fuzz::require(running_ == 0 && engine_.shrinking().idle(),
+    fuzz::require(running_ == 0 && engine_.agreements().idle(),
                   "every call ends once its peers are silent");
   }
 
@@ -89,7 +91,9 @@ class victim {
   void start() {
     static const std::shared_ptr<const prepared> plan = make_plan();
     auto& output = outputs_.emplace_back(std::make_unique<std::vector<std::byte>>(2 * half));
-    engine_.start({.plan = plan, .data = {nullptr, output->data()}}, {&world_, output.get()}, now_);
+    engine_.set_time(now_);
+    engine_.start(engine_.reserve({.plan = plan, .data = {nullptr, output->data()}}, world_),
+                  output.get(), instant::max());
     ++running_;
   }
 
@@ -106,7 +110,7 @@ class victim {
       std::vector<std::byte>().swap(*static_cast<std::vector<std::byte>*>(op.owner));
       --running_;
     };
-    for (int round = 0; engine_.advance(now_, ended); ++round)
+    for (int round = 0; engine_.advance(now_, true, ended); ++round)
       fuzz::require(round < 10'000, "work ends");
   }
 
@@ -116,8 +120,8 @@ class victim {
   }
 
   open_pipes pipes_;
+  group world_{.members = {0, 1, 2}};
   engine engine_{0, job(), {.timeout = 2s, .allowance_pool = 0}, pipes_};
-  group& world_ = engine_.groups().add(0, {0, 1, 2});
   std::vector<std::unique_ptr<std::vector<std::byte>>> outputs_;
   instant now_ = instant{} + 1h;
   int running_ = 0;

@@ -1,4 +1,4 @@
-foreach name : ['collectives', 'scenario', 'threads', 'requests', 'failures']
+foreach name : ['collectives', 'scenario', 'threads', 'requests', 'failures', 'life_cycle']
   tested_programs += executable(
     name,
     name + '.cpp',

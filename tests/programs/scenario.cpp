@@ -126,7 +126,7 @@ void misuse(communicator& comm, long /*unused*/) {
   attempt([&] { comm.allgather(three, five); });
   attempt([&] { comm.alltoall(three, three); });
   attempt([&] { comm.allreduce(std::span(five).first(3), std::span(five).last(3), std::plus{}); });
-  attempt([&] { comm.send(three, comm.rank()); });
+  attempt([&] { comm.send(three, -1); });
   attempt([&] { comm.multicast(three, 0, std::array{-4}); });
   stay(comm, 0);
   comm.close();

@@ -6,17 +6,17 @@
 #include <deque>
 
 #include "../support/expected.hpp"
-#include "memory_job.hpp"
+#include "scripted_job.hpp"
 
 namespace support {
 
 using namespace coppice;
 
 /// A job whose calls check their own results.
-class checked_job : public memory_job {
+class checked_job : public scripted_job {
  public:
-  checked_job(const network& net, dice& roll, const detail::session_settings& settings = {})
-      : memory_job(net, roll, settings), ranks_(net.size()) {}
+  checked_job(const network& net, dice& roll, const detail::job_settings& settings = {})
+      : scripted_job(net, roll, settings), ranks_(net.size()) {}
 
   int completed = 0;
 
@@ -33,9 +33,9 @@ class checked_job : public memory_job {
     const detail::reducer reduction = what.order == operand_order::any
                                           ? detail::reducer_of<affine>(add_)
                                           : detail::reducer_of<affine>(compose_);
-    return {.calls = {{what.kind, sizeof(affine), std::as_bytes(std::span(in)),
-                       std::as_writable_bytes(std::span(out)), what.root,
-                       detail::reduces(what.kind) ? reduction : detail::reducer{}}},
+    return {.call = detail::invocation{what.kind, sizeof(affine), std::as_bytes(std::span(in)),
+                                       std::as_writable_bytes(std::span(out)), what.root,
+                                       detail::reduces(what.kind) ? reduction : detail::reducer{}},
             .how = {.reproducible = what.order == operand_order::serial},
             .then =
                 [this, what, rank, ranks, &in, &out, salt = salt_] {
@@ -59,7 +59,7 @@ class checked_job : public memory_job {
               .input = raw,
               .root = to,
               .sends = true};
-    return {.calls = {made}, .how = {.key = key}, .then = [this, &data, from, count, key] {
+    return {.call = made, .how = {.key = key}, .then = [this, &data, from, count, key] {
               ++completed;
               CHECK(data == inputs(from, count, key));
             }};
@@ -76,17 +76,18 @@ class checked_job : public memory_job {
 
   void check_no_failure() const {
     for (int rank = 0; rank < ranks_; ++rank) {
-      CHECK(failure(rank).value_or(detail::fault{}).cause == "");
+      const std::optional<error>& what = failure(rank);
+      CHECK(std::string(what ? what->what() : "") == "");
     }
   }
 
   /// The cause that a rank failed with, which must be of that code.
   std::string cause_at(int rank, errc code) const {
-    const detail::fault what =
-        failure(rank).value_or(detail::fault{errc::closed, -1, "no failure"});
-    INFO("rank ", rank, ": ", what.cause);
-    CHECK(what.code == code);
-    return what.cause;
+    const error what = failure(rank).value_or(error(errc::closed, "no failure"));
+    const std::string cause = what.what();
+    INFO("rank ", rank, ": ", cause);
+    CHECK(what.code() == code);
+    return cause;
   }
 
  private:
@@ -121,10 +122,29 @@ inline bool mentions(const std::string& text, const std::string& words) {
   return text.find(words) != std::string::npos;
 }
 
+template <class Work>
+std::error_code code_of(Work work) {
+  std::error_code code;
+  detail::without_throwing(code, work);
+  return code;
+}
+
+/// Each run follows from its seed, which a failure shows: COPPICE_TEST_SEED replays one, and
 /// COPPICE_TEST_SEEDS hunts for longer.
-inline int seeds(int usual) {
-  const char* asked = std::getenv("COPPICE_TEST_SEEDS");
-  return asked ? static_cast<int>(std::strtol(asked, nullptr, 10)) : usual;
+template <class Run>
+void for_each_seed(int usual, Run run) {
+  const auto number = [](const char* name, int otherwise) {
+    const char* const asked = std::getenv(name);
+    return asked ? static_cast<int>(std::strtol(asked, nullptr, 10)) : otherwise;
+  };
+  const int only = number("COPPICE_TEST_SEED", -1);
+  const int end = only >= 0 ? only + 1 : number("COPPICE_TEST_SEEDS", usual);
+  for (int seed = std::max(only, 0); seed < end; ++seed) {
+    INFO("COPPICE_TEST_SEED=", seed);
+    simulated_job::seed = seed;
+    dice roll(seed);
+    run(roll);
+  }
 }
 
 }  // namespace support

@@ -17,9 +17,7 @@ const any_planner in_a_chain = pipelined<trees::chain, segmenters::fixed>{.segme
 }  // namespace
 
 TEST_CASE("random collectives on random networks are right, whatever the delays and the credit") {
-  for (int seed = 0; seed < seeds(150); ++seed) {
-    INFO("seed ", seed);
-    support::dice roll(seed);
+  for_each_seed(150, [](dice& roll) {
     const network net = support::random_network(roll, roll.between(1, 9));
     checked_job job(net, roll,
                     {{.pacing = roll.one_in(2), .allowance_pool = roll.one_in(2) ? 0U : 1U << 22U},
@@ -30,7 +28,7 @@ TEST_CASE("random collectives on random networks are right, whatever the delays 
       const bool may_alias = what.kind == collective::allreduce || what.kind == collective::reduce;
       const bool chained = what.kind != collective::alltoall && roll.one_in(5);
       for (int rank = 0; rank < net.size(); ++rank) {
-        memory_job::act next = job.collective_at(rank, what, may_alias && roll.one_in(2));
+        scripted_job::act next = job.collective_at(rank, what, may_alias && roll.one_in(2));
         if (roll.one_in(3)) next.pause = std::chrono::milliseconds(roll.between(1, 2000));
         if (chained) next.how.planner = in_a_chain;
         job.add(rank, std::move(next));
@@ -39,7 +37,7 @@ TEST_CASE("random collectives on random networks are right, whatever the delays 
     REQUIRE(job.run());
     job.check_no_failure();
     CHECK(job.completed == calls * net.size());
-  }
+  });
 }
 
 TEST_CASE("a root may run far ahead of a rank that is busy") {
@@ -56,11 +54,11 @@ TEST_CASE("a message that nobody waits for yet does not hold up one that somebod
   for (const std::uint64_t second : {1, 100'000}) {
     support::dice roll(second);
     checked_job job(flat_network(2), roll);
-    memory_job::act large = job.message_at(0, 0, 1, 100'000, 1);
+    scripted_job::act large = job.message_at(0, 0, 1, 100'000, 1);
     large.overlaps_next = true;
     large.then = nullptr;
     job.add(0, large);
-    memory_job::act later = job.message_at(0, 0, 1, second, 2);
+    scripted_job::act later = job.message_at(0, 0, 1, second, 2);
     job.add(0, later);
     job.add(1, job.message_at(1, 0, 1, second, 2));
     job.add(1, job.message_at(1, 0, 1, 100'000, 1));
@@ -71,9 +69,7 @@ TEST_CASE("a message that nobody waits for yet does not hold up one that somebod
 }
 
 TEST_CASE("every survivor names a rank that dies or freezes") {
-  for (int seed = 0; seed < seeds(60); ++seed) {
-    INFO("seed ", seed);
-    support::dice roll(seed);
+  for_each_seed(60, [](dice& roll) {
     const network net = support::random_network(roll, roll.between(2, 9));
     checked_job job(net, roll, {{.timeout = 4s}});
     for (int i = 0; i < 4; ++i) job.everywhere(random_call(roll, net.size()));
@@ -88,7 +84,7 @@ TEST_CASE("every survivor names a rank that dies or freezes") {
       CHECK(mentions(cause, "rank " + std::to_string(victim) + " (host h"));
       CHECK(job.ended_after(rank) < (silently ? 6s : 2s));
     }
-  }
+  });
 }
 
 TEST_CASE("a healthy transfer may outlast the timeout, however many ranks wait behind it") {
@@ -125,7 +121,7 @@ TEST_CASE("ranks that disagree get an error that shows both calls") {
     support::dice roll(7);
     checked_job job(flat_network(4), roll);
     for (int rank = 0; rank < 4; ++rank) {
-      memory_job::act first = job.collective_at(rank, rank == 2 ? odd : others);
+      scripted_job::act first = job.collective_at(rank, rank == 2 ? odd : others);
       first.then = nullptr;
       job.add(rank, first);
     }

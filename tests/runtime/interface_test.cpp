@@ -18,13 +18,6 @@ using namespace coppice;
 
 namespace {
 
-template <class... Arguments>
-concept broadcasts = requires(communicator comm) { comm.broadcast(std::declval<Arguments>()...); };
-template <class... Arguments>
-concept allreduces = requires(communicator comm) { comm.allreduce(std::declval<Arguments>()...); };
-template <class... Arguments>
-concept allgathers = requires(communicator comm) { comm.allgather(std::declval<Arguments>()...); };
-
 struct point {
   double x, y;
 };
@@ -32,28 +25,36 @@ struct point {
 using ints = std::vector<int>;
 using c_array = int[4];  // NOLINT(modernize-avoid-c-arrays): users have them
 
-static_assert(broadcasts<ints&, int> && broadcasts<std::span<int>, int> && broadcasts<point&, int>);
-static_assert(broadcasts<c_array&, int> && broadcasts<std::string&, int> &&
-              broadcasts<std::array<point, 2>&, int>);
-static_assert(!broadcasts<const ints&, int> && !broadcasts<std::span<const int>, int>);
-static_assert(!broadcasts<ints, int> && !broadcasts<int, int>, "a temporary would lose the result");
-static_assert(!broadcasts<int*&, int> && !broadcasts<std::vector<int*>&, int>);
-static_assert(!broadcasts<std::vector<std::string_view>&, int> &&
-              !broadcasts<std::vector<std::string>&, int>);
-static_assert(!broadcasts<std::list<int>&, int> && !broadcasts<std::vector<bool>&, int>);
-static_assert(allgathers<int, ints&> && allgathers<const ints&, std::span<int>>);
-static_assert(!allgathers<float, ints&> && !allgathers<std::vector<unsigned>&, ints&>);
-static_assert(allreduces<ints&, std::plus<>> &&
-              allreduces<const ints&, ints&, std::plus<>, options>);
-static_assert(allreduces<ints&, maximum, options>);
-static_assert(!allreduces<ints&> && !allreduces<ints&, ints&>, "the operator is missing");
-static_assert(!allreduces<point&, std::plus<>> &&
-              !allreduces<ints&, std::vector<long>&, std::plus<>>);
+// tests/test_misuse.py has what the compiler says of the others.
+static_assert(output_buffer<ints&> && output_buffer<std::span<int>> && output_buffer<point&>);
+static_assert(output_buffer<c_array&> && output_buffer<std::string&> &&
+              output_buffer<std::array<point, 2>&>);
+static_assert(!output_buffer<const ints&> && !output_buffer<std::span<const int>>);
+static_assert(!output_buffer<ints> && !output_buffer<int>, "a temporary would lose the result");
+static_assert(!input_buffer<int*&> && !input_buffer<std::vector<int*>&>);
+static_assert(!input_buffer<std::vector<std::string_view>&> &&
+              !input_buffer<std::vector<std::string>&>);
+static_assert(!input_buffer<std::list<int>&> && !input_buffer<std::vector<bool>&>);
+static_assert(output_buffer_for<ints&, int> && output_buffer_for<std::span<int>, const ints&>);
+static_assert(!output_buffer_for<ints&, float> &&
+              !output_buffer_for<ints&, std::vector<unsigned>&>);
+
+using detail::operator_narrows;
+static_assert(operator_narrows<float, std::plus<int>>() &&
+              operator_narrows<double, std::multiplies<float>>());
+static_assert(operator_narrows<long, int (*)(int, int)>() &&
+              operator_narrows<int, commutative<std::plus<short>>>());
+static_assert(operator_narrows<float, std::function<int(float, float)>>() &&
+              operator_narrows<long, std::plus<double>>());
+static_assert(!operator_narrows<int, std::plus<double>>() &&
+              !operator_narrows<char, std::plus<int>>());
+static_assert(!operator_narrows<int, std::logical_or<bool>>() &&
+              !operator_narrows<float, maximum>());
 
 /// Every width that this processor has gives what a plain loop does, at any length and alignment.
 template <class T, class Operator>
 void check_kernels() {
-  constexpr detail::arithmetic what = detail::arithmetic_of<T, Operator>();
+  constexpr detail::standard_operator what = detail::standard_operator_of<Operator>();
   Operator op;
   std::vector<detail::kernel*> kernels{detail::reducer_of<T>(op).apply,
                                        detail::vector_kernels<T, what>::baseline};

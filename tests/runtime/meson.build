@@ -1,1 +1,12 @@
-unit_sources += files('engine_test.cpp', 'interface_test.cpp', 'pacing_test.cpp', 'simulation_test.cpp')
+unit_sources += files('engine_test.cpp', 'interface_test.cpp', 'life_cycle_test.cpp')
+unit_sources += files('mismatch_test.cpp', 'pacing_test.cpp', 'recovery_test.cpp', 'simulation_test.cpp')
+
+test(
+  'float order',
+  executable(
+    'float_order',
+    'float_order.cpp',
+    cpp_args: '-ffast-math',
+    dependencies: coppice_core_dep,
+  ),
+)

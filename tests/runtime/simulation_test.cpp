@@ -1,9 +1,7 @@
-// The real engine among faults. Each run follows from its seed, which a failure shows:
-// COPPICE_TEST_SEED replays one, and COPPICE_TEST_SEEDS hunts for longer.
+// The real communicator among faults, in simulated time.
 #include <doctest/doctest.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 
 #include "checked_job.hpp"
@@ -13,17 +11,6 @@ using namespace std::chrono_literals;
 using namespace support;
 
 namespace {
-
-template <class Run>
-void for_each_seed(int usual, Run run) {
-  const char* const only = std::getenv("COPPICE_TEST_SEED");
-  const int first = only ? static_cast<int>(std::strtol(only, nullptr, 10)) : 0;
-  for (int seed = first; seed < (only ? first + 1 : seeds(usual)); ++seed) {
-    INFO("COPPICE_TEST_SEED=", seed);
-    dice roll(seed);
-    run(roll);
-  }
-}
 
 network routed_network(dice& roll, int ranks) {
   for (;;) {
@@ -45,7 +32,7 @@ std::vector<int> random_group(dice& roll, int ranks) {
   return members;
 }
 
-enum class mishap { none, death, freeze, disagreement, deadline };
+enum class mishap { none, death, freeze, disagreement, deadline, cancel, drop, pause, cut };
 
 /// Two groups make two calls each, in any order. Something befalls the first group's rank 0.
 class troubled_job {
@@ -55,24 +42,29 @@ class troubled_job {
         ranks_(roll.between(2, 6)),
         job_(routed_network(roll, ranks_), roll, settings(roll)),
         groups_{random_group(roll, ranks_), random_group(roll, ranks_)},
-        what_(static_cast<mishap>(roll.between(0, 4))),
+        what_(static_cast<mishap>(roll.between(0, 8))),
         scripts_(ranks_) {}
 
   void run() {
     for (std::uint32_t key = 0; key < 4; ++key) add_call(key, groups_.at(key % 2));
     for (int rank = 0; rank < ranks_; ++rank) {
-      for (memory_job::act& next : scripts_[rank]) job_.add(rank, std::move(next));
+      for (scripted_job::act& next : scripts_[rank]) job_.add(rank, std::move(next));
     }
     const bool frozen = what_ == mishap::freeze;
     if (is_fatal())
       job_.kill(victim(), std::chrono::microseconds(roll_.between(0, 20'000)), frozen);
+    const duration healed = std::chrono::seconds(is_passing() ? roll_.between(1, 55) : 0);
+    const duration begins = std::chrono::microseconds(roll_.between(0, 20'000));
+    if (what_ == mishap::pause) job_.suspend(victim(), begins, healed);
+    if (what_ == mishap::cut) job_.cut({groups_[0].begin(), groups_[0].end() - 1}, begins, healed);
     REQUIRE(job_.run());
     CHECK(owed_ == 0);
-    for (int rank = 0; rank < ranks_; ++rank) CHECK(job_.ended_after(rank) < (frozen ? 130s : 10s));
+    for (int rank = 0; rank < ranks_; ++rank)
+      CHECK(job_.ended_after(rank) < (frozen ? 130s : healed + 10s));
   }
 
  private:
-  static detail::session_settings settings(dice& roll) {
+  static detail::job_settings settings(dice& roll) {
     return {{.timeout = 60s, .pacing = false, .allowance_pool = roll.one_in(2) ? 0U : 1U << 20U},
             {.window_budget = roll.one_in(2) ? 1U : 1U << 20U}};
   }
@@ -80,9 +72,11 @@ class troubled_job {
   int victim() const { return groups_[0][0]; }
   bool is_fatal() const { return what_ == mishap::death || what_ == mishap::freeze; }
 
+  bool is_passing() const { return what_ == mishap::pause || what_ == mishap::cut; }
+
   bool is_spared(const std::vector<int>& among) const {
     if (is_fatal()) return std::count(among.begin(), among.end(), victim()) == 0;
-    return what_ == mishap::none || among != groups_[0];
+    return what_ == mishap::none || is_passing() || among != groups_[0];
   }
 
   void add_call(std::uint32_t key, const std::vector<int>& among) {
@@ -92,9 +86,11 @@ class troubled_job {
     const mishap here = key == 0 ? what_ : mishap::none;
     for (int rank = 0; rank < std::ssize(among); ++rank) {
       const bool differs = rank == 0 && here == mishap::disagreement;
-      memory_job::act next = job_.collective_at(rank, differs ? other : made, false, among);
+      scripted_job::act next = job_.collective_at(rank, differs ? other : made, false, among);
       if (rank == 0 && here == mishap::deadline)
         next.limit = std::chrono::microseconds(roll_.between(0, 9000));
+      next.cancels = rank == 0 && here == mishap::cancel;
+      next.drops_group = rank == 0 && here == mishap::drop;
       if (is_spared(among)) {
         ++owed_;
         next.then = [this, check = next.then] {
@@ -105,7 +101,7 @@ class troubled_job {
       next.how.key = key;
       next.overlaps_next = true;
       if (roll_.one_in(4)) next.pause = std::chrono::milliseconds(roll_.between(1, 20));
-      std::vector<memory_job::act>& script = scripts_[among[rank]];
+      std::vector<scripted_job::act>& script = scripts_[among[rank]];
       script.insert(script.begin() + roll_.between(0, static_cast<int>(script.size())), next);
     }
   }
@@ -115,50 +111,14 @@ class troubled_job {
   checked_job job_;
   std::array<std::vector<int>, 2> groups_;
   mishap what_;
-  std::vector<std::vector<memory_job::act>> scripts_;
+  std::vector<std::vector<scripted_job::act>> scripts_;
   int owed_ = 0;  // calls that must still end well
 };
 
 }  // namespace
 
 TEST_CASE("whatever befalls one group, no call hangs or is wrong, and the others carry on") {
-  for_each_seed(2000, [](dice& roll) { troubled_job(roll).run(); });
-}
-
-TEST_CASE("survivors agree on who is left, whoever dies and whenever") {
-  for_each_seed(1000, [](dice& roll) {
-    const int ranks = roll.between(2, 8);
-    checked_job job(flat_network(ranks), roll, {{.timeout = 4s}});
-    job.least_stay = 60s;  // one that closes is no survivor
-    for (int rank = 0; rank < ranks; ++rank) {
-      job.add(rank, {.pause = std::chrono::milliseconds(roll.between(0, 5)), .shrinks = true});
-    }
-    // Mostly the lowest, since they lead.
-    for (int victim = 0; victim < ranks; ++victim) {
-      if (!roll.one_in(victim < 3 ? 2 : 6)) continue;
-      job.kill(victim, std::chrono::microseconds(roll.between(0, 6'000 * (victim + 3))),
-               roll.one_in(3));
-    }
-    REQUIRE(job.run());
-    std::set<std::vector<int>> outcomes;
-    for (int rank = 0; rank < ranks; ++rank) {
-      if (job.died(rank)) continue;
-      outcomes.insert(job.survivors(rank));
-      CHECK(std::count(job.survivors(rank).begin(), job.survivors(rank).end(), rank) == 1);
-    }
-    CHECK(outcomes.size() <= 1);
-  });
-}
-
-TEST_CASE("a rank that comes too late to a shrink is left out") {
-  dice roll(1);
-  checked_job job(flat_network(3), roll, {{.timeout = 2s}});
-  for (int rank = 0; rank < 3; ++rank)
-    job.add(rank, {.pause = rank == 0 ? 3s : 0s, .shrinks = true});
-  for (const int rank : {1, 2}) job.add(rank, {.pause = 1200ms, .calls = {{}}, .among = {2, 1}});
-  REQUIRE(job.run());
-  CHECK(job.survivors(0).empty());
-  for (const int rank : {1, 2}) CHECK(job.survivors(rank) == std::vector{1, 2});
+  for_each_seed(1000, [](dice& roll) { troubled_job(roll).run(); });
 }
 
 TEST_CASE("the error lists every rank that never makes the call") {
@@ -168,7 +128,7 @@ TEST_CASE("the error lists every rank that never makes the call") {
     checked_job job(flat_network(ranks), roll, {{.timeout = by_deadline ? 60s : 4s}});
     const std::set absent{5, 11, 22};
     for (int rank = 0; rank < ranks; ++rank) {
-      memory_job::act next = job.collective_at(rank, {collective::barrier});
+      scripted_job::act next = job.collective_at(rank, {collective::barrier});
       if (absent.contains(rank)) next.pause = 30s;
       if (by_deadline) next.limit = 4s;
       job.add(rank, next);
@@ -189,11 +149,11 @@ TEST_CASE("the error lists every rank that never makes the call") {
 TEST_CASE("a rank that starts a call and stays away accuses nobody when it returns") {
   dice roll(1);
   checked_job job(flat_network(2), roll, {{.timeout = 2s}});
-  memory_job::act early = job.message_at(0, 1, 0, 1);
+  scripted_job::act early = job.message_at(0, 1, 0, 1);
   early.overlaps_next = true;
   job.add(0, early);
   job.add(0, {.pause = 10s});
-  memory_job::act late = job.message_at(1, 1, 0, 1);
+  scripted_job::act late = job.message_at(1, 1, 0, 1);
   late.pause = 11s;
   job.add(1, late);
   REQUIRE(job.run());

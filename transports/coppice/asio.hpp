@@ -7,8 +7,6 @@
 #include <coppice/communicator.hpp>
 #include <coppice/detail/asio/operation.hpp>
 
-#include <cstdint>
-#include <span>
 #include <tuple>
 #include <utility>
 
@@ -16,21 +14,25 @@
 
 // async_NAME(comm, parameters, [options,] token). Some tokens start the call later, so its
 // arguments are kept by value, with buffers as spans. NOLINTBEGIN(bugprone-macro-parentheses)
-#define COPPICE_ASYNC(name, types, parameters, arguments)                                         \
+#define COPPICE_ASYNC(name, types, parameters, check, arguments)                                  \
   template <COPPICE_BARE types, class Token>                                                      \
-    requires detail::lasting<In>                                                                  \
   auto async_##name(communicator& comm, COPPICE_BARE parameters, const options& how,              \
                     Token&& token) {                                                              \
-    return detail::start_asynchronously(                                                          \
-        comm, std::forward<Token>(token), [&comm, how, kept = std::tuple arguments]() mutable {   \
-          return std::apply([&](auto&... each) { return comm.i##name(std::move(each)..., how); }, \
-                            kept);                                                                \
-        });                                                                                       \
+    [[maybe_unused]] constexpr auto form = detail::call_form::lasting;                            \
+    if constexpr (detail::COPPICE_BARE check()) {                                                 \
+      return detail::start_asynchronously(                                                        \
+          comm, std::forward<Token>(token), [&comm, how, kept = std::tuple arguments]() mutable { \
+            return std::apply(                                                                    \
+                [&](auto&... each) { return comm.i##name(std::move(each)..., how); }, kept);      \
+          });                                                                                     \
+    }                                                                                             \
   }                                                                                               \
   template <COPPICE_BARE types, class Token>                                                      \
-    requires detail::lasting<In>                                                                  \
   auto async_##name(communicator& comm, COPPICE_BARE parameters, Token&& token) {                 \
-    return async_##name(comm, COPPICE_BARE arguments, options{}, std::forward<Token>(token));     \
+    [[maybe_unused]] constexpr auto form = detail::call_form::lasting;                            \
+    if constexpr (detail::COPPICE_BARE check()) {                                                 \
+      return async_##name(comm, COPPICE_BARE arguments, options{}, std::forward<Token>(token));   \
+    }                                                                                             \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -56,77 +58,101 @@ auto async_run(communicator& comm, prepared_call& step, Token&& token) {
 
 // clang-format off
 
-COPPICE_ASYNC(broadcast, (output_buffer In), (In&& data, int root),
+COPPICE_ASYNC(broadcast, (class In),
+              (In&& data, int root),
+              (check_output<In>),
               (detail::elements_of(data), root))
 
-COPPICE_ASYNC(multicast, (output_buffer In), (In&& data, int root, std::span<const int> members),
+COPPICE_ASYNC(multicast, (class In),
+              (In&& data, int root, detail::rank_list members),
+              (check_output<In>),
               (detail::elements_of(data), root, members))
 
-COPPICE_ASYNC(scatter, (input_buffer In, output_buffer_for<In> Out),
+COPPICE_ASYNC(scatter, (class In, class Out),
               (In&& all, Out&& mine, int root),
+              (check_buffers<form, In, Out>),
               (detail::elements_of(all), detail::elements_of(mine), root))
 
-COPPICE_ASYNC(gather, (input_buffer In, output_buffer_for<In> Out),
+COPPICE_ASYNC(gather, (class In, class Out),
               (In&& mine, Out&& all, int root),
+              (check_buffers<form, In, Out>),
               (detail::elements_of(mine), detail::elements_of(all), root))
 
-COPPICE_ASYNC(allgather, (input_buffer In, output_buffer_for<In> Out), (In&& mine, Out&& all),
+COPPICE_ASYNC(allgather, (class In, class Out),
+              (In&& mine, Out&& all),
+              (check_buffers<form, In, Out>),
               (detail::elements_of(mine), detail::elements_of(all)))
 
-COPPICE_ASYNC(alltoall, (input_buffer In, output_buffer_for<In> Out), (In&& in, Out&& out),
+COPPICE_ASYNC(alltoall, (class In, class Out),
+              (In&& in, Out&& out),
+              (check_buffers<form, In, Out>),
               (detail::elements_of(in), detail::elements_of(out)))
 
-COPPICE_ASYNC(scatterv, (input_buffer In, output_buffer_for<In> Out),
-              (In&& all, std::span<const std::uint64_t> counts, Out&& mine, int root),
+COPPICE_ASYNC(scatterv, (class In, class Out),
+              (In&& all, detail::count_list counts, Out&& mine, int root),
+              (check_buffers<form, In, Out>),
               (detail::elements_of(all), counts, detail::elements_of(mine), root))
 
-COPPICE_ASYNC(gatherv, (input_buffer In, output_buffer_for<In> Out),
-              (In&& mine, Out&& all, std::span<const std::uint64_t> counts, int root),
+COPPICE_ASYNC(gatherv, (class In, class Out),
+              (In&& mine, Out&& all, detail::count_list counts, int root),
+              (check_buffers<form, In, Out>),
               (detail::elements_of(mine), detail::elements_of(all), counts, root))
 
-COPPICE_ASYNC(allgatherv, (input_buffer In, output_buffer_for<In> Out),
-              (In&& mine, Out&& all, std::span<const std::uint64_t> counts),
+COPPICE_ASYNC(allgatherv, (class In, class Out),
+              (In&& mine, Out&& all, detail::count_list counts),
+              (check_buffers<form, In, Out>),
               (detail::elements_of(mine), detail::elements_of(all), counts))
 
-COPPICE_ASYNC(alltoallv, (input_buffer In, output_buffer_for<In> Out),
-              (In&& in, std::span<const std::uint64_t> send_counts,
-               Out&& out, std::span<const std::uint64_t> receive_counts),
+COPPICE_ASYNC(alltoallv, (class In, class Out),
+              (In&& in, detail::count_list send_counts,
+               Out&& out, detail::count_list receive_counts),
+              (check_buffers<form, In, Out>),
               (detail::elements_of(in), send_counts, detail::elements_of(out), receive_counts))
 
-COPPICE_ASYNC(reduce, (input_buffer In, output_buffer_for<In> Out, detail::reduction_for<In> Op),
+COPPICE_ASYNC(reduce, (class In, class Out, class Op),
               (In&& in, Out&& out, Op op, int root),
+              (check_reduction<form, In, Out, Op>),
               (detail::elements_of(in), detail::elements_of(out), std::move(op), root))
 
-COPPICE_ASYNC(allreduce, (input_buffer In, output_buffer_for<In> Out, detail::reduction_for<In> Op),
+COPPICE_ASYNC(allreduce, (class In, class Out, detail::no_trailer Op),
               (In&& in, Out&& out, Op op),
+              (check_reduction<form, In, Out, Op>),
               (detail::elements_of(in), detail::elements_of(out), std::move(op)))
 
-COPPICE_ASYNC(allreduce, (output_buffer In, detail::reduction_for<In> Op), (In&& data, Op op),
+COPPICE_ASYNC(allreduce, (class In, class Op),
+              (In&& data, Op op),
+              (check_reduction<form, In, In, Op>),
               (detail::elements_of(data), std::move(op)))
 
-COPPICE_ASYNC(reduce_scatter,
-              (input_buffer In, output_buffer_for<In> Out, detail::reduction_for<In> Op),
+COPPICE_ASYNC(reduce_scatter, (class In, class Out, class Op),
               (In&& in, Out&& out, Op op),
+              (check_reduction<form, In, Out, Op>),
               (detail::elements_of(in), detail::elements_of(out), std::move(op)))
 
-COPPICE_ASYNC(reduce_scatterv,
-              (input_buffer In, output_buffer_for<In> Out, detail::reduction_for<In> Op),
-              (In&& in, Out&& out, std::span<const std::uint64_t> counts, Op op),
+COPPICE_ASYNC(reduce_scatterv, (class In, class Out, class Op),
+              (In&& in, Out&& out, detail::count_list counts, Op op),
+              (check_reduction<form, In, Out, Op>),
               (detail::elements_of(in), detail::elements_of(out), counts, std::move(op)))
 
-COPPICE_ASYNC(inclusive_scan,
-              (input_buffer In, output_buffer_for<In> Out, detail::reduction_for<In> Op),
+COPPICE_ASYNC(inclusive_scan, (class In, class Out, class Op),
               (In&& in, Out&& out, Op op),
+              (check_reduction<form, In, Out, Op>),
               (detail::elements_of(in), detail::elements_of(out), std::move(op)))
 
-COPPICE_ASYNC(exclusive_scan,
-              (input_buffer In, output_buffer_for<In> Out, detail::reduction_for<In> Op),
+COPPICE_ASYNC(exclusive_scan, (class In, class Out, class Op),
               (In&& in, Out&& out, Op op),
+              (check_reduction<form, In, Out, Op>),
               (detail::elements_of(in), detail::elements_of(out), std::move(op)))
 
-COPPICE_ASYNC(send, (input_buffer In), (In&& data, int peer), (detail::elements_of(data), peer))
+COPPICE_ASYNC(send, (class In),
+              (In&& data, int peer),
+              (check_input<form, In>),
+              (detail::elements_of(data), peer))
 
-COPPICE_ASYNC(receive, (output_buffer In), (In&& data, int peer), (detail::elements_of(data), peer))
+COPPICE_ASYNC(receive, (class In),
+              (In&& data, int peer),
+              (check_output<In>),
+              (detail::elements_of(data), peer))
 
 // clang-format on
 

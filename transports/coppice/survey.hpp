@@ -114,7 +114,7 @@ inline void use_network(communicator& comm, const network_description& descripti
 /// COPPICE_ADAPT. Turning it off keeps what was learnt.
 inline void adapt(communicator& comm, bool on = true) {
   detail::backend& job = backend_of(comm);
-  job.accompany(on ? std::make_unique<detail::adapter>(job, comm.rank()) : nullptr);
+  job.adapt(on ? std::make_unique<detail::adapter>(job, comm.rank()) : nullptr);
 }
 
 struct measure_options {

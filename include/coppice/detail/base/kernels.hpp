@@ -2,13 +2,14 @@
 #pragma once
 
 #include <coppice/collective.hpp>
+#include <coppice/detail/base/float_order.hpp>
+#include <coppice/detail/base/reduction_id.hpp>
 #include <coppice/operators.hpp>
 
 #include <array>
 #include <bit>
 #include <cstddef>
 #include <cstring>
-#include <functional>
 #include <memory>
 #include <type_traits>
 
@@ -23,49 +24,57 @@ struct reducer {
   void* state = nullptr;
   operand_order order = operand_order::any;
   bool exact = true;  // every grouping gives the same bits
+  reduction_id id{};
 };
 
-enum class arithmetic { none, add, multiply, bit_and, bit_or, bit_xor, least, greatest, logical };
-
-template <class Operator, template <class> class Standard, class T>
-inline constexpr bool is_standard =
-    std::is_same_v<Operator, Standard<void>> || std::is_same_v<Operator, Standard<T>>;
-
-template <class T, class Operator>
-consteval arithmetic arithmetic_of() {
-  using enum arithmetic;
-  if (!std::is_arithmetic_v<T>) return none;
-  if (is_standard<Operator, std::plus, T>) return add;
-  if (is_standard<Operator, std::multiplies, T>) return multiply;
-  if (is_standard<Operator, std::bit_and, T>) return bit_and;
-  if (is_standard<Operator, std::bit_or, T>) return bit_or;
-  if (is_standard<Operator, std::bit_xor, T>) return bit_xor;
-  if (is_standard<Operator, std::logical_and, T>) return logical;
-  if (is_standard<Operator, std::logical_or, T>) return logical;
-  if (std::is_same_v<Operator, minimum>) return least;
-  return std::is_same_v<Operator, maximum> ? greatest : none;
-}
-
-/// Vector types are spelt out because -O2 does not vectorise loops whose arrays may alias.
-template <class T, arithmetic What, std::size_t Width>
-[[gnu::always_inline]] inline void combine_lanes(const std::byte* left, const std::byte* right,
+/// IEEE 754's minimum or maximum of each lane, in integers: see float_order.hpp. NaNs are merged
+/// bit by bit, so that no grouping changes the result.
+template <class T, bool Least, std::size_t Width>
+[[gnu::always_inline]] inline void select_floats(const std::byte* left, const std::byte* right,
                                                  std::byte* out) {
-  using lanes [[gnu::vector_size(Width)]] = T;
+  using layout = float_layout<T>;
+  using lane = std::make_signed_t<typename layout::bits>;
+  using lanes [[gnu::vector_size(Width)]] = lane;
+  constexpr auto magnitude = static_cast<lane>(layout::sign - 1);
   lanes a;
   lanes b;
   std::memcpy(&a, left, Width);
   std::memcpy(&b, right, Width);
-  if constexpr (What == arithmetic::add) a += b;
-  if constexpr (What == arithmetic::multiply) a *= b;
-  if constexpr (What == arithmetic::bit_and) a &= b;
-  if constexpr (What == arithmetic::bit_or) a |= b;
-  if constexpr (What == arithmetic::bit_xor) a ^= b;
-  if constexpr (What == arithmetic::least) a = b < a ? b : a;
-  if constexpr (What == arithmetic::greatest) a = a < b ? b : a;
-  std::memcpy(out, &a, Width);
+  const lanes a_is_nan = (a & magnitude) > static_cast<lane>(layout::infinity);
+  const lanes b_is_nan = (b & magnitude) > static_cast<lane>(layout::infinity);
+  const lanes a_is_less = (a < b) ^ ((a & b) < 0);  // two negative numbers order backwards
+  const lanes number = Least ? (a_is_less ? a : b) : (a_is_less ? b : a);
+  const lanes nan = (a & a_is_nan) | (b & b_is_nan) | static_cast<lane>(layout::quiet);
+  const lanes result = (a_is_nan | b_is_nan) ? nan : number;
+  std::memcpy(out, &result, Width);
 }
 
-template <class T, arithmetic What, std::size_t Width>
+/// Vector types are spelt out because -O2 does not vectorise loops whose arrays may alias.
+template <class T, standard_operator What, std::size_t Width>
+[[gnu::always_inline]] inline void combine_lanes(const std::byte* left, const std::byte* right,
+                                                 std::byte* out) {
+  constexpr bool least = What == standard_operator::minimum;
+  constexpr bool greatest = What == standard_operator::maximum;
+  if constexpr (ieee_float<T> && (least || greatest)) {
+    select_floats<T, least, Width>(left, right, out);
+  } else {
+    using lanes [[gnu::vector_size(Width)]] = T;
+    lanes a;
+    lanes b;
+    std::memcpy(&a, left, Width);
+    std::memcpy(&b, right, Width);
+    if constexpr (What == standard_operator::plus) a += b;
+    if constexpr (What == standard_operator::multiplies) a *= b;
+    if constexpr (What == standard_operator::bit_and) a &= b;
+    if constexpr (What == standard_operator::bit_or) a |= b;
+    if constexpr (What == standard_operator::bit_xor) a ^= b;
+    if constexpr (least) a = b < a ? b : a;
+    if constexpr (greatest) a = a < b ? b : a;
+    std::memcpy(out, &a, Width);
+  }
+}
+
+template <class T, standard_operator What, std::size_t Width>
 [[gnu::always_inline]] inline void combine_vectors(const std::byte* left, const std::byte* right,
                                                    std::byte* out, std::size_t bytes) {
   // An operand is often in another core's cache, and the processor's prefetcher stops at each page.
@@ -89,7 +98,7 @@ template <class T, arithmetic What, std::size_t Width>
   }
 }
 
-template <class T, arithmetic What>
+template <class T, standard_operator What>
 struct vector_kernels {
   static void baseline(void* /*state*/, const std::byte* left, const std::byte* right,
                        std::byte* out, std::size_t bytes) {
@@ -134,30 +143,34 @@ void element_kernel(void* state, const std::byte* left, const std::byte* right, 
   }
 }
 
-template <class Operator>
-inline constexpr bool is_marked_commutative = false;
-template <class Operator>
-inline constexpr bool is_marked_commutative<commutative<Operator>> = true;
+/// Whether a standard operator works in `T` itself, as std::plus<double> on floats does not.
+template <class T, class Operator>
+inline constexpr bool works_in = true;
+template <class T, template <class> class Standard, class Own>
+inline constexpr bool works_in<T, Standard<Own>> = std::is_void_v<Own> || std::is_same_v<Own, T>;
 
 /// The result refers to `op`.
 template <class T, class Operator>
 reducer reducer_of(Operator& op) {
-  constexpr arithmetic what = arithmetic_of<T, Operator>();
-  constexpr bool standard = what != arithmetic::none;
-  constexpr bool exact = standard && std::is_integral_v<T>;
-  if constexpr (standard && what != arithmetic::logical && sizeof(T) <= 8 &&
+  constexpr reduction_id id = reduction_id::of<T, Operator>();
+  constexpr bool locates = id.op >= standard_operator::minimum_with_location;
+  constexpr bool selects =
+      id.op == standard_operator::minimum || id.op == standard_operator::maximum;
+  constexpr bool standard = id.op != standard_operator::none && std::is_arithmetic_v<T> &&
+                            works_in<T, typename unwrapped<Operator>::type>;
+  constexpr bool integral = standard && std::is_integral_v<T>;
+  if constexpr (standard && id.op <= standard_operator::maximum && sizeof(T) <= 8 &&
                 !std::is_same_v<T, bool>) {
     // Sums and products of integers wrap around, which only unsigned ones may.
-    constexpr bool wraps = exact && what != arithmetic::least && what != arithmetic::greatest;
-    using chosen = std::conditional_t<wraps, std::make_unsigned<T>, std::type_identity<T>>;
+    using chosen =
+        std::conditional_t<integral && !selects, std::make_unsigned<T>, std::type_identity<T>>;
     using lane = typename chosen::type;  // NOLINT(*-type-traits): only an integer has an unsigned
-    return {vector_kernels<lane, what>::best(), nullptr, operand_order::any, exact};
+    return {vector_kernels<lane, id.op>::best(), nullptr, operand_order::any, integral || selects,
+            id};
   } else {
-    const bool selects = std::is_same_v<Operator, minimum_with_location> ||
-                         std::is_same_v<Operator, maximum_with_location>;
-    const bool free = standard || selects || is_marked_commutative<Operator>;
+    const bool free = standard || locates || is_instance<Operator, commutative>;
     return {element_kernel<T, Operator>, std::addressof(op),
-            free ? operand_order::any : operand_order::ranks, exact || selects};
+            free ? operand_order::any : operand_order::ranks, integral || locates, id};
   }
 }
 

@@ -21,6 +21,7 @@ struct checked_call {
   bool in_place = false;
   // Of an alltoallv, whose `what.counts` are only those that this rank sends.
   std::span<const std::uint64_t> receive_counts{};
+  bool sends = false;
 };
 
 class argument_checker {
@@ -37,10 +38,9 @@ class argument_checker {
     if (reproducible && !made_.reduction.exact) what.order = operand_order::serial;
     if (made_.kind == collective::send_receive) {
       check_rank("peer", made_.root);
-      if (made_.root == rank_) reject({"peer ", rank_, " is this rank itself"});
       what.root = made_.sends ? rank_ : made_.root;
       what.count = in + out;
-      return {what};
+      return {.what = what, .sends = made_.sends};
     }
     check_rank("root", made_.root);
     for (const int member : made_.members) check_rank("member", member);

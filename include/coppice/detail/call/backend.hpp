@@ -3,13 +3,15 @@
 
 #include <coppice/collective.hpp>
 #include <coppice/detail/base/kernels.hpp>
-#include <coppice/detail/engine/observer.hpp>
+#include <coppice/detail/call/observer.hpp>
 #include <coppice/options.hpp>
 #include <coppice/request.hpp>
 #include <coppice/transport_choice.hpp>
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <span>
@@ -31,26 +33,41 @@ struct invocation {
   // Of an uneven call, in elements and by rank. An alltoallv's `counts` are those that it sends.
   std::span<const std::uint64_t> counts{};
   std::span<const std::uint64_t> receive_counts{};
+  // Moves the operator's state to where it outlasts the function that was given it.
+  std::shared_ptr<void> (*keep_operator)(void* state) = nullptr;
 };
+
+/// Returns what owns the operator from now on, if it has state.
+inline std::shared_ptr<void> keep_operator(invocation& made) {
+  if (!made.reduction.state || !made.keep_operator) return nullptr;
+  std::shared_ptr<void> kept = made.keep_operator(made.reduction.state);
+  made.reduction.state = kept.get();
+  return kept;
+}
 
 struct plan_summary {
   std::string_view algorithm;
   std::uint64_t segment = 0;
 };
 
-/// Follows some of the calls that all ranks make, and may run a call of its own beside each.
-class companion {
+/// Times some of the calls that all ranks make, and may run a call of its own beside each.
+class adaptation {
  public:
-  virtual ~companion() = default;
+  struct side_call {
+    const invocation* call = nullptr;
+    std::shared_ptr<void> memory{};  // which must last until the call has ended
+  };
+
+  virtual ~adaptation() = default;
 
   /// All ranks must answer alike, and always so for the same call on the same network.
-  virtual bool follows(const call& what) = 0;
+  virtual bool follows(const call& what, const network& net) = 0;
 
-  /// A call that it follows is about to start. Returns the one to run beside it, or null.
-  virtual const invocation* begin(const call& what) = 0;
+  /// A call that it follows is about to start. Ranks may differ in whether they wait for it.
+  virtual side_call begin(const call& what, bool blocking) = 0;
 
-  /// Both are complete.
-  virtual void end() = 0;
+  /// A blocking call is complete. Returns the network to plan for from now on, or null.
+  virtual const network* end() = 0;
 };
 
 /// What an event loop needs of a job. It outlives the job's communicators.
@@ -70,23 +87,30 @@ class backend {
 
   /// Runs the calls at once, and returns when all are complete.
   virtual void run(std::span<const invocation> calls, const options& how) = 0;
-
-  /// `kept` owns the operator, if there is one.
-  virtual request start(std::span<const invocation> calls, const options& how,
-                        std::shared_ptr<void> kept) = 0;
-  virtual prepared_call prepare(const invocation& made, const options& how,
-                                std::shared_ptr<void> kept) = 0;
+  virtual request start(const invocation& made, const options& how) = 0;
+  virtual prepared_call prepare(const invocation& made, const options& how) = 0;
 
   virtual void poll() = 0;
   virtual void close() = 0;
+
+  /// Its communicator is gone.
+  virtual void release() noexcept = 0;
+
   virtual std::shared_ptr<event_source> events() = 0;
 
   /// Returns whether it was on.
   virtual bool use_progress_thread(bool on) = 0;
 
-  virtual std::unique_ptr<backend> subgroup(std::span<const int> ranks, std::uint32_t key) = 0;
-  virtual std::unique_ptr<backend> split(int color, int order, const options& how) = 0;
-  virtual std::unique_ptr<backend> shrink() = 0;
+  virtual std::shared_ptr<backend> subgroup(std::span<const int> ranks, std::uint32_t key) = 0;
+  virtual std::shared_ptr<backend> split(int color, int order, const options& how) = 0;
+
+  virtual std::uint32_t agree(std::uint32_t flags, const recovery_options& how) = 0;
+  virtual std::shared_ptr<backend> shrink(const recovery_options& how) = 0;
+
+  /// Returns null if the step counts, or the survivors who are to try again; or else throws.
+  virtual std::shared_ptr<backend> conclude_step(const std::exception_ptr& thrown,
+                                                 const recovery_options& how) = 0;
+
   virtual void revoke() = 0;
   virtual std::optional<error> failure() = 0;
 
@@ -102,7 +126,7 @@ class backend {
   virtual void observe(traffic_observer* observer) = 0;
 
   /// Null for none. All ranks must change between the same two calls.
-  virtual void accompany(std::unique_ptr<companion> follower) = 0;
+  virtual void adapt(std::unique_ptr<adaptation> learner) = 0;
 
   virtual const network& job_network() const = 0;
   virtual plan_summary last_plan() const = 0;

@@ -1,17 +1,20 @@
-// Runs one rank's programs over a transport. It never blocks and never reads a clock, so a test
-// can run a whole job in one thread, in simulated time.
+// Runs one rank's programs over its transports. It never blocks and never reads a clock.
 #pragma once
 
-#include <coppice/detail/engine/aftermath.hpp>
-#include <coppice/detail/engine/engine_state.hpp>
-#include <coppice/detail/engine/express.hpp>
-#include <coppice/detail/engine/group_keeper.hpp>
-#include <coppice/detail/engine/inbox.hpp>
-#include <coppice/detail/engine/outbox.hpp>
-#include <coppice/detail/engine/survivors.hpp>
+#include <coppice/detail/engine/agreement.hpp>
+#include <coppice/detail/engine/context.hpp>
+#include <coppice/detail/engine/departures.hpp>
+#include <coppice/detail/engine/failure_detector.hpp>
+#include <coppice/detail/engine/group_table.hpp>
+#include <coppice/detail/engine/loans.hpp>
+#include <coppice/detail/engine/notices.hpp>
+#include <coppice/detail/engine/operation_table.hpp>
+#include <coppice/detail/engine/peer_table.hpp>
+#include <coppice/detail/engine/receiver.hpp>
+#include <coppice/detail/engine/sender.hpp>
+#include <coppice/detail/engine/short_path.hpp>
 #include <coppice/detail/engine/tracer.hpp>
 #include <coppice/detail/engine/transport_set.hpp>
-#include <coppice/detail/engine/watchdog.hpp>
 
 #include <algorithm>
 #include <cstring>
@@ -23,47 +26,90 @@
 
 namespace coppice::detail {
 
-class engine final : engine_events, message_reader {
+class engine final : engine_events, control_handler {
  public:
+  /// running → closing → stopped, or straight to stopped. Calls still end then, by failing.
+  enum class state : std::uint8_t { running, closing, stopped };
+
   engine(int rank, network net, const engine_settings& settings, transport_set& pipes)
-      : state_(rank, std::move(net), settings), pipes_(pipes) {
+      : context_(rank, std::move(net), settings), pipes_(pipes) {
     pipes.attach(*this);
   }
 
   engine(const engine&) = delete;
   engine& operator=(const engine&) = delete;
 
-  engine_state& state() { return state_; }
-  group_keeper& groups() { return groups_; }
-  survivors& shrinking() { return survivors_; }
-  express& short_path() { return express_; }
+  const engine_context& context() const { return context_; }
+  group_table& groups() { return groups_; }
+  departures& leaving() { return departures_; }
+  agreement& agreements() { return agreement_; }
+  short_path& shortcuts() { return short_path_; }
+
+  void set_time(instant now) { context_.now = now; }
 
   /// Null for none.
   void trace(tracer* recorder) { tracer_ = recorder; }
+  void observe(group& among, traffic_observer* observer) { receiver_.observe(among, observer); }
 
-  /// If this throws, the call has not begun.
-  void start(const ready_call& call, const commission& whose, instant now) {
-    connect(begin(call, whose, now));
+  void use_network(const network& net) {
+    context_.net = net;
+    peers_.follow_network();
   }
 
-  /// An operation with nothing to do, which fails if its group has or is about to.
-  void start_empty(const commission& whose, instant now) {
-    operation& op = idle_operation();
-    op.reset(nothing_, {}, now);
-    op.entry = {.id = {whose.among->id, ~std::uint64_t{0}}};
-    activate(op, whose, now);
+  void add_group(group& made) {
+    groups_.add(made);
+    departures_.begin(made);
   }
 
-  /// Goes on with the call that the short path left unfinished.
-  void take_over(const commission& whose, instant now) {
-    const express::progress so_far = express_.so_far();
-    operation& op = begin(so_far.call, whose, now);
+  /// It must have no operation.
+  void remove_group(group& among) {
+    observe(among, nullptr);
+    short_path_.forget(among);
+    groups_.remove(among);
+  }
+
+  void abandon(group& among) {
+    groups_.raise(among, context_.blame(errc::peer_failed, context_.rank,
+                                        {"threw an exception in mid-call"}));
+  }
+
+  /// Takes all the memory that a call needs. If this throws, nothing has changed. Otherwise the
+  /// operation must be started or given back.
+  operation& reserve(const ready_call& call, group& among) {
+    operation& op = operations_.take();
+    try {
+      op.reset(call.plan ? call.plan : nothing_, call.data);
+      for (int link = 0; link < std::ssize(op.links); ++link) {
+        op.links[link].other = &peers_.at(among.members[op.code().links[link].peer]);
+      }
+      op.entry = call.plan ? call.blank_entry(among) : ledger::entry{};
+      if (call.plan) among.calls.channel_at(op.entry.id.channel, op.entry.peer);
+    } catch (...) {
+      give_back(op);
+      throw;
+    }
+    op.among = &among;
+    return op;
+  }
+
+  void give_back(operation& op) { operations_.give_back(op); }
+
+  /// One with no plan has nothing to do, but fails if its group has or is about to.
+  void start(operation& op, void* owner, instant deadline) {
+    begin(op, owner, deadline);
+    connect(op);
+  }
+
+  /// Goes on with the call that the short path left unfinished, for which `op` was reserved.
+  void take_over(operation& op, void* owner, instant deadline) {
+    const short_path::progress so_far = short_path_.so_far();
+    begin(op, owner, deadline);
     if (op.code().scratch_bytes > 0)
       std::memcpy(op.scratch.data(), so_far.scratch, op.code().scratch_bytes);
     for (int id = 0; id < std::ssize(op.done); ++id) {
       const task& work = op.task_at(id);
       if (id == so_far.writing) {
-        op.links[work.link].other->outgoing.add_cargo({&op, id, work.length});
+        op.links[work.link].other->out.frames.add_cargo({&op, id, work.length});
       } else if ((so_far.done >> id & 1U) != 0) {
         op.advance(id, work.length);
       } else {
@@ -75,145 +121,178 @@ class engine final : engine_events, message_reader {
     connect(op);
   }
 
+  /// A call that could not start keeps its place, so that the next does not meet the others' one.
+  void refuse(group& among, std::uint64_t channel, int partner) {
+    const ledger::entry entry = among.calls.enter(
+        ledger::refused_entry({among.id, channel}, partner < 0 ? -1 : among.members[partner]));
+    adopt(entry);
+  }
+
   /// Does one round of work, and returns whether there is more that needs no event. `ended` is
-  /// given each operation that has finished or `failed`, and must not call the engine.
+  /// given each operation that has finished or `failed`, and must not call the engine. `blocked`:
+  /// the program can make no other call until one that is under way ends.
   template <class Ended>
-  bool advance(instant now, Ended ended) {
-    state_.now = now;
-    for (operation* op : state_.active) run_woken(*op);
-    watchdog_.look();
-    if (state_.unsettled) settle();
-    bool more = !survivors_.idle() && survivors_.advance();
-    const bool writing = !state_.to_write.empty();
-    more |= outbox_.write_round() || (writing && !survivors_.idle());
-    if (tracer_) tracer_->sample();
-    std::erase_if(state_.active, [&](operation* op) {
-      more |= !op->woken.empty();
-      if (op->unfinished > 0 || op->among->disputed) return false;
-      leave_peers(*op);
+  bool advance(instant now, bool blocked, Ended ended) {
+    context_.now = now;
+    std::vector<operation*>& runnable = operations_.runnable();
+    for (std::size_t at = 0, count = runnable.size(); at < count; ++at) run_woken(*runnable[at]);
+    detector_.look(blocked && !(operations_.empty() && agreement_.idle()));
+    if (groups_.has_new_failures()) settle();
+    bool more = !agreement_.idle() && agreement_.advance();
+    const bool writing = peers_.has_writes();
+    more |= sender_.write_round() || (writing && !agreement_.idle());
+    if (tracer_) tracer_->sample(operations_);
+    std::erase_if(runnable, [&](operation* op) {
+      if (!op->failed && !op->woken.empty() && op->unfinished > 0) return false;
+      op->queued = false;
+      if (op->failed || op->unfinished > 0 || op->among->disputed) return true;
+      disconnect(*op);
       ended(*op);
       retire(*op);
       return true;
     });
-    if (!failed_.empty() && aftermath_.is_over()) {
+    if (!failed_.empty() && may_report_failures()) {
       for (operation* op : failed_) ended(*op);
-      for (operation* op : failed_) retire(*op);
-      failed_.clear();
+      for (operation* op : std::exchange(failed_, {})) retire(*op);
     }
-    return more || state_.unsettled;
+    return more || !runnable.empty() || groups_.has_new_failures();
   }
 
   /// When `advance` is next needed if no event comes.
   instant next_deadline() const {
-    return std::min({watchdog_.next_look(), outbox_.next_paced(), survivors_.next_deadline(),
-                     failed_.empty() ? instant::max() : aftermath_.next_deadline()});
+    instant failures = instant::max();
+    if (!failed_.empty())
+      failures = loans_.empty() ? notices_.told_by() : context_.now + loans::last_gasp / 4;
+    return std::min({detector_.next_look(), sender_.next_paced(), agreement_.next_deadline(),
+                     departures_.next_deadline(), failures});
   }
 
   /// How long the pipes can be left alone without slowing the calls that are under way.
-  duration leisure() const {
+  duration read_slack() const {
     duration least = forever;
-    for (const peer* other : state_.peers) {
-      if (!other->visits.empty()) least = std::min(least, other->leisure);
+    for (const peer* other : peers_.all()) {
+      if (!other->operations.empty()) least = std::min(least, other->read_slack);
     }
     return least == forever ? duration{0} : least;
   }
 
-  /// Says goodbye to every peer. No operation may be active.
-  void begin_close(instant now) {
-    state_.now = now;
-    state_.closing = true;
-    watchdog_.begin_closing();
-    for (peer* other : state_.peers) state_.want_write(*other);
+  /// Says goodbye to every peer. No operation may be under way.
+  void begin_closing() {
+    state_ = std::max(state_, state::closing);
+    detector_.begin_closing();
+    sender_.begin_closing();
   }
 
   bool has_closed() const {
-    return (state_.suspected.empty() || is_shut_down()) &&
-           std::none_of(state_.peers.begin(), state_.peers.end(),
-                        [](const peer* other) { return watchdog::awaits_answer(*other); });
+    return (!groups_.has_suspicions() || is_stopped()) &&
+           std::none_of(peers_.all().begin(), peers_.all().end(),
+                        [](const peer* other) { return failure_detector::owes_farewell(*other); });
   }
 
-  void use_network(const network& net) { state_.use_network(net); }
-  void shut_down(bool in_order) { aftermath_.close_pipes(in_order); }
-  bool is_shut_down() const { return aftermath_.pipes_closed(); }
+  void stop(bool in_order) {
+    if (std::exchange(state_, state::stopped) != state::stopped) pipes_.shut_down(in_order);
+    loans_.write_off();
+    for (peer* other : peers_.all()) other->pipe = pipe_state::lost;
+  }
+
+  bool is_stopped() const { return state_ == state::stopped; }
 
  private:
-  operation& idle_operation() {
-    if (idle_.empty())
-      idle_.push_back(
-          operations_.emplace_back(std::make_unique<operation>(state_.settings.memory)).get());
-    state_.active.reserve(operations_.size());
-    failed_.reserve(operations_.size());
-    return *idle_.back();
-  }
-
-  operation& begin(const ready_call& call, const commission& whose, instant now) {
-    operation& op = idle_operation();
-    op.reset(call.plan, call.data, now);
-    for (int link = 0; link < std::ssize(op.links); ++link) {
-      op.links[link].other = &state_.peer_at(whose.among->members[op.code().links[link].peer]);
-    }
-    op.entry = whose.among->calls.enter(call.blank_entry(*whose.among));
-    activate(op, whose, now);
-    return op;
-  }
-
-  void activate(operation& op, const commission& whose, instant now) {
-    state_.now = now;
-    static_cast<commission&>(op) = whose;
-    idle_.pop_back();
-    state_.active.push_back(&op);
+  void begin(operation& op, void* owner, instant deadline) {
+    op.owner = owner;
+    op.deadline = deadline;
+    op.started = context_.now;
+    op.entry =
+        op.plan == nothing_
+            ? ledger::entry{{op.among->id, no_channel, static_cast<std::uint32_t>(op.serial)}}
+            : op.among->calls.enter(op.entry);
+    operations_.enter(op);
     ++op.among->operations;
-    state_.unsettled |= op.among->failure.has_value();
-    watchdog_.begin(op);
+    for (operation::link_state& link : op.links) {
+      link.awaited = &link.other->awaited;
+      if (link.other->awaited++ == 0) link.other->watch.awaited_since = context_.now;
+    }
+    detector_.begin(op);
+    op.wake_all();
     if (tracer_ && op.plan != nothing_) tracer_->begin(op);
   }
 
   void connect(operation& op) {
+    if (op.among->failure) return fail(op);
+    if (op.plan == nothing_) return;
     for (int link = 0; link < std::ssize(op.links); ++link) {
-      peer& partner = *op.links[link].other;
-      partner.visits.push_back({&op, link});
-      partner.early_grants.reserve(2 * op.code().links[link].sends.size() + 8);
-      if (!partner.open && !partner.gone) pipes_.open(partner.rank);
+      peer& other = *op.links[link].other;
+      other.operations.emplace_hint(other.operations.end(), op.entry.id, operation_link{&op, link});
+      peers_.connect(other);
     }
-    for (peer* known : state_.peers) {
-      if (known->waiting.held() > 0 || !known->early_grants.empty()) inbox_.adopt(*known, op);
-    }
-    groups_.check_present(op);
+    adopt(op.entry);
+    for (int link = 0; link < std::ssize(op.links); ++link) departures_.check_present({&op, link});
   }
 
-  static void leave_peers(const operation& op) {
-    for (const operation::link_state& link : op.links) {
-      std::erase_if(link.other->visits, [&](const peer::visit& each) { return each.op == &op; });
-      if (link.other->visits.empty()) link.other->pace.rest();
+  void adopt(const ledger::entry& call) {
+    for (peer* other : peers_.all()) {
+      if (call.peer < 0 || call.peer == other->rank) receiver_.adopt(*other, call.id);
     }
   }
 
-  /// A burst of calls leaves no more scratch behind than a few would.
+  void disconnect(operation& op) {
+    operations_.erase(op);
+    detector_.end(op);
+    for (int link = 0; link < std::ssize(op.links); ++link) {
+      peer& other = *op.links[link].other;
+      sender::forget({&op, link});
+      if (op.links[link].unfinished > 0) --other.awaited;
+      other.operations.erase(op.entry.id);
+      if (other.operations.empty()) other.out.pace.rest();
+    }
+  }
+
   void retire(operation& op) {
-    constexpr std::size_t most_with_scratch = 16;
     if (op.lane >= 0) tracer_->end(op);
     --op.among->operations;
-    if (idle_.size() >= most_with_scratch) {
-      idle_[idle_.size() - most_with_scratch]->scratch.release();
-    }
-    idle_.push_back(&op);
+    operations_.give_back(op);
+  }
+
+  void fail(operation& op) {
+    op.failed = true;
+    loans_.call_in(op);
+    if (is_stopped()) loans_.write_off();
+    disconnect(op);
+    failed_.push_back(&op);
   }
 
   void settle() {
-    state_.unsettled = false;
-    aftermath_.spread();
-    std::erase_if(state_.active, [&](operation* op) {
-      if (!op->among->failure) return false;
-      aftermath_.withdraw(*op);
-      leave_peers(*op);
-      failed_.push_back(op);
-      return true;
+    std::vector<group*> failed = groups_.take_new_failures();
+    for (const group* among : failed) {
+      for (peer* other : peers_.all()) receiver_.drop(*other, among->id);
+      for (operation* op : operations_.of_group(among->id)) fail(*op);
+    }
+    // A peer that is merely slow to say goodbye has all that it needs, and is left in peace.
+    std::erase_if(failed, [&](const group* among) {
+      return state_ == state::closing && among->failure && among->failure->code == errc::timed_out;
     });
+    if (!is_stopped()) notices_.spread(failed);
+    for (const fault& what : groups_.take_newly_silent()) {
+      if (state_ == state::running) notices_.tell_the_accused(what);
+    }
+  }
+
+  /// Once other members have been told, and the buffers are back.
+  bool may_report_failures() {
+    if (is_stopped()) return true;
+    if (const peer* const hopeless = loans_.collect()) {
+      groups_.expel(context_.blame(errc::peer_failed, context_.rank,
+                                   {"had to close its transport to get back a buffer from ",
+                                    context_.name_of(hopeless->rank)}));
+      if (notices_.are_out() && !groups_.has_new_failures()) stop(false);
+      return is_stopped();
+    }
+    return notices_.are_out() && loans_.empty();
   }
 
   /// Local work is rationed, so that a long copy does not keep the wires idle.
   void run_woken(operation& op) {
-    if (op.woken.empty() || op.among->failure) return;
+    if (op.among->failure) return;
     std::uint64_t ration = std::max<std::uint64_t>(262144, op.plan->what.element_size);
     for (std::size_t turns = 2 * op.done.size(); turns > 0 && !op.woken.empty(); --turns) {
       const int id = op.woken.front();
@@ -222,15 +301,18 @@ class engine final : engine_events, message_reader {
       op.woken.pop();
       op.states[id].woken = false;
       op.states[id].ready = reach(work, op.done);
-      if (work.link >= 0) {
-        run_transfer(op, id);
-        continue;
+      if (work.kind == action::send) {
+        sender_.offer_data(op, id);
+      } else if (work.link >= 0) {
+        receiver_.deliver(*op.links[work.link].other, op, id);
+        sender_.offer_room(op, id);
+      } else {
+        const std::uint64_t bytes =
+            std::min(op.states[id].ready - op.done[id], ration - ration % work.segment);
+        if (bytes > 0 && !work_locally(op, id, bytes)) return;
+        ration -= bytes;
+        if (op.done[id] < op.states[id].ready) op.wake(id);
       }
-      const std::uint64_t bytes =
-          std::min(op.states[id].ready - op.done[id], ration - ration % work.segment);
-      if (bytes > 0 && !work_locally(op, id, bytes)) return;
-      ration -= bytes;
-      if (op.done[id] < op.states[id].ready) op.wake(id);
     }
   }
 
@@ -241,109 +323,112 @@ class engine final : engine_events, message_reader {
       if (op.lane >= 0) tracer_->turn_to(op, tracer::activity::wire);
     } catch (...) {
       op.thrown = std::current_exception();
-      groups_.abandon(*op.among);
+      abandon(*op.among);
       return false;
     }
-    state_.note_progress();
+    context_.note_progress();
     return true;
   }
 
-  void run_transfer(operation& op, int id) {
-    const task& work = op.task_at(id);
-    peer& other = *op.links[work.link].other;
-    if (work.kind == action::send) {
-      if (op.states[id].ready > op.states[id].moved) state_.want_write(other);
-      return;
-    }
-    inbox_.unpark(other, op, id);
-    if (outbox::grant_is_due(other, op, id)) {
-      other.grants_due = true;
-      state_.want_write(other);
+  void read_message(peer& from) override {
+    switch (from.in.header.kind()) {
+      case frame_kind::probe:
+        came_late(from);
+        return detector_.take_probe(from);
+      case frame_kind::alive:
+        return detector_.take_answer(from);
+      case frame_kind::notice:
+        return notified(from.in.text);
+      case frame_kind::ballot:
+        return agreement_.take_ballot(from);
+      case frame_kind::leave:
+        return departures_.take_leave(from);
+      case frame_kind::goodbye:
+        return departures_.take_goodbye(from);
+      default:
+        return parted(from.rank);
     }
   }
 
-  void read_message(peer& from) override {
-    switch (from.header.kind()) {
-      case frame_kind::probe:
-        return watchdog_.take_probe(from);
-      case frame_kind::alive:
-        return watchdog_.take_answer(from);
-      case frame_kind::notice:
-        return aftermath_.take_notice(from.text);
-      case frame_kind::ballot:
-        return survivors_.take_ballot(from);
-      case frame_kind::leave:
-        return groups_.take_leave(from);
-      case frame_kind::goodbye:
-        return groups_.take_goodbye(from);
-      default:
-        from.answered = true;
-    }
-  }
+  void came_late(peer& from) override { departures_.turn_away(from, from.in.header.group); }
+  void dispute(peer& from, operation_id id) override { detector_.dispute(from, id); }
 
   void writable(int rank) override {
-    peer& other = state_.peer_at(rank);
-    other.heard |= !std::exchange(other.open, true);
+    peer& other = peers_.at(rank);
+    if (other.is_lost()) return;
+    if (other.pipe == pipe_state::unopened) ++other.in.reads;
     other.carrier = pipes_.carrier_of(rank);
-    if (!failed_.empty()) aftermath_.returned(other, true);
-    outbox_.written(other);
-    state_.want_write(other);
+    loans_.returned(other, true);
+    sender_.written(other);
+    peers_.want_write(other);
   }
 
   std::span<std::byte> room(int rank) override {
-    peer& from = state_.peer_at(rank);
-    from.room_lent = from.receiving != nullptr;
-    return inbox::room(from);
+    peer& from = peers_.at(rank);
+    from.in.room_lent = from.in.target == inbound::sink::task;
+    return receiver::room(from);
   }
 
   peer& took_room(int rank) {
-    peer& from = state_.peer_at(rank);
-    if (std::exchange(from.room_lent, false) && !failed_.empty()) aftermath_.returned(from, false);
+    peer& from = peers_.at(rank);
+    if (std::exchange(from.in.room_lent, false)) loans_.returned(from, false);
     return from;
   }
 
-  void filled(int rank, std::size_t bytes) override { inbox_.filled(took_room(rank), bytes); }
+  void filled(int rank, std::size_t bytes) override { receiver_.filled(took_room(rank), bytes); }
 
   void received(int rank, const_bytes bytes) override {
     peer& from = took_room(rank);
-    from.open = true;  // it is owed a goodbye, even if this end cannot write yet
-    if (!express_.catch_frames(from, bytes)) inbox_.received(from, bytes);
+    if (from.pipe == pipe_state::unopened) from.pipe = pipe_state::busy;
+    if (!short_path_.catch_frames(from, bytes)) receiver_.received(from, bytes);
   }
 
   void parted(int rank) override {
-    peer& other = state_.peer_at(rank);
-    other.answered |= other.said_last;
+    peer& other = peers_.at(rank);
+    if (other.goodbye == parting::said) other.goodbye = parting::answered;
   }
 
   /// A rank that was only to be asked something may have closed long ago.
   void lost(int rank, std::string_view how) override {
-    peer& other = state_.peer_at(rank);
-    if (std::exchange(other.gone, true)) return;
+    peer& other = peers_.at(rank);
+    const pipe_state before = std::exchange(other.pipe, pipe_state::lost);
+    if (before == pipe_state::lost) return;
     other.how_lost = how;
-    const bool in_order = (other.left && other.outgoing.cargoes().empty()) || other.answered;
-    if (!in_order && !other.expelled && (other.open || !other.visits.empty()))
-      state_.suspect_loss(other);
+    other.note_absence(context_.now);
+    const bool in_order = (other.has_left() && other.out.frames.cargoes().empty()) ||
+                          other.goodbye == parting::answered;
+    const bool needed = before != pipe_state::unopened || !other.operations.empty();
+    if (!in_order && needed && !other.is_expelled()) groups_.suspect_loss(other);
   }
 
-  void notified(std::string_view message) override { aftermath_.take_notice(message); }
+  void notified(std::string_view message) override {
+    std::optional<notices::notice> news = notices_.read(message);
+    if (!news || groups_.casualty(news->sender)) return;
+    fault& what = news->what;
+    if (what.is_silence()) return agreement_.take_accusation(std::move(*news));
+    what.fatal ? groups_.expel(std::move(what)) : groups_.raise(news->among, std::move(what));
+  }
 
   void broken(std::string_view cause) override {
-    state_.expel(state_.blame(errc::system, state_.rank, {cause}));
+    groups_.expel(context_.blame(errc::system, context_.rank, {cause}));
   }
 
-  engine_state state_;
+  engine_context context_;
   transport_set& pipes_;
-  inbox inbox_{state_, *this};
-  outbox outbox_{state_, pipes_};
-  watchdog watchdog_{state_, pipes_};
-  aftermath aftermath_{state_, inbox_, pipes_};
-  survivors survivors_{state_, pipes_, watchdog_.patience()};
-  express express_{state_, inbox_, outbox_, pipes_};
-  group_keeper groups_{state_, inbox_, express_};
+  state state_ = state::running;
+  operation_table operations_{context_};
+  peer_table peers_{context_, pipes_};
+  group_table groups_{context_, peers_};
+  sender sender_{context_, peers_, pipes_, *this};
+  receiver receiver_{context_, peers_, groups_, sender_, *this};
+  failure_detector detector_{context_, peers_, groups_, operations_, pipes_};
+  notices notices_{context_, peers_, pipes_};
+  loans loans_{context_, pipes_};
+  departures departures_{context_, peers_, groups_, receiver_};
+  agreement agreement_{context_, peers_, groups_, departures_};
+  short_path short_path_{context_, peers_, groups_, operations_, receiver_, sender_, pipes_};
   tracer* tracer_ = nullptr;
   std::shared_ptr<const prepared> nothing_ = std::make_shared<prepared>();
-  std::vector<std::unique_ptr<operation>> operations_;
-  std::vector<operation*> idle_;
   std::vector<operation*> failed_;  // until their callers may hear
 };
 

@@ -1,6 +1,8 @@
 // What ranks say to each other. docs/protocol.md describes it.
 #pragma once
 
+#include <compare>
+#include <cstddef>
 #include <cstdint>
 
 namespace coppice::detail {
@@ -17,7 +19,7 @@ enum class frame_kind : std::uint8_t {
   farewell,        // answers a goodbye
   leave,           // sequence and value: how many collectives the sender made, and their signature
   notice,          // its payload is the cause of a failure
-  ballot,          // of a shrink. Its stream says which kind, and its payload is a set of ranks
+  ballot,          // of an agreement. Its sequence is the round, and its stream a `ballot_kind`
 };
 
 /// How far a rank is with the operation that it was probed about.
@@ -29,8 +31,35 @@ struct operation_id {
   std::uint64_t channel = 0;
   std::uint32_t sequence = 0;
 
-  friend bool operator==(const operation_id&, const operation_id&) = default;
+  friend auto operator<=>(const operation_id&, const operation_id&) = default;
 };
+
+/// Names one of an operation's transfers with a peer.
+struct stream_id {
+  operation_id op{};
+  std::uint32_t stream = 0;
+
+  friend auto operator<=>(const stream_id&, const stream_id&) = default;
+};
+
+/// Both ends are in it.
+struct stream_range {
+  stream_id first{};
+  stream_id last{};
+
+  static stream_range of(operation_id id) { return {{id}, {id, ~0U}}; }
+
+  static stream_range of_group(std::uint64_t id) {
+    return {{{id}}, {{id, ~std::uint64_t{0}, ~0U}, ~0U}};
+  }
+};
+
+inline constexpr std::size_t longest_notice = 8192;
+
+/// Three numbers and three sets of ranks.
+constexpr std::size_t ballot_size(int ranks) {
+  return 3 * (8 + (static_cast<std::size_t>(ranks) + 7) / 8);
+}
 
 struct frame_header {
   static constexpr std::uint32_t longest = 1U << 19U;
@@ -57,6 +86,7 @@ struct frame_header {
   frame_kind kind() const { return static_cast<frame_kind>(kind_and_length & 0xffU); }
   std::uint32_t length() const { return kind_and_length >> 8U; }
   operation_id id() const { return {group, channel, sequence}; }
+  stream_id stream_of() const { return {id(), stream}; }
 
   /// Whatever credit each hands back.
   bool says_the_same_as(const frame_header& other) const {

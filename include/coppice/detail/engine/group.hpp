@@ -1,39 +1,34 @@
 // The ranks of one communicator, as the engine knows them. All groups of a job share its pipes.
 #pragma once
 
+#include <coppice/detail/call/observer.hpp>
+#include <coppice/detail/engine/fault.hpp>
 #include <coppice/detail/engine/ledger.hpp>
-#include <coppice/detail/engine/observer.hpp>
-#include <coppice/detail/engine/transport_set.hpp>
-#include <coppice/error.hpp>
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <optional>
-#include <string>
 #include <vector>
 
 namespace coppice::detail {
-
-/// Why a communicator ended.
-struct fault {
-  errc code = errc::peer_failed;
-  int rank = -1;  // in the job
-  std::string cause{};
-  bool fatal = false;  // to that rank, and so to every group that has it
-  bool second_hand = false;
-};
 
 struct group {
   std::uint64_t id = 0;        // the same at all its members. The whole job's is 0
   std::vector<int> members{};  // their ranks in the job
   int rank = 0;                // this one's, in the group
   ledger calls{};
+  std::size_t operations = 0;  // that are under way
+  std::size_t callbacks = 0;   // of its requests, that are due or running
+  traffic_observer* observer = nullptr;
+
   std::optional<fault> failure{};
   bool disputed = false;  // a mismatch is about to be explained, so nothing completes
-  bool told = false;      // other members have been sent the failure
-  bool reported = false;  // and so has the user
-  std::size_t operations = 0;
-  traffic_observer* observer = nullptr;
+  bool reported = false;  // the user has heard of the failure
+
+  /// Members that have closed it, by their ranks in the job, and their calls if those are known.
+  std::map<int, std::optional<ledger::totals>> departed{};
+  std::vector<std::uint64_t> families{};  // of the groups that were made from it
 
   /// The rank in the group of a rank in the job, or -1.
   int rank_of(int in_job) const {

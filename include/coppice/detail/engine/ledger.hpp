@@ -3,6 +3,7 @@
 
 #include <coppice/collective.hpp>
 #include <coppice/detail/base/hash.hpp>
+#include <coppice/detail/base/reduction_id.hpp>
 #include <coppice/detail/engine/frame.hpp>
 #include <coppice/error.hpp>
 
@@ -18,9 +19,18 @@ namespace coppice::detail {
 // The top two bits of a channel tell what kind it is.
 constexpr std::uint64_t collective_channel(std::uint32_t key) { return key; }
 
-constexpr std::uint64_t pair_channel(int from, int to, std::uint32_t key) {
-  return std::uint64_t{1} << 62U | std::uint64_t{from < to ? 1U : 0U} << 32U | key;
+constexpr std::uint64_t pair_channel(int rank, int peer, bool sends, std::uint32_t key) {
+  const bool upwards = rank == peer ? sends : sends == (rank < peer);
+  return std::uint64_t{1} << 62U | std::uint64_t{upwards ? 1U : 0U} << 32U | key;
 }
+
+/// What a rank sends to itself is received on the channel of the other direction.
+constexpr std::uint64_t reversed(std::uint64_t channel) {
+  return channel >> 62U == 1 ? channel ^ std::uint64_t{1} << 32U : channel;
+}
+
+/// Of operations that never speak to a peer.
+inline constexpr std::uint64_t no_channel = ~std::uint64_t{0};
 
 /// Where ranks confirm to each other the collectives of that key.
 constexpr std::uint64_t check_channel(std::uint32_t key) { return std::uint64_t{3} << 62U | key; }
@@ -40,20 +50,24 @@ constexpr std::uint64_t multicast_channel(std::span<const int> members, int root
 
 /// A call as it travels in a probe.
 struct call_record {
+  static constexpr std::uint8_t refused = 0xff;
+
   std::uint64_t signature = 0;  // of this call and all before it in its channel
   std::uint64_t count = 0;
   std::uint64_t element_size = 0;
   std::uint64_t plan = 0;
   std::int32_t root = 0;
-  std::uint32_t kind = 0;
+  std::uint8_t kind = 0;  // a `collective`, or `refused`
+  reduction_id reduction{};
   std::array<char, 16> algorithm{};
 
   bool same_call_as(const call_record& other) const {
     return count == other.count && element_size == other.element_size && plan == other.plan &&
-           root == other.root && kind == other.kind;
+           root == other.root && kind == other.kind && reduction == other.reduction;
   }
 
   std::string describe() const {
+    if (kind == refused) return "something that it could not start";
     const auto what = static_cast<collective>(kind);
     const std::string_view name(algorithm.data(), algorithm.size());
     const std::string how =
@@ -61,8 +75,8 @@ struct call_record {
     if (what == collective::barrier) return "barrier" + how;
     const std::string data = concat({count, " elements of ", element_size, " bytes"});
     if (what == collective::send_receive) return "a send or receive of " + data;
-    return concat(
-        {name_of(what), " of ", data, has_root(what) ? concat({" with root ", root}) : "", how});
+    return concat({name_of(what), " of ", data, reduces(what) ? " by " + reduction.describe() : "",
+                   has_root(what) ? concat({" with root ", root}) : "", how});
   }
 };
 
@@ -85,6 +99,24 @@ class ledger {
     std::uint64_t signature = 0;
   };
 
+  /// Of all channels that every member has, whichever order their calls were made in.
+  struct totals {
+    std::uint32_t calls = 0;
+    std::uint64_t signature = 0;
+
+    friend bool operator==(const totals&, const totals&) = default;
+  };
+
+  totals sum() const {
+    totals all;
+    for (const auto& [key, state] : channels_) {
+      if (key.first >> 62U != 0 || state.signature == 0) continue;
+      all.calls += state.next;
+      all.signature += mix(key.first, state.signature);
+    }
+    return all;
+  }
+
   /// Gives a blank entry its number and its signature.
   entry enter(entry made) {
     channel& state = channel_at(made.id.channel, made.peer);
@@ -93,15 +125,22 @@ class ledger {
     return made;
   }
 
-  static entry blank_entry(operation_id id, int peer, const call& what, std::uint64_t plan,
-                           std::string_view algorithm) {
-    const auto kind = static_cast<std::uint32_t>(what.kind);
-    entry made{id,
-               key_of(id.channel, peer).second,
-               {0, what.count, what.element_size, plan, what.root, kind},
-               mix(mix(mix(mix(kind, what.root), what.count), what.element_size), plan)};
+  static entry blank_entry(operation_id id, int peer, const call& what, reduction_id reduction,
+                           std::uint64_t plan, std::string_view algorithm) {
+    const auto kind = static_cast<std::uint8_t>(what.kind);
+    entry made{
+        id,
+        key_of(id.channel, peer).second,
+        {0, what.count, what.element_size, plan, what.root, kind, reduction},
+        mix(mix(mix(mix(mix(kind, reduction.bits()), what.root), what.count), what.element_size),
+            plan)};
     algorithm.copy(made.record.algorithm.data(), made.record.algorithm.size());
     return made;
+  }
+
+  /// All refusals are alike, so where every rank was refused, they still agree.
+  static entry refused_entry(operation_id id, int peer) {
+    return {id, key_of(id.channel, peer).second, {.kind = call_record::refused}, 0};
   }
 
   // The parts of `enter`, for a call that is made again and again.

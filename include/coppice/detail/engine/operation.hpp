@@ -13,6 +13,7 @@
 #include <cstring>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -44,7 +45,7 @@ inline operands operands_of(const invocation& made) {
 
 /// All that the engine needs to start a call.
 struct ready_call {
-  std::shared_ptr<const prepared> plan{};
+  std::shared_ptr<const prepared> plan{};  // null if there is nothing to do
   std::uint64_t channel = 0;
   int peer = -1;  // of a send or a receive
   operands data{};
@@ -53,15 +54,9 @@ struct ready_call {
   ledger::entry blank_entry(const group& among) const {
     const prepared& stated = confirms ? *confirms : *plan;
     return ledger::blank_entry({among.id, channel}, peer < 0 ? -1 : among.members[peer],
-                               stated.what, stated.fingerprint, stated.algorithm);
+                               stated.what, data.reduction.id, stated.fingerprint,
+                               stated.algorithm);
   }
-};
-
-/// Whose an operation is, and until when it may run.
-struct commission {
-  group* among = nullptr;
-  void* owner = nullptr;
-  instant deadline = instant::max();
 };
 
 struct peer;
@@ -92,7 +87,7 @@ class task_queue {
 };
 
 /// One run of a prepared call. It is reused, with its memory, for later calls.
-struct operation : commission {
+struct operation {
   struct task_state {
     std::uint64_t moved = 0;  // put in frames, or announced by them
     std::uint64_t ready = 0;  // what its dependencies allow
@@ -105,20 +100,30 @@ struct operation : commission {
     std::size_t unfinished = 0;
     std::uint64_t unsent = 0;
     peer* other = nullptr;
+    std::size_t* awaited = nullptr;  // the peer's count, of which this is one while unfinished
+    // Which of the sender's queues it is in.
+    bool queued_granted = false;
+    bool queued_on_credit = false;
+    bool grant_due = false;
+    bool grant_deferred = false;
   };
 
-  /// What the watchdog keeps.
-  struct vigil {
-    instant probed{};
+  struct roll_state {
     instant alarm = instant::max();  // on the way to the deadline
     std::optional<std::uint64_t> bytes_at_alarm{};
-    bool roll_called = false;
+    bool called = false;
     bool warned = false;
     std::vector<std::pair<int, standing>> answers{};
   };
 
-  explicit operation(std::pmr::memory_resource* memory) : scratch(memory) {}
+  operation(std::pmr::memory_resource* memory, std::vector<operation*>& runnable)
+      : scratch(memory), runnable_(runnable) {}
 
+  std::size_t slot = 0;      // in the table
+  std::uint64_t serial = 0;  // rises with each start
+  group* among = nullptr;
+  void* owner = nullptr;
+  instant deadline = instant::max();
   std::shared_ptr<const prepared> plan;
   ledger::entry entry;
   operands data;
@@ -129,18 +134,18 @@ struct operation : commission {
   task_queue woken;  // tasks whose dependencies have moved
   std::size_t unfinished = 0;
   raw_memory scratch;
-  vigil watched;
+  roll_state roll;
   std::exception_ptr thrown;  // by the user's operator
   bool failed = false;
-  int lane = -1;  // in the trace
+  bool queued = false;  // among the runnable
+  int lane = -1;        // in the trace
 
   const program& code() const { return plan->code; }
   const task& task_at(int id) const { return plan->code.tasks[id]; }
 
-  void reset(std::shared_ptr<const prepared> next, const operands& buffers, instant now) {
+  void reset(std::shared_ptr<const prepared> next, const operands& buffers) {
     plan = std::move(next);
     data = buffers;
-    started = now;
     unfinished = code().tasks.size();
     scratch.reserve(code().scratch_bytes);
     done.assign(unfinished, 0);
@@ -153,7 +158,11 @@ struct operation : commission {
     thrown = nullptr;
     failed = false;
     woken.reset(unfinished);
+  }
+
+  void wake_all() {
     for (int id = 0; id < std::ssize(done); ++id) wake(id);
+    enqueue();
   }
 
   /// What a stream's frames carry, so that its two ends see if they disagree in any way.
@@ -171,6 +180,7 @@ struct operation : commission {
 
   void wake(int id) {
     if (!std::exchange(states[id].woken, true)) woken.push(id);
+    enqueue();
   }
 
   void advance(int id, std::uint64_t bytes) {
@@ -178,8 +188,8 @@ struct operation : commission {
     done[id] += bytes;
     for (const int waiting : work.wakes) wake(waiting);
     if (done[id] < work.length) return;
-    --unfinished;
-    if (work.link >= 0) --links[work.link].unfinished;
+    if (--unfinished == 0) enqueue();
+    if (work.link >= 0 && --links[work.link].unfinished == 0) --*links[work.link].awaited;
   }
 
   const_bytes readable(const std::vector<piece>& pieces, std::uint64_t position,
@@ -239,6 +249,23 @@ struct operation : commission {
   std::byte* writable_base(const byte_range& run) const {
     return run.buffer == byte_range::output ? data.output : scratch.data();
   }
+
+  void enqueue() {
+    if (queued) return;
+    runnable_.push_back(this);
+    queued = true;
+  }
+
+  std::vector<operation*>& runnable_;
+};
+
+/// An operation's business with one peer.
+struct operation_link {
+  operation* op = nullptr;
+  int link = 0;
+
+  operation::link_state& state() const { return op->links[link]; }
+  const program::link& code() const { return op->code().links[link]; }
 };
 
 }  // namespace coppice::detail

@@ -1,15 +1,21 @@
+// All that the engine knows about one other rank. Each part of it has one writer.
 #pragma once
 
 #include <coppice/detail/engine/batch.hpp>
 #include <coppice/detail/engine/frame.hpp>
-#include <coppice/detail/engine/ledger.hpp>
+#include <coppice/detail/engine/operation.hpp>
 #include <coppice/detail/engine/pace_clock.hpp>
-#include <coppice/detail/engine/parking.hpp>
+#include <coppice/detail/engine/unexpected_queue.hpp>
 #include <coppice/units.hpp>
 
+#include <algorithm>
+#include <cstdint>
+#include <map>
 #include <memory>
+#include <memory_resource>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace coppice::detail {
@@ -17,97 +23,128 @@ namespace coppice::detail {
 /// What a rank may send any peer ungranted before it has heard from it.
 inline constexpr std::uint64_t initial_allowance = 16384;
 
-/// All that the engine knows about one other rank. Grants and credit are not queued: flags here say
-/// when they are due, so they take no memory and are never stale.
-struct peer {  // NOLINT(clang-analyzer-optin.performance.Padding): members are grouped by their use
-  /// An active operation's business with it.
-  struct visit {
-    operation* op = nullptr;
-    int link = 0;
-  };
+/// unopened → writable ⇄ busy, and from any of them to lost. A pipe may be busy from the start, if
+/// the peer's bytes come before this end can write.
+enum class pipe_state : std::uint8_t { unopened, writable, busy, lost };
 
-  /// It has closed a group that is open here, after these collectives.
-  struct departure {
-    std::uint64_t group_id = 0;
-    ledger::channel calls{};
-  };
+/// member → left, when it says goodbye; and from either to expelled, after which nothing that it
+/// says is believed.
+enum class presence : std::uint8_t { member, left, expelled };
 
-  /// One of the rarer frames.
-  struct message {
-    frame_header header{};
-    call_record record{};                       // of a probe
-    std::shared_ptr<const std::string> text{};  // of a notice or a ballot
-  };
+/// Of this rank's goodbye or farewell, which nothing may follow.
+enum class parting : std::uint8_t { not_yet, said, answered };
 
-  peer(int number, std::pmr::memory_resource* memory) : rank(number), waiting(memory) {}
+/// One of the rarer frames.
+struct control_message {
+  frame_header header{};
+  call_record record{};                       // of a probe
+  std::shared_ptr<const std::string> text{};  // of a notice or a ballot
+};
 
-  int rank = 0;
-  rate bandwidth{};
-  duration leisure{0};  // for which its bytes can wait unread at no cost to speak of
-  coppice::transport* carrier = nullptr;  // see transport_set::carrier_of
-  bool open = false;
-  bool writable = false;
-  bool listed = false;  // among those to write to
-  std::vector<visit> visits{};
+/// The sender's. Grants and credit are not queued as frames, so they are never stale.
+struct outbound {
+  using by_urgency = std::pmr::map<std::pair<std::uint64_t, std::uint64_t>, operation_link>;
+  using by_age = std::pmr::map<std::uint64_t, operation_link>;
 
-  // Sending.
-  batch outgoing{};
-  std::vector<message> messages{};
+  explicit outbound(std::pmr::memory_resource* nodes)
+      : granted(nodes),
+        on_credit(nodes),
+        grants_due(nodes),
+        grants_deferred(nodes),
+        early_grants(nodes) {}
+
+  batch frames{};
   std::uint64_t credit = initial_allowance;
   pace_clock pace{};
-  std::vector<frame_header> early_grants{};  // for operations that have not begun here
+  by_urgency granted;      // operations that may have bytes to send within a grant,
+  by_urgency on_credit;    // or beyond one
+  by_age grants_due;       // operations that have room to tell of
+  by_age grants_deferred;  // and those that need to only if the peer runs short of credit
+  std::pmr::map<stream_id, frame_header> early_grants;  // for operations not yet begun here
+};
 
-  // Receiving.
+/// The receiver's.
+struct inbound {
+  enum class sink : std::uint8_t { text, task, unexpected, nowhere };
+
+  inbound(std::pmr::memory_resource* memory, std::pmr::memory_resource* nodes)
+      : unexpected(memory, nodes) {}
+
   frame_header header{};
   std::size_t header_bytes = 0;
   std::uint64_t payload_left = 0;
-  operation* receiving = nullptr;  // the payload goes to a task of this,
-  int receiving_task = 0;
-  parking::frame* parked = nullptr;  // or here,
-  bool discarding = false;           // or nowhere,
-  std::string text{};                // or else here
-  bool room_lent = false;            // the transport may be filling an operation's memory
-  parking waiting;
-  std::uint64_t owed = 0;  // credit to hand back
-  bool grants_due = false;
+  sink target = sink::text;  // of the payload
+  operation* op = nullptr;
+  int task = 0;
+  unexpected_queue::frame* held = nullptr;
+  std::string text{};
+  bool room_lent = false;  // the transport may be filling an operation's memory
 
-  // Liveness.
-  bool heard = false;  // since the watchdog last looked
-  bool got_data = false;
+  unexpected_queue unexpected;
+  std::uint64_t owed = 0;   // credit to hand back
+  std::uint64_t reads = 0;  // these two only grow
+  std::uint64_t data_reads = 0;
+
+  std::uint64_t allowance() const { return unexpected.capacity(); }
+
+  /// The peer's credit may be stuck here, so even short streams need grants.
+  bool pressed() const { return unexpected.held() >= allowance() / 2; }
+};
+
+/// The failure detector's.
+struct liveness {
+  std::uint64_t reads = 0;  // when it last looked
+  std::uint64_t data_reads = 0;
   instant last_heard{};
-  instant last_data{};
+  instant last_reassured{};
+  instant awaited_since{};
+  instant last_probed{};
   instant asked_since = instant::max();  // of the first probe since it was heard
-  bool stalled_with = false;             // one has probed the other since data last came
-  bool alive_due = false;
+  operation_id next_probed{};
+  bool stalled_with = false;  // one has probed the other since data last came
+};
 
-  // Ending.
-  bool said_last = false;  // our goodbye or farewell is on its way, and nothing may follow it
-  bool left = false;       // it said goodbye
-  bool answered = false;
-  bool gone = false;
+struct peer {  // NOLINT(clang-analyzer-optin.performance.Padding): members are grouped by their use
+  peer(int number, std::pmr::memory_resource* memory, std::pmr::memory_resource* nodes)
+      : rank(number), operations(nodes), out(nodes), in(memory, nodes) {}
+
+  const int rank;
+  rate bandwidth{};
+  duration read_slack{0};                 // for which its bytes can wait unread at little cost
+  coppice::transport* carrier = nullptr;  // see transport_set::carrier_of
+
+  pipe_state pipe = pipe_state::unopened;
+  presence standing = presence::member;
+  parting goodbye = parting::not_yet;
   bool partner = false;  // in a group that closed well, so it may still need what was sent
   std::string how_lost{};
-  std::vector<departure> departures{};
-  bool expelled = false;  // nothing more that it says is believed
+  instant absent_since = instant::max();  // when it stopped being present
 
-  std::uint64_t allowance() const { return waiting.capacity(); }
+  std::pmr::map<operation_id, operation_link> operations;  // that have business with it
+  std::size_t awaited = 0;                                 // those of them with some left
+  std::vector<control_message> messages{};
+  bool listed = false;  // among those to write to
 
-  visit visit_of(operation_id id) const {
-    for (const visit& each : visits) {
-      if (each.op->entry.id == id) return each;
-    }
-    return {};
+  outbound out;
+  inbound in;
+  liveness watch{};
+
+  bool is_open() const { return pipe == pipe_state::writable || pipe == pipe_state::busy; }
+  bool is_lost() const { return pipe == pipe_state::lost; }
+  bool is_expelled() const { return standing == presence::expelled; }
+  bool has_left() const { return standing == presence::left; }
+
+  /// Whether it can still take part in a call.
+  bool is_present() const { return standing == presence::member && !is_lost(); }
+
+  void note_absence(instant now) { absent_since = std::min(absent_since, now); }
+
+  bool takes_frames() const { return !is_lost() && !is_expelled() && goodbye == parting::not_yet; }
+
+  operation_link business(operation_id id) const {
+    const auto found = operations.find(id);
+    return found == operations.end() ? operation_link{} : found->second;
   }
-
-  const departure* departure_from(const group& among) const {
-    for (const departure& each : departures) {
-      if (each.group_id == among.id) return &each;
-    }
-    return nullptr;
-  }
-
-  /// Its credit may be stuck here, so even short streams need grants.
-  bool pressed() const { return waiting.held() >= allowance() / 2; }
 };
 
 }  // namespace coppice::detail

@@ -1,4 +1,4 @@
-// A program whose messages are all short, in a form that needs no bookkeeping: see express.hpp.
+// A program whose messages are all short, in a form that needs no bookkeeping: see short_path.hpp.
 #pragma once
 
 #include <coppice/schedule/detail/program.hpp>

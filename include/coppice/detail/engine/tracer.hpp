@@ -1,14 +1,16 @@
 // Records what each operation of this rank was doing when, and how many bytes it sent where.
 #pragma once
 
-#include <coppice/detail/engine/engine_state.hpp>
-#include <coppice/detail/engine/outbox.hpp>
+#include <coppice/detail/engine/context.hpp>
+#include <coppice/detail/engine/operation_table.hpp>
+#include <coppice/detail/engine/sender.hpp>
 
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -55,49 +57,53 @@ class tracer {
  public:
   using activity = trace_record::activity;
 
-  tracer(const engine_state& state, instant (*read_clock)()) : state_(state), now_(read_clock) {}
+  tracer(const engine_context& context, transport_set& clock) : context_(context), clock_(clock) {}
 
   const trace_record& record() const { return record_; }
 
   /// Operations that overlap get lanes of their own.
   void begin(operation& op) {
-    op.lane = 0;
-    while (op.lane < std::ssize(lanes_) && lanes_[op.lane].busy) ++op.lane;
-    if (op.lane == std::ssize(lanes_)) lanes_.emplace_back();
-    const instant now = now_();
-    lanes_[op.lane] = {.busy = true, .begin = now, .since = now, .counted = now};
+    if (free_lanes_.empty()) {
+      free_lanes_.insert(static_cast<int>(lanes_.size()));
+      lanes_.emplace_back();
+    }
+    op.lane = free_lanes_.extract(free_lanes_.begin()).value();
+    const instant now = clock_.now();
+    lanes_[op.lane] = {.begin = now, .since = now, .counted = now};
     for (const operation::link_state& link : op.links)
       lanes_[op.lane].unsent.push_back(link.unsent);
   }
 
   void turn_to(const operation& op, activity next) {
-    if (lanes_[op.lane].doing != next) end_span(op.lane, now_());
+    if (lanes_[op.lane].doing != next) end_span(op.lane, clock_.now());
     lanes_[op.lane].doing = next;
   }
 
-  /// After a round of work, each operation waits for something until the next.
-  void sample() {
-    for (const operation* op : state_.active) {
+  /// After a round of work, each operation waits for something until the next. Of very many, the
+  /// first are enough to show what that is.
+  void sample(const operation_table& operations) {
+    int left = 64;
+    for (const operation* op : operations.all()) {
+      if (--left < 0) break;
       if (op->lane < 0) continue;
       if (op->unfinished > 0 && op->woken.empty()) turn_to(*op, obstacle_of(*op));
-      if (state_.now - lanes_[op->lane].counted >= std::chrono::milliseconds(10))
-        count(*op, state_.now);
+      if (context_.now - lanes_[op->lane].counted >= std::chrono::milliseconds(10))
+        count(*op, context_.now);
     }
   }
 
   void end(operation& op) {
-    const instant now = now_();
+    const instant now = clock_.now();
     end_span(op.lane, now);
     count(op, now);
     lane& mine = lanes_[op.lane];
     keep(record_.calls, {mine.begin, now, op.lane, op.entry, mine.spent, op.failed});
-    mine.busy = false;
+    free_lanes_.insert(op.lane);
     op.lane = -1;
   }
 
  private:
   struct lane {
-    bool busy = false;
     instant begin{};
     instant since{};
     instant counted{};
@@ -116,10 +122,10 @@ class tracer {
     activity found = activity::data;
     for (int link = 0; link < std::ssize(op.links); ++link) {
       const peer& other = *op.links[link].other;
-      if (other.receiving == &op) return activity::wire;
+      if (other.in.target == inbound::sink::task && other.in.op == &op) return activity::wire;
       for (const int id : op.code().links[link].sends) {
         const operation::task_state& stream = op.states[id];
-        if (op.done[id] < stream.moved || outbox::sendable(other, stream) > 0)
+        if (op.done[id] < stream.moved || sender::sendable(other, stream) > 0)
           return activity::wire;
         if (stream.moved < stream.ready) found = activity::credit;
       }
@@ -140,14 +146,16 @@ class tracer {
     lane& mine = lanes_[op.lane];
     mine.counted = now;
     for (std::size_t link = 0; link < op.links.size(); ++link) {
-      const auto& [unfinished, unsent, other] = op.links[link];
+      const std::uint64_t unsent = op.links[link].unsent;
+      const peer* const other = op.links[link].other;
       const std::uint64_t bytes = std::exchange(mine.unsent[link], unsent) - unsent;
       if (bytes > 0) keep(record_.counts, {now, other->rank, record_.sent[other->rank] += bytes});
     }
   }
 
-  const engine_state& state_;
-  instant (*now_)();
+  const engine_context& context_;
+  transport_set& clock_;
+  std::set<int> free_lanes_;
   std::vector<lane> lanes_;
   trace_record record_;
 };

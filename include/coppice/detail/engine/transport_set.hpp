@@ -80,8 +80,11 @@ class transport_set {
   /// What carries an open pipe, if that may be written to and polled by itself.
   virtual coppice::transport* carrier_of(int /*peer*/) { return nullptr; }
 
+  /// The job's clock, which a simulation replaces.
+  virtual instant now() { return clock::now(); }
+
   /// The time, or up to a few milliseconds less, more cheaply than the clock gives it.
-  virtual instant rough_time() { return clock::now(); }
+  virtual instant rough_time() { return now(); }
 
   virtual transport_choice choice_for(int /*peer*/) { return {}; }
 

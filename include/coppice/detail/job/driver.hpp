@@ -1,21 +1,24 @@
-// Runs a job's engine in real time, on whichever threads come by. Of those that wait, one works or
-// sleeps on the pipes, and the others sleep until it has news.
+// Runs a job's engine, on whichever threads come by. Of those that wait, one works or sleeps on the
+// pipes, and the others sleep until it has news.
 #pragma once
 
+#include <coppice/detail/base/fork.hpp>
 #include <coppice/detail/call/backend.hpp>
 #include <coppice/detail/engine/engine.hpp>
 #include <coppice/detail/engine/transport_set.hpp>
 #include <coppice/detail/job/job_lock.hpp>
 
 #include <algorithm>
-#include <array>
+#include <atomic>
 #include <condition_variable>
 #include <exception>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string_view>
 #include <thread>
 #include <utility>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -25,71 +28,84 @@ struct ticket {
   std::size_t unfinished = 0;
   std::exception_ptr thrown{};
   std::error_code code{};
+
+  // A request's.
+  std::shared_ptr<group> among{};
   std::unique_ptr<callback> next{};
   std::thread::id calling{};         // the thread that is in the callback
-  std::shared_ptr<ticket> itself{};  // of a request, until it has ended
+  std::shared_ptr<ticket> itself{};  // until it has ended
   std::shared_ptr<ticket> behind{};  // in the queue of callbacks
 };
 
 class driver final : public event_source, public std::enable_shared_from_this<driver> {
  public:
   /// Holds the lock. Those who sleep are then woken, since their plans may be out of date.
-  class turn {
-   public:
-    explicit turn(driver& job) : job_(job) { job.lock_.lock(); }
-    turn(const turn&) = delete;
-    turn& operator=(const turn&) = delete;
+  using access = std::unique_lock<driver>;
 
-    ~turn() {
-      if (job_.asleep_ || job_.armed_) job_.rouse();
-      job_.lock_.unlock();
-    }
-
-   private:
-    driver& job_;
-  };
+  /// Holds it for one who changes nothing.
+  using inspection = std::scoped_lock<job_lock>;
 
   /// Lets go of the lock for a while.
-  class pause {
+  class unlocked {
    public:
-    explicit pause(driver& job) : job_(job) {
-      job.rouse();
-      job.lock_.unlock();
-    }
-
-    pause(const pause&) = delete;
-    pause& operator=(const pause&) = delete;
-    ~pause() { job_.lock_.lock(); }
+    explicit unlocked(driver& job) : job_(job) { job.unlock(); }
+    unlocked(const unlocked&) = delete;
+    unlocked& operator=(const unlocked&) = delete;
+    ~unlocked() { job_.lock_.lock(); }
 
    private:
     driver& job_;
   };
 
-  using glance = std::scoped_lock<job_lock>;  // for one who changes nothing
+  /// A forked child never destroys it, since its connections and threads are the parent's.
+  static std::shared_ptr<driver> make(int rank, const network& net, const engine_settings& settings,
+                                      std::unique_ptr<transport_set> pipes) {
+    return {new driver(rank, net, settings, std::move(pipes)), [](driver* doomed) {
+              static std::atomic<driver*> inherited = nullptr;  // for leak checkers to find
+              if (!doomed->is_inherited()) return delete doomed;
+              doomed->next_inherited_ = inherited.exchange(doomed);
+            }};
+  }
 
-  driver(int rank, const network& net, const engine_settings& settings,
-         std::unique_ptr<transport_set> pipes)
-      : pipes_(std::move(pipes)), lock_(*pipes_), engine_(rank, net, settings, *pipes_) {}
+  bool is_inherited() const {
+    return generation_ != fork_generation.load(std::memory_order_relaxed);
+  }
 
-  job_lock& lock() { return lock_; }
+  /// Comes before any lock, which a thread that the child does not have may hold.
+  void check_process() const {
+    if (is_inherited())
+      fail(errc::closed, {"the communicator belongs to the process that this one was forked from"});
+  }
+
+  job_lock& mutex() {
+    check_process();
+    return lock_;
+  }
+
+  void lock() { mutex().lock(); }
+
+  void unlock() {
+    if (asleep_ || armed_) rouse();
+    lock_.unlock();
+  }
 
   void poll() override {
-    const glance held(lock_);
+    const inspection held(mutex());
     poll_in_turn();
   }
 
   int descriptor() override {
-    const glance held(lock_);
+    const inspection held(mutex());
     return waiter_for(loop_).descriptor();
   }
 
   bool arm() override {
-    const glance held(lock_);
+    const inspection held(mutex());
     waiter_for(loop_).hush();
     armed_ = false;
     armed_until_ = instant::max();
-    if (!working_ && !asleep_ && !engine_.is_shut_down()) {
-      if (advance(clock::now())) return false;
+    if (!working_ && !asleep_ && !engine_.is_stopped()) {
+      if (advance(now())) return false;
       armed_until_ = engine_.next_deadline();
       if (guarded([&] { return !pipes_->arm(armed_until_); })) return false;
     }
@@ -97,75 +113,69 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   }
 
   instant next_deadline() override {
-    const glance held(lock_);
+    const inspection held(mutex());
     return armed_ ? armed_until_ : engine_.next_deadline();
   }
+
+  static bool is_in_callback() { return callback_depth() > 0; }
 
   // The rest is for one who has the lock.
 
   engine& core() { return engine_; }
-  instant last_poll() const { return last_poll_; }
   transport_set& pipes() { return *pipes_; }
-  std::span<std::byte, 2> token() { return token_; }
+  instant now() const { return pipes_->now(); }
+  instant last_poll() const { return last_poll_; }
 
-  error error_of(std::string_view name, const fault& what) {
-    return {what.code, concat({name, ": ", what.cause}), engine_.state().launch_rank(what.rank)};
-  }
-
-  /// With no calls, the ticket still shows a failure of the group.
+  /// With no parts, the ticket still shows a failure of the group. If this throws, nothing has
+  /// begun.
   void start(ticket& call, std::span<const ready_call> parts, group& among, instant deadline) {
-    note_thread();
-    const instant now = clock::now();
-    const commission whose{&among, &call, deadline};
-    if (parts.empty()) {
-      engine_.start_empty(whose, now);
-      ++call.unfinished;
+    const ready_call nothing;
+    if (parts.empty()) parts = {&nothing, 1};
+    reserved_.clear();
+    reserved_.reserve(parts.size());
+    try {
+      for (const ready_call& part : parts) reserved_.push_back(&engine_.reserve(part, among));
+    } catch (...) {
+      for (operation* op : reserved_) engine_.give_back(*op);
+      throw;
     }
-    for (const ready_call& part : parts) {
-      const std::size_t before = among.operations;
-      try {
-        engine_.start(part, whose, now);
-        ++call.unfinished;
-      } catch (...) {
-        call.unfinished += among.operations - before;
-        if (call.unfinished == 0) throw;
-        call.thrown = std::current_exception();
-        return engine_.groups().abandon(among);
-      }
-    }
+    launch(call, among, [&] {
+      for (operation* op : reserved_) engine_.start(*op, &call, deadline);
+    });
   }
 
   /// Of a call that the short path has begun, so that there is no way back.
   void take_over(ticket& call, group& among, instant deadline) {
-    const std::size_t before = among.operations;
-    guarded([&] { return engine_.take_over({&among, &call, deadline}, clock::now()), true; });
-    call.unfinished = among.operations - before;
-    if (call.unfinished == 0) start(call, {}, among, deadline);
+    launch(call, among, [&] {
+      engine_.take_over(engine_.reserve(engine_.shortcuts().so_far().call, among), &call, deadline);
+    });
   }
 
-  /// Sends what a new request can, without waiting for a thread to wake.
+  /// Sends what a new request can, without waiting for a thread to wake. A rank that does nothing
+  /// but start calls must hear its peers too.
   void nudge() {
-    if (!working_) advance(clock::now());
+    if (working_) return;
+    const instant time = now();
+    if (!asleep_ && time - last_poll_ >= longest_neglect) return work(time);
+    advance(time);
   }
 
-  /// Returns once `done()` holds.
+  /// Returns once `done()` holds. Any thread that has the lock may ask it.
   template <class Done>
   void wait(Done done) {
     note_thread();
     ++waiting_;
-    work_until([](void* self) { return (*static_cast<Done*>(self))(); }, &done,
-               engine_.state().settings.spin);
+    work_until({[](void* self) { return (*static_cast<Done*>(self))(); }, &done},
+               engine_.context().settings.spin);
     --waiting_;
   }
 
+  /// Something that threads may wait for has changed outside the engine.
+  void announce() { changed_.notify_all(); }
+
   void poll_in_turn() {
-    constexpr int most_rounds = 64;
     if (!working_ && !asleep_) {
-      for (int round = 0; round < most_rounds; ++round) {
-        const instant now = clock::now();
-        const bool happened = poll_pipes(now);
-        if (!advance(now) && !happened) break;
-      }
+      work(now());
       rouse();
     }
     run_callbacks();
@@ -174,7 +184,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   void queue_callback(std::shared_ptr<ticket> ended) {
     enqueue(std::move(ended));
     rouse();
-    if (engine_.is_shut_down()) run_callbacks();  // nobody may come by again
+    if (engine_.is_stopped()) run_callbacks();  // nobody may come by again
   }
 
   /// Returns whether it was on.
@@ -186,12 +196,40 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     }
     std::thread ending = std::move(thread_);
     changed_.notify_all();
-    const pause unlocked(*this);
+    const unlocked for_now(*this);
     ending.get_id() == std::this_thread::get_id() ? ending.detach() : ending.join();
     return true;
   }
 
  private:
+  struct condition {
+    bool (*holds)(void*);
+    void* argument;
+
+    bool operator()() const { return holds(argument); }
+  };
+
+  driver(int rank, const network& net, const engine_settings& settings,
+         std::unique_ptr<transport_set> pipes)
+      : pipes_(std::move(pipes)), lock_(*pipes_), engine_(rank, net, settings, *pipes_) {
+    followers_.reserve(8);
+  }
+
+  static int& callback_depth() {
+    thread_local int depth = 0;
+    return depth;
+  }
+
+  template <class Begin>
+  void launch(ticket& call, group& among, Begin begin) {
+    note_thread();
+    engine_.set_time(now());
+    const std::size_t before = among.operations;
+    guarded([&] { return begin(), true; });
+    call.unfinished = among.operations - before;
+    if (call.unfinished == 0) note_failure(call, among);
+  }
+
   waiter& waiter_for(std::unique_ptr<waiter>& kept) {
     if (!kept) kept = pipes_->make_waiter();
     return *kept;
@@ -207,79 +245,92 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
 
   void note_thread() {
     const std::thread::id me = std::this_thread::get_id();
-    several_users_ |= std::exchange(user_, me) != me && std::exchange(used_, true);
+    const std::thread::id last = std::exchange(user_, me);
+    several_users_ |= last != me && last != std::thread::id{};
   }
 
   void serve() {
-    const turn held(*this);
-    const auto dismissed = [](void* self) {
-      return static_cast<driver*>(self)->thread_.get_id() != std::this_thread::get_id();
+    const access held(*this);
+    std::pair self{this, std::this_thread::get_id()};
+    const auto dismissed = [](void* argument) {
+      const auto& [job, id] = *static_cast<decltype(self)*>(argument);
+      return job->thread_.get_id() != id;
     };
-    work_until(dismissed, this, duration{0});  // spinning would take the program's processor
+    work_until({dismissed, &self}, duration{0});  // spinning would take the program's processor
   }
 
-  void work_until(bool (*done)(void*), void* argument, duration spin) {
-    instant now = clock::now();
-    if (!working_ && now - last_poll_ >= longest_neglect) poll_pipes(now);
-    for (instant busy_at = now;; now = clock::now()) {
-      bool more = !working_ && advance(now);
+  /// Does what can be done now, within bounds.
+  void work(instant time) {
+    constexpr int most_rounds = 64;
+    for (int round = 0; round < most_rounds; ++round, time = now()) {
+      const bool happened = poll_pipes(time);
+      if (!advance(time) && !happened) break;
+    }
+  }
+
+  void work_until(const condition& done, duration spin) {
+    instant time = now();
+    if (!working_ && time - last_poll_ >= longest_neglect) poll_pipes(time);
+    for (instant busy_at = time;; time = now()) {
+      bool more = !working_ && advance(time);
       more |= run_callbacks();
-      if (done(argument)) break;
-      if (more) busy_at = now;
-      if (!working_ && (more || now - busy_at < spin)) {
-        if (poll_pipes(now)) busy_at = now;
+      if (done()) break;
+      if (more) busy_at = time;
+      if (!working_ && (more || time - busy_at < spin)) {
+        if (poll_pipes(time)) busy_at = time;
         working_ = true;
         lock_.give_way();
         working_ = false;
-      } else if (working_ || asleep_ || engine_.is_shut_down()) {
-        follow();
+      } else if (working_ || asleep_ || engine_.is_stopped()) {
+        follow(done);
       } else {
         sleep();
         busy_at = last_poll_;
       }
     }
-    if (followers_ > 0 && !working_ && !asleep_) changed_.notify_all();
+    if (!followers_.empty() && !working_ && !asleep_) changed_.notify_all();
   }
 
-  void follow() {
+  void follow(const condition& done) {
     if (!working_ && asleep_) rouse();
-    ++followers_;
+    followers_.push_back(&done);
     changed_.wait(lock_);
-    --followers_;
+    std::erase(followers_, &done);
   }
 
   void sleep() {
     instant until = engine_.next_deadline();
     if (!lock_.is_shared() && !sleeper_) {
       guarded([&] { return pipes_->wait(until), true; });
-      last_poll_ = clock::now();
+      last_poll_ = now();
       return;
     }
     // Waking for each packet of a wide-area transfer would take a tenth of the program's processor.
-    const duration leisure = waiting_ == 0 && streaming_ ? engine_.leisure() : duration{0};
-    const bool dozes = leisure >= std::chrono::microseconds(200);
+    const duration slack = waiting_ == 0 && streaming_ ? engine_.read_slack() : duration{0};
+    const bool dozes = slack >= std::chrono::microseconds(200);
     if (!guarded([&] { return waiter_for(sleeper_), !dozes && !pipes_->arm(until); })) {
       asleep_ = true;
+      const instant doze_until = std::min(until, now() + slack);
       lock_.unlock();
-      dozes ? sleeper_->doze(std::min(until, clock::now() + leisure)) : sleeper_->sleep(until);
+      dozes ? sleeper_->doze(doze_until) : sleeper_->sleep(until);
       lock_.lock();
       asleep_ = false;
       if (std::exchange(rung_, false)) sleeper_->hush();
     }
-    streaming_ = poll_pipes(clock::now());
+    streaming_ = poll_pipes(now());
   }
 
-  bool poll_pipes(instant now) {
-    last_poll_ = now;
-    return !engine_.is_shut_down() && guarded([&] { return pipes_->poll(); });
+  bool poll_pipes(instant time) {
+    last_poll_ = time;
+    return !engine_.is_stopped() && guarded([&] { return pipes_->poll(); });
   }
 
-  bool advance(instant now) {
-    engine_.state().blocked = waiting_ > 0 && !several_users_;
-    const bool shrinking = !engine_.shrinking().idle() || engine_.state().closing;
-    const bool more =
-        guarded([&] { return engine_.advance(now, [&](const operation& op) { ended(op); }); });
-    if (shrinking && followers_ > 0) changed_.notify_all();
+  bool advance(instant time) {
+    const bool blocked = waiting_ > 0 && !several_users_;
+    const bool more = guarded(
+        [&] { return engine_.advance(time, blocked, [&](const operation& op) { ended(op); }); });
+    if (std::any_of(followers_.begin(), followers_.end(), [](auto* done) { return (*done)(); }))
+      changed_.notify_all();
     return more;
   }
 
@@ -289,23 +340,27 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     try {
       return work();
     } catch (const std::exception& why) {
-      engine_state& state = engine_.state();
-      engine_.shut_down(false);
-      state.expel(state.blame(errc::system, state.rank, {"could not go on: ", why.what()}));
+      const engine_context& context = engine_.context();
+      engine_.stop(false);
+      engine_.groups().expel(
+          context.blame(errc::system, context.rank, {"could not go on: ", why.what()}));
       return true;
     }
   }
 
+  void note_failure(ticket& call, group& among) {
+    if (!among.failure) return;
+    among.reported = true;
+    call.code = among.failure->code;
+    if (!call.thrown)
+      call.thrown = std::make_exception_ptr(engine_.context().error_of(call.name, *among.failure));
+  }
+
   void ended(const operation& op) {
     ticket& call = *static_cast<ticket*>(op.owner);
-    if (const std::optional<fault>& what = op.among->failure; op.failed && what) {
-      op.among->reported = true;
-      call.code = what->code;
-      if (op.thrown) call.thrown = op.thrown;
-      if (!call.thrown) call.thrown = std::make_exception_ptr(error_of(call.name, *what));
-    }
+    if (op.failed && op.thrown) call.thrown = op.thrown;
+    if (op.failed) note_failure(call, *op.among);
     if (--call.unfinished > 0) return;
-    if (followers_ > 0) changed_.notify_all();
     if (asleep_) rouse();
     if (!call.itself) return;
     news_ = true;
@@ -315,6 +370,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   }
 
   void enqueue(std::shared_ptr<ticket> call) {
+    ++call->among->callbacks;
     std::shared_ptr<ticket>& end = first_due_ ? last_due_->behind : first_due_;
     end = std::move(call);
     last_due_ = end.get();
@@ -327,17 +383,21 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     for (std::size_t count = due_; count > 0 && due_ > 0; --count) {
       --due_;
       const std::shared_ptr<ticket> call = std::move(first_due_);
+      const std::shared_ptr<group> among = call->among;
       first_due_ = std::move(call->behind);
       std::unique_ptr<callback> next = std::move(call->next);
       call->calling = std::this_thread::get_id();
-      if (followers_ > 0) changed_.notify_all();  // one of them is to take over the pipes
+      changed_.notify_all();  // one of the followers is to take over the pipes
       {
-        const pause unlocked(*this);
+        const unlocked for_now(*this);
+        ++callback_depth();
         next->call(call->code, call->thrown);
         next.reset();
+        --callback_depth();
       }
       call->calling = {};
-      if (followers_ > 0) changed_.notify_all();
+      --among->callbacks;
+      changed_.notify_all();
       rouse();
     }
     return true;
@@ -347,19 +407,20 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   job_lock lock_;
   engine engine_;
   instant last_poll_{};
-  std::array<std::byte, 2> token_{};  // every barrier's input and output
+  std::vector<operation*> reserved_;
+  unsigned generation_ = fork_generation.load();
+  driver* next_inherited_ = nullptr;
 
   std::condition_variable_any changed_;
+  std::vector<const condition*> followers_;
   std::unique_ptr<waiter> sleeper_;
   std::thread thread_;
-  int waiting_ = 0;  // the user's threads
-  int followers_ = 0;
+  int waiting_ = 0;       // the user's threads
   bool working_ = false;  // a thread has let go of the lock only to give way
   bool asleep_ = false;
   bool rung_ = false;
   bool streaming_ = false;  // something came during the last sleep
   std::thread::id user_;
-  bool used_ = false;
   bool several_users_ = false;
 
   std::unique_ptr<waiter> loop_;

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <coppice/detail/base/hash.hpp>
-#include <coppice/detail/base/min_queue.hpp>
 #include <coppice/error.hpp>
 #include <coppice/network/network.hpp>
 
 #include <algorithm>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 namespace coppice::detail {
@@ -36,17 +36,18 @@ struct split_wish {
 };
 
 inline std::vector<int> ranks_of_color(std::span<const split_wish> all, int color) {
-  min_queue by_order;
-  for (int rank = 0; rank < std::ssize(all); ++rank) {
-    if (all[rank].color == color) by_order.push(all[rank].order, rank);
-  }
   std::vector<int> ranks;
-  while (!by_order.empty()) ranks.push_back(by_order.pop().id);
+  for (int rank = 0; rank < std::ssize(all); ++rank) {
+    if (all[rank].color == color) ranks.push_back(rank);
+  }
+  std::sort(ranks.begin(), ranks.end(), [&](int a, int b) {
+    return all[a].order != all[b].order ? all[a].order < all[b].order : a < b;
+  });
   return ranks;
 }
 
 /// Survivors would take those whom they cannot reach for dead.
-inline void check_fully_routed(const network& net) {
+inline void check_fully_routed(std::string_view name, const network& net) {
   const topology& model = topology_of(net);
   std::vector<int> seen(model.places().size());
   std::vector<int> firsts;
@@ -57,7 +58,7 @@ inline void check_fully_routed(const network& net) {
     for (const int to : firsts) {
       if (net.reaches(from, to)) continue;
       fail(errc::unsupported,
-           {"shrink: there is no route from ", net.place_of(from), " to ", net.place_of(to)});
+           {name, ": there is no route from ", net.place_of(from), " to ", net.place_of(to)});
     }
   }
 }

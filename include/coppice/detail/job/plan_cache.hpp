@@ -4,6 +4,7 @@
 #include <coppice/detail/call/arguments.hpp>
 #include <coppice/detail/engine/operation.hpp>
 #include <coppice/detail/job/fewer_copies.hpp>
+#include <coppice/detail/job/settings.hpp>
 #include <coppice/planners/any_planner.hpp>
 #include <coppice/planners/detail/chooser.hpp>
 #include <coppice/planners/planner.hpp>
@@ -17,14 +18,6 @@
 #include <vector>
 
 namespace coppice::detail {
-
-/// What a job plans with when a call names no planner.
-struct planning_defaults {
-  any_planner forced{};
-  unsigned forced_for = 0;  // a bit for each collective
-  std::uint64_t segment = 0;
-  std::uint64_t window_budget = 0;  // 0: as the network needs
-};
 
 /// Plans this rank's part of calls, and keeps those used last.
 class plan_cache {
@@ -79,7 +72,8 @@ class plan_cache {
 
     bool serves(const checked_call& other, const any_planner& asked,
                 std::span<const int> members) const {
-      return made.what == other.what && made.in_place == other.in_place && how == asked &&
+      return made.what == other.what && made.in_place == other.in_place &&
+             made.sends == other.sends && how == asked &&
              std::equal(members.begin(), members.end(), group.begin(), group.end()) &&
              std::equal(made.receive_counts.begin(), made.receive_counts.end(),
                         other.receive_counts.begin(), other.receive_counts.end());
@@ -99,14 +93,15 @@ class plan_cache {
   std::shared_ptr<const prepared> prepare(const checked_call& made, const any_planner& how,
                                           std::span<const int> group) {
     const bool own_counts = made.what.kind == collective::alltoallv;
-    planned part = own_counts ? plan_alltoallv(made, how) : plan_call(made.what, how, group);
+    planned part = own_counts ? plan_alltoallv(made, how) : plan_call(made, how, group);
     rank_schedule& mine = part.plan.ranks.front();
     const bool near = stays_in_site(mine);
     if (near) copy_remover(mine, made.in_place).run();
     const buffer_sizes sizes =
         own_counts ? own_sizes(made) : sizes_of(made.what, rank_, net_.size());
-    program code =
-        compile(mine, made.what, {rank_, net_.size(), made.in_place, window_budget_, &sizes});
+    program code = compile(mine, made.what,
+                           {rank_, net_.size(), made.in_place, window_budget_, &sizes,
+                            made.what.kind == collective::send_receive});
     const auto binds = [](const program::link& link) { return link.binding; };
     const bool free = std::none_of(code.links.begin(), code.links.end(), binds);
     std::vector<short_step> short_form =  // which knows no pace
@@ -134,8 +129,10 @@ class plan_cache {
     return forced && !asked && what.order == operand_order::any ? defaults_.forced : asked;
   }
 
-  planned plan_call(const call& what, const any_planner& asked, std::span<const int> group) {
-    if (what.kind == collective::send_receive) return plan_pair(what, group);
+  planned plan_call(const checked_call& made, const any_planner& asked,
+                    std::span<const int> group) {
+    const call& what = made.what;
+    if (what.kind == collective::send_receive) return plan_pair(what, group, made.sends);
     return group.empty() ? plan_all(what, asked) : plan_group(what, asked, group);
   }
 
@@ -189,15 +186,16 @@ class plan_cache {
   }
 
   /// One stream, with no relay: no other rank takes part in the call.
-  planned plan_pair(const call& what, std::span<const int> ends) const {
+  planned plan_pair(const call& what, std::span<const int> ends, bool sends) const {
     const range_list data{{byte_range::output, 0, what.bytes()}};
     rank_schedule mine;
     if (what.count > 0) {
-      mine.steps.push_back(rank_ == ends[0] ? step{action::send, ends[1], data}
-                                            : step{action::receive, ends[0], {}, data});
+      mine.steps.push_back(sends ? step{action::send, ends[1], data}
+                                 : step{action::receive, ends[0], {}, data});
     }
-    const rate limit = limit_between(topology_of(net_), ends[0], ends[1]);
-    if (rank_ == ends[0] && limit.limited()) mine.paces.push_back({ends[1], limit, true});
+    const rate limit =
+        ends[0] == ends[1] ? rate{} : limit_between(topology_of(net_), ends[0], ends[1]);
+    if (sends && limit.limited()) mine.paces.push_back({ends[1], limit, true});
     return {{what, "direct", what.bytes(), {std::move(mine)}}};
   }
 

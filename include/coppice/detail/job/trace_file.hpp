@@ -1,9 +1,11 @@
 // A job's trace, in the JSON that Perfetto reads: a process for each rank, on rank 0's clock.
 #pragma once
 
+#include <coppice/communicator.hpp>
 #include <coppice/detail/base/quantities.hpp>
 #include <coppice/detail/call/backend.hpp>
 #include <coppice/detail/engine/tracer.hpp>
+#include <coppice/detail/job/job.hpp>
 #include <coppice/error.hpp>
 
 #include <algorithm>
@@ -19,15 +21,15 @@ namespace coppice::detail {
 class trace_text {
  public:
   /// `zero` is when the trace begins, on this rank's clock.
-  trace_text(const engine_state& state, instant zero)
-      : state_(state), zero_(zero), pid_(state.launch_rank(state.rank)) {}
+  trace_text(const engine_context& context, instant zero)
+      : context_(context), zero_(zero), pid_(context.launch_rank(context.rank)) {}
 
   /// Events, each after a comma.
   std::string of(const trace_record& record) && {
-    const std::string& place = state_.net.place_of(state_.rank);
+    const std::string& place = context_.net.place_of(context_.rank);
     add_event("M", "process_name",
               concat({R"("args":{"name":)",
-                      quoted(concat({state_.name_of(state_.rank), " in ", place})), "}"}));
+                      quoted(concat({context_.name_of(context_.rank), " in ", place})), "}"}));
     std::string totals = concat(
         {R"("s":"p","args":{)", shares(record.spent), R"(,"events omitted":)", record.omitted});
     for (const auto& [peer, bytes] : record.sent)
@@ -80,7 +82,8 @@ class trace_text {
   }
 
   std::string link_to(int peer) const {
-    return concat({"bytes to rank ", state_.launch_rank(peer), " in ", state_.net.place_of(peer)});
+    return concat(
+        {"bytes to rank ", context_.launch_rank(peer), " in ", context_.net.place_of(peer)});
   }
 
   std::string at(instant when) const {
@@ -96,7 +99,7 @@ class trace_text {
         {",\n{\"ph\":\"", phase, R"(","pid":)", pid_, R"(,"name":)", quoted(name), ",", rest, "}"});
   }
 
-  const engine_state& state_;
+  const engine_context& context_;
   instant zero_;
   int pid_;
   std::string out_;
@@ -138,7 +141,8 @@ class trace_file {
 /// clock a few times, and believes the quickest answer.
 class trace_courier {
  public:
-  trace_courier(backend& pair, instant deadline) : pair_(pair), how_{.deadline = deadline} {}
+  trace_courier(std::shared_ptr<backend> pair, instant deadline)
+      : pair_(std::move(pair)), how_{.deadline = deadline} {}
 
   std::string fetch(instant zero) {
     duration quickest = forever;
@@ -146,17 +150,17 @@ class trace_courier {
     for (int i = 0; i < samples; ++i) {
       const instant asked = clock::now();
       instant there{};
-      pass(&there, sizeof there, true);
-      pass(&there, sizeof there, false);
+      pair_.send(there, 1, how_);
+      pair_.receive(there, 1, how_);
       const duration trip = clock::now() - asked;
       if (trip < quickest) zero_there = there - (asked + trip / 2 - zero);
       quickest = std::min(quickest, trip);
     }
-    pass(&zero_there, sizeof zero_there, true);
+    pair_.send(zero_there, 1, how_);
     std::uint64_t size = 0;
-    pass(&size, sizeof size, false);
+    pair_.receive(size, 1, how_);
     std::string events(size, ' ');
-    pass(events.data(), size, false);
+    pair_.receive(events, 1, how_);
     return events;
   }
 
@@ -164,32 +168,61 @@ class trace_courier {
   instant learn_zero() {
     instant time{};
     for (int i = 0; i < samples; ++i) {
-      pass(&time, sizeof time, false);
-      time = clock::now();
-      pass(&time, sizeof time, true);
+      pair_.receive(time, 0, how_);
+      pair_.send(clock::now(), 0, how_);
     }
-    pass(&time, sizeof time, false);
+    pair_.receive(time, 0, how_);
     return time;
   }
 
-  void deliver(std::string events) {
-    std::uint64_t size = events.size();
-    pass(&size, sizeof size, true);
-    pass(events.data(), size, true);
+  void deliver(const std::string& events) {
+    pair_.send(std::uint64_t{events.size()}, 0, how_);
+    pair_.send(events, 0, how_);
   }
 
  private:
   static constexpr int samples = 4;
 
-  void pass(void* data, std::size_t size, bool sends) {
-    invocation made{.kind = collective::send_receive, .root = 1 - pair_.rank(), .sends = sends};
-    if (sends) made.input = {static_cast<std::byte*>(data), size};
-    if (!sends) made.output = {static_cast<std::byte*>(data), size};
-    pair_.run({&made, 1}, how_);
-  }
-
-  backend& pair_;
+  communicator pair_;
   options how_;
 };
+
+/// Rank 0 writes the events of all ranks that come within half the timeout, and any other rank its
+/// own. `pair_with(r)` makes the group of rank 0 and rank r. The job's lock must not be held.
+template <class PairWith>
+void gather_trace(const job& whole, PairWith pair_with) {
+  const engine_context& context = whole.runner->core().context();
+  const instant deadline = clock::now() + std::min(context.settings.timeout, default_timeout) / 2;
+  const auto events = [&](instant zero) {
+    return trace_text(context, zero).of(whole.recorder->record());
+  };
+  const auto with = [&](int rank, auto work) {
+    std::error_code code;
+    without_throwing(code, [&] {
+      if (!context.net.reaches(0, rank) || !context.net.reaches(rank, 0))
+        fail(errc::invalid_network, {});
+      trace_courier courier(pair_with(rank), deadline);
+      work(courier);
+    });
+    if (code) {
+      context.log(log_level::warning,
+                  {"the trace lacks ", context.name_of(rank), ": ", code.message()});
+    }
+    return !code;
+  };
+  if (context.rank > 0 &&
+      with(context.rank, [&](trace_courier& to) { to.deliver(events(to.learn_zero())); }))
+    return;
+  const std::string& path = whole.settings.trace_file;
+  trace_file file(context.rank == 0 ? path
+                                    : concat({path, ".rank", context.launch_rank(context.rank)}));
+  file.add(events(whole.began));
+  for (int rank = 1; context.rank == 0 && rank < context.net.size(); ++rank) {
+    std::string theirs;
+    with(rank, [&](trace_courier& from) { theirs = from.fetch(whole.began); });
+    file.add(theirs);
+  }
+  file.finish();
+}
 
 }  // namespace coppice::detail

@@ -25,6 +25,7 @@ struct compile_options {
   bool in_place = false;  // the input is the output
   std::uint64_t window_budget = unlimited_windows;
   const buffer_sizes* sizes = nullptr;  // if the call does not tell them
+  bool to_itself = false;               // a message, whose other end may be this rank too
 };
 
 class compiler {
@@ -148,7 +149,8 @@ class compiler {
       work.segment = element_;  // local work takes whatever has come
       return;
     }
-    if (peer < 0 || peer >= options_.ranks || peer == options_.rank) reject("has no valid peer");
+    if (peer < 0 || peer >= options_.ranks || (peer == options_.rank && !options_.to_itself))
+      reject("has no valid peer");
     work.link = out_.link_to(peer);
     if (work.link < 0) {
       work.link = static_cast<int>(out_.links.size());

@@ -9,7 +9,7 @@
 #include <coppice/detail/fabric/wishes.hpp>
 #include <coppice/detail/io/security.hpp>
 #include <coppice/detail/io/variable.hpp>
-#include <coppice/detail/job/session.hpp>
+#include <coppice/detail/job/settings.hpp>
 #include <coppice/detail/mux/routes.hpp>
 #include <coppice/error.hpp>
 #include <coppice/network/description.hpp>
@@ -33,7 +33,7 @@ struct environment {
   std::string network_file{};
   carrier transport = carrier::automatic;
   fabric_wishes fabric{};
-  session_settings settings{};
+  job_settings settings{};
   tcp::security security{};
 };
 
@@ -126,19 +126,19 @@ inline bootstrap::participant read_participant(const connect_options& given,
   return me;
 }
 
-inline session_settings read_settings(const connect_options& given) {
+inline job_settings read_settings(const connect_options& given) {
   const auto flag = [](std::optional<bool> option, const char* name) {
     return option ? *option : variable(name).flag(false);
   };
-  session_settings settings;
+  job_settings settings;
   settings.engine.pacing = variable("COPPICE_PACING").flag(true);
   settings.planning = read_planning();
-  settings.reproducible = variable("COPPICE_REPRODUCIBLE").flag(false);
+  settings.planning.reproducible = variable("COPPICE_REPRODUCIBLE").flag(false);
   settings.checked = flag(given.checked, "COPPICE_CHECK");
   settings.progress_thread = flag(given.progress_thread, "COPPICE_PROGRESS_THREAD");
   settings.trace_file = variable("trace_file", given.trace_file, "COPPICE_TRACE").text();
-  settings.memory = given.memory;
-  settings.log = given.log;
+  settings.engine.memory = given.memory;
+  settings.engine.log = given.log;
   return settings;
 }
 

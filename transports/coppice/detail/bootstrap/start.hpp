@@ -10,7 +10,8 @@
 #include <coppice/detail/bootstrap/select.hpp>
 #include <coppice/detail/bootstrap/server.hpp>
 #include <coppice/detail/bootstrap/survey.hpp>
-#include <coppice/detail/job/session.hpp>
+#include <coppice/detail/io/fork_guard.hpp>
+#include <coppice/detail/job/job_group.hpp>
 #include <coppice/detail/link/transport.hpp>
 #include <coppice/detail/model/assumed.hpp>
 #include <coppice/detail/mux/mixer.hpp>
@@ -68,8 +69,8 @@ class starter {
     const network net = take_roster(std::move(admitted.job));
     auto pipes =
         mix_transports(std::move(loop), std::move(admitted.listener), std::move(opened), net);
-    auto* const running = new session(rank_, net, here_.settings, std::move(pipes));
-    communicator comm(rank_, net.size(), std::unique_ptr<backend>(running));
+    const auto running = job_group::of_job(rank_, net, here_.settings, std::move(pipes));
+    communicator comm(running);
     survey(comm, wishes_, ranks_, !job_.network_name.empty());
     sites_known_ = true;
     move_to_fabrics(*running);
@@ -174,7 +175,7 @@ class starter {
       launch_ranks.push_back(one.launch_rank);
       one_host_ &= one.where.machine == me_.where.machine && one.where.host == me_.where.host;
     }
-    session_settings& settings = here_.settings;
+    job_settings& settings = here_.settings;
     // These take every rank, and a launcher may pass its variables to only some.
     settings.checked = job_.checked;
     settings.trace_file = job_.trace_file;
@@ -187,7 +188,7 @@ class starter {
       given_.log(log_level::warning, concat({"the job starts with ", net.size(), " of ", me_.size,
                                              " ranks: ", fold_ranks(launch_ranks)}));
     }
-    settings.launch_ranks = std::move(launch_ranks);
+    settings.engine.launch_ranks = std::move(launch_ranks);
     settings.launch_size = me_.size;
     return net;
   }
@@ -209,7 +210,7 @@ class starter {
 
   /// A fabric is loaded only once the sites are known, since it must not be used between them. The
   /// job then starts over with new pipes, so that no stream changes its carrier midway.
-  void move_to_fabrics(session& running) {
+  void move_to_fabrics(job_group& running) {
     const network& net = running.job_network();
     const std::vector<bool> wanted = router(net, ranks_, offers_).sites_with_fabric();
     if (std::find(wanted.begin(), wanted.end(), true) == wanted.end()) return;
@@ -264,6 +265,7 @@ class starter {
 
 /// What the user's own store or allgather throws passes through unchanged.
 inline communicator start_job(const connect_options& given) {
+  watch_for_forks();
   try {
     return starter(given).start();
   } catch (const error& why) {

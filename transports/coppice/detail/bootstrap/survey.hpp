@@ -110,7 +110,7 @@ inline void survey(communicator& comm, const survey_wishes& wishes, std::span<co
     if (wishes.ping) running.use_network(discover(running.job_network(), tools));
     if (wishes.measure) measure_and_use(running, tools, wishes.time, wishes.bytes);
   }
-  if (wishes.adapt) running.accompany(std::make_unique<adapter>(running, comm.rank()));
+  if (wishes.adapt) running.adapt(std::make_unique<adapter>(running, comm.rank()));
 }
 
 }  // namespace coppice::detail

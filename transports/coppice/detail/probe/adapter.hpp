@@ -1,7 +1,8 @@
 // Times a job's collectives, and moves all its ranks to the rates that they show.
 //
 // The readings of earlier calls are summed beside a later one, so no call waits for a round trip
-// of their own. Every rank gets the same sums at the end of the same call.
+// of their own. Every rank gets the same sums at the end of the same call. A rank
+// that has not waited for that call may have started the next, so then no rank acts on them.
 #pragma once
 
 #include <coppice/detail/call/backend.hpp>
@@ -17,39 +18,40 @@
 
 namespace coppice::detail {
 
-class adapter final : public companion, traffic_observer {
+class adapter final : public adaptation, traffic_observer {
  public:
   adapter(backend& job, int rank) : job_(job), rank_(rank) {}
 
-  bool follows(const call& what) override {
-    const network& net = job_.job_network();
+  bool follows(const call& what, const network& net) override {
     if (!learner_ || &topology_of(net) != &topology_of(learner_->current())) start_from(net);
     return what.kind != collective::send_receive && volume_of(what) >= least_call &&
            learner_->groups() > 1;
   }
 
-  const invocation* begin(const call& what) override {
+  side_call begin(const call& what, bool blocking) override {
+    job_.observe(nullptr);
     summing_ = volume_ >= interval_;
-    if (summing_) write_readings();
+    if (summing_) write_readings(blocking);
     volume_ += volume_of(what);
     for (connection& one : connections_) {
       one.out.first = one.out.last = one.in.first = one.in.last = 0;
     }
-    job_.observe(this);
-    return summing_ ? &sum_ : nullptr;
+    if (blocking) job_.observe(this);
+    return summing_ ? side_call{&sum_, readings_} : side_call{};
   }
 
-  void end() override {
+  const network* end() override {
     job_.observe(nullptr);
-    if (!summing_) return;
+    if (!summing_ || readings_->back().sent.kib > 0) return nullptr;
+    readings_->pop_back();
     // Short calls are read together, or jitter would hide their rates.
     constexpr std::uint64_t enough_us = 60'000;
     std::uint64_t longest = enough_us / 4;
-    for (const passage& pair : readings_) longest = std::max(longest, pair.received.longest);
+    for (const passage& pair : *readings_) longest = std::max(longest, pair.received.longest);
     if (std::exchange(warm_, true)) {
       interval_ = std::max(least_interval(), mul_div(volume_read_, enough_us, longest));
     }
-    if (learner_->learn(readings_)) job_.use_network(learner_->current());
+    return learner_->learn(*readings_) ? &learner_->current() : nullptr;
   }
 
  private:
@@ -128,18 +130,20 @@ class adapter final : public companion, traffic_observer {
     interval_ = least_interval();
   }
 
-  void write_readings() {
+  /// One more entry counts the ranks that do not wait for the sum.
+  void write_readings(bool blocking) {
     const std::size_t groups = learner_->groups();
     const std::size_t here = learner_->group_of(rank_);
-    readings_.assign(groups * groups, {});
+    readings_ = std::make_shared<std::vector<passage>>(groups * groups + 1);
+    std::vector<passage>& readings = *readings_;
+    readings.back().sent.kib = blocking ? 0 : 1;
     for (connection& one : connections_) {
       const std::size_t there = learner_->group_of(one.peer);
       if (there == here) continue;
-      readings_[here * groups + there].sent.add(one.out.take());
-      readings_[there * groups + here].received.add(one.in.take());
+      readings[here * groups + there].sent.add(one.out.take());
+      readings[there * groups + here].received.add(one.in.take());
     }
-    const std::span<std::byte> all(reinterpret_cast<std::byte*>(readings_.data()),
-                                   readings_.size() * sizeof(passage));
+    const std::span<std::byte> all = std::as_writable_bytes(std::span(readings));
     sum_ = {collective::allreduce, sizeof(passage), all, all, 0, {add_passages}};
     volume_read_ = std::exchange(volume_, 0);
   }
@@ -169,7 +173,7 @@ class adapter final : public companion, traffic_observer {
   std::unique_ptr<rate_learner> learner_;
   std::vector<connection> connections_;
   std::vector<int> index_;  // by rank: one more than its connection's
-  std::vector<passage> readings_;
+  std::shared_ptr<std::vector<passage>> readings_;
   invocation sum_;
   bool summing_ = false;
   bool warm_ = false;              // the first readings are empty

@@ -2,14 +2,16 @@
 // site. It writes the frames that the engine would, so each rank decides alone. At anything
 // unusual, such as a late peer or a full pipe, it stops, and the engine takes the call over.
 //
-// The call enters the ledger only when it is complete. Until then the inbox takes it for a future
-// one, and parks those of its frames that `catch_frames` leaves.
+// The call enters the ledger only when it is complete. Until then the receiver takes it for a
+// future one, and keeps those of its frames that `catch_frames` leaves.
 #pragma once
 
 #include <coppice/detail/call/backend.hpp>
-#include <coppice/detail/engine/engine_state.hpp>
-#include <coppice/detail/engine/inbox.hpp>
-#include <coppice/detail/engine/outbox.hpp>
+#include <coppice/detail/engine/context.hpp>
+#include <coppice/detail/engine/group_table.hpp>
+#include <coppice/detail/engine/operation_table.hpp>
+#include <coppice/detail/engine/receiver.hpp>
+#include <coppice/detail/engine/sender.hpp>
 #include <coppice/detail/engine/transport_set.hpp>
 
 #include <array>
@@ -22,7 +24,7 @@ namespace coppice::detail {
 /// A rank whose calls all complete at once must still answer its peers.
 inline constexpr duration longest_neglect = std::chrono::milliseconds(1);
 
-class express {
+class short_path {
  public:
   enum class outcome {
     unknown,      // nothing was done
@@ -39,19 +41,24 @@ class express {
     const std::byte* scratch = nullptr;
   };
 
-  express(engine_state& state, inbox& arrivals, const outbox& sender, transport_set& pipes)
-      : state_(state),
-        inbox_(arrivals),
-        sender_(sender),
+  short_path(engine_context& context, peer_table& peers, const group_table& groups,
+             const operation_table& operations, receiver& in, const sender& out,
+             transport_set& pipes)
+      : context_(context),
+        peers_(peers),
+        groups_(groups),
+        operations_(operations),
+        receiver_(in),
+        sender_(out),
         pipes_(pipes),
-        scratch_(state.settings.memory) {}
+        scratch_(context.settings.memory) {}
 
   /// Remembers what a call was planned as, if it has a short form.
-  [[gnu::cold]] void learn(group& among, const invocation& made, const options& how,
-                           const ready_call& call) {
+  void learn(group& among, const invocation& made, const options& how, const ready_call& call) {
     if (call.plan->short_form.empty() || !made.counts.empty()) return;
     for (const program::link& link : call.plan->code.links) {
-      if (sender_.pace_of(link).limited()) return;
+      if (sender_.pace_of(link).limited() || link.peer == among.rank) return;
+      peers_.at(among.members[link.peer]);
     }
     scratch_.reserve(call.plan->code.scratch_bytes);
     bases_[byte_range::first_scratch] = scratch_.data();
@@ -69,18 +76,16 @@ class express {
     }
   }
 
-  [[gnu::cold]] void forget(const group& among) {
+  void forget(const group& among) {
     for (shortcut& known : shortcuts_) {
       if (known.among == &among) known.among = nullptr;
     }
   }
 
-  outcome run(const group* among, std::span<const invocation> calls, const options& how,
-              instant last_poll) {
-    if (calls.size() != 1 || !state_.active.empty() || among->failure) return outcome::unknown;
-    const invocation& made = calls.front();
-    shortcut& known = slot_for(*among, made);
-    if (known.among != among || made.multicast || known.key != key_of(made, how) ||
+  outcome run(const group& among, const invocation& made, const options& how, instant last_poll) {
+    if (!operations_.empty() || among.failure || among.disputed) return outcome::unknown;
+    shortcut& known = slot_for(among, made);
+    if (known.among != &among || made.multicast || known.key != key_of(made, how) ||
         ((how.planner || known.planner) && how.planner != known.planner)) {
       return outcome::unknown;
     }
@@ -91,15 +96,15 @@ class express {
       if (!await_receive() || !do_ready_steps()) return outcome::interrupted;
     }
     known.among->calls.record(*known.channel, known.entry);
-    state_.note_progress();
-    const bool quiet = now - last_poll < longest_neglect && state_.to_write.empty() &&
-                       state_.suspected.empty() && !state_.unsettled;
+    context_.note_progress();
+    const bool quiet = now - last_poll < longest_neglect && !peers_.has_writes() &&
+                       !groups_.has_suspicions() && !groups_.has_new_failures();
     return quiet ? outcome::done : outcome::done_but_due;
   }
 
   /// Takes the frames that the running call waits for off the front, and says if that was all.
   bool catch_frames(peer& from, const_bytes& bytes) {
-    if (wanted_ == 0 || from.header_bytes > 0 || from.payload_left > 0 || from.expelled)
+    if (wanted_ == 0 || from.in.header_bytes > 0 || from.in.payload_left > 0 || from.is_expelled())
       return false;
     while (const std::size_t size = catch_frame(from, bytes)) bytes = bytes.subspan(size);
     return bytes.empty();
@@ -147,15 +152,17 @@ class express {
             apart ? 0 : in + made.input.size() - out,
             field(made.root, 32) | how.key,
             field(made.kind, 0) | field(made.reduction.order, 8) | field(made.reduction.exact, 16) |
-                field(made.sends, 17) | field(how.reproducible, 18) | field(how.sustained, 19)};
+                field(made.sends, 17) | field(how.reproducible, 18) | field(how.sustained, 19) |
+                field(made.reduction.id.bits(), 32)};
   }
 
-  /// Calls that differ in their kind alone, or in their peer, seldom share a slot.
+  /// Calls that differ only in their kind, their peer or their operator seldom share a slot.
   shortcut& slot_for(const group& among, const invocation& made) {
-    const std::size_t size = made.input.size() + made.output.size();
-    const std::size_t kind = static_cast<std::size_t>(made.kind) + (made.sends ? 1 : 0);
-    return shortcuts_[(kind + 11 * static_cast<std::size_t>(made.root) +
-                       (mix(among.id, size) >> 32U)) %
+    const std::uint64_t size = made.input.size() + made.output.size();
+    const std::uint64_t kind = static_cast<std::uint64_t>(made.kind) + (made.sends ? 1 : 0);
+    const std::uint64_t rest = among.id + size + (std::uint64_t{made.reduction.id.bits()} << 20U);
+    return shortcuts_[(kind + 11 * static_cast<std::uint64_t>(made.root) +
+                       (rest * 0x9e37'79b9'7f4a'7c15U >> 58U)) %
                       shortcuts_.size()];
   }
 
@@ -203,21 +210,22 @@ class express {
 
   bool send(int id) {
     const short_step& step = steps_[id];
-    peer& to = state_.peer_at(members_[step.peer]);
-    const std::uint64_t cost = parking::cost_of(step.length);
-    if (!to.writable || to.left || to.gone || to.expelled || to.credit < cost) return false;
-    to.credit -= cost;
+    peer& to = peers_.at(members_[step.peer]);
+    const std::uint64_t cost = unexpected_queue::cost_of(step.length);
+    if (to.pipe != pipe_state::writable || !to.is_present() || to.out.credit < cost) return false;
+    to.out.credit -= cost;
     frame_header header = header_of(step);
-    header.credit = static_cast<std::uint32_t>(std::exchange(to.owed, 0));
-    const auto pieces = to.outgoing.lay_out(header, {at(step.left), step.length});
+    header.credit = static_cast<std::uint32_t>(std::exchange(to.in.owed, 0));
+    const auto pieces = to.out.frames.lay_out(header, {at(step.left), step.length});
     if (!(to.carrier ? to.carrier->write(to.rank, pieces) : pipes_.write(to.rank, pieces))) {
       writing_ = id;
-      to.outgoing.hold(pieces.size());
-      return to.writable = false;
+      to.out.frames.hold(pieces.size());
+      to.pipe = pipe_state::busy;
+      return false;
     }
     if (traffic_observer* observer = running_->among->observer)
       observer->sent(step.peer, step.length);
-    if (!to.early_grants.empty()) inbox_.forget_old_grants(to);
+    if (!to.out.early_grants.empty()) receiver_.forget_old_grants(to, running_->entry.id);
     return true;
   }
 
@@ -226,15 +234,16 @@ class express {
     const std::uint64_t missing = running_->receives & ~done_;
     const int first = std::countr_zero(missing);
     const short_step& step = steps_[first];
-    peer& from = state_.peer_at(members_[step.peer]);
+    peer& from = peers_.at(members_[step.peer]);
     const std::uint64_t before = done_;
     bool news = true;
     instant until{};
     for (int polls = 0; done_ == before; ++polls) {
-      if (news && from.waiting.held() > 0) {
-        const inbox::claim found = inbox_.claim_parked(from, header_of(step), at(step.target));
-        if (found == inbox::claim::taken) done_ |= bit(first);
-        if (found != inbox::claim::absent) return found == inbox::claim::taken;
+      if (news && from.in.unexpected.held() > 0) {
+        const receiver::claim found =
+            receiver_.claim_unexpected(from, header_of(step), at(step.target));
+        if (found == receiver::claim::taken) done_ |= bit(first);
+        if (found != receiver::claim::absent) return found == receiver::claim::taken;
       }
       if (polls > 0 && !may_spin(polls, until)) return false;
       wanted_ = missing;
@@ -247,9 +256,9 @@ class express {
   /// The engine, which polls every transport, has the other half of the time.
   bool may_spin(int polls, instant& until) const {
     constexpr int polls_per_look = 128;
-    if (polls % polls_per_look != 0) return state_.settings.spin > duration{0};
+    if (polls % polls_per_look != 0) return context_.settings.spin > duration{0};
     const instant now = clock::now();
-    if (polls == polls_per_look) until = now + state_.settings.spin / 2;
+    if (polls == polls_per_look) until = now + context_.settings.spin / 2;
     return now < until;
   }
 
@@ -264,9 +273,10 @@ class express {
       if (bytes.size() < sizeof header + step.length || !is_ready(id)) return 0;
       std::memcpy(at(step.target), bytes.data() + sizeof header, step.length);
       done_ |= bit(id);
-      from.heard = from.got_data = true;
-      from.credit += header.credit;
-      inbox_.repay(from, parking::cost_of(step.length));
+      ++from.in.reads;
+      ++from.in.data_reads;
+      from.out.credit += header.credit;
+      receiver_.repay(from, unexpected_queue::cost_of(step.length));
       if (traffic_observer* observer = running_->among->observer)
         observer->received(step.peer, step.length, false);
       return sizeof header + step.length;
@@ -274,9 +284,12 @@ class express {
     return 0;
   }
 
-  engine_state& state_;
-  inbox& inbox_;
-  const outbox& sender_;
+  engine_context& context_;
+  peer_table& peers_;
+  const group_table& groups_;
+  const operation_table& operations_;
+  receiver& receiver_;
+  const sender& sender_;
   transport_set& pipes_;
   std::array<shortcut, 64> shortcuts_{};
   raw_memory scratch_;

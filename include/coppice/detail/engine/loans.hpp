@@ -1,0 +1,82 @@
+// The buffers of failed calls that a transport still uses. Their callers hear of the failure only
+// once they are back, and may then free them. The pipes go on, for other groups.
+#pragma once
+
+#include <coppice/detail/engine/context.hpp>
+#include <coppice/detail/engine/peer.hpp>
+#include <coppice/detail/engine/receiver.hpp>
+#include <coppice/detail/engine/transport_set.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <vector>
+
+namespace coppice::detail {
+
+class loans {
+ public:
+  /// For what a dead peer had sent to arrive.
+  static constexpr duration last_gasp = std::chrono::milliseconds(100);
+
+  loans(const engine_context& context, transport_set& pipes) : context_(context), pipes_(pipes) {}
+
+  bool empty() const { return open_.empty(); }
+
+  /// Takes a failed operation off the pipes.
+  void call_in(const operation& op) {
+    for (const operation::link_state& link : op.links) {
+      peer& other = *link.other;
+      const bool room = receiver::cut_off(other, op) && other.in.room_lent;
+      const bool pieces = other.out.frames.disown(op);
+      if (room || pieces) open_.push_back({&other, pieces, room, context_.now});
+    }
+  }
+
+  /// The transport has finished with a write, or with a room.
+  void returned(const peer& other, bool write) {
+    for (loan& each : open_) {
+      if (each.to == &other) (write ? each.pieces : each.room) = false;
+    }
+  }
+
+  /// Asks for all again. Returns a peer for whose loan there is no more hope, or null.
+  const peer* collect() {
+    std::erase_if(open_, [&](const loan& each) { return is_returned(each); });
+    for (const loan& each : open_) {
+      if (context_.now >= each.since + patience_with(*each.to)) return each.to;
+    }
+    return nullptr;
+  }
+
+  /// Nothing is lent once the pipes are closed.
+  void write_off() { open_.clear(); }
+
+ private:
+  struct loan {
+    const peer* to = nullptr;
+    bool pieces = false;
+    bool room = false;
+    instant since{};
+  };
+
+  bool is_returned(const loan& lent) {
+    const peer& other = *lent.to;
+    if ((!lent.pieces && !lent.room) || pipes_.let_go(other.rank)) return true;
+    if (!other.carrier || !(other.is_lost() || other.is_expelled())) return false;
+    other.carrier->forsake(other.rank, other.is_lost() && context_.now - lent.since >= last_gasp);
+    return pipes_.let_go(other.rank);
+  }
+
+  /// The last resort takes this rank out of the job, so a peer that may be merely computing gets as
+  /// long as it would for any call.
+  duration patience_with(const peer& other) const {
+    if (other.is_lost() || other.is_expelled()) return std::chrono::seconds(1);
+    return context_.settings.timeout == forever ? default_timeout : context_.settings.timeout;
+  }
+
+  const engine_context& context_;
+  transport_set& pipes_;
+  std::vector<loan> open_;
+};
+
+}  // namespace coppice::detail

@@ -1,0 +1,352 @@
+// Decides what to write to each peer next.
+#pragma once
+
+#include <coppice/detail/engine/context.hpp>
+#include <coppice/detail/engine/peer_table.hpp>
+#include <coppice/detail/engine/transport_set.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <span>
+#include <utility>
+
+namespace coppice::detail {
+
+class sender {
+ public:
+  /// `loopback` hears what this rank sends to itself.
+  sender(engine_context& context, peer_table& peers, transport_set& pipes,
+         transport_events& loopback)
+      : context_(context), peers_(peers), pipes_(pipes), loopback_(loopback) {}
+
+  static std::uint64_t sendable(const peer& to, const operation::task_state& stream) {
+    if (stream.moved < stream.granted) return std::min(stream.ready, stream.granted) - stream.moved;
+    if (stream.windowed || to.out.credit < unexpected_queue::cost_of(1)) return 0;
+    return std::min(stream.ready - stream.moved,
+                    (to.out.credit - unexpected_queue::cost_of(0)) / 8 * 8);
+  }
+
+  rate pace_of(const program::link& link) const {
+    return context_.settings.pacing || link.binding ? link.pace : rate{};
+  }
+
+  /// A send may have more bytes that can go.
+  void offer_data(operation& op, int id) {
+    const operation_link mine{&op, op.task_at(id).link};
+    if (enqueue(mine, op.states[id])) peers_.want_write(*mine.state().other);
+  }
+
+  /// A receive may have more room.
+  void offer_room(operation& op, int id) {
+    const operation_link mine{&op, op.task_at(id).link};
+    operation::link_state& link = mine.state();
+    peer& from = *link.other;
+    if (!has_ungranted_room(op, id)) return;
+    if (grant_is_due(from, op, id)) {
+      if (!std::exchange(link.grant_due, true)) from.out.grants_due.emplace(op.serial, mine);
+      peers_.want_write(from);
+    } else if (!std::exchange(link.grant_deferred, true)) {
+      from.out.grants_deferred.emplace_hint(from.out.grants_deferred.end(), op.serial, mine);
+    }
+  }
+
+  /// The peer's credit is running out, so that all it may send has to be granted.
+  void relieve(peer& from) {
+    if (from.out.grants_deferred.empty()) return;
+    for (const auto& [serial, each] : from.out.grants_deferred) {
+      each.state().grant_deferred = false;
+      if (!std::exchange(each.state().grant_due, true)) from.out.grants_due.emplace(serial, each);
+    }
+    from.out.grants_deferred.clear();
+    peers_.want_write(from);
+  }
+
+  /// A grant for a stream that does not exist is left for the signatures to explain.
+  void take_grant(operation_link mine, const frame_header& grant) {
+    const std::vector<int>& sends = mine.code().sends;
+    if (grant.stream >= sends.size()) return;
+    operation::task_state& stream = mine.op->states[sends[grant.stream]];
+    stream.granted = grant.value;
+    stream.windowed = grant.kind() == frame_kind::window;
+    offer_data(*mine.op, sends[grant.stream]);
+  }
+
+  /// The operation has ended.
+  static void forget(operation_link mine) {
+    const operation::link_state& link = mine.state();
+    outbound& out = link.other->out;
+    if (link.queued_granted) out.granted.erase(urgency_of(mine));
+    if (link.queued_on_credit) out.on_credit.erase(urgency_of(mine));
+    if (link.grant_due) out.grants_due.erase(mine.op->serial);
+    if (link.grant_deferred) out.grants_deferred.erase(mine.op->serial);
+  }
+
+  /// From now on each peer gets what is queued for it, and then a goodbye.
+  void begin_closing() {
+    closing_ = true;
+    for (peer* other : peers_.all()) peers_.want_write(*other);
+  }
+
+  /// Makes one write to each peer that wants one. Returns whether more could be written now.
+  bool write_round() {
+    if (context_.now >= next_paced_) {
+      next_paced_ = instant::max();
+      for (peer* to : peers_.all()) {
+        if (to->out.pace.is_running() && !to->operations.empty()) peers_.want_write(*to);
+      }
+    }
+    peers_.take_writes([&](peer& to) {
+      if (to.pipe == pipe_state::writable && to.takes_frames()) write(to);
+    });
+    return peers_.has_writes();
+  }
+
+  void written(peer& to) {
+    for (const batch::cargo& sent : to.out.frames.cargoes()) {
+      if (!sent.op) continue;
+      sent.op->advance(sent.task, sent.bytes);
+      if (traffic_observer* observer = observer_of(*sent.op))
+        observer->sent(peer_of(sent), sent.bytes);
+    }
+    if (!to.out.frames.cargoes().empty()) context_.note_progress();
+    to.out.frames.clear();
+    to.pipe = pipe_state::writable;
+  }
+
+  /// When a paced connection may go on.
+  instant next_paced() const { return next_paced_; }
+
+ private:
+  struct choice {
+    operation* op = nullptr;
+    int task = 0;
+    std::uint64_t bytes = 0;
+  };
+
+  static bool has_ungranted_room(const operation& op, int id) {
+    const operation::task_state& stream = op.states[id];
+    return stream.ready > stream.granted && stream.moved < op.task_at(id).length;
+  }
+
+  /// Short streams fit in the credit, so they cost no extra message.
+  static bool grant_is_due(const peer& from, const operation& op, int id) {
+    const task& work = op.task_at(id);
+    const operation::task_state& stream = op.states[id];
+    if (from.in.pressed()) return true;
+    if (work.window > 0) {
+      return stream.ready == work.length || stream.moved >= stream.granted ||
+             stream.ready - stream.granted >= work.window / 4;
+    }
+    if (op.code().links[work.link].inbound <= from.in.allowance() / 4) return false;
+    return stream.ready == work.length || stream.ready - stream.granted >= from.in.allowance() / 8;
+  }
+
+  /// The call with the least left to send goes first, so that a barrier passes a gigabyte, and the
+  /// chunks of a stream keep their order.
+  static std::pair<std::uint64_t, std::uint64_t> urgency_of(operation_link mine) {
+    return {mine.state().unsent, mine.op->serial};
+  }
+
+  static bool is_ready(const operation::task_state& stream, bool granted) {
+    if (stream.moved >= stream.ready) return false;
+    return stream.moved < stream.granted ? granted : !granted && !stream.windowed;
+  }
+
+  static bool enqueue(operation_link mine, const operation::task_state& stream) {
+    const bool granted = stream.moved < stream.granted;
+    if (!is_ready(stream, granted)) return false;
+    operation::link_state& link = mine.state();
+    outbound::by_urgency& queue = granted ? link.other->out.granted : link.other->out.on_credit;
+    if (!std::exchange(granted ? link.queued_granted : link.queued_on_credit, true))
+      queue.emplace_hint(queue.end(), urgency_of(mine), mine);
+    return true;
+  }
+
+  static traffic_observer* observer_of(const operation& op) {
+    return op.entry.id.channel == collective_channel(own_key) ? nullptr : op.among->observer;
+  }
+
+  static int peer_of(const batch::cargo& sent) {
+    return sent.op->code().links[sent.op->task_at(sent.task).link].peer;
+  }
+
+  void write(peer& to) {
+    batch& frames = to.out.frames;
+    bool more = add_messages(to);
+    if (!more && (to.has_left() || closing_)) {
+      frames.add(frame_header::of(closing_ ? frame_kind::goodbye : frame_kind::farewell));
+      to.goodbye = parting::said;
+    } else if (!more) {
+      more = add_grants(to) || add_data(to);
+      if (frames.empty() && to.in.owed >= to.in.allowance() / 4) {
+        frames.add(with_credit(to, frame_header::of(frame_kind::credit)));
+      }
+    }
+    if (frames.empty()) return;
+    to.pipe = pipe_state::busy;
+    if (to.rank == context_.rank) {
+      for (const const_bytes piece : frames.pieces()) loopback_.received(to.rank, piece);
+    } else if (!pipes_.write(to.rank, frames.pieces())) {
+      if (frames.cargoes().empty()) return;
+      const batch::cargo& first = frames.cargoes().front();
+      if (traffic_observer* observer = observer_of(*first.op)) observer->held_up(peer_of(first));
+      return;
+    }
+    written(to);
+    if (more) peers_.want_write(to);
+  }
+
+  static frame_header with_credit(peer& to, frame_header plain) {
+    plain.credit = static_cast<std::uint32_t>(std::exchange(to.in.owed, 0));
+    return plain;
+  }
+
+  /// Returns whether the batch is full.
+  static bool add_messages(peer& to) {
+    batch& frames = to.out.frames;
+    auto next = to.messages.begin();
+    for (; next != to.messages.end() && frames.has_room(); ++next) {
+      if (next->text) {
+        frames.add(next->header, next->text);
+      } else {
+        frames.add(next->header,
+                   std::as_bytes(std::span(&next->record, 1)).first(next->header.length()));
+      }
+    }
+    to.messages.erase(to.messages.begin(), next);
+    return !frames.has_room();
+  }
+
+  /// Returns whether some did not fit.
+  static bool add_grants(peer& to) {
+    for (outbound::by_age& due = to.out.grants_due; !due.empty(); due.erase(due.begin())) {
+      const operation_link mine = due.begin()->second;
+      operation& op = *mine.op;
+      for (const int id : mine.code().receives) {
+        if (!has_ungranted_room(op, id)) continue;
+        if (!grant_is_due(to, op, id)) {
+          if (!std::exchange(mine.state().grant_deferred, true))
+            to.out.grants_deferred.emplace(op.serial, mine);
+          continue;
+        }
+        if (!to.out.frames.has_room()) return true;
+        const task& work = op.task_at(id);
+        const frame_kind kind = work.window > 0 ? frame_kind::window : frame_kind::grant;
+        op.states[id].granted = op.states[id].ready;
+        to.out.frames.add(with_credit(
+            to, frame_header::of(kind, op.entry.id, op.states[id].granted, work.stream)));
+      }
+      mine.state().grant_due = false;
+    }
+    return false;
+  }
+
+  /// Returns whether more is ready.
+  bool add_data(peer& to) {
+    for (std::uint64_t total = 0;;) {
+      choice best;
+      choose_among(to, true, best);
+      if (to.out.credit >= unexpected_queue::cost_of(1)) choose_among(to, false, best);
+      const auto [op, id, ready] = best;
+      if (!op) return false;
+      const task& work = op->task_at(id);
+      const operation_link mine{op, work.link};
+      const rate pace = pace_of(mine.code());
+      // A late wake-up may be made up for, but an idle spell earns no long burst.
+      constexpr duration slack = std::chrono::milliseconds(4);
+      const instant due = std::max({to.out.pace.next_for(pace), context_.now - slack, op->started});
+      const std::uint64_t limit = frame_limit(to, pace, work.segment, context_.now - due);
+      if (!to.out.frames.has_room() || (total > 0 && total + std::min(ready, limit) > limit))
+        return true;
+      operation::task_state& stream = op->states[id];
+      const bool granted = stream.moved < stream.granted;
+      const frame_header plain =
+          frame_header::of(granted ? frame_kind::data : frame_kind::data_on_credit, op->entry.id,
+                           op->seal_of(id), work.stream);
+      const std::uint64_t bytes =
+          to.out.frames.add_data(with_credit(to, plain), *op, id, std::min(ready, limit));
+      stream.moved += bytes;
+      requeue(mine, bytes);
+      enqueue(mine, stream);
+      total += bytes;
+      if (!granted) to.out.credit -= unexpected_queue::cost_of(bytes);
+      if (pace.limited())
+        to.out.pace.sent({bytes, pace, mine.code().binding, stream.moved == work.length}, due);
+    }
+  }
+
+  static void requeue(operation_link mine, std::uint64_t sent) {
+    operation::link_state& link = mine.state();
+    const auto before = urgency_of(mine);
+    link.unsent -= sent;
+    const auto move_up = [&](outbound::by_urgency& queue, bool& queued) {
+      if (!queued) return;
+      queue.erase(before);
+      queued = link.unsent > 0;
+      if (queued) queue.emplace_hint(queue.begin(), urgency_of(mine), mine);
+    };
+    move_up(link.other->out.granted, link.queued_granted);
+    move_up(link.other->out.on_credit, link.queued_on_credit);
+  }
+
+  /// Looks past the most urgent operation only for other parts of its call, and for calls whose
+  /// pace lets them go sooner.
+  void choose_among(peer& to, bool granted, choice& best) {
+    constexpr int most_compared = 16;
+    outbound::by_urgency& queue = granted ? to.out.granted : to.out.on_credit;
+    int compared = 0;
+    for (auto entry = queue.begin(); entry != queue.end() && compared < most_compared;) {
+      const operation_link mine = entry->second;
+      const bool outranked = best.op != nullptr && best.op->owner != mine.op->owner &&
+                             entry->first > urgency_of({best.op, best.op->task_at(best.task).link});
+      if (outranked || compare_streams(to, mine, granted, best)) {
+        ++entry;
+        ++compared;
+      } else {
+        (granted ? mine.state().queued_granted : mine.state().queued_on_credit) = false;
+        entry = queue.erase(entry);
+      }
+    }
+  }
+
+  /// Returns whether any of the operation's streams is ready.
+  bool compare_streams(const peer& to, operation_link mine, bool granted, choice& best) {
+    operation& op = *mine.op;
+    bool found = false;
+    for (const int id : mine.code().sends) {
+      if (!is_ready(op.states[id], granted)) continue;
+      found = true;
+      if (const instant due = to.out.pace.next_for(pace_of(mine.code())); due > context_.now) {
+        next_paced_ = std::min(next_paced_, due);
+        break;
+      }
+      if (!best.op || best.op->owner != op.owner ||
+          more_urgent(op.task_at(id), op.states[id].moved, best.op->task_at(best.task),
+                      best.op->states[best.task].moved)) {
+        best = {&op, id, sendable(to, op.states[id])};
+      }
+    }
+    return found;
+  }
+
+  /// A frame lasts a few milliseconds of its route, so that nothing urgent waits long behind it.
+  /// Segments that have piled up go together, which lets a rank that lags catch up.
+  std::uint64_t frame_limit(const peer& to, rate pace, std::uint64_t segment, duration late) const {
+    using std::chrono::milliseconds;
+    if (!context_.settings.pacing && !pace.limited()) return frame_header::longest;
+    const std::uint64_t least = bytes_in(milliseconds(1) + late, std::min(pace, to.bandwidth));
+    const std::uint64_t most =
+        std::max<std::uint64_t>(bytes_in(milliseconds(6), to.bandwidth), 4096);
+    return std::min(
+        {std::max(segment, least - least % segment), most, std::uint64_t{frame_header::longest}});
+  }
+
+  engine_context& context_;
+  peer_table& peers_;
+  transport_set& pipes_;
+  transport_events& loopback_;
+  instant next_paced_ = instant::max();
+  bool closing_ = false;
+};
+
+}  // namespace coppice::detail

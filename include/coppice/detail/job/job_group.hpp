@@ -1,0 +1,528 @@
+// What is behind a communicator: it plans calls for its own ranks, and hands them to the job.
+#pragma once
+
+#include <coppice/detail/call/backend.hpp>
+#include <coppice/detail/job/driver.hpp>
+#include <coppice/detail/job/group_plans.hpp>
+#include <coppice/detail/job/job.hpp>
+#include <coppice/detail/job/membership.hpp>
+#include <coppice/detail/job/recovery.hpp>
+#include <coppice/detail/job/repeated_call.hpp>
+#include <coppice/detail/job/started_call.hpp>
+#include <coppice/detail/job/trace_file.hpp>
+
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <numeric>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail {
+
+class job_group final : public backend, public std::enable_shared_from_this<job_group> {
+ public:
+  /// A group goes through these in order, whether or not it has failed.
+  enum class state : std::uint8_t {
+    open,
+    draining,  // close() waits for its calls, and for those that start meanwhile
+    leaving,   // it takes no more calls, and takes leave of its peers
+    closed,
+  };
+
+  /// Of a whole job.
+  static std::shared_ptr<job_group> of_job(int rank, const network& net,
+                                           const job_settings& settings,
+                                           std::unique_ptr<transport_set> pipes) {
+    std::vector<int> members(net.size());
+    std::iota(members.begin(), members.end(), 0);
+    auto made = std::make_shared<job_group>(std::move(members), rank, net);
+    made->open(std::make_shared<job>(rank, net, settings, std::move(pipes)), 0);
+    return made;
+  }
+
+  job_group(std::vector<int> members, int rank, network net)
+      : group_{.members = std::move(members), .rank = rank}, plans_(rank, std::move(net)) {}
+
+  void run(std::span<const invocation> calls, const options& how) override {
+    run(calls, how, nullptr);
+  }
+
+  request start(const invocation& made, const options& how) override {
+    invocation lasting = made;
+    std::shared_ptr<started_call> call;
+    or_refuse({&made, 1}, how,
+              [&] { call = std::make_shared<started_call>(job_->runner, keep_operator(lasting)); });
+    return start(call, lasting, how, nullptr);
+  }
+
+  prepared_call prepare(const invocation& made, const options& how) override {
+    auto steps = std::make_unique<prepared_routine>(shared_from_this(), made, how);
+    const std::unique_lock planning = lock_plans();
+    plans_.refresh(steps->plan, job_->settings, steps->made, how);
+    const driver::inspection held(driver_->mutex());
+    check_open(name_of(made));
+    return prepared_call(std::move(steps));
+  }
+
+  void poll() override {
+    const std::shared_ptr<job_group> self = shared_from_this();  // a callback may destroy its owner
+    const driver::inspection held(driver_->mutex());
+    check_open("poll");
+    driver_->poll_in_turn();
+    if (state_ >= state::leaving || !group_.failure) return;
+    if (const std::exception_ptr failed = settle("poll")) std::rethrow_exception(failed);
+  }
+
+  void close() override { end(false); }
+
+  void release() noexcept override {
+    try {
+      if (!driver_->is_inherited()) end(true);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): close() is there for those who want to know
+    }
+  }
+
+  std::shared_ptr<event_source> events() override { return job_->runner; }
+
+  bool use_progress_thread(bool on) override {
+    const driver::access held(*driver_);
+    check_open("use_progress_thread");
+    return driver_->use_progress_thread(on);
+  }
+
+  std::shared_ptr<backend> subgroup(std::span<const int> ranks, std::uint32_t key) override {
+    return child("group", ranks, checked_members(ranks, rank(), size(), key));
+  }
+
+  std::shared_ptr<backend> split(int color, int order, const options& how) override {
+    const split_wish mine{color, order};
+    std::vector<split_wish> all(size());
+    const invocation gathering{collective::allgather, sizeof mine,
+                               std::as_bytes(std::span(&mine, 1)),
+                               std::as_writable_bytes(std::span(all))};
+    run({&gathering, 1}, how);
+    return subgroup(ranks_of_color(all, color), how.key);
+  }
+
+  std::uint32_t agree(std::uint32_t flags, const recovery_options& how) override {
+    const driver::access held = begin_recovery("agree");
+    return recovery_.agree(*driver_, group_, flags, how.quorum);
+  }
+
+  std::shared_ptr<backend> shrink(const recovery_options& how) override {
+    driver::access held = begin_recovery("shrink", "revoked the communicator");
+    const recovery::outcome agreed = recovery_.shrink(*driver_, group_, how.quorum);
+    held.unlock();
+    return of_survivors(agreed);
+  }
+
+  std::shared_ptr<backend> conclude_step(const std::exception_ptr& thrown,
+                                         const recovery_options& how) override {
+    driver::access held = begin_recovery("run_step", thrown ? "failed in its step" : nullptr);
+    const recovery::outcome agreed = recovery_.conclude_step(*driver_, group_, thrown, how.quorum);
+    held.unlock();
+    return agreed.survivors.empty() ? nullptr : of_survivors(agreed);
+  }
+
+  void revoke() override {
+    if (driver_->is_inherited()) return;  // a stream's destructor calls this
+    const driver::access held(*driver_);
+    if (state_ < state::leaving) cancel("revoked the communicator");
+  }
+
+  std::optional<error> failure() override {
+    const driver::inspection held(driver_->mutex());
+    if (!group_.failure) return std::nullopt;
+    return context().error_of({}, *group_.failure);
+  }
+
+  int rank() const override { return group_.rank; }
+  int size() const override { return static_cast<int>(group_.members.size()); }
+  int job_rank(int rank) const override { return context().launch_rank(member("job_rank", rank)); }
+  int job_size() const override { return job_->settings.launch_size; }
+
+  void use_network(network net) override {
+    const std::unique_lock planning = lock_plans();
+    plan_for(std::move(net), false);
+  }
+
+  /// Closes the pipes, and goes on with others. All ranks must do so between the same two calls.
+  void replace_transport(std::unique_ptr<transport_set> pipes) {
+    core().trace(nullptr);
+    job_->recorder.reset();
+    close();
+    group_ = {.members = group_.members, .rank = group_.rank};
+    open(std::make_shared<job>(rank(), plans_.stated(), job_->settings, std::move(pipes)), 0);
+  }
+
+  void observe(traffic_observer* observer) override {
+    const driver::inspection held(driver_->mutex());
+    if (state_ != state::closed) core().observe(group_, observer);
+  }
+
+  void adapt(std::unique_ptr<adaptation> learner) override {
+    observe(nullptr);
+    const std::unique_lock planning = lock_plans();
+    plans_.adapt(std::move(learner));
+    const driver::inspection held(driver_->mutex());
+    core().shortcuts().forget(group_);
+  }
+
+  const network& job_network() const override { return plans_.believed(); }
+
+  plan_summary last_plan() const override {
+    const driver::inspection held(driver_->mutex());
+    if (!took_short_path_ && !last_plan_) return {};
+    const prepared& plan = took_short_path_ ? core().shortcuts().last_plan() : *last_plan_;
+    return {plan.algorithm, plan.segment};
+  }
+
+  transport_choice transport_to(int peer) const override {
+    const int other = member("transport_to", peer);
+    const driver::inspection held(driver_->mutex());
+    return peer == rank() ? transport_choice{} : driver_->pipes().choice_for(other);
+  }
+
+ private:
+  class prepared_routine final : public routine, public repeated_call {
+   public:
+    prepared_routine(std::shared_ptr<job_group> owner, const invocation& given, options chosen)
+        : repeated_call(given, std::move(chosen)), owner_(std::move(owner)) {}
+
+    void run(optional_deadline deadline) override {
+      how.deadline = deadline;
+      if (last.use_count() > 1) owner_->or_refuse({&made, 1}, how, [&] { check_idle(); });
+      owner_->run({&made, 1}, how, &plan);
+    }
+
+    request start(optional_deadline deadline) override {
+      how.deadline = deadline;
+      owner_->or_refuse({&made, 1}, how, [&] {
+        check_idle();
+        if (last.use_count() != 1)
+          last = std::make_shared<started_call>(owner_->job_->runner, operator_state);
+      });
+      return owner_->start(last, made, how, &plan);
+    }
+
+   private:
+    void check_idle() const {
+      const driver::inspection held(owner_->driver_->mutex());
+      if (last && last->unfinished > 0)
+        fail(errc::invalid_argument, {name_of(made), ": the prepared call is still running"});
+    }
+
+    std::shared_ptr<job_group> owner_;
+  };
+
+  engine& core() const { return driver_->core(); }
+  const engine_context& context() const { return core().context(); }
+  static instant deadline_of(const options& how) { return how.deadline.value_or(instant::max()); }
+
+  std::unique_lock<std::mutex> lock_plans() {
+    driver_->check_process();
+    return std::unique_lock(plans_.mutex());
+  }
+
+  int member(const char* name, int rank) const {
+    if (rank >= 0 && rank < size()) return group_.members[rank];
+    fail(errc::invalid_argument,
+         {name, ": rank ", rank, " is out of range for a job of ", size(), " ranks"});
+  }
+
+  void check_open(std::string_view name) const {
+    if (state_ < state::leaving) return;
+    if (group_.failure) throw context().error_of(name, *group_.failure);
+    fail(errc::closed, {name, ": the communicator is closed"});
+  }
+
+  void open(std::shared_ptr<job> whole, std::uint64_t id) {
+    job_ = std::move(whole);
+    driver_ = job_->runner.get();
+    group_.id = id;
+    core().add_group(group_);
+    ++job_->open_groups;
+    state_ = state::open;
+    took_short_path_ = false;
+  }
+
+  /// Children of one `kind` meet in the order in which they are made.
+  std::shared_ptr<backend> child(std::string_view name, std::span<const int> ranks,
+                                 std::uint64_t kind) {
+    std::vector<int> members;
+    for (const int each : ranks) members.push_back(group_.members[each]);
+    const auto mine =
+        static_cast<int>(std::find(ranks.begin(), ranks.end(), rank()) - ranks.begin());
+    const std::unique_lock planning = lock_plans();
+    auto made = std::make_shared<job_group>(std::move(members), mine, plans_.stated().among(ranks));
+    const driver::access held(*driver_);
+    check_open(name);
+    made->open(job_, core().groups().next_id(group_, kind));
+    return made;
+  }
+
+  void plan_for(network net, bool learnt) {
+    const driver::access held(*driver_);
+    check_open("use_network");
+    if (group_.id == 0) {
+      driver_->pipes().use_network(net);
+      core().use_network(net);
+    }
+    core().shortcuts().forget(group_);
+    plans_.use(std::move(net), learnt);
+    is_fully_routed_ = false;
+  }
+
+  // Making calls.
+
+  void run(std::span<const invocation> calls, const options& how, kept_plan* kept) {
+    if (calls.empty() || (calls.size() == 1 && run_on_short_path(calls.front(), how))) return;
+    ticket call{name_of(calls.front())};
+    submission made = submit(call, calls, how, kept, true);
+    await(call);
+    made.held.unlock();
+    if (!made.followed) return;
+    const std::unique_lock planning = lock_plans();
+    if (const network* learnt = plans_.end_followed_call()) plan_for(*learnt, true);
+  }
+
+  /// Returns whether the call took it, and is complete.
+  bool run_on_short_path(const invocation& made, const options& how) {
+    using outcome = short_path::outcome;
+    const driver::access held(*driver_);
+    outcome so_far = outcome::unknown;
+    try {
+      if (state_ < state::leaving)
+        so_far = core().shortcuts().run(group_, made, how, driver_->last_poll());
+    } catch (...) {
+      core().abandon(group_);
+      static_cast<void>(settle({}));
+      throw;
+    }
+    took_short_path_ = so_far != outcome::unknown;
+    if (so_far == outcome::done || so_far == outcome::unknown) return took_short_path_;
+    ticket call{name_of(made)};
+    if (so_far == outcome::interrupted) {
+      driver_->take_over(call, group_, deadline_of(how));
+    } else {
+      driver_->start(call, {}, group_, instant::max());
+    }
+    await(call);
+    return true;
+  }
+
+  request start(const std::shared_ptr<started_call>& call, const invocation& made,
+                const options& how, kept_plan* kept) {
+    static_cast<ticket&>(*call) = {.name = name_of(made), .among = {shared_from_this(), &group_}};
+    submission started = submit(*call, {&made, 1}, how, kept, false);
+    call->memory = std::move(started.memory);
+    if (call->unfinished > 0) call->itself = call;
+    driver_->nudge();
+    return request(call);
+  }
+
+  struct submission {
+    driver::access held;
+    bool followed = false;
+    std::shared_ptr<void> memory{};
+  };
+
+  /// The one way into the engine, for every form of call. It returns with the job's lock held.
+  submission submit(ticket& call, std::span<const invocation> calls, const options& how,
+                    kept_plan* kept, bool blocking) {
+    return or_refuse(calls, how, [&] {
+      const std::unique_lock planning = lock_plans();
+      group_plans::parts& parts = plans_.plan(job_->settings, calls, how, kept, blocking);
+      submission made{driver::access(*driver_), parts.followed, std::move(parts.memory)};
+      check_open(call.name);
+      // A call that is followed, checked or traced never takes the short path, which so needs no
+      // test for those.
+      if (blocking && calls.size() == 1 && parts.all.size() == 1 && !calls.front().multicast &&
+          !parts.followed && !job_->recorder) {
+        core().shortcuts().learn(group_, calls.front(), how, parts.all.front());
+      }
+      last_plan_ = parts.all.empty() ? nullptr : parts.all.back().plan;
+      took_short_path_ = false;
+      driver_->start(call, parts.all, group_, deadline_of(how));
+      return made;
+    });
+  }
+
+  /// If `begin` throws, the calls keep their places in the order of calls all the same.
+  template <class Begin>
+  std::invoke_result_t<Begin> or_refuse(std::span<const invocation> calls, const options& how,
+                                        Begin begin) {
+    try {
+      return begin();
+    } catch (...) {
+      refuse(calls, how.key);
+      throw;
+    }
+  }
+
+  void refuse(std::span<const invocation> calls, std::uint32_t key) {
+    const driver::access held(*driver_);
+    check_open(name_of(calls.front()));
+    try {
+      std::vector<int> ranks;
+      for (const invocation& made : calls) {
+        const std::optional<call_channel> channel = channel_of(made, key, rank(), size(), ranks);
+        if (channel) core().refuse(group_, channel->id, channel->peer);
+        if (job_->settings.checked && group_plans::is_for_all(made))
+          core().refuse(group_, check_channel(key), -1);
+      }
+    } catch (const std::bad_alloc&) {
+      core().abandon(group_);
+    }
+    driver_->nudge();
+  }
+
+  void await(const ticket& call) {
+    driver_->wait([&] { return call.unfinished == 0; });
+    if (call.thrown) std::rethrow_exception(call.thrown);
+  }
+
+  // Failures.
+
+  /// Waits until a failure, if there is one, may be heard of, and returns it.
+  std::exception_ptr settle(std::string_view name) {
+    ticket empty{name};
+    driver_->start(empty, {}, group_, instant::max());
+    driver_->wait([&] { return empty.unfinished == 0; });
+    return empty.thrown;
+  }
+
+  void cancel(const char* deed) {
+    core().groups().raise(group_, context().blame(errc::cancelled, context().rank, {deed}));
+    static_cast<void>(settle({}));
+  }
+
+  /// With a `deed` to blame, the group is revoked first, so that all members come.
+  driver::access begin_recovery(std::string_view name, const char* deed = nullptr) {
+    if (const std::unique_lock planning = lock_plans(); !is_fully_routed_) {
+      check_fully_routed(name, plans_.stated());
+      is_fully_routed_ = true;
+    }
+    driver::access held(*driver_);
+    check_open(name);
+    if (deed) cancel(deed);
+    check_open(name);
+    return held;
+  }
+
+  std::shared_ptr<backend> of_survivors(const recovery::outcome& agreed) {
+    {
+      const driver::inspection held(driver_->mutex());
+      context().log(log_level::info, {agreed.survivors.size(), " of ", size(), " ranks go on"});
+    }
+    return child("shrink", agreed.survivors,
+                 mix(checked_members(agreed.survivors, rank(), size(), own_key), agreed.round));
+  }
+
+  // Closing.
+
+  void end(bool cancelling) {
+    const std::shared_ptr<job_group> self = shared_from_this();  // a callback may destroy its owner
+    const driver::access held(*driver_);
+    // The first to close may be waiting for this very callback.
+    const bool in_callback = driver::is_in_callback();
+    if (state_ != state::open) {
+      if (!in_callback && state_ != state::closed)
+        driver_->wait([&] { return state_ == state::closed; });
+      return;
+    }
+    state_ = state::draining;
+    if (cancelling && group_.operations > 0) {
+      core().groups().raise(group_, context().blame(errc::cancelled, context().rank,
+                                                    {"destroyed its communicator in mid-call"}));
+    }
+    driver_->wait([&] {
+      return group_.operations == 0 && !recovery_.is_under_way() &&
+             (in_callback || group_.callbacks == 0);
+    });
+    state_ = state::leaving;
+    const bool last = --job_->open_groups == 0;
+    std::exception_ptr trouble;
+    try {
+      trouble = take_leave(cancelling, last);
+    } catch (...) {
+      trouble = std::current_exception();
+    }
+    if (last) core().stop(!group_.failure);
+    core().remove_group(group_);
+    state_ = state::closed;
+    driver_->announce();
+    if (last) driver_->poll_in_turn();
+    if (trouble) std::rethrow_exception(trouble);
+  }
+
+  /// Returns what the user has yet to hear of.
+  std::exception_ptr take_leave(bool silently, bool last) {
+    departures& leaving = core().leaving();
+    const bool known = group_.reported;
+    core().set_time(driver_->now());
+    leaving.leave(group_, !silently && !last);
+    driver_->wait([&] { return leaving.has_left(group_); });
+    const std::exception_ptr trouble = last ? say_goodbye() : nullptr;
+    leaving.check_accounts(group_);
+    const std::exception_ptr failed = settle("close");
+    if (failed && !known) {
+      if (silently && group_.failure && group_.failure->code == errc::mismatch)
+        leaving.keep_unreported(*group_.failure);
+      return failed;
+    }
+    if (const std::optional<fault>& earlier = leaving.unreported(); last && earlier)
+      return std::make_exception_ptr(context().error_of("close", *earlier));
+    return trouble;
+  }
+
+  /// Returns what kept the trace from being written.
+  std::exception_ptr say_goodbye() {
+    driver_->use_progress_thread(false);
+    const std::exception_ptr trouble = job_->recorder ? write_trace() : nullptr;
+    const bool failed = group_.failure.has_value();
+    core().set_time(driver_->now());
+    core().begin_closing();
+    driver_->wait([&] { return core().has_closed() || (group_.failure && !failed); });
+    return trouble;
+  }
+
+  std::exception_ptr write_trace() {
+    core().trace(nullptr);
+    ++job_->open_groups;  // so that no pair is the last
+    try {
+      const driver::unlocked for_now(*driver_);
+      gather_trace(*job_, [&](int other) {
+        const std::vector<int> pair{0, other};
+        auto made = std::make_shared<job_group>(pair, context().rank == 0 ? 0 : 1,
+                                                context().net.among(pair));
+        const driver::access held(*driver_);
+        made->open(job_, mix(~std::uint64_t{0}, other));
+        return made;
+      });
+      return nullptr;
+    } catch (const error& why) {
+      context().log(log_level::error, {why.what()});
+      return std::current_exception();
+    }
+  }
+
+  std::shared_ptr<job> job_;
+  driver* driver_ = nullptr;
+
+  // Under the job's lock.
+  state state_ = state::closed;
+  group group_;
+  recovery recovery_;
+  bool took_short_path_ = false;
+  std::shared_ptr<const prepared> last_plan_;
+
+  // Under the plans' lock.
+  group_plans plans_;
+  bool is_fully_routed_ = false;
+};
+
+}  // namespace coppice::detail
