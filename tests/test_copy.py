@@ -261,6 +261,18 @@ def test_the_others_finish_without_a_lost_rank(ending):
 
 
 @pytest.mark.usefixtures("long_copy")
+def test_the_side_with_the_source_goes_on_though_it_is_the_smaller():
+    with Copy("src", "one", "two", "two", "two", COPPICE_TIMEOUT="3s") as job:
+        with job.signalled(0, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY) as root:
+            for rank in (2, 3, 4):
+                job.ranks[rank].send_signal(signal.SIGSTOP)
+            root.send_signal(signal.SIGCONT)
+        assert job.finish(0, 1).codes == [PARTIAL, COMPLETE], job.texts
+    assert job.column("status") == ["complete", "lost", "lost", "lost"]
+    assert picture("one") == picture("src")
+
+
+@pytest.mark.usefixtures("long_copy")
 def test_a_rank_takes_over_from_a_lost_one_that_shared_its_destination():
     with Copy("src", "one", "one") as job:
         with job.signalled(0, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY) as root:

@@ -176,7 +176,8 @@ class job {
     constexpr int most_failures_with_nobody_lost = 3;
     const int before = comm_.size();
     try {
-      comm_ = comm_.shrink();
+      // Only the side that has the source goes on, so it needs no majority.
+      comm_ = comm_.shrink({.quorum = coppice::quorum::none});
     } catch (const coppice::error& failure) {
       return give_up(cause + "; and the job cannot go on: " + printable(failure.what()));
     }
