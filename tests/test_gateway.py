@@ -145,7 +145,7 @@ def test_a_rank_that_arrives_twice_is_named(sites, rank):
 @pytest.mark.parametrize(
     ("first", "second", "links"),
     [("outbound", "proxied", ""), ("proxied", "outbound", LONG_FAT), ("bare", "proxied", "")],
-    ids=["dialled", "called back over lanes", "no gateway"],
+    ids=["dialled", "called back, several connections", "no gateway"],
 )
 def test_a_transfer_survives_dropped_connections(sites, first, second, links):
     with sites(links=links, a=first, b=second) as net, net.job(TRAFFIC, 24 << 10) as job:

@@ -154,7 +154,7 @@ def test_each_rank_has_one_listener_on_loopback_which_ignores_strangers(scenario
     # A rank of an earlier job, which opens a pipe or tells of a failure.
     strangers += [
         struct.pack("=8sHH4BQiI", b"coppice\n", 0x0102, version, purpose, 0, 1, 0, 12345, 1, 0)
-        for version in (1, 2)
+        for version in (2, 3)
         for purpose in (4, 7)
     ]
     with Job(3, scenario, "stay", 1500) as job:
@@ -167,7 +167,8 @@ def test_each_rank_has_one_listener_on_loopback_which_ignores_strangers(scenario
         for rank in range(3):
             assert job.ranks[rank].stdout.readline() == f"ready {rank}\n"
         for rank in range(3):
-            [(address, port)] = listeners_of(job.ranks[rank].pid)
+            # The root also keeps the port of the rendezvous for a few seconds.
+            [(address, port)] = [at for at in listeners_of(job.ranks[rank].pid) if at[1] != job.port]
             assert address == "127.0.0.1"
             for words in strangers:
                 visitors.append(connect_when_open(port))

@@ -21,7 +21,6 @@ KEYLESS = {**TCP, "COPPICE_KEY": "none"}
 ENCRYPTED = {**TCP, "COPPICE_KEY": KEY, "COPPICE_ENCRYPT": "all"}
 either = pytest.mark.parametrize("env", [KEYLESS, ENCRYPTED], ids=["plain", "encrypted"])
 
-# Between a and b, a pipe has several lanes.
 SITES = """
 place = [{ name = "a", ranks = "0-1" }, { name = "b", ranks = 2 }, { name = "c", ranks = 3 }]
 link = [{ from = "a", to = "b", latency = "30 ms", bandwidth = "1 Gbit/s" }]
@@ -44,8 +43,8 @@ def assert_error(outcome, code, *words):
         assert word in outcome.text
 
 
-def greeting(purpose, *, order="=", version=2, length=0):
-    fields = (b"coppice\n", 0x0102, version, purpose, 0, 1, 0, 12345, 1, length)
+def greeting(purpose, *, order="=", version=3, length=0):
+    fields = (b"coppice\n", 0x0102, version, purpose, 0, 0, 0, 12345, 1, length)
     return struct.pack(order + "8sHHBBBBQiI", *fields)
 
 
@@ -289,7 +288,7 @@ def test_a_silent_stranger_is_sent_away(scenario):
 @pytest.mark.parametrize(
     ("theirs", "cause"),
     [
-        (greeting(JOIN, version=1), "version 1, and this rank version 2"),
+        (greeting(JOIN, version=1), "version 1, and this rank version 3"),
         (greeting(JOIN, order=">"), "another byte order"),
     ],
     ids=["version", "order"],

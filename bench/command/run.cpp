@@ -68,7 +68,7 @@ void provide_key() {
   for (const char* name : {"COPPICE_KEY", "COPPICE_KEY_FILE"}) {
     if (const char* value = std::getenv(name); value && *value != '\0') return;
   }
-  checked(setenv("COPPICE_KEY", detail::tcp::make_key().c_str(), 1), "set a variable");
+  checked(setenv("COPPICE_KEY", detail::io::make_key().c_str(), 1), "set a variable");
   checked(setenv("COPPICE_GATEWAYS", "off", 0), "set a variable");  // none can have this key
 }
 

@@ -1,5 +1,5 @@
 // What a gateway or a rank makes of a message, and how a gateway then prints the names in it.
-#include <coppice/detail/gateway/journal.hpp>
+#include <coppice/detail/gateway/logger.hpp>
 #include <coppice/detail/gateway/message.hpp>
 
 #include <cstdint>
@@ -11,13 +11,11 @@
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   namespace gateways = coppice::detail::gateways;
   const std::string_view bytes(reinterpret_cast<const char*>(data), size);
-  if (const auto heard = gateways::decode(bytes)) {
-    const std::string again = gateways::encode(*heard);
-    fuzz::require(again.substr(gateways::length_width) == bytes, "a message has one encoding");
-    fuzz::require(gateways::unpacker(again).number(gateways::length_width) == size,
-                  "its length comes first");
-    fuzz::require(heard->job.size() <= gateways::longest_name, "names are short");
-  }
+  const gateways::message heard =
+      gateways::unwrap({.why = coppice::detail::io::purpose::gateway, .body = std::string(bytes)});
+  fuzz::require(heard.what == gateways::verb::refusal || heard.wrapped().body == bytes,
+                "a message has one encoding");
+  fuzz::require(heard.job.size() <= gateways::longest_name, "names are short");
   const std::string text = gateways::quoted(bytes);
   for (std::string_view rest = std::string_view(text).substr(1, text.size() - 2); !rest.empty();) {
     const std::size_t length = rest.front() == '\\' ? 2 : gateways::character_length(rest);

@@ -1,5 +1,4 @@
-#include <coppice/detail/gateway/meeting_table.hpp>
-#include <coppice/detail/gateway/replay_buffer.hpp>
+#include <coppice/detail/gateway/rendezvous_store.hpp>
 #include <coppice/formats/network_file.hpp>
 #include <coppice/gateway/gateway.hpp>
 
@@ -14,15 +13,15 @@
 #include <thread>
 #include <vector>
 
+#include "../transports/tcp_job.hpp"
+
 namespace coppice::detail::gateways {
 namespace {
 
 constexpr const char* gateway_test_key = "a key for one test";
 
-/// An embedded gateway at site "a", on a thread, and a reactor for those who talk to it.
+/// An embedded gateway at site "a", on a thread, and a loop for those who talk to it.
 struct served_site {
-  served_site() { loop.secure({gateway_test_key}); }
-
   ~served_site() {
     service.stop();
     thread.join();
@@ -30,11 +29,14 @@ struct served_site {
 
   /// Bound but not listening, it keeps a port for the gateway.
   std::uint16_t reserve_port() {
-    const tcp::endpoint any(asio::ip::address_v4::loopback(), 0);
-    REQUIRE(!tcp::open(holder, any));
-    holder.set_option(tcp::socket::reuse_address(true));
-    holder.bind(any);
-    return holder.local_endpoint().port();
+    const io::endpoint any(support::loopback, 0);
+    io::set_option(holder.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+    REQUIRE(::bind(holder.get(), any.data(), any.size()) == 0);
+    return io::endpoint_of(holder.get()).port();
+  }
+
+  io::connection& dial() {
+    return calls.emplace_back(context, io::endpoint(support::loopback, service.port()));
   }
 
   template <class Condition>
@@ -48,14 +50,13 @@ struct served_site {
   /// The reply; its body is "closed" for a connection that ends without one.
   message ask(const message& question) {
     std::optional<message> reply;
-    const owned<line>& call =
-        lines.emplace_back(line::dial(loop, {asio::ip::address_v4::loopback(), service.port()}));
-    call->on_message = [&](message& heard) { reply = reply.value_or(heard); };
-    call->on_end = [&](const error_code&) { reply = reply.value_or(message{.body = "closed"}); };
-    call->send(question);
+    io::connection& call = dial();
+    call.on_message = [&](io::message& heard) { reply = reply.value_or(unwrap(heard)); };
+    call.on_end = [&](const error_code&) { reply = reply.value_or(message{.body = "closed"}); };
+    say(call, question);
     run_until([&] { return reply.has_value(); });
-    call->on_message = nullptr;
-    call->on_end = nullptr;
+    call.on_message = nullptr;
+    call.on_end = nullptr;
     return reply.value_or(message{});
   }
 
@@ -63,24 +64,26 @@ struct served_site {
     return {job, number, {.place = "a"}, seconds(60)};
   }
 
-  tcp::reactor loop;
-  tcp::socket holder{loop.get_executor()};
+  io::event_loop loop;
+  io::context context{loop, {gateway_test_key}};
+  owned_descriptor holder = io::new_socket({support::loopback, 0});
   network_description net = parse_network(
       concat({"version = 1\nplace = [{ name = 'a', gateway = '127.0.0.1:", reserve_port(),
               "' }, { name = 'b', gateway = { inside = '127.0.0.1:1' } }]"}),
       "sites");
   coppice::gateway service{net, "a", {.key = gateway_test_key}};
   std::thread thread{[this] { service.run(); }};
-  std::deque<owned<line>> lines;
+  std::deque<io::connection> calls;
 };
 
 struct meeting_rank {
-  meeting_rank(served_site& site, int rank) : link(site.loop, site.net, served_site::rank(rank)) {
+  meeting_rank(served_site& site, int rank)
+      : link(site.context, site.net, served_site::rank(rank)) {
     link.on_post = [this](message& post) { table.hear(post); };
   }
 
   client link;
-  meeting_table table{link};
+  rendezvous_store table{link};
 };
 
 TEST_CASE("a gateway puts a call through only between members of one job") {
@@ -111,15 +114,15 @@ TEST_CASE("a gateway puts a call through only between members of one job") {
 
 TEST_CASE("a post stays inside its job") {
   served_site site;
-  client sender(site.loop, site.net, served_site::rank(1));
-  client colleague(site.loop, site.net, served_site::rank(0));
-  client outsider(site.loop, site.net, served_site::rank(0, "another job"));
+  client sender(site.context, site.net, served_site::rank(1));
+  client colleague(site.context, site.net, served_site::rank(0));
+  client outsider(site.context, site.net, served_site::rank(0, "another job"));
   int delivered = 0;
   colleague.on_post = [&](message&) { ++delivered; };
   outsider.on_post = [](message&) { FAIL_CHECK("it crossed into another job"); };
-  sender.post(subject::notice,
+  sender.post(subject::entries,
               std::vector<member_address>{{"a", outsider.id()}, {"a", colleague.id()}}, "");
-  sender.post(subject::notice, std::vector<member_address>{{"a", first_rank}}, "");
+  sender.post(subject::entries, std::vector<member_address>{{"a", first_rank}}, "");
   site.run_until([&] { return delivered == 2; });
   outsider.ask_for_confirmation();
   site.run_until([&] { return outsider.is_confirmed(); });
@@ -144,14 +147,13 @@ TEST_CASE("a gateway survives messages in any order") {
     constexpr std::array greetings{verb::attach, verb::lifeline, verb::hello, verb::call};
     message greeting = some_message(greetings[round % 4]);
     greeting.to.place = "a";
-    const owned<line>& fresh = site.lines.emplace_back(
-        line::dial(site.loop, {asio::ip::address_v4::loopback(), site.service.port()}));
+    io::connection& fresh = site.dial();
     bool settled = false;
-    fresh->on_ready = [&] { settled = true; };
-    fresh->send(greeting);
-    for (int i = 0; i < 4; ++i) fresh->send(some_message(static_cast<verb>(dice() % 12)));
+    fresh.on_open = [&] { settled = true; };
+    say(fresh, greeting);
+    for (int i = 0; i < 4; ++i) say(fresh, some_message(static_cast<verb>(dice() % 12)));
     site.run_until([&] { return settled; });
-    if (site.lines.size() > 16) site.lines.pop_front();
+    if (site.calls.size() > 16) site.calls.pop_front();
   }
   CHECK(site.ask({.what = verb::attach, .from = {"a", 9}, .to = {"a"}}).what == verb::welcome);
 }
@@ -181,10 +183,9 @@ TEST_CASE("a gateway can run in another event loop") {
   served_site site;
   site.service.stop();
   bool ready = false;
-  const owned<line> call =
-      line::dial(site.loop, {asio::ip::address_v4::loopback(), site.service.port()});
-  call->on_message = [&](message& heard) { ready = heard.what == verb::welcome; };
-  call->send({.what = verb::attach, .from = {"a", 1}, .to = {"a"}});
+  io::connection& call = site.dial();
+  call.on_message = [&](io::message& heard) { ready = unwrap(heard).what == verb::welcome; };
+  say(call, {.what = verb::attach, .from = {"a", 1}, .to = {"a"}});
   while (!ready) {
     if (site.service.poll() || site.loop.poll()) continue;
     std::array both{pollfd{site.service.descriptor(), POLLIN, 0},
@@ -200,7 +201,7 @@ TEST_CASE("limits hold over any second, and chains take turns") {
       place = [{ name = "a", uplink_limit = "24 Mbit/s" }, { name = "b" }, { name = "c" }]
       link = [{ from = "a", to = "b", limit = "4 Mbit/s" }, { from = "a", to = "c" }])",
                                    "limits"));
-  tcp::reactor loop;
+  io::event_loop loop;
   throttle limits(loop, places);
   struct turn {
     instant at;
@@ -243,23 +244,16 @@ TEST_CASE("limits hold over any second, and chains take turns") {
   CHECK(totals[2] == doctest::Approx(totals[4]).epsilon(0.3));
 }
 
-TEST_CASE("a replay buffer gives back what is unacknowledged, and is bounded") {
-  std::size_t spare = replay_buffer::assured;
-  replay_buffer kept(spare);
-  std::mt19937 dice(2);
-  std::vector<std::byte> stream(8U << 20U);
-  for (std::size_t at = 0; at < stream.size(); ++at) stream[at] = static_cast<std::byte>(at % 251);
-  std::uint64_t fullest = 0;
-  for (std::size_t step = 1000; kept.end() < stream.size(); step += step / 8) {
-    const const_bytes rest = const_bytes(stream).subspan(kept.end());
-    kept.append(rest.first(std::min(rest.size(), step)));
-    fullest = std::max(fullest, kept.end() - kept.begin());
-    for (std::uint64_t at = kept.begin(); at < kept.end(); at += kept.from(at).size())
-      REQUIRE(std::memcmp(kept.from(at).data(), &stream[at], kept.from(at).size()) == 0);
-    kept.forget_before(kept.begin() + dice() % (kept.end() - kept.begin() + 1));
-  }
-  CHECK(fullest == 2 * replay_buffer::assured);
-  CHECK(spare == 0);
+TEST_CASE("TCP through a gateway conforms, with one connection or with several") {
+  served_site site;
+  support::tcp_maker maker{gateway_test_key};
+  maker.gateway = [&](const io::context& with) {
+    return std::make_unique<client>(with, site.net, served_site::rank(1));
+  };
+  CHECK_NOTHROW(maker.check_conformance());
+  maker.latency = milliseconds(1);
+  CHECK_NOTHROW(maker.check_conformance());
+  CHECK(nlohmann::json::parse(site.service.status())["bytes_forwarded"] > 1 << 20);
 }
 
 }  // namespace

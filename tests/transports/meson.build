@@ -1,4 +1,4 @@
-unit_sources += files('conformance_test.cpp', 'pipes_test.cpp')
+unit_sources += files('conformance_test.cpp', 'link_test.cpp', 'pipes_test.cpp')
 
 tested_programs += executable(
   'fabric',

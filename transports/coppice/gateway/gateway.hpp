@@ -1,7 +1,7 @@
 // A site's gateway, for a service to embed. docs/gateways.md says how gateways are used.
 #pragma once
 
-#include <coppice/detail/gateway/exchange.hpp>
+#include <coppice/detail/gateway/server.hpp>
 #include <coppice/detail/io/security.hpp>
 #include <coppice/error.hpp>
 #include <coppice/log.hpp>
@@ -13,6 +13,7 @@
 #include <mutex>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace coppice {
 
@@ -30,7 +31,7 @@ class gateway {
   /// Listens at once. Throws if there is no key, the site has no gateway, or the port is taken.
   gateway(const network_description& network, const std::string& site,
           gateway_options options = {}) try {
-    loop_.secure(security_of(options));
+    detail::io::context with(loop_, security_of(options));
     detail::gateways::site_map map(network);
     const int here = map.places().find(site);
     if (!map.has_gateway(here)) {
@@ -38,9 +39,9 @@ class gateway {
       detail::reject(network, 0, {lack, detail::in_quotes(site), sites_with_gateways(map)});
     }
     const detail::host_and_port listen = address_to_bind(map.at(here), options.listen);
-    exchange_ = std::make_unique<detail::gateways::exchange>(loop_, std::move(map), here, listen,
-                                                             std::move(options.log));
-    port_ = exchange_->where().port();
+    server_ = std::make_unique<detail::gateways::server>(std::move(with), std::move(map), here,
+                                                         listen_at(listen), std::move(options.log));
+    port_ = server_->where().port();
   } catch (const boost::system::system_error& why) {
     detail::fail(errc::system, {why.what()});
   }
@@ -75,7 +76,7 @@ class gateway {
     const std::scoped_lock next(queue_);
     loop_.wake();
     const std::scoped_lock lock(busy_);
-    return exchange_->status();
+    return server_->status();
   }
 
  private:
@@ -85,8 +86,8 @@ class gateway {
     return std::unique_lock(busy_);
   }
 
-  static detail::tcp::security security_of(const gateway_options& options) {
-    detail::tcp::security found = detail::tcp::read_gateway_security(options.key);
+  static detail::io::security security_of(const gateway_options& options) {
+    detail::io::security found = detail::io::read_gateway_security(options.key);
     found.encrypt_all |= options.encrypt_all;
     return found;
   }
@@ -108,14 +109,27 @@ class gateway {
                    {"the address ", detail::in_quotes(wish), " ", detail::address_form});
     }
     const detail::gateway_addresses known = detail::addresses_of(site);
-    const auto inside = detail::gateways::look_up(known.inside, AI_NUMERICHOST);
-    const bool local = !inside.empty() && inside.front().address().is_loopback() &&
+    detail::io::error_code is_name;
+    const bool local = boost::asio::ip::make_address(known.inside.host, is_name).is_loopback() &&
                        (!known.outside || known.outside->host == known.inside.host);
     return local && site.gateway_listen.empty() ? known.inside : known.listen;
   }
 
-  detail::tcp::reactor loop_;
-  std::unique_ptr<detail::gateways::exchange> exchange_;
+  static detail::owned_descriptor listen_at(const detail::host_and_port& where) {
+    detail::io::error_code result;
+    const std::vector<detail::io::address> found = where.host.empty()
+                                                       ? std::vector<detail::io::address>(1)
+                                                       : detail::io::resolve(where.host, result);
+    detail::owned_descriptor made;
+    if (!found.empty()) made = detail::io::listen_at(found.front(), where.port, result);
+    if (made) return made;
+    detail::fail(errc::system,
+                 {"cannot listen on ", detail::gateways::text_of(where), ": ",
+                  found.empty() ? "the name does not resolve" : detail::io::text_of(result)});
+  }
+
+  detail::io::event_loop loop_;
+  std::unique_ptr<detail::gateways::server> server_;
   std::uint16_t port_ = 0;
   std::mutex queue_;
   std::mutex busy_;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <coppice/detail/fabric/devices.hpp>
-#include <coppice/detail/io/sockets.hpp>
+#include <coppice/detail/io/resolver.hpp>
 #include <coppice/error.hpp>
 
 #include <algorithm>
@@ -13,9 +13,9 @@
 
 namespace coppice::detail::bootstrap {
 
-namespace asio = tcp::asio;
+namespace asio = io::asio;
 using asio::ip::address;
-using tcp::endpoint;
+using io::endpoint;
 
 inline std::uint64_t random_number() {
   std::uint64_t number = 0;
@@ -115,28 +115,6 @@ inline address alternative_to(const address& ip) {
   return {};
 }
 
-/// IPv4 comes first, so that all ranks mean the same by `localhost`.
-inline std::vector<address> resolve(const std::string& host, std::string& failure) {
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  std::vector<address> all;
-  if (const int code = ::getaddrinfo(host.c_str(), nullptr, &hints, &found); code != 0) {
-    failure = ::gai_strerror(code);
-    return all;
-  }
-  for (const int family : {AF_INET, AF_INET6}) {
-    for (const addrinfo* entry = found; entry; entry = entry->ai_next) {
-      if (entry->ai_family != family) continue;
-      endpoint one;
-      std::memcpy(one.data(), entry->ai_addr, entry->ai_addrlen);
-      all.push_back(one.address());
-    }
-  }
-  ::freeaddrinfo(found);
-  return all;
-}
-
 /// With zeros, the system picks.
 struct port_range {
   int first = 0;
@@ -146,49 +124,31 @@ struct port_range {
   int count() const { return last - first + 1; }
 };
 
-/// On `ip`, or on every interface if that is unspecified.
-inline tcp::error_code listen_at(tcp::acceptor& listener, const address& ip, int port) {
-  const auto number = static_cast<std::uint16_t>(port);
-  if (!ip.is_unspecified()) return tcp::listen(listener, {ip, number});
-  const tcp::error_code result = tcp::listen(listener, {asio::ip::tcp::v6(), number});
-  if (!result || result == asio::error::address_in_use) return result;
-  return tcp::listen(listener, {asio::ip::tcp::v4(), number});
-}
-
 /// Each rank begins at a random port, or those of one host would all try the same ones.
-inline tcp::acceptor listen_within(tcp::reactor& loop, const address& ip, const port_range& ports) {
-  tcp::acceptor listener(loop.get_executor());
-  tcp::error_code result = asio::error::address_in_use;
+inline owned_descriptor listen_within(const address& ip, const port_range& ports) {
+  owned_descriptor listener;
+  io::error_code result = asio::error::address_in_use;
   const auto start = static_cast<int>(random_number() % ports.count());
   for (int i = 0; i < ports.count() && result == asio::error::address_in_use; ++i) {
     const int port = ports.first + ((start + i) % ports.count());
-    if (port == 0 || port != ports.spared) result = listen_at(listener, ip, port);
+    if (port == 0 || port != ports.spared) listener = io::listen_at(ip, port, result);
   }
   if (!result) return listener;
   const std::string range =
       concat({" at any port from ", ports.first, " to ", ports.last, " (COPPICE_PORTS)"});
   fail(errc::system, {"cannot listen on ", ip.is_unspecified() ? "this host" : ip.to_string(),
-                      ports.first == 0 ? "" : range, ": ", tcp::text_of(result)});
+                      ports.first == 0 ? "" : range, ": ", io::text_of(result)});
 }
 
 /// Empty if there are no descriptors left.
 inline owned_descriptor copy_of(int descriptor) {
-  return owned_descriptor(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
+  return owned_descriptor([&] { return ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0); });
 }
 
 inline owned_descriptor duplicate(int descriptor) {
   owned_descriptor copy = copy_of(descriptor);
   if (!copy) fail(errc::system, {"cannot keep the rendezvous port: ", system_cause(errno)});
   return copy;
-}
-
-inline tcp::acceptor acceptor_like(tcp::reactor& loop, const owned_descriptor& listener) {
-  endpoint where;
-  auto length = static_cast<socklen_t>(where.capacity());
-  ::getsockname(listener.get(), where.data(), &length);
-  const int copy = ::fcntl(listener.get(), F_DUPFD_CLOEXEC, 0);
-  if (copy < 0) fail(errc::system, {"cannot use the rendezvous port: ", system_cause(errno)});
-  return {loop.get_executor(), where.protocol(), copy};
 }
 
 }  // namespace coppice::detail::bootstrap

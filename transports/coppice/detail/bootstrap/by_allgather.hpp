@@ -17,9 +17,9 @@ class by_allgather final : public published_rendezvous {
       : allgather_(std::move(allgather)), size_(size) {}
 
   /// Rank 0 takes part even if it cannot listen, or the others would wait in the call for ever.
-  tcp::acceptor open(tcp::reactor& loop, const participant& me, target& opened) override {
+  owned_descriptor open(const participant& me, target& opened) override {
     try {
-      return published_rendezvous::open(loop, me, opened);
+      return published_rendezvous::open(me, opened);
     } catch (const error& why) {
       if (allgather_) post(why.what());
       throw;

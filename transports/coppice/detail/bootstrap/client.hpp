@@ -1,80 +1,83 @@
 // A rank that dials the root of its job. It keeps trying, since ranks start in any order.
 #pragma once
 
-#include <coppice/detail/bootstrap/backoff.hpp>
 #include <coppice/detail/bootstrap/job_key.hpp>
 #include <coppice/detail/bootstrap/join.hpp>
 #include <coppice/detail/bootstrap/rendezvous.hpp>
+#include <coppice/detail/io/backoff.hpp>
+#include <coppice/detail/io/dialler.hpp>
 
 #include <algorithm>
 #include <chrono>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace coppice::detail::bootstrap {
 
-class rendezvous_client final : tcp::handshake::owner {
+class rendezvous_client final {
  public:
   /// What a root finds where a rival might be.
   enum class occupant : std::uint8_t { nobody, unknown, other_job };
 
-  rendezvous_client(tcp::reactor& loop, const participant& me, job_key& key, rendezvous& way)
-      : loop_(loop), me_(me), key_(key), way_(way) {}
+  rendezvous_client(io::context& with, const participant& me, job_key& key, rendezvous& way)
+      : context_(with), loop_(*with.loop), me_(me), key_(key), way_(way) {}
 
   rendezvous_client(const rendezvous_client&) = delete;
   rendezvous_client& operator=(const rendezvous_client&) = delete;
 
-  // NOLINTNEXTLINE(*-exception-escape): only if memory runs out
-  ~rendezvous_client() override { hang_up(); }
+  ~rendezvous_client() = default;
 
   join_result join() {
     const instant deadline = clock::now() + me_.longest_wait();
-    for (backoff pause; !root_;) {
+    duration patience = std::chrono::milliseconds(250);
+    instant in_touch_since = clock::now();
+    for (io::backoff pause; !root_;) {
       look_up();
+      // An earlier job may have accepted the call, and never run again. The first call is kept,
+      // since the root may only be slow.
+      if (!is_in_touch()) in_touch_since = clock::now();
+      if (clock::now() - in_touch_since > patience) {
+        patience *= 4;
+        ++round_;
+      }
       dial_all([&] { return clock::now() < deadline; });
-      for (const instant until = pause.next(); !root_ && clock::now() < until;) loop_.wait(until);
+      for (const instant until = clock::now() + pause.next(); !root_ && clock::now() < until;)
+        loop_.wait(until);
       if (!root_ && hopeless_) throw error(*hopeless_);
       if (!root_ && clock::now() >= deadline) throw silence();
     }
     // The root began to wait before now, so its word on who is missing comes before this ends.
     await_reply(clock::now() + me_.longest_wait() + std::chrono::seconds(1));
-    if (!reply_ && root_->over())
+    if (!reply_ && root_gone_)
       throw error(errc::peer_failed, root_name() + " went away during start-up", me_.root_rank);
     obstacle_ = "it fell silent";
     if (!reply_) throw silence();
     roster job = reply_->read(me_, root_name());
     settle_addresses(job, reached_);
-    return {std::move(job), listener_, copy_of(root_->connection.raw.native_handle())};
+    return {std::move(job), std::move(listener_), copy_of(root_->descriptor())};
   }
 
   /// For the root: claims its own rank at a rival's address, for as long as that is `wanted`. If a
   /// root of this job is there, both fail, and this throws.
   occupant challenge(target rival, const std::function<bool()>& wanted) {
     target_ = std::move(rival);
+    persists_ = false;
     dial_all(wanted);
     const instant deadline = clock::now() + std::chrono::seconds(2);
     while (!root_ && is_in_touch() && wanted() && clock::now() < deadline) loop_.wait(deadline);
     if (root_) await_reply(deadline);
-    if (reply_ && reply_->head.why == purpose::refusal && reply_->head.incompatibility().empty())
+    if (reply_ && reply_->said.why == purpose::refusal && reply_->said.incompatibility().empty())
       reply_->read(me_, root_name());
     if (met_other_job_) return occupant::other_job;
     return root_ || is_in_touch() ? occupant::unknown : occupant::nobody;
   }
 
  private:
-  using handshake = tcp::handshake;
-
-  struct attempt {
-    endpoint where{};
-    instant begun{};
-    std::shared_ptr<handshake> call{};
-  };
-
-  static constexpr int is_connected = 1;  // marks a call, in its lane
+  using call = std::pair<endpoint, int>;  // where, and in which round
 
   std::string root_name() const {
     return concat({"rank ", me_.root_rank, " (", target_.name, ")"});
@@ -90,116 +93,120 @@ class rendezvous_client final : tcp::handshake::owner {
 
   /// Whether something has accepted a connection, even if it has not said a word.
   bool is_in_touch() const {
-    return std::ranges::any_of(attempts_, [](const attempt& one) {
-      tcp::error_code result;
-      one.call->connection.remote_endpoint(result);
-      return !one.call->over() && !result;
-    });
+    return std::ranges::any_of(diallers_,
+                               [](const auto& one) { return one.second.is_connected(); });
   }
 
   void look_up() {
     target found = way_.find(me_, obstacle_);
-    if (!found.addresses.empty() && found.token != target_.token) hang_up();
+    if (!found.addresses.empty() && found.token != target_.token) diallers_.clear();
     if (!found.addresses.empty() || target_.addresses.empty()) target_ = std::move(found);
-    std::erase_if(attempts_, [&](const attempt& one) {
-      if (one.call->lane != is_connected && clock::now() > one.begun + std::chrono::seconds(10))
-        one.call->drop();
-      return one.call->over();
-    });
     if (!is_in_touch() && way_.has_started()) throw too_late(me_.rank);
   }
 
   /// An address that stays silent holds up the next one only briefly.
   void dial_all(const std::function<bool()>& wanted) {
     for (const endpoint& where : target_.addresses) {
-      if (root_ || std::ranges::count(attempts_, where, &attempt::where) > 0) continue;
-      key_.settle(loop_, target_.key);
-      const auto call = std::make_shared<handshake>(loop_, static_cast<handshake::owner&>(*this));
-      attempts_.push_back({where, clock::now(), call});
-      call->dial(where);
+      if (root_ || diallers_.contains({where, round_})) continue;
+      key_.settle(context_, target_.key);
+      dial({where, round_});
+      const int before = failures_;
+      const auto pending = [&] { return !root_ && failures_ == before && wanted(); };
       const instant until = clock::now() + std::chrono::milliseconds(250);
-      while (!root_ && !call->over() && wanted() && clock::now() < until) loop_.wait(until);
-      if (!call->over() && wanted()) obstacle_ = "it is silent";
+      while (pending() && clock::now() < until) loop_.wait(until);
+      if (pending()) obstacle_ = "it is silent";
     }
+  }
+
+  void dial(const call& which) {
+    io::dialler& dialler = diallers_.try_emplace(which, loop_).first->second;
+    dialler.connect = [this, where = which.first] {
+      return std::make_unique<io::connection>(context_, where);
+    };
+    dialler.on_open = [this](io::connection& fresh) { ask_to_join(fresh); };
+    dialler.on_answer = [this, which](std::unique_ptr<io::connection> fresh, io::message& heard) {
+      hear(which, std::move(fresh), heard);
+    };
+    dialler.on_failure = [this, which](const io::error_code& why) {
+      note_failure(why);
+      try_again(which);
+    };
+    dialler.start();
+  }
+
+  void try_again(const call& which) {
+    ++failures_;
+    persists_ ? diallers_.at(which).retry() : void(diallers_.erase(which));
   }
 
   void await_reply(instant deadline) {
-    while (!reply_ && !root_->over() && clock::now() < deadline) loop_.wait(deadline);
+    while (!reply_ && !root_gone_ && clock::now() < deadline) loop_.wait(deadline);
   }
 
-  void hang_up(const handshake* except = nullptr) {
-    for (const attempt& one : attempts_) {
-      if (one.call.get() != except) one.call->drop();
-    }
-  }
-
-  void connected(handshake& call) override {
-    tcp::error_code result;
-    const endpoint mine = call.connection.local_endpoint(result);
-    const endpoint theirs = result ? mine : call.connection.remote_endpoint(result);
-    // Dialling a free local port can connect a socket to itself.
-    if (result || mine == theirs) return call.drop();
-    call.lane = is_connected;
+  void ask_to_join(io::connection& fresh) {
+    const endpoint mine = fresh.local_endpoint();
+    const endpoint theirs = fresh.remote_endpoint();
     join_request request = join_request::of(me_);
     if (me_.rank != me_.root_rank) {
       if (!listener_)
-        listener_ = open_listener(loop_, me_, target_.loopback_only ? mine.address() : address());
+        listener_ =
+            open_listener(context_, me_, target_.loopback_only ? mine.address() : address());
       // Beside the root, the route says nothing of how other hosts get here.
       const bool beside = theirs.address().is_loopback() || theirs.address() == mine.address();
       request.who = member_for(me_, *listener_, beside ? address() : mine.address());
     }
-    call.say({.why = purpose::join, .job = target_.token, .rank = me_.rank}, request.encoded());
-    if (!call.over()) call.listen(longest_refusal);
+    fresh.send({purpose::join, false, target_.token, me_.rank, request.encoded()});
   }
 
-  void heard(handshake& call) override {
-    const greeting& theirs = call.theirs;
-    const bool compatible = theirs.incompatibility().empty();
-    const bool foreign = theirs.magic != greeting::our_magic;
-    if (!root_ && compatible && theirs.why == purpose::crossed) {
+  void hear(const call& which, std::unique_ptr<io::connection> fresh, io::message& heard) {
+    const bool compatible = heard.incompatibility().empty();
+    if (compatible && heard.why == purpose::declined) {
       obstacle_ = "another job is meeting there";
       met_other_job_ = true;
-      return call.drop();
+      return try_again(which);
     }
-    if (!root_ && foreign && !way_.is_certain()) {
+    if (!heard.has_magic && !way_.is_certain()) {
       obstacle_ = "another program has that port";
-      return call.drop();
+      return try_again(which);
     }
-    const bool welcome = !root_ && compatible && theirs.why == purpose::accepted;
-    root_ = call.shared_from_this();
-    hang_up(&call);
-    for (const attempt& one : attempts_) {
-      if (one.call == root_) reached_ = one.where.address();
-    }
-    if (welcome) return call.listen(longest_roster);
-    reply_ = {theirs, std::move(call.body)};
+    root_ = std::move(fresh);
+    reached_ = which.first.address();
+    diallers_.clear();
+    root_->longest_body = longest_roster;
+    root_->on_message = [this](io::message& answer) { reply_ = {std::move(answer)}; };
+    root_->on_end = [this](const io::error_code& /*why*/) { root_gone_ = true; };
+    if (!compatible || heard.why != purpose::accepted) reply_ = {std::move(heard)};
   }
 
-  void failed(handshake& /*call*/, const tcp::error_code& why) override {
-    obstacle_ = concat({tcp::is_refusal(why) ? "it " : "", tcp::text_of(why)});
-    met_other_job_ |= tcp::is_refusal(why);
+  void note_failure(const io::error_code& why) {
+    obstacle_ = concat({io::is_refusal(why) ? "it " : "", io::text_of(why)});
+    met_other_job_ |= io::is_refusal(why);
     if (why == asio::error::no_descriptors)
       hopeless_.emplace(errc::system, concat({"cannot call ", root_name(), ": ", obstacle_}),
                         me_.rank);
     // Where the address is only a guess, another job may have answered.
-    if (tcp::is_refusal(why) && way_.is_certain())
+    if (io::is_refusal(why) && way_.is_certain())
       hopeless_.emplace(errc::invalid_environment, concat({root_name(), " ", why.message()}),
                         me_.rank);
   }
 
-  static constexpr std::size_t longest_refusal = 16384;
   static constexpr std::size_t longest_roster = 1U << 30U;
 
-  tcp::reactor& loop_;
+  io::context& context_;
+  io::event_loop& loop_;
   const participant& me_;
   job_key& key_;
   rendezvous& way_;
   target target_;
-  std::vector<attempt> attempts_;
-  std::shared_ptr<handshake> root_;  // the call that it has answered
+  std::map<call, io::dialler> diallers_;
+  int round_ = 0;
+  bool persists_ = true;  // or else each address is dialled once
+  int failures_ = 0;
+  std::unique_ptr<io::connection> root_;  // on which it has answered
+  bool root_gone_ = false;
   address reached_;
   std::optional<join_reply> reply_;
-  std::shared_ptr<tcp::doorman> listener_;
+  std::unique_ptr<io::listener> listener_;
   std::string obstacle_;
   std::optional<error> hopeless_;
   bool met_other_job_ = false;

@@ -1,8 +1,8 @@
 // Picks the rank that serves the rendezvous, for a job that may start without rank 0.
 #pragma once
 
-#include <coppice/detail/bootstrap/backoff.hpp>
 #include <coppice/detail/bootstrap/join.hpp>
+#include <coppice/detail/io/backoff.hpp>
 #include <coppice/store.hpp>
 
 #include <charconv>
@@ -22,7 +22,7 @@ class election {
   int winner() {
     const instant due =
         clock::now() + (me_.rank == 0 ? duration{0} : me_.start_after.value_or(forever));
-    for (backoff pause; !decided() && pause.sleep(due);) {
+    for (io::backoff pause; !decided() && pause.sleep(due);) {
     }
     if (winner_ >= 0) return winner_;
     table_.set(key("claim/", me_.rank), "1");
@@ -49,7 +49,8 @@ class election {
 
   void await(int other) {
     const instant deadline = clock::now() + me_.timeout;
-    for (backoff pause; !decided() && (other < me_.rank || !table_.get(key("yield/", other)));) {
+    for (io::backoff pause;
+         !decided() && (other < me_.rank || !table_.get(key("yield/", other)));) {
       if (pause.sleep(deadline)) continue;
       throw error(errc::timed_out, concat({"rank ", other, " fell silent during start-up"}), other);
     }

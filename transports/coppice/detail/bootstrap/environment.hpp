@@ -31,10 +31,10 @@ struct environment {
   bootstrap::launch launch{};
   bootstrap::participant me{};
   std::string network_file{};
-  carrier transport = carrier::automatic;
+  transport_kind transport = transport_kind::automatic;
   fabric_wishes fabric{};
   job_settings settings{};
-  tcp::security security{};
+  io::security security{};
 };
 
 /// The boot, a space, and the network namespace. Ranks of one boot share their processors.
@@ -68,13 +68,13 @@ inline planning_defaults read_planning() {
   return planning;
 }
 
-inline carrier read_transport(const connect_options& given) {
-  using enum carrier;
+inline transport_kind read_transport(const connect_options& given) {
+  using enum transport_kind;
   if (given.make_transport && !given.transport.empty())
     fail(errc::invalid_argument, {"the options transport and make_transport exclude each other"});
   if (given.make_transport) return user;
   const variable wish("transport", given.transport, "COPPICE_TRANSPORT");
-  for (const carrier kind : {automatic, shm, ofi, ucx, tcp}) {
+  for (const transport_kind kind : {automatic, shm, ofi, ucx, tcp}) {
     if (!wish || wish.text() == name_of(kind)) return kind;
   }
   wish.reject({"expected auto, shm, ofi, ucx or tcp"});
@@ -146,7 +146,7 @@ inline environment read_environment(const connect_options& given) {
   if (given.network && !given.network_file.empty())
     fail(errc::invalid_argument, {"the options network and network_file exclude each other"});
   environment job{bootstrap::read_launch(given)};
-  job.security = tcp::read_security(given.key);
+  job.security = io::read_security(given.key);
   job.me = read_participant(given, job.launch);
   job.me.needs_key = job.security.key.empty() && !job.security.off;
   if (!given.network)

@@ -1,7 +1,7 @@
 // The key of a job for which none was given.
 #pragma once
 
-#include <coppice/detail/io/reactor.hpp>
+#include <coppice/detail/io/connection.hpp>
 #include <coppice/detail/io/security.hpp>
 
 #include <string>
@@ -12,17 +12,18 @@ namespace coppice::detail::bootstrap {
 /// The key that was given; or else the one that the root has passed on; or else the user's own.
 class job_key {
  public:
-  explicit job_key(tcp::security given)
+  explicit job_key(io::security given)
       : security_(std::move(given)), open_(security_.key.empty() && !security_.off) {}
 
-  const tcp::security& security() const { return security_; }
+  const io::security& security() const { return security_; }
 
-  /// Secures the loop's connections from now on. `passed` is the root's key, or empty.
-  void settle(tcp::reactor& loop, const std::string& passed) {
+  /// Secures the connections that are made with it from now on. `passed` is the root's key, or
+  /// empty.
+  void settle(io::context& with, const std::string& passed) {
     if (!open_ || (passed.empty() ? !own_file_.empty() : passed == security_.key)) return;
-    own_file_ = passed.empty() ? tcp::own_key_path() : "";
-    security_.key = passed.empty() ? tcp::own_key(own_file_) : passed;
-    loop.secure(security_);
+    own_file_ = passed.empty() ? io::own_key_path() : "";
+    security_.key = passed.empty() ? io::own_key(own_file_) : passed;
+    with = io::context(*with.loop, security_);
   }
 
   /// What to add to an error about keys.
@@ -33,7 +34,7 @@ class job_key {
   }
 
  private:
-  tcp::security security_;
+  io::security security_;
   bool open_;
   std::string own_file_;
 };

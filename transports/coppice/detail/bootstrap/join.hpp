@@ -3,8 +3,8 @@
 
 #include <coppice/detail/base/quantities.hpp>
 #include <coppice/detail/bootstrap/addresses.hpp>
-#include <coppice/detail/io/doorman.hpp>
-#include <coppice/detail/link/roster.hpp>
+#include <coppice/detail/bootstrap/roster.hpp>
+#include <coppice/detail/io/listener.hpp>
 #include <coppice/error.hpp>
 
 #include <algorithm>
@@ -17,10 +17,7 @@
 
 namespace coppice::detail::bootstrap {
 
-using tcp::greeting;
-using tcp::member;
-using tcp::purpose;
-using tcp::roster;
+using io::purpose;
 
 /// What a rank brings to a rendezvous. Its numbers are those at launch.
 struct participant {
@@ -49,19 +46,20 @@ struct participant {
 /// What start-up leaves a rank with.
 struct join_result {
   roster job{};
-  std::shared_ptr<tcp::doorman> listener{};
+  std::unique_ptr<io::listener> listener{};
   owned_descriptor to_root{};
 };
 
 /// Where a rank's peers call it. Unless it has chosen, that is `ip`, or else every interface.
-inline std::shared_ptr<tcp::doorman> open_listener(tcp::reactor& loop, const participant& me,
+inline std::unique_ptr<io::listener> open_listener(const io::context& with, const participant& me,
                                                    const address& ip) {
-  return std::make_shared<tcp::doorman>(
-      loop, listen_within(loop, me.chosen.is_unspecified() ? ip : me.chosen, me.ports), me.size);
+  return std::make_unique<io::listener>(
+      with, listen_within(me.chosen.is_unspecified() ? ip : me.chosen, me.ports),
+      io::listener::room_for(me.size));
 }
 
 /// A listener on every interface is made known by the address `near`.
-inline member member_for(const participant& me, const tcp::doorman& listener, const address& near) {
+inline member member_for(const participant& me, const io::listener& listener, const address& near) {
   member one = me.as_member();
   one.listener = listener.where();
   if (one.listener.address().is_unspecified()) {
@@ -108,39 +106,34 @@ struct join_request {
   }
 
   std::string encoded() const {
-    tcp::field_writer out;
-    for (const std::uint64_t number : {size, nonce, process, pid}) out.put(number);
-    out.put(static_cast<std::uint64_t>(age.count()));
-    out.put(who);
+    io::encoder out;
+    for (const std::uint64_t number : {size, nonce, process, pid}) out.number(number);
+    out.number(static_cast<std::uint64_t>(age.count()));
+    who.write(out);
     return out.bytes;
   }
 
   static std::optional<join_request> from(std::string_view bytes) {
-    tcp::field_reader in(bytes);
+    io::decoder in(bytes);
     join_request request{in.number(),
                          in.number(),
                          in.number(),
                          in.number(),
                          duration(in.number() % forever.count()),
-                         in.one_member()};
+                         member::read(in)};
     if (!in.good()) return std::nullopt;
     return request;
   }
 };
 
-/// The request in a call to a rendezvous. Any other call is answered or dropped.
-inline std::optional<join_request> request_in(tcp::handshake& call, std::uint64_t token) {
-  const greeting& theirs = call.theirs;
-  const bool compatible = theirs.incompatibility().empty();
-  const bool joins = compatible && theirs.why == purpose::join;
-  if (joins && theirs.job == token) {
-    if (auto request = join_request::from(call.body)) return request;
-  } else if (joins || (!compatible && theirs.magic == greeting::our_magic)) {
-    // Our own greeting lets a rank of another job or version say what is wrong.
-    call.say({.why = purpose::crossed});
-    return std::nullopt;
-  }
-  call.drop();
+/// The request in a caller's first message. Any other caller is told what it needs to know.
+inline std::optional<join_request> request_in(io::connection& caller, const io::message& heard,
+                                              std::uint64_t token) {
+  const bool compatible = heard.incompatibility().empty();
+  const bool joins = compatible && heard.why == purpose::join;
+  if (joins && heard.job == token) return join_request::from(heard.body);
+  // Our own header lets a rank of another job or version say what is wrong.
+  if (joins || (!compatible && heard.has_magic)) caller.send({.why = purpose::declined});
   return std::nullopt;
 }
 
@@ -246,48 +239,47 @@ class rank_table {
 
 /// How a rendezvous ends: with a job, or with the reason why there is none.
 struct join_reply {
-  greeting head{};
-  std::string body{};
+  io::message said{};
 
   static join_reply of(const roster& job, int launch_size) {
-    tcp::field_writer out;
-    out.put(job.network_name);
-    out.put(job.network_text);
-    out.put(job.survey);
-    out.put(job.checked ? 1 : 0);
-    out.put(job.trace_file);
-    out.put(static_cast<std::uint64_t>(launch_size));
-    out.put(job.members.size());
-    for (const member& one : job.members) out.put(one);
-    return {{.why = purpose::roster, .job = job.job}, std::move(out.bytes)};
+    io::encoder out;
+    out.text(job.network_name);
+    out.text(job.network_text);
+    out.text(job.survey);
+    out.number(job.checked ? 1 : 0);
+    out.text(job.trace_file);
+    out.number(static_cast<std::uint64_t>(launch_size));
+    out.number(job.members.size());
+    for (const member& one : job.members) one.write(out);
+    return {{.why = purpose::roster, .job = job.job, .body = std::move(out.bytes)}};
   }
 
   static join_reply of(const error& why) {
-    tcp::field_writer out;
-    out.put(static_cast<std::uint64_t>(why.code().value()));
-    out.put(static_cast<std::uint64_t>(why.rank()));
-    out.put(why.what());
-    return {{.why = purpose::refusal}, std::move(out.bytes)};
+    io::encoder out;
+    out.number(static_cast<std::uint64_t>(why.code().value()));
+    out.number(static_cast<std::uint64_t>(why.rank()));
+    out.text(why.what());
+    return {{.why = purpose::refusal, .body = std::move(out.bytes)}};
   }
 
   /// Throws unless there is a job, and `me` is in it. `sender` is for messages.
   roster read(const participant& me, const std::string& sender) const {
-    if (const std::string why = head.incompatibility(); !why.empty())
+    if (const std::string why = said.incompatibility(); !why.empty())
       throw error(errc::protocol, concat({sender, " ", why}), me.root_rank);
-    tcp::field_reader in(body);
-    if (head.why == purpose::refusal) {
+    io::decoder in(said.body);
+    if (said.why == purpose::refusal) {
       const auto code = static_cast<errc>(in.number());
       const auto rank = static_cast<int>(in.number());
       const std::string cause = in.text();
       if (in.good()) throw error(code, cause, rank);
     }
-    roster job{head.job, {}, in.text(), in.text(), in.text(), in.number() != 0, in.text()};
+    roster job{said.job, {}, in.text(), in.text(), in.text(), in.number() != 0, in.text()};
     const std::uint64_t launch_size = in.number();
     bool listed = false;
     for (std::uint64_t left = in.number(); left > 0 && in.good(); --left) {
-      listed |= job.members.emplace_back(in.one_member()).launch_rank == me.rank;
+      listed |= job.members.emplace_back(member::read(in)).launch_rank == me.rank;
     }
-    if (!in.good() || head.why != purpose::roster)
+    if (!in.good() || said.why != purpose::roster)
       throw error(errc::protocol, sender + " sent a malformed answer", me.root_rank);
     if (launch_size != static_cast<std::uint64_t>(me.size)) {
       throw error(errc::invalid_environment,

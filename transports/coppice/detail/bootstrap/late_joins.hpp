@@ -5,7 +5,7 @@
 
 #include <coppice/detail/bootstrap/join.hpp>
 #include <coppice/detail/bootstrap/rendezvous.hpp>
-#include <coppice/detail/mux/mixer.hpp>
+#include <coppice/detail/mux/transport_table.hpp>
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -14,6 +14,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -92,73 +93,55 @@ class held_port {
 };
 
 /// Answers at a held port, whenever the root is inside the library.
-class late_join_server final : public loop_service, tcp::handshake::owner {
+class late_join_server final : public loop_service {
  public:
-  late_join_server(tcp::reactor& loop, std::shared_ptr<held_port> port)
-      : loop_(loop), port_(std::move(port)), timer_(loop.get_executor()) {}
-
-  late_join_server(const late_join_server&) = delete;
-  late_join_server& operator=(const late_join_server&) = delete;
-  ~late_join_server() override { stop(); }  // NOLINT(*-exception-escape): nothing in it allocates
+  late_join_server(io::context with, std::shared_ptr<held_port> port)
+      : context_(std::move(with)),
+        port_(std::move(port)),
+        // Those who came while the root was computing get time for their handshakes.
+        window_(*context_.loop, [this] { grace_.set_in(std::chrono::seconds(1)); }),
+        grace_(*context_.loop, [this] { wind_down(); }),
+        closer_(*context_.loop, [this] { close(); }) {}
 
   void start(transport_events& events) override {
     if (!port_->listener_) return;
     events_ = &events;
-    listener_ = std::make_shared<tcp::doorman>(loop_, acceptor_like(loop_, port_->listener_), 0);
-    listener_->start(*this);
-    timer_.expires_at(port_->window_end_);
-    timer_.async_wait([this](const tcp::error_code& cancelled) {
-      if (!cancelled) wind_down();
-    });
-  }
-
-  void stop() override {
-    if (listener_) listener_->stop();
-    timer_.cancel();
-    port_.reset();
+    listener_.emplace(context_, duplicate(port_->listener_.get()), io::listener::room_for(0));
+    listener_->on_error = [this](const io::error_code& /*why*/) { closer_.set_now(); };
+    listener_->start([this](auto fresh, io::message& heard) { greet(*fresh, heard); });
+    window_.set(port_->window_end_);
   }
 
  private:
-  /// Those who came while the root was computing get time for their handshakes.
   void wind_down() {
-    if (!port_) return;
-    timer_.expires_after(std::chrono::seconds(1));
-    timer_.async_wait([this](const tcp::error_code& cancelled) {
-      if (cancelled || !port_) return;
-      port_->connections_.clear();
-      port_->window_end_ = instant::min();
-      if (port_->ranks_.complete()) close();
-    });
+    port_->connections_.clear();
+    port_->window_end_ = instant::min();
+    if (port_->ranks_.complete()) close();
   }
 
   void close() {
-    listener_->stop();
+    listener_.reset();
     port_->close();
   }
 
-  void heard(tcp::handshake& call) override {
-    const std::optional<join_request> claim = request_in(call, port_->token_);
+  void greet(io::connection& caller, const io::message& heard) {
+    const std::optional<join_request> claim = request_in(caller, heard, port_->token_);
     if (!claim) return;
     const int rank = claim->who.launch_rank;
     const bool conflicts = port_->conflicts_with(*claim);
     if (!conflicts && (port_->ranks_.complete() || port_->ranks_.has(rank)))
-      return call.say({.why = purpose::crossed});
+      return caller.send({.why = purpose::declined});
     const error why = conflicts ? port_->ranks_.claimed_twice(*claim) : too_late(rank);
-    const join_reply reply = join_reply::of(why);
-    call.say(reply.head, reply.body);
+    caller.send(join_reply::of(why).said);
     if (conflicts) events_->broken(concat({"has ended the job, since ", why.what()}));
   }
 
-  void said(tcp::handshake& call) override { call.drop(); }
-
-  void failed(tcp::handshake& call, const tcp::error_code& /*why*/) override {
-    if (call.peer == tcp::doorman::broken) close();
-  }
-
-  tcp::reactor& loop_;
+  io::context context_;
   std::shared_ptr<held_port> port_;
-  tcp::timer timer_;
-  std::shared_ptr<tcp::doorman> listener_;
+  io::timer window_;
+  io::timer grace_;
+  io::timer closer_;
+  std::optional<io::listener> listener_;
   transport_events* events_ = nullptr;
 };
 
@@ -166,20 +149,19 @@ class late_join_server final : public loop_service, tcp::handshake::owner {
 /// not left.
 class presence final : public loop_service {
  public:
-  presence(tcp::reactor& loop, const owned_descriptor& connection) : socket_(loop.get_executor()) {
-    tcp::adopt_descriptor(socket_, {}, ::fcntl(connection.get(), F_DUPFD_CLOEXEC, 0));
-  }
+  presence(io::event_loop& loop, const owned_descriptor& connection)
+      : socket_(copy_of(connection.get())), watch_(loop, [this](std::uint32_t /*events*/) {
+          watch_.clear();
+          socket_ = owned_descriptor();
+        }) {}
 
   void start(transport_events& /*events*/) override {
-    socket_.async_wait(tcp::socket::wait_read, [this](const tcp::error_code& cancelled) {
-      if (!cancelled) stop();
-    });
+    if (socket_) watch_.set(socket_.get(), EPOLLIN);
   }
 
-  void stop() override { tcp::close(socket_); }
-
  private:
-  tcp::socket socket_;
+  owned_descriptor socket_;
+  io::watch watch_;
 };
 
 }  // namespace coppice::detail::bootstrap

@@ -53,15 +53,14 @@ class by_launcher final : public rendezvous {
     number_ = link_.jobs[me.job_name]++;
   }
 
-  tcp::acceptor open(tcp::reactor& loop, const participant& me, target& opened) override {
+  owned_descriptor open(const participant& me, target& opened) override {
     const std::scoped_lock lock(link_.turn);
     if (!link_.used) {
-      tcp::acceptor listener = listen_within(loop, me.chosen, me.ports);
-      link_.listener = duplicate(listener.native_handle());
-      pass_round(me, root_address::of(listener, me, true).text());
+      link_.listener = listen_within(me.chosen, me.ports);
+      pass_round(me, root_address::of(link_.listener, me, true).text());
     }
     opened = current(me);
-    return acceptor_like(loop, link_.listener);
+    return duplicate(link_.listener.get());
   }
 
   target find(const participant& me, std::string& obstacle) override {

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <coppice/detail/bootstrap/environment.hpp>
+#include <coppice/detail/bootstrap/roster.hpp>
 #include <coppice/detail/call/backend.hpp>
 #include <coppice/detail/fabric/devices.hpp>
 #include <coppice/detail/fabric/ofi.hpp>
 #include <coppice/detail/fabric/ucx.hpp>
-#include <coppice/detail/link/roster.hpp>
-#include <coppice/detail/mux/mixer.hpp>
 #include <coppice/detail/mux/routes.hpp>
+#include <coppice/detail/mux/transport_table.hpp>
 #include <coppice/error.hpp>
 
 #include <unistd.h>
@@ -21,25 +21,26 @@
 
 namespace coppice::detail {
 
-inline std::string encoded(const offer& made) {
-  tcp::field_writer out;
-  out.put(static_cast<std::uint64_t>(made.wish));
-  out.put(static_cast<std::uint64_t>(made.fabric));
-  out.put(made.has_rdma ? 1 : 0);
-  out.put(made.user);
-  out.put(made.shm_address);
-  out.put(made.fabric_address);
-  out.put(made.obstacle);
-  out.put(made.gateway_address);
+inline std::string encoded(const capabilities& made) {
+  io::encoder out;
+  out.number(static_cast<std::uint64_t>(made.wish));
+  out.number(static_cast<std::uint64_t>(made.fabric));
+  out.number(made.has_rdma ? 1 : 0);
+  out.number(made.user);
+  out.text(made.shm_address);
+  out.text(made.fabric_address);
+  out.text(made.obstacle);
+  out.text(made.gateway_address);
   return out.bytes;
 }
 
-inline std::vector<offer> offers_of(const tcp::roster& job) {
-  std::vector<offer> all;
-  for (const tcp::member& one : job.members) {
-    tcp::field_reader in(one.offer);
+inline std::vector<capabilities> offers_of(const bootstrap::roster& job) {
+  std::vector<capabilities> all;
+  for (const bootstrap::member& one : job.members) {
+    io::decoder in(one.offer);
     const auto kind = [&] {
-      return static_cast<carrier>(std::min(in.number(), static_cast<std::uint64_t>(carrier::user)));
+      return static_cast<transport_kind>(
+          std::min(in.number(), static_cast<std::uint64_t>(transport_kind::user)));
     };
     all.push_back({kind(), kind(), in.number() != 0, in.number(), in.text(), in.text(), in.text(),
                    in.text()});
@@ -48,17 +49,18 @@ inline std::vector<offer> offers_of(const tcp::roster& job) {
 }
 
 /// All that can be offered before the job's network is known.
-inline offer open_locally(const environment& here, mixer::parts& opened) {
-  offer made{.wish = here.transport, .user = ::geteuid()};
+inline capabilities open_locally(const environment& here, transport_table::parts& opened) {
+  capabilities made{.wish = here.transport, .user = ::geteuid()};
   try {
-    if (made.wish == carrier::automatic || made.wish == carrier::shm) {
+    if (made.wish == transport_kind::automatic || made.wish == transport_kind::shm) {
       opened.shm = std::make_unique<shm::shm_transport>();
       made.shm_address = opened.shm->address();
     }
     // Shared memory crosses no wire.
-    if (here.security.encrypt_all && made.wish != carrier::shm && made.wish != carrier::tcp)
+    if (here.security.encrypt_all && made.wish != transport_kind::shm &&
+        made.wish != transport_kind::tcp)
       fail(errc::unsupported, {"COPPICE_ENCRYPT is all, and only TCP can encrypt"});
-    if (made.wish == carrier::automatic) {
+    if (made.wish == transport_kind::automatic) {
       check_rdma_is_possible({.rdma_only = true});
       made.has_rdma = true;
     }
@@ -70,23 +72,24 @@ inline offer open_locally(const environment& here, mixer::parts& opened) {
 
 /// Two ranks may look alike and yet be kept apart, as root in two users' containers is, or by a
 /// security module. Each finds that out by dialling the other, and both then use TCP.
-inline void drop_unreachable_shm(int rank, const router& routes, std::vector<offer>& offers) {
-  if (offers[rank].wish != carrier::automatic) return;
+inline void drop_unreachable_shm(int rank, const router& routes,
+                                 std::vector<capabilities>& offers) {
+  if (offers[rank].wish != transport_kind::automatic) return;
   for (int peer = 0; peer < std::ssize(offers); ++peer) {
-    if (peer != rank && routes.between(rank, peer).kind == carrier::shm &&
+    if (peer != rank && routes.between(rank, peer).kind == transport_kind::shm &&
         !shm::shm_transport::can_reach(offers[peer].shm_address))
       offers[peer].shm_address.clear();
   }
 }
 
 /// Left to itself, it tries libfabric and then UCX.
-inline void open_fabric(fabric_wishes wishes, offer& made, mixer::parts& opened) {
-  wishes.rdma_only = made.wish == carrier::automatic;
-  for (const carrier kind : {carrier::ofi, carrier::ucx}) {
+inline void open_fabric(fabric_wishes wishes, capabilities& made, transport_table::parts& opened) {
+  wishes.rdma_only = made.wish == transport_kind::automatic;
+  for (const transport_kind kind : {transport_kind::ofi, transport_kind::ucx}) {
     if (made.wish != kind && !made.has_rdma) continue;
     try {
       opened.fabric =
-          kind == carrier::ofi ? ofi::open_transport(wishes) : ucx::open_transport(wishes);
+          kind == transport_kind::ofi ? ofi::open_transport(wishes) : ucx::open_transport(wishes);
       made.fabric_address = opened.fabric->address();
       made.fabric = kind;
       return made.obstacle.clear();
@@ -98,7 +101,8 @@ inline void open_fabric(fabric_wishes wishes, offer& made, mixer::parts& opened)
 }
 
 /// Whatever goes wrong with it becomes an obstacle, of which all ranks then hear.
-inline void open_users_transport(const connect_options& given, offer& made, mixer::parts& opened) {
+inline void open_users_transport(const connect_options& given, capabilities& made,
+                                 transport_table::parts& opened) {
   constexpr std::size_t longest_address = 4096;
   try {
     opened.fabric = given.make_transport();
@@ -107,7 +111,7 @@ inline void open_users_transport(const connect_options& given, offer& made, mixe
     if (address.size() > longest_address)
       fail(errc::invalid_argument, {"its address is longer than 4 KiB"});
     made.fabric_address = std::move(address);
-    made.fabric = carrier::user;
+    made.fabric = transport_kind::user;
   } catch (const std::exception& why) {
     made.obstacle = concat({"it did not open: ", why.what()});
   }

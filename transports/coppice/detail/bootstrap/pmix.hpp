@@ -1,9 +1,9 @@
 // PMIx, which Open MPI's mpirun and Slurm's --mpi=pmix offer. Nothing links to its library.
 #pragma once
 
-#include <coppice/detail/bootstrap/backoff.hpp>
 #include <coppice/detail/bootstrap/pmi.hpp>
 #include <coppice/detail/fabric/library.hpp>
+#include <coppice/detail/io/backoff.hpp>
 #include <coppice/error.hpp>
 
 #if !defined(COPPICE_WITHOUT_PMIX) && __has_include(<pmix.h>)
@@ -97,7 +97,7 @@ class pmix_client {
     const pmix_status_t begun = api_.PMIx_Fence_nb(nullptr, 0, &collect_, 1, note, &fenced_);
     if (begun == PMIX_OPERATION_SUCCEEDED) return;
     check(begun, "begin a barrier");
-    for (backoff pause; fenced_ == pending;) {
+    for (io::backoff pause; fenced_ == pending;) {
       if (!pause.sleep(deadline)) fail_at_launchers_barrier();
     }
     check(fenced_, "finish a barrier");

@@ -2,7 +2,7 @@
 // a peer if there are too few.
 #pragma once
 
-#include <coppice/detail/link/roster.hpp>
+#include <coppice/detail/bootstrap/roster.hpp>
 
 #include <sched.h>
 #include <sys/stat.h>
@@ -54,15 +54,15 @@ struct processor_share {
 
   std::string encoded() const {
     const std::string bits = mask.to_string();
-    tcp::field_writer out;
-    out.put(bits.substr(std::min(bits.find('1'), bits.size())));
-    out.put(cgroup);
-    out.put(quota);
+    io::encoder out;
+    out.text(bits.substr(std::min(bits.find('1'), bits.size())));
+    out.number(cgroup);
+    out.number(quota);
     return out.bytes;
   }
 
   static processor_share from(std::string_view bytes) {
-    tcp::field_reader in(bytes);
+    io::decoder in(bytes);
     std::string bits = in.text();
     std::erase_if(bits, [](char c) { return c != '0' && c != '1'; });
     return {std::bitset<CPU_SETSIZE>(bits), in.number(), in.number()};
@@ -101,12 +101,12 @@ inline bool can_spin(const processor_share& mine, std::span<const processor_shar
                              mine.quota);
 }
 
-inline bool can_spin(const tcp::roster& job, int rank) {
-  const auto boot_of = [](const tcp::member& one) {
+inline bool can_spin(const roster& job, int rank) {
+  const auto boot_of = [](const member& one) {
     return std::string_view(one.where.machine).substr(0, one.where.machine.find(' '));
   };
   std::vector<processor_share> all;
-  for (const tcp::member& one : job.members) {
+  for (const member& one : job.members) {
     if (boot_of(one) == boot_of(job.members[rank]))
       all.push_back(processor_share::from(one.processors));
   }

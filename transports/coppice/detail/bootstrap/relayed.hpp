@@ -3,12 +3,11 @@
 // the key "rival", and takes the root's own "claim" to any other root of the job.
 #pragma once
 
-#include <coppice/detail/bootstrap/backoff.hpp>
 #include <coppice/detail/bootstrap/join.hpp>
+#include <coppice/detail/io/backoff.hpp>
 #include <coppice/store.hpp>
 
 #include <algorithm>
-#include <cstring>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,39 +16,26 @@
 
 namespace coppice::detail::bootstrap {
 
-/// A value in the store is what a connection would carry: a greeting, and its body.
-inline std::string packed(const join_reply& message) {
-  return concat({std::string_view(reinterpret_cast<const char*>(&message.head), sizeof(greeting)),
-                 message.body});
-}
-
+/// A value in the store is the message that a connection would carry.
 inline std::string packed(const join_request& request) {
-  return packed(
-      join_reply{{.why = purpose::join, .rank = request.who.launch_rank}, request.encoded()});
+  return io::message{.rank = request.who.launch_rank, .body = request.encoded()}.encoded();
 }
 
-inline join_reply unpacked(std::string_view value) {
-  join_reply message{{.magic = {}}};
-  if (value.size() < sizeof(greeting)) return message;
-  std::memcpy(&message.head, value.data(), sizeof(greeting));
-  message.body = value.substr(sizeof(greeting));
-  return message;
-}
-
-inline std::shared_ptr<tcp::doorman> open_listener_near(tcp::reactor& loop, const participant& me,
+inline std::unique_ptr<io::listener> open_listener_near(const io::context& with,
+                                                        const participant& me,
                                                         const address& near) {
-  return open_listener(loop, me, near.is_loopback() ? near : address());
+  return open_listener(with, me, near.is_loopback() ? near : address());
 }
 
 /// `near` is the address at which the ranks of this one's site can call it.
 class relayed_server final : public root_role {
  public:
-  relayed_server(tcp::reactor& loop, const participant& me, store& table, const address& near)
-      : loop_(loop),
+  relayed_server(const io::context& with, const participant& me, store& table, const address& near)
+      : loop_(*with.loop),
         me_(me),
         table_(table),
         near_(near),
-        listener_(open_listener_near(loop, me, near)),
+        listener_(open_listener_near(with, me, near)),
         present_(me) {}
 
   std::vector<member> gather() override {
@@ -57,7 +43,7 @@ class relayed_server final : public root_role {
     table_.set("claim", packed(join_request::of(me_)));
     // Asking for the first that is missing is enough until the end, and spares the store.
     int next = 0;
-    for (backoff pause; next < me_.size;) {
+    for (io::backoff pause; next < me_.size;) {
       if (look_for(next)) {
         ++next;
       } else if (!pause.sleep(deadline, &loop_)) {
@@ -69,12 +55,14 @@ class relayed_server final : public root_role {
   }
 
   join_result admit(roster job) override {
-    table_.set("answer", packed(join_reply::of(job, me_.size)));
+    table_.set("answer", join_reply::of(job, me_.size).said.encoded());
     settle_addresses(job, near_);
-    return {std::move(job), listener_};
+    return {std::move(job), std::move(listener_)};
   }
 
-  void refuse(const error& why) override { table_.set("answer", packed(join_reply::of(why))); }
+  void refuse(const error& why) override {
+    table_.set("answer", join_reply::of(why).said.encoded());
+  }
 
  private:
   bool look_for(int rank) {
@@ -85,10 +73,10 @@ class relayed_server final : public root_role {
   bool take_request(const std::string& key) {
     const std::optional<std::string> value = table_.get(key);
     if (!value) return false;
-    const join_reply message = unpacked(*value);
-    const int rank = message.head.rank;
+    const io::message message = io::message::from(*value);
+    const int rank = message.rank;
     const std::optional<join_request> request = join_request::from(message.body);
-    if (const std::string why = message.head.incompatibility(); !why.empty() || !request) {
+    if (const std::string why = message.incompatibility(); !why.empty() || !request) {
       throw error(errc::protocol,
                   concat({"rank ", rank, " ", why.empty() ? "sent a malformed request" : why}),
                   rank);
@@ -98,29 +86,29 @@ class relayed_server final : public root_role {
     return true;
   }
 
-  tcp::reactor& loop_;
+  io::event_loop& loop_;
   const participant& me_;
   store& table_;
   address near_;
-  std::shared_ptr<tcp::doorman> listener_;
+  std::unique_ptr<io::listener> listener_;
   rank_table present_;
 };
 
-inline join_result join_relayed(tcp::reactor& loop, const participant& me, store& table,
+inline join_result join_relayed(const io::context& with, const participant& me, store& table,
                                 const address& near) {
   const std::string host = concat({"rank ", me.root_rank});
   const std::string key = concat({"join/", me.rank});
-  const auto listener = open_listener_near(loop, me, near);
+  auto listener = open_listener_near(with, me, near);
   join_request request = join_request::of(me);
   request.who = member_for(me, *listener, near);
   table.set(key, packed(request));
   // If the host began to wait before now, its word on who is missing comes before this ends.
   const instant deadline = clock::now() + me.longest_wait() + std::chrono::seconds(1);
-  for (backoff pause; pause.sleep(deadline, &loop);) {
+  for (io::backoff pause; pause.sleep(deadline, with.loop);) {
     if (const std::optional<std::string> answer = table.get("answer")) {
-      roster job = unpacked(*answer).read(me, host);
+      roster job = join_reply{io::message::from(*answer)}.read(me, host);
       settle_addresses(job, near);
-      return {std::move(job), listener};
+      return {std::move(job), std::move(listener)};
     }
   }
   throw error(errc::timed_out,

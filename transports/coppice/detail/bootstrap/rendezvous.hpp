@@ -31,7 +31,7 @@ class rendezvous {
   virtual ~rendezvous() = default;
 
   /// For the root: listens, makes that known, and fills in `opened`.
-  virtual tcp::acceptor open(tcp::reactor& loop, const participant& me, target& opened) = 0;
+  virtual owned_descriptor open(const participant& me, target& opened) = 0;
 
   /// For a client, again and again. If it has no address yet, `obstacle` says why.
   virtual target find(const participant& me, std::string& obstacle) = 0;
@@ -61,20 +61,19 @@ class fixed_address final : public rendezvous {
         ports_(std::move(ports)),
         job_(std::move(job)) {}
 
-  tcp::acceptor open(tcp::reactor& loop, const participant& me, target& opened) override {
+  owned_descriptor open(const participant& me, target& opened) override {
     std::string obstacle;
     opened = find(me, obstacle);
     if (opened.addresses.empty()) fail(errc::invalid_environment, {obstacle});
     const address ip = opened.loopback_only ? opened.addresses.front().address() : address();
-    tcp::acceptor listener(loop.get_executor());
-    tcp::error_code result;
+    io::error_code result;
     for (const int port : ports_) {
-      result = listen_at(listener, ip, port);
+      owned_descriptor listener = io::listen_at(ip, port, result);
       if (result) continue;
       own_port_ = port;
       return listener;
     }
-    fail(errc::system, {"cannot listen on ", opened.name, ": ", tcp::text_of(result)});
+    fail(errc::system, {"cannot listen on ", opened.name, ": ", io::text_of(result)});
   }
 
   target find(const participant& me, std::string& obstacle) override {
@@ -85,17 +84,17 @@ class fixed_address final : public rendezvous {
     target found{hash_of(me.job_name, hash_of(job_))};
     found.name = concat(
         {"host ", first, others(hosts_.size()), ", port ", ports_.front(), others(ports_.size())});
-    std::string failure;
+    io::error_code failure;
     std::vector<address> all;
     for (const std::string& host : hosts_) {
-      for (const address& ip : resolve(host, failure)) all.push_back(ip);
+      for (const address& ip : io::resolve(host, failure)) all.push_back(ip);
     }
     if (all.empty()) {
-      obstacle = concat({origin_, " ", in_quotes(first), " does not resolve: ", failure});
+      obstacle = concat({origin_, " ", in_quotes(first), " does not resolve: ", failure.message()});
       return found;
     }
     // A host's own name may stand for 127.0.1.1 there, and for its real address everywhere else.
-    tcp::error_code is_name;
+    io::error_code is_name;
     asio::ip::make_address(first, is_name);
     found.loopback_only = all.front().is_loopback() &&
                           (!is_name || lower_case(first).find("localhost") != std::string::npos);

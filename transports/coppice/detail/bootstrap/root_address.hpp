@@ -27,10 +27,10 @@ struct root_address {
   std::string key{};
   std::vector<address> addresses{};
 
-  static root_address of(const tcp::acceptor& listener, const participant& me, bool with_key) {
+  static root_address of(const owned_descriptor& listener, const participant& me, bool with_key) {
     const bool everywhere = me.chosen.is_unspecified();
-    return {random_number(), listener.local_endpoint().port(),
-            everywhere ? machine_of(me.where) : 0, with_key ? tcp::make_key() : "",
+    return {random_number(), io::endpoint_of(listener.get()).port(),
+            everywhere ? machine_of(me.where) : 0, with_key ? io::make_key() : "",
             everywhere ? outward_addresses() : std::vector{me.chosen}};
   }
 
@@ -64,7 +64,7 @@ struct root_address {
                             " of its format, and this rank reads version ", version});
     }
     root_address read{number(), number(), number(), std::string(word())};
-    for (tcp::error_code result; good && !text.empty(); good = !result) {
+    for (io::error_code result; good && !text.empty(); good = !result) {
       read.addresses.push_back(asio::ip::make_address(std::string(word()), result));
     }
     if (!good || read.port == 0 || read.port > 65535) return std::nullopt;
@@ -76,7 +76,7 @@ struct root_address {
     found.loopback_only = !addresses.empty() && addresses.front().is_loopback();
     found.key = key;
     found.name = "through " + medium;
-    for (const endpoint& where : found.addresses) found.name += ", " + tcp::text_of(where);
+    for (const endpoint& where : found.addresses) found.name += ", " + io::text_of(where);
     return found;
   }
 
@@ -107,8 +107,8 @@ struct root_address {
 
 class published_rendezvous : public rendezvous {
  public:
-  tcp::acceptor open(tcp::reactor& loop, const participant& me, target& opened) override {
-    tcp::acceptor listener = listen_within(loop, me.chosen, me.ports);
+  owned_descriptor open(const participant& me, target& opened) override {
+    owned_descriptor listener = listen_within(me.chosen, me.ports);
     root_address mine = root_address::of(listener, me, me.needs_key);
     publish(mine);
     opened = mine.target_for(me, medium());

@@ -8,6 +8,7 @@
 #include <coppice/detail/bootstrap/rendezvous.hpp>
 
 #include <algorithm>
+#include <list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,26 +17,32 @@
 
 namespace coppice::detail::bootstrap {
 
-class rendezvous_server final : public root_role, tcp::handshake::owner {
+class rendezvous_server final : public root_role {
  public:
-  rendezvous_server(tcp::reactor& loop, const participant& me, job_key& key,
+  rendezvous_server(io::context& with, const participant& me, job_key& key,
                     std::shared_ptr<rendezvous> way)
-      : loop_(loop), me_(me), key_(key), way_(std::move(way)), present_(me) {
-    tcp::acceptor acceptor = open();
-    key_.settle(loop, target_.key);
-    if (target_.loopback_only) near_ = acceptor.local_endpoint().address();
-    if (!way_->shared_resource().empty()) port_ = duplicate(acceptor.native_handle());
-    listener_ = std::make_shared<tcp::doorman>(loop, std::move(acceptor), me.size);
-    listener_->start(*this);
+      : context_(with), loop_(*with.loop), me_(me), key_(key), way_(std::move(way)), present_(me) {
+    owned_descriptor socket = open();
+    key_.settle(with, target_.key);
+    if (target_.loopback_only) near_ = io::endpoint_of(socket.get()).address();
+    if (!way_->shared_resource().empty()) port_ = duplicate(socket.get());
+    listener_ =
+        std::make_unique<io::listener>(with, std::move(socket), io::listener::room_for(me.size));
+    listener_->on_refusal = [this](const endpoint& /*caller*/, const io::error_code& why) {
+      if (io::is_refusal(why)) key_trouble_ = "; a caller was turned away that " + why.message();
+    };
+    listener_->on_error = [this](const io::error_code& why) {
+      if (failure_) return;
+      failure_.emplace(
+          errc::system,
+          concat({"rank ", me_.rank, " cannot accept connections: ", io::text_of(why)}), me_.rank);
+    };
+    listener_->start([this](auto fresh, io::message& heard) { greet(std::move(fresh), heard); });
   }
 
   rendezvous_server(const rendezvous_server&) = delete;
   rendezvous_server& operator=(const rendezvous_server&) = delete;
-
-  ~rendezvous_server() override {  // NOLINT(*-exception-escape): only if memory runs out
-    listener_->stop();
-    for (const auto& client : clients_) client->drop();
-  }
+  ~rendezvous_server() override = default;
 
   std::vector<member> gather() override {
     const instant deadline = clock::now() + me_.gather_time();
@@ -45,17 +52,17 @@ class rendezvous_server final : public root_role, tcp::handshake::owner {
       if (waits(deadline)) look_for_rival(deadline);
     }
     if (failure_) throw error(*failure_);
-    own_listener_ = open_listener(loop_, me_, near_);
+    own_listener_ = open_listener(context_, me_, near_);
     return present_.close(me_, member_for(me_, *own_listener_, {}), key_trouble_);
   }
 
   join_result admit(roster job) override {
-    listener_->stop();
+    listener_.reset();
     if (!present_.complete()) way_->mark_started();
     if (port_) connections_.resize(std::min<std::uint64_t>(me_.size, descriptor_limit() / 4));
     reply_to_all(join_reply::of(job, me_.size), clock::now() + me_.timeout, false);
     settle_addresses(job, asio::ip::address_v4::loopback());
-    return {std::move(job), own_listener_};
+    return {std::move(job), std::move(own_listener_)};
   }
 
   void refuse(const error& why) override {
@@ -72,23 +79,24 @@ class rendezvous_server final : public root_role, tcp::handshake::owner {
   }
 
  private:
-  using handshake = tcp::handshake;
   using occupant = rendezvous_client::occupant;
 
-  /// How far a client's call has come, kept in its lane.
-  enum stage : std::uint8_t { unknown, being_welcomed, waiting, being_answered };
+  struct client {
+    std::unique_ptr<io::connection> link;  // null once it has gone, or has been answered
+    int rank = -1;                         // if it is in the table
+  };
 
   /// A job that has just started gives up the port in a moment.
-  tcp::acceptor open() {
+  owned_descriptor open() {
     const instant deadline = clock::now() + std::min(me_.timeout, 2 * late_claim_window);
-    backoff pause;
+    io::backoff pause;
     for (bool first = true;; first = false) {
       const occupant found =
-          rendezvous_client(loop_, me_, key_, *way_).challenge(way_->rival(me_), [] {
+          rendezvous_client(context_, me_, key_, *way_).challenge(way_->rival(me_), [] {
             return true;
           });
       try {
-        return way_->open(loop_, me_, target_);
+        return way_->open(me_, target_);
       } catch (const error&) {
         const bool raced = first && found == occupant::nobody && !way_->shared_resource().empty();
         if ((!raced && found != occupant::other_job) || !pause.sleep(deadline)) throw;
@@ -99,7 +107,7 @@ class rendezvous_server final : public root_role, tcp::handshake::owner {
   void look_for_rival(instant deadline) {
     target rival = way_->rival(me_);
     const bool displaced = !rival.addresses.empty() && rival.token != target_.token;
-    rendezvous_client(loop_, me_, key_, *way_).challenge(std::move(rival), [&] {
+    rendezvous_client(context_, me_, key_, *way_).challenge(std::move(rival), [&] {
       return displaced || waits(deadline);
     });
     if (displaced) {
@@ -113,70 +121,56 @@ class rendezvous_server final : public root_role, tcp::handshake::owner {
     return !present_.complete() && !failure_ && clock::now() < until;
   }
 
-  void reply_to_all(join_reply reply, instant deadline, bool await_latecomers) {
-    reply_ = std::move(reply);
-    for (const auto& client : clients_) {
-      if (!client->over() && client->lane == waiting) send(*client, *reply_);
+  void reply_to_all(const join_reply& reply, instant deadline, bool await_latecomers) {
+    reply_ = std::make_shared<const std::string>(reply.said.encoded());
+    for (const client& one : clients_) {
+      if (one.link) one.link->send(reply_);
     }
-    while ((unanswered_ > 0 || (await_latecomers && std::ssize(clients_) + 1 < me_.size)) &&
+    while ((!release_answered() || (await_latecomers && std::ssize(clients_) + 1 < me_.size)) &&
            clock::now() < deadline) {
       loop_.wait(deadline);
     }
   }
 
-  static void send(handshake& client, const join_reply& reply) {
-    client.lane = being_answered;
-    client.say(reply.head, reply.body);
-  }
-
-  void heard(handshake& call) override {
-    if (call.lane != unknown) return failed(call, asio::error::connection_aborted);
-    const std::optional<join_request> request = request_in(call, target_.token);
-    if (!request) return;
-    if (present_.has(*request)) return call.drop();  // it has come by another address too
-    // The root of the next attempt waits for this one to end.
-    if (reply_ && request->who.launch_rank == me_.rank) return call.say({.why = purpose::crossed});
-    clients_.push_back(call.shared_from_this());
-    listener_->let_in(call);
-    const std::optional<error> objection = present_.add(*request);
-    if (!objection) call.peer = request->who.launch_rank;
-    if (!failure_) failure_ = objection;
-    ++unanswered_;
-    call.lane = being_welcomed;
-    call.say({.why = purpose::accepted, .job = target_.token});
-  }
-
-  void said(handshake& call) override {
-    if (call.lane == being_answered && call.peer >= 0 && call.peer < std::ssize(connections_))
-      connections_[call.peer] = copy_of(call.connection.raw.native_handle());
-    if (call.lane != being_welcomed) return finish(call);
-    if (reply_) return send(call, *reply_);
-    call.lane = waiting;
-    call.listen(0);  // to notice if it dies
-  }
-
-  void finish(handshake& call) {
-    if (call.lane != unknown) --unanswered_;
-    call.drop();
-  }
-
-  void failed(handshake& call, const tcp::error_code& why) override {
-    finish(call);
-    if (failure_ || reply_) return;
-    if (tcp::is_refusal(why)) key_trouble_ = "; a caller was turned away that " + why.message();
-    if (call.peer == tcp::doorman::broken) {
-      failure_.emplace(
-          errc::system,
-          concat({"rank ", me_.rank, " cannot accept connections: ", tcp::text_of(why)}), me_.rank);
-    } else if (call.peer >= 0 && me_.start_after) {
-      present_.remove(call.peer);
-    } else if (call.peer >= 0) {
-      failure_.emplace(errc::peer_failed,
-                       name_of(present_[call.peer]) + " went away during start-up", call.peer);
+  /// Returns whether the kernel has every client's reply.
+  bool release_answered() {
+    bool all = true;
+    for (client& one : clients_) {
+      if (!one.link) continue;
+      all &= one.link->queued() == 0;
+      if (one.link->queued() > 0) continue;
+      if (one.rank >= 0 && one.rank < std::ssize(connections_))
+        connections_[one.rank] = copy_of(one.link->descriptor());
+      one.link.reset();
     }
+    return all;
   }
 
-  tcp::reactor& loop_;
+  void greet(std::unique_ptr<io::connection> fresh, const io::message& heard) {
+    const std::optional<join_request> request = request_in(*fresh, heard, target_.token);
+    if (!request || present_.has(*request)) return;  // it may have come by another address too
+    // The root of the next attempt waits for this one to end.
+    if (reply_ && request->who.launch_rank == me_.rank)
+      return fresh->send({.why = purpose::declined});
+    const std::optional<error> objection = present_.add(*request);
+    if (!failure_) failure_ = objection;
+    client& one =
+        clients_.emplace_back(client{std::move(fresh), objection ? -1 : request->who.launch_rank});
+    one.link->on_end = [this, &one](const io::error_code& /*why*/) { lose(one); };
+    one.link->send({.why = purpose::accepted, .job = target_.token});
+    if (reply_) one.link->send(reply_);
+  }
+
+  void lose(client& one) {
+    one.link.reset();
+    if (failure_ || reply_ || one.rank < 0) return;
+    if (me_.start_after) return present_.remove(one.rank);
+    failure_.emplace(errc::peer_failed, name_of(present_[one.rank]) + " went away during start-up",
+                     one.rank);
+  }
+
+  io::context& context_;
+  io::event_loop& loop_;
   const participant& me_;
   job_key& key_;
   std::shared_ptr<rendezvous> way_;
@@ -184,12 +178,11 @@ class rendezvous_server final : public root_role, tcp::handshake::owner {
   address near_;
   owned_descriptor port_;
   std::vector<owned_descriptor> connections_;  // by rank, as many as can be spared
-  std::shared_ptr<tcp::doorman> listener_;
-  std::shared_ptr<tcp::doorman> own_listener_;
+  std::unique_ptr<io::listener> listener_;
+  std::unique_ptr<io::listener> own_listener_;
   rank_table present_;
-  std::vector<std::shared_ptr<handshake>> clients_;
-  int unanswered_ = 0;
-  std::optional<join_reply> reply_;
+  std::list<client> clients_;
+  std::shared_ptr<const std::string> reply_;
   std::optional<error> failure_;
   std::string key_trouble_;
 };

@@ -10,11 +10,10 @@
 #include <coppice/detail/bootstrap/select.hpp>
 #include <coppice/detail/bootstrap/server.hpp>
 #include <coppice/detail/bootstrap/survey.hpp>
-#include <coppice/detail/io/fork_guard.hpp>
+#include <coppice/detail/gateway/rendezvous_store.hpp>
 #include <coppice/detail/job/job_group.hpp>
-#include <coppice/detail/link/transport.hpp>
 #include <coppice/detail/model/assumed.hpp>
-#include <coppice/detail/mux/mixer.hpp>
+#include <coppice/detail/mux/transport_table.hpp>
 #include <coppice/formats/any_network.hpp>
 
 #include <unistd.h>
@@ -29,15 +28,15 @@
 
 namespace coppice::detail {
 
-inline std::vector<location> locations_of(const tcp::roster& job) {
+inline std::vector<location> locations_of(const bootstrap::roster& job) {
   std::vector<location> ranks;
   ranks.reserve(job.members.size());
-  for (const tcp::member& one : job.members) ranks.push_back(one.where);
+  for (const bootstrap::member& one : job.members) ranks.push_back(one.where);
   return ranks;
 }
 
 /// A file's ranks are those at launch, whoever is missing.
-inline network network_of(const tcp::roster& job) {
+inline network network_of(const bootstrap::roster& job) {
   std::vector<location> ranks = locations_of(job);
   if (job.network_name.empty()) return assumed_network(std::move(ranks));
   const network_description described = parse_network(job.network_text, job.network_name);
@@ -57,18 +56,16 @@ class starter {
   explicit starter(const connect_options& given) : given_(given) {}
 
   communicator start() && try {
-    auto loop = new_reactor();
-    mixer::parts opened;
-    offer made = open_locally(here_, opened);
-    attach_to_gateways(*loop, made, opened);
+    endpoints opened(key_.security());
+    capabilities made = open_locally(here_, opened.parts);
+    attach_to_gateways(opened, made);
     me_.offer = encoded(made);
-    bootstrap::join_result admitted =
-        opened.gateway ? meet_through(*opened.gateway, *loop) : meet(*loop);
+    bootstrap::join_result admitted = opened.gateway ? meet_through(opened) : meet(opened.context);
     to_root_ = std::move(admitted.to_root);
-    if (admitted.listener) listener_address_ = admitted.listener->where().address();
+    opened.listener = std::move(admitted.listener);
+    if (opened.listener) listener_address_ = opened.listener->where().address();
     const network net = take_roster(std::move(admitted.job));
-    auto pipes =
-        mix_transports(std::move(loop), std::move(admitted.listener), std::move(opened), net);
+    auto pipes = make_table(opened, net);
     const auto running = job_group::of_job(rank_, net, here_.settings, std::move(pipes));
     communicator comm(running);
     survey(comm, wishes_, ranks_, !job_.network_name.empty());
@@ -82,27 +79,35 @@ class starter {
   }
 
  private:
-  std::unique_ptr<tcp::reactor> new_reactor() const {
-    auto loop = std::make_unique<tcp::reactor>();
-    loop->secure(key_.security());
-    return loop;
-  }
+  /// What a rank opens before it knows its peers. The loop is among the parts.
+  struct endpoints {
+    explicit endpoints(const io::security& wishes) : context(*parts.loop, wishes) {}
 
-  void attach_to_gateways(tcp::reactor& loop, offer& made, mixer::parts& opened) {
+    transport_table::parts parts;
+    io::context context;
+    std::unique_ptr<io::listener> listener;
+    std::unique_ptr<gateways::client> gateway;
+  };
+
+  void attach_to_gateways(endpoints& opened, capabilities& made) {
     if (!gateways_) return;
-    key_.settle(loop, {});
-    opened.gateway = std::make_unique<gateways::transport>(
-        loop, *gateways_,
+    key_.settle(opened.context, {});
+    opened.gateway = std::make_unique<gateways::client>(
+        opened.context, *gateways_,
         gateways::identity{gateways::job_name(given_, here_), me_.rank, me_.where, me_.timeout});
-    made.gateway_address = opened.gateway->link().address();
+    made.gateway_address = opened.gateway->address().encoded();
   }
 
-  bootstrap::join_result meet_through(gateways::transport& gateway, tcp::reactor& loop) {
-    gateways::meeting_table& table = gateway.open_meeting();
-    const bootstrap::address near = gateway.link().local_address();
+  bootstrap::join_result meet_through(endpoints& opened) {
+    // The table lasts as long as the client, so that a rank whose answer was lost can be told
+    // again.
+    const auto kept = std::make_shared<gateways::rendezvous_store>(*opened.gateway);
+    opened.gateway->on_post = [kept](const gateways::message& post) { kept->hear(post); };
+    gateways::rendezvous_store& table = *kept;
+    const bootstrap::address near = opened.gateway->local_address();
     try {
-      if (me_.rank != 0) return bootstrap::join_relayed(loop, me_, table, near);
-      bootstrap::relayed_server host(loop, me_, table, near);
+      if (me_.rank != 0) return bootstrap::join_relayed(opened.context, me_, table, near);
+      bootstrap::relayed_server host(opened.context, me_, table, near);
       return hold(&host);
     } catch (const error& why) {
       const std::string trouble = table.trouble();
@@ -111,14 +116,14 @@ class starter {
     }
   }
 
-  bootstrap::join_result meet(tcp::reactor& loop) try {
+  bootstrap::join_result meet(io::context& with) try {
     if (me_.size == 1) return hold(nullptr);
     std::shared_ptr<bootstrap::rendezvous> way =
         bootstrap::select_rendezvous(given_, here_.launch, me_);
     bootstrap::held_port::release(way->shared_resource());
     if (me_.rank != me_.root_rank)
-      return bootstrap::rendezvous_client(loop, me_, key_, *way).join();
-    bootstrap::rendezvous_server server(loop, me_, key_, std::move(way));
+      return bootstrap::rendezvous_client(with, me_, key_, *way).join();
+    bootstrap::rendezvous_server server(with, me_, key_, std::move(way));
     bootstrap::join_result admitted = hold(&server);
     held_port_ = std::move(server).hold_port();
     return admitted;
@@ -131,7 +136,7 @@ class starter {
 
   /// The root's network is the one that counts, and it is checked before any rank is let in.
   bootstrap::join_result hold(bootstrap::root_role* root) {
-    tcp::roster job{bootstrap::random_number(), {me_.as_member()}};
+    bootstrap::roster job{bootstrap::random_number(), {me_.as_member()}};
     job.survey.assign(reinterpret_cast<const char*>(&wishes_), sizeof wishes_);
     job.checked = here_.settings.checked;
     job.trace_file = here_.settings.trace_file;
@@ -146,7 +151,7 @@ class starter {
     return root ? root->admit(std::move(job)) : bootstrap::join_result{std::move(job)};
   }
 
-  void read_network(tcp::roster& job) const {
+  void read_network(bootstrap::roster& job) const {
     if (given_.network) {
       const std::string& source = given_.network->source;
       job.network_name = source.empty() ? "the option network" : source;
@@ -163,14 +168,14 @@ class starter {
     }
   }
 
-  network take_roster(tcp::roster job) {
+  network take_roster(bootstrap::roster job) {
     job_ = std::move(job);
     job_.survey.copy(reinterpret_cast<char*>(&wishes_), sizeof wishes_);  // the root's count
     network net = net_ ? *net_ : network_of(job_);
     sites_known_ = !job_.network_name.empty();
     ranks_ = locations_of(job_);
     std::vector<int> launch_ranks;
-    for (const tcp::member& one : job_.members) {
+    for (const bootstrap::member& one : job_.members) {
       if (one.launch_rank == me_.rank) rank_ = static_cast<int>(launch_ranks.size());
       launch_ranks.push_back(one.launch_rank);
       one_host_ &= one.where.machine == me_.where.machine && one.where.host == me_.where.host;
@@ -193,51 +198,52 @@ class starter {
     return net;
   }
 
-  std::unique_ptr<transport_set> mix_transports(std::unique_ptr<tcp::reactor> loop,
-                                                std::shared_ptr<tcp::doorman> listener,
-                                                mixer::parts opened, const network& net) {
-    if (held_port_)
-      opened.rendezvous = std::make_unique<bootstrap::late_join_server>(*loop, held_port_);
-    if (to_root_) opened.rendezvous = std::make_unique<bootstrap::presence>(*loop, to_root_);
-    opened.tcp = std::make_unique<tcp::transport>(std::move(loop), rank_, job_, std::move(listener),
-                                                  net, one_host_, sites_known_);
+  std::unique_ptr<transport_set> make_table(endpoints& opened, const network& net) {
     offers_ = offers_of(job_);
     router(net, ranks_, offers_).check_wishes();
     drop_unreachable_shm(rank_, router(net, ranks_, offers_), offers_);
-    return std::unique_ptr<transport_set>(
-        new mixer(std::move(opened), rank_, net, ranks_, offers_));
+    transport_table::parts& parts = opened.parts;
+    if (held_port_)
+      parts.rendezvous = std::make_unique<bootstrap::late_join_server>(opened.context, held_port_);
+    if (to_root_) parts.rendezvous = std::make_unique<bootstrap::presence>(*parts.loop, to_root_);
+    parts.tcp = std::make_unique<tcp::tcp_transport>(
+        opened.context, tcp::job_facts{job_.job, net, ranks_, one_host_, sites_known_},
+        std::move(opened.listener), std::move(opened.gateway));
+    std::vector<io::endpoint> listeners;
+    listeners.reserve(job_.members.size());
+    for (const bootstrap::member& one : job_.members) listeners.push_back(one.listener);
+    return std::make_unique<transport_table>(std::move(parts), rank_, net, ranks_, offers_,
+                                             listeners);
   }
 
   /// A fabric is loaded only once the sites are known, since it must not be used between them. The
-  /// job then starts over with new pipes, so that no stream changes its carrier midway.
+  /// job then starts over with new pipes, so that no stream changes its transport midway.
   void move_to_fabrics(job_group& running) {
     const network& net = running.job_network();
     const std::vector<bool> wanted = router(net, ranks_, offers_).sites_with_fabric();
     if (std::find(wanted.begin(), wanted.end(), true) == wanted.end()) return;
-    auto loop = new_reactor();
-    mixer::parts opened;
-    offer made = open_locally(here_, opened);
-    attach_to_gateways(*loop, made, opened);
+    endpoints opened(key_.security());
+    capabilities made = open_locally(here_, opened.parts);
+    attach_to_gateways(opened, made);
     here_.fabric.loopback = net.size() == 1 || (one_host_ && own_address().is_loopback());
-    if (made.wish == carrier::user) {
-      open_users_transport(given_, made, opened);
+    if (made.wish == transport_kind::user) {
+      open_users_transport(given_, made, opened.parts);
     } else if (wanted[topology_of(net).site_of(rank_)]) {
-      open_fabric(here_.fabric, made, opened);
+      open_fabric(here_.fabric, made, opened.parts);
     }
-    auto listener =
-        net.size() > 1 ? bootstrap::open_listener(*loop, me_, listener_address_) : nullptr;
-    tcp::field_writer out;
-    out.put(listener ? listener->where().port() : 0);
-    out.put(encoded(made));
+    if (net.size() > 1)
+      opened.listener = bootstrap::open_listener(opened.context, me_, listener_address_);
+    io::encoder out;
+    out.number(opened.listener ? opened.listener->where().port() : 0);
+    out.text(encoded(made));
     const std::string all = share_with_all(running, rank_, std::move(out.bytes));
-    tcp::field_reader in(all);
-    for (tcp::member& one : job_.members) {
+    io::decoder in(all);
+    for (bootstrap::member& one : job_.members) {
       one.listener.port(static_cast<std::uint16_t>(in.number()));
       one.offer = in.text();
     }
     ++job_.job;
-    running.replace_transport(
-        mix_transports(std::move(loop), std::move(listener), std::move(opened), net));
+    running.replace_transport(make_table(opened, net));
   }
 
   bootstrap::address own_address() const { return job_.members[rank_].listener.address(); }
@@ -254,18 +260,17 @@ class starter {
   std::shared_ptr<bootstrap::held_port> held_port_;  // at the root
   owned_descriptor to_root_;                         // at the others
   bootstrap::address listener_address_;
-  tcp::roster job_;
+  bootstrap::roster job_;
   std::optional<network> net_;  // at the root, which has checked it
   int rank_ = 0;                // among those who came
   std::vector<location> ranks_;
-  std::vector<offer> offers_;
+  std::vector<capabilities> offers_;
   bool one_host_ = true;
   bool sites_known_ = false;
 };
 
 /// What the user's own store or allgather throws passes through unchanged.
 inline communicator start_job(const connect_options& given) {
-  watch_for_forks();
   try {
     return starter(given).start();
   } catch (const error& why) {

@@ -1,40 +1,42 @@
 #pragma once
 
-#include <coppice/detail/gateway/line.hpp>
+#include <coppice/detail/gateway/message.hpp>
+#include <coppice/detail/io/dialler.hpp>
 
 #include <functional>
-#include <map>
+#include <list>
 #include <utility>
 
 namespace coppice::detail::gateways {
 
-/// Connections that were dialled because a gateway rang, until the call has come on them.
+using call_handler = std::function<void(connection_ptr chain, message& call)>;
+
+/// Connections that are dialled because a gateway rang, until the call has come on them.
 class callbacks {
  public:
-  explicit callbacks(tcp::reactor& loop) : loop_(loop) {}
+  explicit callbacks(const io::context& with) : context_(with) {}
 
   /// If it fails, the gateway gives up in time, and the caller tries again.
-  void dial(const tcp::endpoint& where, std::uint64_t ticket,
-            std::function<void(owned<line>, message&)> on_call) {
-    const owned<line>& back = waiting_[ticket] = line::dial(loop_, where);
-    back->send({.what = verb::answer, .number = ticket});
-    back->on_end = [this, ticket](const error_code& /*why*/) { waiting_.erase(ticket); };
-    back->on_message = [this, ticket, then = std::move(on_call)](message& heard) {
-      owned<line> called = std::move(waiting_.extract(ticket).mapped());
-      called->on_message = nullptr;
-      if (heard.what == verb::call) then(std::move(called), heard);
+  void dial(const io::endpoint& where, std::uint64_t ticket, call_handler on_call) {
+    const auto back = waiting_.emplace(waiting_.end(), *context_.loop);
+    back->connect = [this, where] { return std::make_unique<io::connection>(context_, where); };
+    back->on_open = [ticket](io::connection& fresh) {
+      say(fresh, {.what = verb::answer, .number = ticket});
     };
-  }
-
-  void check() {
-    std::erase_if(waiting_, [](const auto& entry) { return entry.second->is_stuck(); });
+    back->on_failure = [this, back](const error_code& /*why*/) { waiting_.erase(back); };
+    back->on_answer = [this, back, then = std::move(on_call)](connection_ptr chain, auto& outer) {
+      waiting_.erase(back);
+      probe_often(*chain);
+      if (message heard = unwrap(outer); heard.what == verb::call) then(std::move(chain), heard);
+    };
+    back->start();
   }
 
   void clear() { waiting_.clear(); }
 
  private:
-  tcp::reactor& loop_;
-  std::map<std::uint64_t, owned<line>> waiting_;
+  const io::context& context_;
+  std::list<io::dialler> waiting_;
 };
 
 }  // namespace coppice::detail::gateways

@@ -2,8 +2,8 @@
 
 #include <coppice/detail/base/quantities.hpp>
 #include <coppice/detail/gateway/callbacks.hpp>
+#include <coppice/detail/gateway/control_connection.hpp>
 #include <coppice/detail/gateway/site_map.hpp>
-#include <coppice/detail/gateway/tether.hpp>
 #include <coppice/detail/model/placement.hpp>
 
 #include <algorithm>
@@ -28,20 +28,20 @@ struct identity {
 enum class subject : std::uint8_t { notice, knock, entries };
 
 /// A rank's attachment to its site's gateway; or if there is none, to all that can be dialled. It
-/// must go before the reactor, which needs a key.
+/// needs a key.
 class client {
  public:
-  std::function<void(message&)> on_post;
+  std::function<void(message&)> on_post;  // but for notices
 
   /// Returns once attached.
-  client(tcp::reactor& loop, const network_description& description, const identity& who)
-      : loop_(loop),
+  client(io::context with, const network_description& description, const identity& who)
+      : context_(std::move(with)),
         map_(description),
         who_(who),
         me_{map_.at(membership(description, map_.places()).place_of(who.rank, who.where)).name,
             random_id()},
         site_(map_.site_of(me_.place)),
-        ticker_(loop, [this] { tick(); }) {
+        ticker_(*context_.loop, [this] { tick(); }) {
     if (who.job.size() > longest_name || me_.place.size() > longest_name) {
       fail(errc::invalid_environment,
            {"the names of a job and of a place may have at most ", longest_name, " bytes"});
@@ -67,42 +67,43 @@ class client {
     }
   }
 
-  tcp::reactor& loop() const { return loop_; }
+  io::event_loop& loop() const { return *context_.loop; }
   site_map& map() { return map_; }
   const identity& who() const { return who_; }
   std::uint64_t id() const { return me_.id; }
-  int site() const { return site_; }
 
-  /// For the rank's offer.
-  std::string address() const { return packer().address(me_).bytes; }
+  const member_address& address() const { return me_; }
 
   /// By which this rank reaches its gateway.
-  const asio::ip::address& local_address() const { return local_address_; }
+  const io::address& local_address() const { return local_address_; }
 
-  /// Calls that come earlier wait for this.
-  void take_calls(std::function<void(owned<line>, message&)> on_call, std::function<void()> check) {
+  /// Calls and notices that come earlier wait for this.
+  void start(call_handler on_call, std::function<void(std::string_view)> on_notice) {
     on_call_ = std::move(on_call);
-    on_tick_ = std::move(check);
+    on_notice_ = std::move(on_notice);
     unanswered_.clear();
     for (const auto& [site, ticket] : std::exchange(rings_, {})) call_back(site, ticket);
+    if (!notices_.empty()) ticker_.set_now();
   }
 
-  /// Null while there is no gateway to ask. Once the call is sent, only the reply remains to come.
-  owned<line> call(const member_address& callee, std::string note) {
-    const attachment* const via = attachment_for(map_.site_of(callee.place));
-    if (!via) return {};
-    owned<line> chain = line::dial(loop_, *via->address.current());
-    message request{.what = verb::call,
-                    .plain = via->plain,
-                    .job = who_.job,
-                    .from = me_,
-                    .to = callee,
-                    .body = std::move(note)};
-    chain->on_ready = [&fresh = *chain, request = std::move(request)] {
-      fresh.send(request);
-      fresh.choose_encryption(request.plain);
-    };
-    return chain;
+  /// Dials the first gateway on the way to a member; or is null, while there is none to ask.
+  connection_ptr connect_towards(const member_address& callee) {
+    attachment* const via = attachment_for(map_.site_of(callee.place));
+    if (!via) return nullptr;
+    return std::make_unique<io::connection>(context_, via->control.get()->remote_endpoint());
+  }
+
+  /// On such a connection. The answer is the member's own, or a gateway's refusal.
+  void call(io::connection& fresh, const member_address& callee, std::string greeting) {
+    const auto own = attachments_.find(site_);
+    const bool plain = own != attachments_.end() && own->second.plain;
+    say(fresh, {.what = verb::call,
+                .plain = plain,
+                .job = who_.job,
+                .from = me_,
+                .to = callee,
+                .body = std::move(greeting)});
+    fresh.keep_tls(!plain);
   }
 
   /// It crosses to each site once.
@@ -135,6 +136,16 @@ class client {
     for (const int gateway : map_.gateways_between(site_, site)) unanswered_.emplace(gateway, 0);
   }
 
+  void watch(const member_address& other) { watch(map_.site_of(other.place)); }
+
+  /// The names of their sites, in order.
+  std::string gateways_to(const member_address& other) {
+    std::string names;
+    for (const int site : map_.gateways_between(site_, map_.site_of(other.place)))
+      names += (names.empty() ? "" : ", ") + map_.at(site).name;
+    return names;
+  }
+
   /// Names the first gateway on the way to that site that is silent; or is empty.
   std::string trouble_with(int site) {
     for (const int gateway : map_.gateways_between(site_, site)) {
@@ -148,26 +159,27 @@ class client {
     return {};
   }
 
+  std::string trouble_with(const member_address& other) {
+    return trouble_with(map_.site_of(other.place));
+  }
+
   /// Afterwards no hook is called.
   void leave(verdict how) {
     for (auto& [site, one] : attachments_) {
-      if (line* const control = one.control.get()) {
-        control->send({.what = verb::leave, .number = static_cast<std::uint64_t>(how)});
-        control->discard_input();
-      }
+      if (one.is_up())
+        say(*one.control.get(), {.what = verb::leave, .number = static_cast<std::uint64_t>(how)});
     }
     attachments_.clear();
     answers_.clear();
     rings_.clear();
-    on_tick_ = nullptr;
   }
 
  private:
   struct attachment {
-    attachment(tcp::reactor& loop, host_and_port where, const message& greeting)
-        : address(std::move(where)),
-          control(loop, address, greeting),
-          lifeline(loop, address, for_lifeline(greeting)) {}
+    attachment(const io::context& with, const host_and_port& where, const message& greeting)
+        : address(where.host, where.port),
+          control(with, address, greeting),
+          lifeline(with, address, for_lifeline(greeting)) {}
 
     static message for_lifeline(message greeting) {
       greeting.what = verb::lifeline;
@@ -176,9 +188,9 @@ class client {
 
     bool is_up() const { return control.get() != nullptr; }
 
-    destination address;
-    tether control;
-    tether lifeline;
+    io::destination address;
+    control_connection control;
+    control_connection lifeline;
     bool plain = false;
     std::uint64_t unconfirmed = 0;
   };
@@ -196,25 +208,24 @@ class client {
 
   void attach_to(int site) {
     const message greeting{.what = verb::attach,
-                           .plain = site == site_ && !loop_.encrypts_all(),
+                           .plain = site == site_ && !context_.encrypt_all,
                            .number = static_cast<std::uint64_t>(who_.rank),
                            .job = who_.job,
                            .from = me_,
                            .to = {map_.at(site).name}};
     attachment& one =
-        attachments_.try_emplace(site, loop_, address_of(site), greeting).first->second;
+        attachments_.try_emplace(site, context_, address_of(site), greeting).first->second;
     one.control.on_message = [this, site](message& heard) { hear(site, heard); };
     one.control.on_break = [&one] { one.unconfirmed = 0; };
   }
 
   void await_welcome() {
-    for (const instant deadline = clock::now() + who_.timeout;; loop_.wait(deadline)) {
+    for (const instant deadline = clock::now() + who_.timeout;; loop().wait(deadline)) {
       bool refused = true;
       for (const auto& [site, one] : attachments_) {
         refused = refused && one.control.is_refused();
         if (!one.is_up() || !one.lifeline.get()) continue;
-        error_code ignored;
-        local_address_ = one.control.get()->connection.local_endpoint(ignored).address();
+        local_address_ = one.control.get()->local_endpoint().address();
         return;
       }
       if (!refused && clock::now() < deadline) continue;
@@ -226,9 +237,9 @@ class client {
   }
 
   /// Between two sites without gateways only posts pass, by way of any.
-  const attachment* attachment_for(int site) {
+  attachment* attachment_for(int site) {
     const std::vector<int> way = map_.gateways_between(site_, site);
-    for (const auto& [its_site, one] : attachments_) {
+    for (auto& [its_site, one] : attachments_) {
       if (one.is_up() && (way.empty() || way.front() == its_site)) return &one;
     }
     return nullptr;
@@ -238,7 +249,7 @@ class client {
                const std::string& body) {
     const attachment* const via = site == site_map::none ? nullptr : attachment_for(site);
     if (!via) return;
-    via->control.get()->send({.what = verb::post,
+    say(*via->control.get(), {.what = verb::post,
                               .number = number,
                               .to = {map_.at(site).name},
                               .recipients = std::move(ids),
@@ -250,6 +261,10 @@ class client {
     if (heard.what == verb::welcome) one.plain = heard.plain;
     if (heard.what == verb::ring) call_back(site, heard.number);
     if (heard.what != verb::post) return;
+    if (heard.from.id != 0 && heard.number == static_cast<std::uint64_t>(subject::notice)) {
+      notices_.push_back(std::move(heard.body));
+      return deliver_notices();
+    }
     if (heard.from.id != 0) return call_if_set(on_post, heard);
     const int origin = map_.site_of(heard.from.place);
     if (const auto asked = unanswered_.find(origin); asked != unanswered_.end()) asked->second = 0;
@@ -262,9 +277,11 @@ class client {
       return;
     }
     const attachment& via = attachments_.at(site);
-    answers_.dial(*via.address.current(), ticket, [this, &via](owned<line> chain, message& call) {
+    if (!via.is_up()) return;
+    const io::endpoint gateway = via.control.get()->remote_endpoint();
+    answers_.dial(gateway, ticket, [this, &via](connection_ptr chain, message& call) {
       if (call.to != me_ || (call.plain && !via.plain)) return;
-      chain->choose_encryption(call.plain);
+      chain->keep_tls(!call.plain);
       on_call_(std::move(chain), call);
     });
   }
@@ -274,7 +291,6 @@ class client {
     if (attachments_.empty()) return;
     ticker_.set_in(std::clamp<duration>(who_.timeout / 8, milliseconds(10), seconds(1)));
     for (auto& [site, one] : attachments_) {
-      if (one.address.needs_lookup()) one.address.learn(look_up(one.address.where()));
       one.control.check();
       one.lifeline.check();
       unanswered_.emplace(site, 0);
@@ -283,24 +299,29 @@ class client {
       ++count;
       send_to(site, 0, {}, {});
     }
-    answers_.check();
-    call_if_set(on_tick_);
+    deliver_notices();
   }
 
-  tcp::reactor& loop_;
+  void deliver_notices() {
+    if (!on_notice_) return;
+    for (const std::string& notice : std::exchange(notices_, {})) on_notice_(notice);
+  }
+
+  io::context context_;
   site_map map_;
   identity who_;
   member_address me_;
   int site_;
-  asio::ip::address local_address_;
+  io::address local_address_;
   std::map<int, attachment> attachments_;
   std::map<int, int> unanswered_;  // by site: questions to its gateway since the last echo
   std::uint64_t serial_ = 0;
   std::vector<std::pair<int, std::uint64_t>> rings_;
-  callbacks answers_{loop_};
-  std::function<void(owned<line>, message&)> on_call_;
-  std::function<void()> on_tick_;
-  alarm ticker_;
+  callbacks answers_{context_};
+  call_handler on_call_;
+  std::vector<std::string> notices_;
+  std::function<void(std::string_view)> on_notice_;
+  io::timer ticker_;
 };
 
 }  // namespace coppice::detail::gateways

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <coppice/detail/gateway/journal.hpp>
-#include <coppice/detail/gateway/line.hpp>
+#include <coppice/detail/gateway/logger.hpp>
+#include <coppice/detail/gateway/message.hpp>
 #include <coppice/detail/gateway/splice.hpp>
 
 #include <functional>
@@ -22,8 +22,8 @@ struct member {
   bool visitor = false;  // from a site without a gateway
   bool plain = false;    // its chains need no encryption
   std::string remote{};
-  owned<line> control{};
-  owned<line> lifeline{};
+  connection_ptr control{};
+  connection_ptr lifeline{};
   instant hung_up = instant::max();  // when its host closed the lifeline
   verdict fate = verdict::try_again;
   instant last_heard{};
@@ -42,7 +42,7 @@ struct member {
 /// The ranks that are attached to a gateway, and for a while those that were.
 class directory {
  public:
-  directory(const journal& log, std::function<void(member&, message&)> on_message,
+  directory(const logger& log, std::function<void(member&, message&)> on_message,
             std::function<void(member&)> on_absence)
       : log_(log), on_message_(std::move(on_message)), on_absence_(std::move(on_absence)) {}
 
@@ -69,24 +69,23 @@ class directory {
     return ids;
   }
 
-  void admit(owned<line> fresh, const message& greeting, bool visitor, bool may_be_plain) {
+  void admit(connection_ptr fresh, const message& greeting, bool visitor, bool may_be_plain) {
     const std::uint64_t id = greeting.from.id;
     member& one =
         members_.try_emplace(id, member{greeting.job, greeting.number, greeting.from, visitor})
             .first->second;
     if (one.job != greeting.job || one.rank != greeting.number || one.address != greeting.from)
-      return fresh->send(refusal_of(verdict::never, "knows another rank by that number"));
+      return say(*fresh, refusal_of(verdict::never, "knows another rank by that number"));
     one.plain = may_be_plain && greeting.plain;
     one.fate = verdict::try_again;
     one.last_seen = clock::now();
-    fresh->send({.what = verb::welcome, .plain = one.plain});
+    say(*fresh, {.what = verb::welcome, .plain = one.plain});
     if (greeting.what == verb::lifeline) return hold_lifeline(one, std::move(fresh));
     if (one.control) lose_control(one);
-    one.remote = fresh->remote_address();
-    fresh->keep_for_messages();
-    fresh->on_message = [this, &one](message& heard) { hear(one, heard); };
+    one.remote = io::text_of(fresh->remote_endpoint());
+    keep_for_messages(*fresh, [this, &one](message& heard) { hear(one, heard); });
     fresh->on_end = [this, &one](const error_code& why) {
-      log_.inform({one.name(), " ", account_of(why)});
+      log_.inform({one.name(), " ", io::account_of(why)});
       lose_control(one);
     };
     one.control = std::move(fresh);
@@ -112,7 +111,7 @@ class directory {
     absent_ = 0;
     for (auto at = members_.begin(); at != members_.end();) {
       member& one = at->second;
-      if (one.control && one.control->is_cut_off()) {
+      if (one.control && one.control->state().is_cut_off()) {
         log_.warn({one.name(), " does not answer"});
         lose_control(one);
       }
@@ -124,9 +123,9 @@ class directory {
   }
 
  private:
-  static void hold_lifeline(member& one, owned<line> fresh) {
+  static void hold_lifeline(member& one, connection_ptr fresh) {
     fresh->on_end = [&one](const error_code& why) {
-      if (why == asio::error::eof) one.hung_up = clock::now();
+      if (why == io::asio::error::eof) one.hung_up = clock::now();
       one.lifeline = {};
     };
     one.lifeline = std::move(fresh);
@@ -148,7 +147,7 @@ class directory {
     on_absence_(one);
   }
 
-  const journal& log_;
+  const logger& log_;
   std::function<void(member&, message&)> on_message_;
   std::function<void(member&)> on_absence_;
   std::map<std::uint64_t, member> members_;

@@ -1,18 +1,29 @@
 // What ranks and gateways say to each other. docs/gateways.md has the protocol.
 #pragma once
 
+#include <coppice/detail/io/connection.hpp>
+
+#include <openssl/rand.h>
+
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace coppice::detail::gateways {
 
-inline constexpr std::uint8_t protocol_version = 1;
+using io::call_if_set;
+using io::error_code;
+using io::milliseconds;
+using io::seconds;
+using connection_ptr = std::unique_ptr<io::connection>;
+
 inline constexpr std::size_t longest_name = 1024;
 inline constexpr std::size_t longest_greeting = 8192;  // the first message of a connection
 inline constexpr std::size_t longest_message = std::size_t{1} << 25U;
+inline constexpr seconds patience{5};  // for an answer that needs no rank
 
 enum class verb : std::uint8_t {
   refusal,   // with a `verdict`, and the cause in the body
@@ -23,10 +34,9 @@ enum class verb : std::uint8_t {
   beat,      // from gateway to gateway, once a second
   leave,     // a rank's last word, with a `verdict`
   post,      // a body for some members of the sender's job; it may be lost
-  call,      // opens a chain to a member
+  call,      // opens a chain to a member, with the greeting for it
   ring,      // asks whoever cannot be dialled to call back with a ticket
   answer,    // opens that connection, on which the `call` then comes
-  accepted,  // the member's reply to a call: how many bytes it has already
 };
 
 enum class verdict : std::uint8_t { try_again, never, died, gave_up, closed };
@@ -35,6 +45,9 @@ enum class verdict : std::uint8_t { try_again, never, died, gave_up, closed };
 struct member_address {
   std::string place{};
   std::uint64_t id = 0;
+
+  std::string encoded() const { return io::encoder().text(place).number(id).bytes; }
+  static member_address from(io::decoder& in) { return {in.text(longest_name), in.number()}; }
 
   friend bool operator==(const member_address&, const member_address&) = default;
 };
@@ -54,100 +67,16 @@ struct message {
   member_address to{};
   std::vector<std::uint64_t> recipients{};
   std::string body{};
+
+  io::message wrapped() const {
+    io::encoder out;
+    out.number(static_cast<std::uint8_t>(what), 1).number(plain ? 1 : 0, 1).number(hops, 1);
+    out.number(number).text(job).text(gateway).bytes += from.encoded() + to.encoded();
+    out.number(recipients.size(), 4);
+    for (const std::uint64_t id : recipients) out.number(id);
+    return {.why = io::purpose::gateway, .body = std::move(out.text(body).bytes)};
+  }
 };
-
-/// Numbers are little-endian, since one gateway may serve jobs of any byte order.
-class packer {
- public:
-  packer& number(std::uint64_t value, int width = 8) {
-    for (int i = 0; i < width; ++i) bytes += static_cast<char>(value >> (8 * i));
-    return *this;
-  }
-
-  packer& text(std::string_view value) {
-    number(value.size(), 4).bytes += value;
-    return *this;
-  }
-
-  packer& address(const member_address& value) { return text(value.place).number(value.id); }
-
-  std::string bytes;
-};
-
-/// After a malformed field, `good` is false and all fields are empty.
-class unpacker {
- public:
-  explicit unpacker(std::string_view bytes) : rest_(bytes) {}
-
-  bool good() const { return good_; }
-  bool more() const { return good_ && !rest_.empty(); }
-
-  std::uint64_t number(int width = 8) {
-    std::uint64_t value = 0;
-    int shift = -8;
-    for (const char byte : take(width))
-      value |= std::uint64_t{static_cast<unsigned char>(byte)} << (shift += 8);
-    return value;
-  }
-
-  std::string text(std::size_t longest = longest_message) {
-    const std::uint64_t size = number(4);
-    good_ = good_ && size <= longest;
-    return std::string(take(size));
-  }
-
-  member_address address() { return {text(longest_name), number()}; }
-
- private:
-  std::string_view take(std::uint64_t size) {
-    good_ = good_ && size <= rest_.size();
-    const std::string_view taken = rest_.substr(0, good_ ? size : 0);
-    rest_.remove_prefix(taken.size());
-    return taken;
-  }
-
-  std::string_view rest_;
-  bool good_ = true;
-};
-
-inline constexpr int length_width = 4;
-
-/// With its length in front.
-inline std::string encode(const message& said) {
-  packer out;
-  out.number(0, length_width).number(protocol_version, 1);
-  out.number(static_cast<std::uint8_t>(said.what), 1).number(said.plain ? 1 : 0, 1);
-  out.number(said.hops, 1).number(said.number).text(said.job).text(said.gateway);
-  out.address(said.from).address(said.to).number(said.recipients.size(), 4);
-  for (const std::uint64_t id : said.recipients) out.number(id);
-  out.text(said.body);
-  const std::size_t length = out.bytes.size() - length_width;
-  return out.bytes.replace(0, length_width, packer().number(length, length_width).bytes);
-}
-
-/// Of what follows the length. Nothing if it is malformed, or of another version.
-inline std::optional<message> decode(std::string_view bytes) {
-  unpacker in(bytes);
-  const std::uint64_t version = in.number(1);
-  const std::uint64_t what = in.number(1);
-  const std::uint64_t plain = in.number(1);
-  if (version != protocol_version || what > static_cast<std::uint8_t>(verb::accepted) || plain > 1)
-    return {};
-  message heard{static_cast<verb>(what),
-                plain == 1,
-                static_cast<std::uint8_t>(in.number(1)),
-                in.number(),
-                in.text(longest_name),
-                in.text(longest_name),
-                in.address(),
-                in.address()};
-  for (std::uint64_t count = in.number(4); count > 0 && in.good(); --count) {
-    heard.recipients.push_back(in.number());
-  }
-  heard.body = in.text();
-  if (!in.good() || in.more()) return {};
-  return heard;
-}
 
 inline message refusal_of(verdict why, std::string cause) {
   return {.number = static_cast<std::uint64_t>(why), .body = std::move(cause)};
@@ -156,6 +85,55 @@ inline message refusal_of(verdict why, std::string cause) {
 inline verdict verdict_of(const message& heard) {
   const bool known = heard.number <= static_cast<std::uint64_t>(verdict::closed);
   return known ? static_cast<verdict>(heard.number) : verdict::never;
+}
+
+/// What is malformed, or of another version, reads as a refusal that says so.
+inline message unwrap(const io::message& outer) {
+  io::decoder in(outer.body);
+  const std::uint64_t what = in.number(1);
+  const std::uint64_t plain = in.number(1);
+  in.require(outer.is_legible() && outer.why == io::purpose::gateway && plain <= 1 &&
+             what <= static_cast<std::uint8_t>(verb::answer));
+  message heard{static_cast<verb>(what),
+                plain == 1,
+                static_cast<std::uint8_t>(in.number(1)),
+                in.number(),
+                in.text(longest_name),
+                in.text(longest_name),
+                member_address::from(in),
+                member_address::from(in)};
+  for (std::uint64_t count = in.number(4); count > 0 && in.good(); --count) {
+    heard.recipients.push_back(in.number());
+  }
+  heard.body = in.text();
+  if (in.good() && !in.more()) return heard;
+  return refusal_of(verdict::never, concat({"does not speak version ", io::message::our_version,
+                                            " of the gateways' protocol"}));
+}
+
+inline void say(io::connection& to, const message& said) { to.send(said.wrapped()); }
+
+/// A dead connection to or from a gateway is worth finding soon, since it can be replaced.
+inline void probe_often(const io::connection& open) { open.keep_alive(10, 2, 4); }
+
+/// It will carry nothing but messages, which may be long.
+template <class Hear>
+void keep_for_messages(io::connection& open, Hear hear) {
+  open.longest_body = longest_message;
+  open.keep_tls(true);
+  open.on_message = [hear](const io::message& outer) {
+    message heard = unwrap(outer);
+    hear(heard);
+  };
+}
+
+/// Never 0.
+inline std::uint64_t random_id() {
+  std::uint64_t id = 0;
+  while (id == 0) {
+    io::require_of_openssl(RAND_bytes(reinterpret_cast<unsigned char*>(&id), sizeof id) == 1);
+  }
+  return id;
 }
 
 }  // namespace coppice::detail::gateways

@@ -1,15 +1,13 @@
 #pragma once
 
-#include <coppice/detail/gateway/journal.hpp>
+#include <coppice/detail/gateway/control_connection.hpp>
+#include <coppice/detail/gateway/logger.hpp>
 #include <coppice/detail/gateway/site_map.hpp>
-#include <coppice/detail/gateway/tether.hpp>
 
 #include <functional>
-#include <future>
 #include <memory>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace coppice::detail::gateways {
 
@@ -20,15 +18,15 @@ class neighbour {
   std::function<void()> on_absence;
 
   /// Of two that can both be dialled, the one whose name comes first dials.
-  neighbour(tcp::reactor& loop, const site_map& map, int here, int there, const journal& log)
+  neighbour(const io::context& with, const site_map& map, int here, int there, const logger& log)
       : log_(log), name_(map.gateway_name(there)) {
     if (!map.can_be_dialled(there)) return;
-    destination_ = std::make_unique<destination>(
-        addresses_of(map.at(there)).outside.value_or(host_and_port{}));
-    name_ += concat({" (", text_of(destination_->where()), ")"});
+    const host_and_port where = addresses_of(map.at(there)).outside.value_or(host_and_port{});
+    destination_ = std::make_unique<io::destination>(where.host, where.port);
+    name_ += concat({" (", text_of(where), ")"});
     if (map.can_be_dialled(here) && map.at(here).name > map.at(there).name) return;
-    dialled_ = std::make_unique<tether>(
-        loop, *destination_,
+    dialled_ = std::make_unique<control_connection>(
+        with, *destination_,
         message{.what = verb::hello, .gateway = map.at(here).name, .to = {map.at(there).name}});
     dialled_->on_message = [this](message& heard) { hear(heard); };
     dialled_->on_break = [this] { note_absence(dialled_->obstacle()); };
@@ -37,49 +35,37 @@ class neighbour {
   const std::string& name() const { return name_; }
 
   /// Null if it only dials out.
-  destination* address() { return destination_.get(); }
+  io::destination* address() { return destination_.get(); }
 
-  line* control() const {
-    if (accepted_) return &*accepted_;
-    return dialled_ ? dialled_->get() : nullptr;
+  io::connection* control() const {
+    return accepted_ || !dialled_ ? accepted_.get() : dialled_->get();
   }
 
-  void admit(owned<line> fresh) {
+  void admit(connection_ptr fresh) {
     if (accepted_) note_absence("has dialled again");
     accepted_ = std::move(fresh);
-    accepted_->keep_for_messages();
-    accepted_->on_message = [this](message& heard) { hear(heard); };
-    accepted_->on_end = [this](const error_code& why) { hang_up(account_of(why)); };
-    accepted_->send({.what = verb::welcome});
+    keep_for_messages(*accepted_, [this](message& heard) { hear(heard); });
+    accepted_->on_end = [this](const error_code& why) { hang_up(io::account_of(why)); };
+    say(*accepted_, {.what = verb::welcome});
     note_presence();
   }
 
   void sweep() {
     constexpr seconds longest_silence{10};
-    look_up_name();
-    if (dialled_) dialled_->check();
-    line* const open = control();
+    if (destination_) destination_->current();  // so that a name is known before it is needed
+    io::connection* const open = control();
     if (!open) return;
     const instant now = clock::now();
-    if (open->is_cut_off() || (now - last_heard_ > longest_silence && !open->is_in_mid_message())) {
+    if (open->state().is_cut_off() ||
+        (now - last_heard_ > longest_silence && !open->is_in_mid_message())) {
       return accepted_ ? hang_up("does not answer") : dialled_->cut();
     }
     if (now < next_beat_) return;
     next_beat_ = now + seconds(1);
-    open->send({.what = verb::beat});
+    say(*open, {.what = verb::beat});
   }
 
  private:
-  /// On a thread, since a slow name server must not hold up the traffic.
-  void look_up_name() {
-    if (lookup_.valid()) {
-      if (lookup_.wait_for(seconds(0)) != std::future_status::ready) return;
-      destination_->learn(lookup_.get());
-    } else if (destination_ && destination_->needs_lookup()) {
-      lookup_ = std::async(std::launch::async, look_up, destination_->where(), 0);
-    }
-  }
-
   void hear(message& heard) {
     last_heard_ = clock::now();
     if (heard.what == verb::welcome) return note_presence();
@@ -87,7 +73,7 @@ class neighbour {
   }
 
   void hang_up(const std::string& cause) {
-    accepted_ = {};
+    accepted_.reset();
     note_absence(cause);
   }
 
@@ -102,12 +88,11 @@ class neighbour {
     on_absence();
   }
 
-  const journal& log_;
+  const logger& log_;
   std::string name_;
-  std::unique_ptr<destination> destination_;
-  std::future<std::vector<tcp::endpoint>> lookup_;
-  std::unique_ptr<tether> dialled_;
-  owned<line> accepted_;
+  std::unique_ptr<io::destination> destination_;
+  std::unique_ptr<control_connection> dialled_;
+  connection_ptr accepted_;
   std::string obstacle_;
   instant last_heard_{};
   instant next_beat_{};

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <coppice/detail/gateway/line.hpp>
+#include <coppice/detail/gateway/message.hpp>
 #include <coppice/detail/gateway/throttle.hpp>
 
 #include <sys/socket.h>
 
-#include <algorithm>
+#include <array>
 #include <functional>
 #include <memory>
 #include <span>
@@ -17,105 +17,98 @@ namespace coppice::detail::gateways {
 
 using byte_count = std::shared_ptr<std::uint64_t>;
 
-/// A gateway's part of one chain. It reads no more until it has passed on what it has, so a slow
-/// reader holds up its own writer and nobody else.
+/// A gateway's part of one chain. Each way, it reads no more until it has passed on what it has, so
+/// a slow reader holds up its own writer and nobody else.
 class splice {
  public:
-  struct ends {
-    owned<line> source;
-    owned<line> sink;
+  /// One of the two connections, and what comes from it.
+  struct side {
+    connection_ptr socket;
+    std::uint64_t member = 0;  // if it is a rank's
     std::shared_ptr<throttle::meter> meter;
     std::vector<byte_count> counts;
-    std::uint64_t writer = 0;  // the member, if it is attached here
+    std::string held{};    // what the other's kernel has not taken
+    bool blocked = false;  // by that
+    bool throttled = false;
+    bool ended = false;
+    bool unwanted = false;  // nobody reads it any more
   };
 
   /// All splices share `scratch`. `on_end` may destroy this one.
-  splice(ends given, throttle& limits, std::span<std::byte> scratch, std::function<void()> on_end)
-      : ends_(std::move(given)), limits_(limits), scratch_(scratch), on_end_(std::move(on_end)) {
-    line& source = *ends_.source;
-    line& sink = *ends_.sink;
-    source.end_messages();
-    sink.end_messages();
-    ends_.meter->resume = source.on_readable = sink.on_writable = [this] { move_data(); };
-    sink.on_readable = source.on_writable = [this] { move_replies(); };
-    // What waits in the kernel delays whatever is urgent.
-    tcp::set_option(sink.descriptor(), IPPROTO_TCP, TCP_NOTSENT_LOWAT,
-                    static_cast<int>(ends_.meter->portion));
-    source.await_readable();
-    sink.await_readable();
+  splice(std::array<side, 2> sides, throttle& limits, std::span<std::byte> scratch,
+         std::function<void()> on_end)
+      : sides_(std::move(sides)), limits_(limits), scratch_(scratch), on_end_(std::move(on_end)) {
+    for (side& one : sides_) {
+      one.meter->resume = [this, &one] { serve(one, true, false); };
+      one.socket->on_ready = [this, &one](bool in, bool out) { serve(one, in, out); };
+      // What waits in the kernel delays whatever is urgent.
+      one.socket->limit_unsent(other(one).meter->portion);
+      one.socket->want(true, false);
+    }
   }
 
   splice(const splice&) = delete;
   splice& operator=(const splice&) = delete;
-  ~splice() { ends_.meter->resume = nullptr; }
 
-  bool is_cut_off() const { return ends_.sink->is_cut_off() || ends_.source->is_cut_off(); }
+  ~splice() {
+    for (const side& one : sides_) one.meter->resume = nullptr;
+  }
 
-  /// A reply to a socket that has been closed would destroy what it has yet to send.
-  void note_departure(std::uint64_t member) { replies_.unwanted |= member == ends_.writer; }
+  bool is_cut_off() const {
+    return sides_[0].socket->state().is_cut_off() || sides_[1].socket->state().is_cut_off();
+  }
+
+  /// Writing to a socket that has been closed would destroy what it has yet to send.
+  void note_departure(std::uint64_t member) {
+    for (side& one : sides_) other(one).unwanted |= one.member == member;
+  }
 
  private:
-  struct flow {
-    std::string held;  // what the kernel has not taken
-    bool ended = false;
-    bool unwanted = false;
-  };
+  side& other(const side& one) { return sides_[&one == sides_.data() ? 1 : 0]; }
 
-  /// Returns whether all has gone, or never will.
-  static bool pass_on(flow& way, const_bytes fresh, line& to) {
-    const_bytes rest = fresh.empty() ? std::as_bytes(std::span(way.held)) : fresh;
-    const error_code result = way.unwanted ? error_code() : to.write(rest);
-    if (result != asio::error::would_block) {
-      way.unwanted |= result.failed();
-      way.held.clear();
-      return true;
-    }
-    if (fresh.empty()) {
-      way.held.erase(0, way.held.size() - rest.size());
-    } else {
-      way.held.assign(reinterpret_cast<const char*>(rest.data()), rest.size());
-    }
-    return false;
+  /// The chain lasts until both ranks have closed it, and one may be busy for hours yet.
+  void serve(side& one, bool readable, bool writable) {
+    if (writable) pass_on(other(one), {});
+    if (readable) read(one);
+    if (one.ended && other(one).ended) return call_if_set(on_end_);
+    for (side& each : sides_)
+      each.socket->want(!each.ended && !each.blocked && !each.throttled, other(each).blocked);
   }
 
-  /// The chain lasts until its reader closes it, who may be busy for hours yet.
-  void move_data() {
-    line& source = *ends_.source;
-    if (data_.ended || !pass_on(data_, {}, *ends_.sink)) return;
-    const std::span<std::byte> room = scratch_.first(ends_.meter->portion);
-    for (int turn = 0; turn < 4; ++turn) {
-      if (data_.unwanted || !limits_.admits(ends_.meter)) return;
+  void read(side& from) {
+    const std::span<std::byte> room = scratch_.first(from.meter->portion);
+    for (int turn = 0; turn < 4 && !from.blocked && !from.ended; ++turn) {
+      from.throttled = !from.unwanted && !limits_.admits(from.meter);
+      if (from.throttled) return;
       error_code result;
-      const std::size_t size = source.connection.read_some(room, result);
-      if (result == asio::error::would_block) break;
+      const std::size_t size = from.socket->read_some(room, result);
+      if (result == io::asio::error::would_block) return;
       if (result) {
-        data_.ended = replies_.unwanted = true;
-        source.drop();
-        ::shutdown(ends_.sink->descriptor(), SHUT_WR);
-        return move_replies();
+        from.ended = other(from).unwanted = true;
+        pass_on(other(from), {});
+        ::shutdown(other(from).socket->descriptor(), SHUT_WR);
+      } else if (!from.unwanted) {
+        throttle::charge(*from.meter, size);
+        for (const byte_count& count : from.counts) *count += size;
+        pass_on(from, room.first(size));
       }
-      throttle::charge(*ends_.meter, size);
-      for (const byte_count& count : ends_.counts) *count += size;
-      if (!pass_on(data_, room.first(size), *ends_.sink)) return;
-      if (size < room.size()) break;
+      if (size < room.size()) return;
     }
-    source.await_readable();
   }
 
-  void move_replies() {
-    if (!pass_on(replies_, {}, *ends_.source)) return;
-    error_code result;
-    const std::size_t size = ends_.sink->connection.read_some(scratch_.first(1024), result);
-    if (result && result != asio::error::would_block) return call_if_set(on_end_);
-    if (pass_on(replies_, scratch_.first(size), *ends_.source)) ends_.sink->await_readable();
+  /// With nothing fresh, it passes on what is held.
+  void pass_on(side& from, const_bytes fresh) {
+    const_bytes rest = fresh.empty() ? std::as_bytes(std::span(from.held)) : fresh;
+    const error_code result = from.unwanted ? error_code() : other(from).socket->write(rest);
+    from.blocked = result == io::asio::error::would_block;
+    from.unwanted |= result.failed() && !from.blocked;
+    from.held.assign(reinterpret_cast<const char*>(rest.data()), from.blocked ? rest.size() : 0);
   }
 
-  ends ends_;
+  std::array<side, 2> sides_;
   throttle& limits_;
   std::span<std::byte> scratch_;
   std::function<void()> on_end_;
-  flow data_;
-  flow replies_;
 };
 
 }  // namespace coppice::detail::gateways

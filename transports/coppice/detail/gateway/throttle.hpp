@@ -1,6 +1,6 @@
 #pragma once
 
-#include <coppice/detail/gateway/wire.hpp>
+#include <coppice/detail/gateway/message.hpp>
 #include <coppice/detail/model/place_graph.hpp>
 
 #include <algorithm>
@@ -29,7 +29,7 @@ class throttle {
     bool has_turn = false;
   };
 
-  throttle(tcp::reactor& loop, place_graph& places)
+  throttle(io::event_loop& loop, place_graph& places)
       : places_(places), alarm_(loop, [this] { serve(); }) {
     for (const auto& link : places.links()) links_.push_back({link.limit});
     for (const auto& place : places.nodes()) uplinks_.push_back({place.uplink_limit});
@@ -108,7 +108,7 @@ class throttle {
   std::vector<budget> links_;
   std::vector<budget> uplinks_;
   std::vector<std::shared_ptr<meter>> queue_;
-  alarm alarm_;
+  io::timer alarm_;
 };
 
 }  // namespace coppice::detail::gateways

@@ -12,7 +12,7 @@
 #include <string>
 #include <string_view>
 
-namespace coppice::detail::tcp {
+namespace coppice::detail::io {
 
 /// Frees any of OpenSSL's objects that are used here.
 struct openssl_free {
@@ -126,4 +126,4 @@ class keyring {
   openssl_ptr<SSL_CTX> context_;
 };
 
-}  // namespace coppice::detail::tcp
+}  // namespace coppice::detail::io

@@ -7,7 +7,7 @@
 #include <string>
 #include <type_traits>
 
-namespace coppice::detail::tcp {
+namespace coppice::detail::io {
 
 enum class refusal : std::uint8_t { wrong_key = 1, no_key, needs_key, garbled };
 
@@ -46,7 +46,7 @@ inline bool is_refusal(const boost::system::error_code& why) {
          why == make_error_code(refusal::needs_key);
 }
 
-}  // namespace coppice::detail::tcp
+}  // namespace coppice::detail::io
 
 template <>
-struct boost::system::is_error_code_enum<coppice::detail::tcp::refusal> : std::true_type {};
+struct boost::system::is_error_code_enum<coppice::detail::io::refusal> : std::true_type {};

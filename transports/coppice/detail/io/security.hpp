@@ -19,7 +19,7 @@
 #include <utility>
 #include <vector>
 
-namespace coppice::detail::tcp {
+namespace coppice::detail::io {
 
 struct security {
   std::string key{};         // empty if none was given
@@ -52,6 +52,7 @@ inline std::string read_key_file(const std::string& path, const std::string& nam
   };
   const owned_descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat about{};
+  if (!file && errno == EMFILE) fail(errc::system, {name, ": ", system_cause(errno)});
   if (!file || ::fstat(file.get(), &about) != 0) reject(system_cause(errno));
   if ((S_ISREG(about.st_mode) || S_ISFIFO(about.st_mode)) &&
       (about.st_mode & (S_IROTH | S_IWOTH)) != 0) {
@@ -148,4 +149,4 @@ inline security read_gateway_security(const std::string& given) {
   return found;
 }
 
-}  // namespace coppice::detail::tcp
+}  // namespace coppice::detail::io

@@ -15,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-namespace coppice::detail::tcp {
+namespace coppice::detail::io {
 
 enum class side : std::uint8_t { caller, answerer };
 
@@ -80,7 +80,7 @@ class tls_stream {
   void accept_early_data() { awaits_early_data_ = SSL_set_max_early_data(tls_.get(), record) == 1; }
   std::string_view early_data() const { return early_data_; }
 
-  void read_ahead(bool allowed) { reads_ahead_ = allowed; }
+  void read_ahead() { reads_ahead_ = true; }
   /// How many more bytes the record that has begun to arrive needs, at least.
   std::size_t missing() const { return missing_; }
 
@@ -249,10 +249,10 @@ class tls_stream {
   std::string early_data_;
   bool awaits_early_data_ = false;
   bool speaks_tls_ = false;
-  bool reads_ahead_ = true;
+  bool reads_ahead_ = false;
   bool may_receive_ = true;  // not once a read has something to return
   error_code starved_;       // why OpenSSL was given no input in this call
   error_code ended_;         // for good
 };
 
-}  // namespace coppice::detail::tcp
+}  // namespace coppice::detail::io

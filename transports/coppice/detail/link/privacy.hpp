@@ -1,26 +1,25 @@
-// Which pipes of a job with a key stay encrypted after their handshake.
+// Which links of a job with a key stay encrypted after their handshake.
 #pragma once
 
-#include <coppice/detail/io/reactor.hpp>
-#include <coppice/detail/link/roster.hpp>
+#include <coppice/detail/io/connection.hpp>
 #include <coppice/error.hpp>
 #include <coppice/network/network.hpp>
 
+#include <span>
 #include <vector>
 
 namespace coppice::detail::tcp {
 
-/// A pipe never changes, though the network may. So two hosts talk in the clear only if they were
-/// known to share a site from the start, and no later network may say otherwise.
+/// A connection never changes, though the network may. So two hosts talk in the clear only if they
+/// were known to share a site from the start, and no later network may say otherwise.
 class privacy {
  public:
-  privacy(const reactor& loop, int rank, const roster& job, const network& net, bool sites_known)
-      : rank_(rank), keyed_(loop.keys() != nullptr), all_(loop.encrypts_all()) {
+  privacy(const io::context& with, int rank, std::span<const location> ranks, const network& net,
+          bool sites_known)
+      : rank_(rank), keyed_(with.keys != nullptr), all_(with.encrypt_all) {
     if (!keyed_ || all_) return;
     const auto share_host = [&](int a, int b) {
-      const location& one = job.members[a].where;
-      const location& other = job.members[b].where;
-      return one.machine == other.machine && one.host == other.host;
+      return ranks[a].machine == ranks[b].machine && ranks[a].host == ranks[b].host;
     };
     const topology& model = topology_of(net);
     std::vector<int> first_of_site(model.places().size(), -1);

@@ -1,284 +1,361 @@
-// Pipes over TCP, dialled when they are first needed.
+// Links over TCP, directly or through gateways. Only the dialling differs.
 #pragma once
 
-#include <coppice/detail/engine/transport_set.hpp>
-#include <coppice/detail/io/doorman.hpp>
-#include <coppice/detail/link/pipe.hpp>
+#include <coppice/detail/gateway/client.hpp>
+#include <coppice/detail/io/dialler.hpp>
+#include <coppice/detail/io/listener.hpp>
+#include <coppice/detail/link/link.hpp>
+#include <coppice/detail/link/notices.hpp>
+#include <coppice/detail/link/peer_address.hpp>
 #include <coppice/detail/link/privacy.hpp>
-#include <coppice/detail/link/roster.hpp>
 #include <coppice/network/network.hpp>
+#include <coppice/runtime/transport.hpp>
 
 #include <algorithm>
-#include <chrono>
-#include <cstring>
+#include <functional>
+#include <list>
 #include <memory>
+#include <optional>
+#include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
 namespace coppice::detail::tcp {
 
-class transport final : public detail::transport_set, handshake::owner {
+struct job_facts {
+  std::uint64_t id = 0;
+  network net;
+  std::vector<location> ranks{};
+  bool one_host = false;     // the ranks really share a host, whatever the network says
+  bool sites_known = false;  // the network's sites are no mere guess, which discovery will correct
+};
+
+/// A peer is lost only when it is known to have ended. One that cannot be reached is dialled for as
+/// long as this lives. All its work is done in the loop, whoever runs that.
+class tcp_transport final : public coppice::transport {
  public:
-  /// `one_host`: the ranks really share a host, whatever the network says.
-  /// `sites_known`: the network's sites are no mere guess, which discovery will correct.
-  transport(std::unique_ptr<reactor> loop, int rank, const roster& job,
-            std::shared_ptr<doorman> door, network net, bool one_host, bool sites_known = false)
-      : loop_(std::move(loop)),
-        rank_(rank),
-        job_(job.job),
-        door_(std::move(door)),
-        net_(std::move(net)),
-        one_host_(one_host),
-        privacy_(*loop_, rank, job, net_, sites_known),
-        peers_(net_.size()) {
-    for (std::size_t other = 0; other < job.members.size(); ++other) {
-      peers_[other].address = job.members[other].listener;
-    }
+  std::function<void(std::string_view)> on_notice;  // what another rank passed to `notify`
+  std::function<void(int peer)> on_parting;         // before the loss of one that closed in order
+
+  /// Without a listener it has no peers, and without a gateway only direct ones.
+  tcp_transport(io::context with, job_facts job, std::unique_ptr<io::listener> listener,
+                std::unique_ptr<gateways::client> gateway = nullptr)
+      : context_(std::move(with)),
+        job_(std::move(job)),
+        listener_(std::move(listener)),
+        gateway_(std::move(gateway)) {}
+
+  std::string address() override {
+    return peer_address{listener_->where(),
+                        gateway_ ? gateway_->address() : gateways::member_address{}}
+        .encoded();
   }
 
-  transport(const transport&) = delete;
-  transport& operator=(const transport&) = delete;
-  ~transport() override { close_all(); }
-
-  void attach(engine_events& events) override {
-    events_ = &events;
-    if (door_) door_->start(*this);
-  }
-
-  reactor& loop() { return *loop_; }
-
-  void use_network(const network& net) override {
-    privacy_.check(net);
-    net_ = net;
-    for (int peer = 0; peer < net_.size(); ++peer) {
-      if (peers_[peer].stream) peers_[peer].stream->reshape(shape_for(peer));
+  void start(int rank, std::span<const std::string> addresses, transport_events& events) override {
+    rank_ = rank;
+    shared_.events = &events;
+    privacy_.emplace(context_, rank, job_.ranks, job_.net, job_.sites_known);
+    peers_ = std::vector<remote>(addresses.size());
+    for (std::size_t peer = 0; peer < peers_.size(); ++peer)
+      peers_[peer].address = peer_address::from(addresses[peer]);
+    if (listener_) {
+      listener_->on_error = [this](const io::error_code& why) { give_up(why); };
+      listener_->start([this](auto fresh, io::message& heard) { greet(std::move(fresh), heard); });
     }
+    if (!gateway_) return;
+    gateway_->start(
+        [this](auto chain, gateways::message& call) { take_call(std::move(chain), call); },
+        [this](std::string_view notice) { io::call_if_set(on_notice, notice); });
   }
 
   void open(int peer) override {
-    if (peers_[peer].stream) return;
-    pipe_to(peer);
-    dial(peer, 0);
+    if (peers_[peer].stream || peers_[peer].lost) return;
+    link_to(peer);
+    dial(peer);
   }
 
   bool write(int peer, std::span<const const_bytes> pieces) override {
-    const bool complete = peers_[peer].stream->write(pieces);
-    dial_lanes(peer);
-    return complete;
+    return peers_[peer].stream && peers_[peer].stream->write(pieces);
   }
 
-  bool poll() override { return loop_->poll(); }
-  void wait(instant until) override { loop_->wait(until); }
+  bool poll() override { return !peers_.empty() && context_.loop->poll(); }
+  int descriptor() override { return context_.loop->descriptor(); }
+  bool arm() override { return context_.loop->is_idle(); }
+  duration longest_sleep() override { return forever; }
+  bool let_go(int /*peer*/) override { return true; }  // it points to nothing between calls
+  std::string describe() override { return "tcp"; }
 
-  bool let_go(int peer) override {
-    if (peers_[peer].stream) peers_[peer].stream->let_go();
-    return true;
+  /// The gateway hears first, so that it sends nothing to the sockets that are closed next.
+  void close() override {
+    gateway_.reset();
+    listener_.reset();
+    notices_.clear();
+    peers_.clear();
   }
 
-  void notify(std::span<const int> peers, std::string_view message) override {
-    constexpr std::size_t longest_notice = 8192;
-    for (const int peer : peers) {
-      handshake& call = new_call(peer, notice_lane);
-      call.post(peers_[peer].address, {.why = purpose::notice, .job = job_, .rank = rank_},
-                message.substr(0, longest_notice));
-      call.expire_at(clock::now() + std::chrono::seconds(4));  // time for two lost SYNs
+  /// Before `close`, if the job has ended well.
+  void part() {
+    if (gateway_) gateway_->leave(gateways::verdict::closed);
+    for (const remote& other : peers_) {
+      if (other.stream) other.stream->part();
     }
-    untold_ += peers.size();
   }
 
-  bool notifying() override { return untold_ > 0; }
-  void shut_down(bool /*in_order*/) override { close_all(); }
+  /// It fails, and changes nothing, if the network would make a plain link one between sites.
+  void use_network(const network& net) {
+    privacy_->check(net);
+    job_.net = net;
+    for (int peer = 0; peer < std::ssize(peers_); ++peer) {
+      if (peers_[peer].stream) peers_[peer].stream->follow(hint_for(peer));
+    }
+  }
+
+  /// See transport_set::notify.
+  void notify(std::span<const int> peers, std::string_view text) {
+    constexpr std::size_t longest = 8192;
+    text = text.substr(0, longest);
+    std::vector<gateways::member_address> behind_gateways;
+    for (const int peer : peers) {
+      const peer_address& to = peers_[peer].address;
+      if (to.has_gateway()) behind_gateways.push_back(to.member);
+      if (!to.has_gateway()) notices_.send(to.listener, job_.id, rank_, text);
+    }
+    if (behind_gateways.empty()) return;
+    gateway_->post(gateways::subject::notice, behind_gateways, std::string(text));
+    gateway_->ask_for_confirmation();
+  }
+
+  bool notifying() const {
+    return notices_.are_unsent() || (gateway_ && !gateway_->is_confirmed());
+  }
+
+  /// Empty for a direct link.
+  std::string gateways_to(int peer) {
+    return is_relayed(peer) ? gateway_->gateways_to(peers_[peer].address.member) : "";
+  }
+
+  /// See transport_set::trouble_with.
+  std::string trouble_with(int peer) {
+    if (peers_.empty()) return {};
+    const remote& other = peers_[peer];
+    const std::string silent = is_relayed(peer) ? gateway_->trouble_with(other.address.member) : "";
+    return silent.empty() ? other.obstacle : silent;
+  }
 
  private:
-  static constexpr int notice_lane = -1;
-  static constexpr int restripe_lane = -2;
-  static constexpr int accepted_lane = -3;  // of a peer's call, while it is being answered
-
-  static constexpr const char* replaced = "is gone, and another program has its port";
+  /// Why a connection is dialled.
+  enum class need : std::uint8_t { first, resumption, growth };
 
   struct remote {
-    endpoint address{};
-    std::shared_ptr<pipe> stream{};
-    std::shared_ptr<handshake> dialling{};  // our own call for lane 0
-    int extra_lanes = 0;                    // the most that it was ever given
+    peer_address address{};
+    std::unique_ptr<link> stream{};
+    std::list<io::dialler> diallers{};
+    std::string obstacle{};   // why the last attempt failed, if none has succeeded since
+    std::string_view fate{};  // how it ended, once that is known
+    std::string wording{};    // of a fate that is no fixed text
+    bool parted = false;
+    bool lost = false;
   };
 
+  static constexpr const char* vanished = "went away without saying goodbye";
+  static constexpr const char* replaced = "is gone, and another program has its port";
+
+  bool is_relayed(int peer) const { return gateway_ && peers_[peer].address.has_gateway(); }
+
   /// A socket carries about 3 MB per round trip under Linux's default limits, and less after a
-  /// loss. Lanes are rationed, since each takes a descriptor at both ends.
-  pipe::shape shape_for(int peer) {
-    constexpr std::uint64_t per_lane = 1U << 20U;
-    if (one_host_ || !net_.reaches(rank_, peer)) return {1, 1 << 22};
-    const rate speed = net_.bandwidth(rank_, peer);
-    const std::uint64_t in_flight = bytes_in(2 * net_.latency(rank_, peer), speed);
-    int& held = peers_[peer].extra_lanes;
-    const int extra = static_cast<int>(std::min<std::uint64_t>(
-        {in_flight / per_lane, pipe::most_lanes - 1, (spare_lanes_ + held) / 4}));
-    spare_lanes_ -= std::max(extra - held, 0);
-    held = std::max(held, extra);
-    const std::uint64_t least = extra > 0 ? 2 * pipe::stripe : 32768;
-    const std::uint64_t unsent = bytes_in(std::chrono::milliseconds(4), speed) / (1 + extra);
-    return {1 + extra, static_cast<int>(std::clamp<std::uint64_t>(unsent, least, 1U << 22U))};
+  /// loss.
+  route_hint hint_for(int peer) const {
+    const network& net = job_.net;
+    if ((job_.one_host && !is_relayed(peer)) || !net.reaches(rank_, peer)) return {};
+    const bool apart = topology_of(net).site_of(peer) != topology_of(net).site_of(rank_);
+    const duration round_trip = 2 * net.latency(rank_, peer);
+    const rate speed = net.bandwidth(rank_, peer);
+    const std::uint64_t extra = apart ? bytes_in(round_trip, speed) >> 20U : 0;
+    const std::uint64_t connections = 1 + std::min<std::uint64_t>(extra, 15);
+    return {apart, round_trip, connections,
+            std::min<std::uint64_t>(bytes_in(io::milliseconds(4), speed),
+                                    connections * send_window::per_connection)};
   }
 
-  pipe& pipe_to(int peer) {
-    std::shared_ptr<pipe>& stream = peers_[peer].stream;
-    if (!stream) stream = std::make_shared<pipe>(*loop_, *events_, peer, shape_for(peer));
-    return *stream;
+  link& link_to(int peer) {
+    remote& other = peers_[peer];
+    if (other.stream) return *other.stream;
+    if (is_relayed(peer)) gateway_->watch(other.address.member);
+    other.stream = std::make_unique<link>(shared_, peer, hint_for(peer));
+    other.stream->on_change = [this, peer] { review(peer); };
+    return *other.stream;
   }
 
-  handshake& new_call(int peer, int lane) {
-    std::erase_if(calls_, [](const auto& call) { return call->over(); });
-    handshake& call = *calls_.emplace_back(
-        std::make_shared<handshake>(*loop_, static_cast<handshake::owner&>(*this)));
-    call.peer = peer;
-    call.lane = lane;
-    return call;
-  }
-
-  void dial(int peer, int lane, int attempt = 0) {
-    handshake& call = new_call(peer, lane);
-    call.attempt = attempt;
-    if (lane == 0) peers_[peer].dialling = call.shared_from_this();
-    const int pause = attempt == 0 ? 0 : 4 << std::min(attempt, 8);
-    call.dial(peers_[peer].address, std::chrono::milliseconds(pause));
-  }
-
-  void dial_lanes(int peer) {
-    pipe& stream = *peers_[peer].stream;
-    if (stream.proposes_change()) dial(peer, restripe_lane);
-    while (const int lane = stream.lane_to_dial()) dial(peer, lane);
-  }
-
-  greeting greet(purpose why, int peer, int lane = 0) {
-    return {.why = why,
-            .lane = static_cast<std::uint8_t>(lane),
-            .lanes = static_cast<std::uint8_t>(pipe_to(peer).first_lanes()),
-            .encrypt = static_cast<std::uint8_t>(privacy_.encrypts(peer, net_)),
-            .job = job_,
-            .rank = rank_};
-  }
-
-  /// A lane stays encrypted if either end said so. The answer repeats the caller's wish.
-  void accept_lane(handshake& call) {
-    greeting answer = greet(purpose::accepted, call.theirs.rank);
-    answer.encrypt |= call.theirs.encrypt;
-    call.theirs.encrypt = answer.encrypt;
-    call.lane = accepted_lane;
-    call.say(answer);
-  }
-
-  void connected(handshake& call) override {
-    if (call.lane != restripe_lane) return call.say(greet(purpose::pipe, call.peer, call.lane));
-    call.say(
-        greet(purpose::restripe, call.peer),
-        {reinterpret_cast<const char*>(&pipe_to(call.peer).proposal()), sizeof(striping::change)});
-  }
-
-  void said(handshake& call) override {
-    if (call.lane == accepted_lane) {
-      const greeting& theirs = call.theirs;
-      pipe& stream = pipe_to(theirs.rank);
-      if (theirs.lane > 0)
-        return stream.add_lane_in(theirs.lane, call.release(theirs.encrypt != 0));
-      return stream.open(call.release(theirs.encrypt != 0), theirs.lanes);
+  /// Dials what is missing; or reports the loss, once the peer's last bytes have been read.
+  void review(int peer) {
+    remote& other = peers_[peer];
+    const link& stream = *other.stream;
+    other.parted |= stream.has_parted();
+    if (other.fate.empty() && other.parted) other.fate = "has left the job";
+    // A rank resets the connections that it drops, but a gateway also closes them.
+    if (other.fate.empty() && stream.has_hung_up() && !is_relayed(peer)) other.fate = vanished;
+    const std::size_t wanted = other.fate.empty() ? stream.missing() : 0;
+    // The peer may have accepted an attempt that is in touch, and written to it.
+    for (auto at = other.diallers.begin(); at != other.diallers.end();) {
+      const bool needless = other.diallers.size() > wanted && !at->is_in_touch();
+      at = needless ? other.diallers.erase(at) : std::next(at);
     }
-    if (call.lane == notice_lane) --untold_;
-    if (call.lane == notice_lane || call.peer < 0) return call.drop();
-    call.listen(0);
+    while (other.diallers.size() < wanted) dial(peer);
+    if (other.fate.empty() || stream.working() > 0) return;
+    other.lost = true;
+    other.diallers.clear();
+    other.stream.reset();
+    if (other.parted) io::call_if_set(on_parting, peer);
+    shared_.events->lost(peer, other.fate);
   }
 
-  void heard(handshake& call) override {
-    const greeting& theirs = call.theirs;
-    const bool of_this_job = theirs.incompatibility().empty() && theirs.job == job_ &&
-                             theirs.rank >= 0 && theirs.rank < net_.size() && theirs.rank != rank_;
-    if (call.peer >= 0) return heard_answer(call, of_this_job && theirs.rank == call.peer);
-    if (of_this_job && theirs.why == purpose::pipe) return heard_dial(call);
-    if (of_this_job && theirs.why == purpose::restripe &&
-        call.body.size() == sizeof(striping::change)) {
-      striping::change proposed;
-      std::memcpy(&proposed, call.body.data(), sizeof proposed);
-      pipe_to(theirs.rank).expect(proposed);
-      return call.say(greet(purpose::accepted, theirs.rank));
-    }
-    if (of_this_job && theirs.why == purpose::notice) events_->notified(call.body);
-    if (theirs.magic != greeting::our_magic || theirs.why == purpose::notice) return call.drop();
-    call.say({.why = purpose::refusal});  // so that a rank of another job stops dialling
+  io::message greeting(io::purpose why, int peer, need reason = need::first) {
+    io::encoder body;
+    body.number(static_cast<std::uint8_t>(reason), 1).number(link_to(peer).delivered());
+    return {why, privacy_->encrypts(peer, job_.net), job_.id, rank_, std::move(body.bytes)};
   }
 
-  void heard_answer(handshake& call, bool from_peer) {
-    const greeting& theirs = call.theirs;
-    pipe& stream = pipe_to(call.peer);
-    if (call.lane == 0) peers_[call.peer].dialling.reset();
-    if (!from_peer || theirs.why != purpose::accepted) {
-      call.drop();
-      if (!from_peer || theirs.why != purpose::crossed) events_->lost(call.peer, replaced);
-    } else if (call.lane == restripe_lane) {
-      call.drop();
-      stream.agreed();
-    } else if (call.lane > 0) {
-      stream.add_lane_out(call.lane, call.release(theirs.encrypt != 0));
-    } else {
-      stream.open(call.release(theirs.encrypt != 0), theirs.lanes);
+  need need_of(int peer) const {
+    const link& stream = *peers_[peer].stream;
+    if (!stream.has_opened()) return need::first;
+    return stream.working() == 0 ? need::resumption : need::growth;
+  }
+
+  void dial(int peer) {
+    io::dialler& dialler = peers_[peer].diallers.emplace_back(*context_.loop);
+    dialler.connect = [this, peer] {
+      const peer_address& to = peers_[peer].address;
+      if (is_relayed(peer)) return gateway_->connect_towards(to.member);
+      return std::make_unique<io::connection>(context_, to.listener);
+    };
+    dialler.on_open = [this, peer](io::connection& fresh) {
+      const io::message hello = greeting(io::purpose::link, peer, need_of(peer));
+      if (!is_relayed(peer)) return fresh.send(hello);
+      gateway_->call(fresh, peers_[peer].address.member, hello.encoded());
+    };
+    dialler.on_answer = [this, peer, &dialler](auto fresh, io::message& answer) {
+      hear_answer(peer, dialler, std::move(fresh), answer);
+      review(peer);
+    };
+    dialler.on_failure = [this, peer](const io::error_code& why) {
+      note_failure(peer, why);
+      review(peer);
+    };
+    dialler.start();
+  }
+
+  void note_failure(int peer, const io::error_code& why) {
+    remote& other = peers_[peer];
+    if (why == io::asio::error::no_descriptors) {
+      if (listener_->make_room() || listener_->waiting() > 0) return;
+      return other.stream->has_opened() ? other.stream->stop_growing() : give_up(why);
     }
+    if (is_relayed(peer)) return;  // the gateway's client knows what is wrong
+    const std::string unreachable =
+        concat({"cannot be reached at ", io::text_of(other.address.listener), ": ", why.message()});
+    other.obstacle = concat({"rank ", peer, " ", unreachable});
+    if (io::is_refusal(why))
+      other.fate = other.wording = concat({replaced, ", which ", why.message()});
+    if (why == io::asio::error::connection_refused)
+      other.fate = other.wording = other.stream->has_opened() ? vanished : unreachable;
+  }
+
+  void give_up(const io::error_code& why) const {
+    shared_.events->broken("cannot open another connection: " + io::text_of(why));
+  }
+
+  bool is_from_peer(const io::message& heard) const {
+    return heard.incompatibility().empty() && heard.job == job_.id && heard.rank >= 0 &&
+           heard.rank < std::ssize(peers_) && heard.rank != rank_;
+  }
+
+  void hear_answer(int peer, io::dialler& dialler, std::unique_ptr<io::connection> fresh,
+                   const io::message& answer) {
+    remote& other = peers_[peer];
+    dialler.retry();
+    if (is_relayed(peer) && answer.why == io::purpose::gateway)
+      return hear_refusal(other, gateways::unwrap(answer));
+    if (!is_from_peer(answer) || answer.rank != peer) {
+      other.fate = replaced;
+    } else if (answer.why == io::purpose::accepted) {
+      other.diallers.remove_if([&](const io::dialler& one) { return &one == &dialler; });
+      is_relayed(peer) ? gateways::probe_often(*fresh) : fresh->keep_tls(answer.encrypt);
+      admit(peer, std::move(fresh), true, answer);
+    } else if (other.stream->working() > 0 && other.stream->missing() > 0) {
+      other.stream->stop_growing();
+    }
+  }
+
+  static void hear_refusal(remote& other, const gateways::message& refusal) {
+    using gateways::verdict;
+    const verdict why = verdict_of(refusal);
+    other.obstacle = refusal.body;
+    other.parted |= why == verdict::closed;
+    if (why == verdict::died) other.fate = vanished;
+    if (why == verdict::gave_up) other.fate = "has left the job";
+  }
+
+  void admit(int peer, std::unique_ptr<io::connection> fresh, bool dialled,
+             const io::message& heard) {
+    io::decoder body(heard.body);
+    const bool resumes = static_cast<need>(body.number(1)) == need::resumption;
+    peers_[peer].obstacle.clear();
+    link_to(peer).add(std::move(fresh), dialled, resumes, body.number());
+  }
+
+  void greet(std::unique_ptr<io::connection> fresh, const io::message& heard) {
+    if (heard.why == io::purpose::notice) {
+      if (!is_from_peer(heard)) return;
+      if (const auto text = notices_.take(heard)) io::call_if_set(on_notice, *text);
+    } else if (is_from_peer(heard) && heard.why == io::purpose::link && !is_relayed(heard.rank)) {
+      answer(std::move(fresh), heard);
+    } else if (heard.has_magic) {
+      fresh->send({.why = io::purpose::refusal});  // so that a rank of another job stops dialling
+    }
+  }
+
+  void take_call(std::unique_ptr<io::connection> chain, const gateways::message& call) {
+    const io::message heard = io::message::from(call.body);
+    if (!is_from_peer(heard) || call.from.id == 0 || peers_[heard.rank].address.member != call.from)
+      return say(*chain, refusal_of(gateways::verdict::never, "it is in another job"));
+    answer(std::move(chain), heard);
   }
 
   /// When two ranks dial each other at once, the lower one's call is kept.
-  void heard_dial(handshake& call) {
-    const int peer = call.theirs.rank;
-    if (call.theirs.lane > 0) return accept_lane(call);
-    std::shared_ptr<handshake>& ours = peers_[peer].dialling;
-    if (pipe_to(peer).is_open() || (ours && rank_ < peer))
-      return call.say(greet(purpose::crossed, peer));
-    if (ours) std::exchange(ours, nullptr)->drop();
-    call.peer = peer;
-    accept_lane(call);
+  bool is_wanted(int peer, need reason) {
+    const remote& other = peers_[peer];
+    const link& stream = link_to(peer);
+    if (reason == need::growth) return stream.has_room();
+    if (reason == need::first && stream.has_dialled_one()) return false;
+    return rank_ > peer || stream.working() > 0 ||
+           std::none_of(other.diallers.begin(), other.diallers.end(),
+                        [](const io::dialler& one) { return one.is_in_touch(); });
   }
 
-  /// The peer's doorman may have taken the call for a stranger's, or the route may come back.
-  bool worth_redialling(const handshake& call, const error_code& why) {
-    namespace cause = asio::error;
-    constexpr int most_attempts = 22;  // over 15 s
-    if (call.lane == accepted_lane || call.attempt == most_attempts) return false;
-    if (why == cause::no_descriptors) return door_ && door_->make_room();
-    return why == cause::eof || why == cause::connection_reset || why == cause::broken_pipe ||
-           why == cause::host_unreachable || why == cause::network_unreachable;
+  /// A direct connection stays encrypted if either end says so.
+  void answer(std::unique_ptr<io::connection> fresh, const io::message& heard) {
+    const int peer = heard.rank;
+    if (peers_[peer].lost) return;
+    if (!is_wanted(peer, static_cast<need>(io::decoder(heard.body).number(1))))
+      return fresh->send(greeting(io::purpose::declined, peer));
+    io::message reply = greeting(io::purpose::accepted, peer);
+    reply.encrypt |= heard.encrypt;
+    fresh->send(reply);
+    if (!is_relayed(peer)) fresh->keep_tls(reply.encrypt);
+    admit(peer, std::move(fresh), false, heard);
+    review(peer);
   }
 
-  void failed(handshake& call, const error_code& why) override {
-    if (call.lane == notice_lane) {
-      --untold_;
-    } else if (call.peer >= 0 && worth_redialling(call, why)) {
-      dial(call.peer, call.lane, call.attempt + 1);
-    } else if (call.peer == doorman::broken || why == asio::error::no_descriptors) {
-      events_->broken("cannot open another connection: " + text_of(why));
-    } else if (call.peer >= 0 && is_refusal(why)) {
-      events_->lost(call.peer, concat({replaced, ", which ", why.message()}));
-    } else if (call.peer >= 0) {
-      events_->lost(call.peer, concat({"cannot be reached at ", text_of(peers_[call.peer].address),
-                                       ": ", why.message()}));
-    }
-  }
-
-  void close_all() {
-    if (door_) door_->stop();
-    for (const auto& call : calls_) call->drop();
-    for (const remote& other : peers_) {
-      if (other.stream) other.stream->shut_down();
-    }
-  }
-
-  std::unique_ptr<reactor> loop_;
-  int rank_;
-  std::uint64_t job_;
-  std::shared_ptr<doorman> door_;
-  network net_;
-  bool one_host_;
-  privacy privacy_;
+  io::context context_;
+  job_facts job_;
+  int rank_ = 0;
+  std::optional<privacy> privacy_;
+  link_resources shared_{*context_.loop};
   std::vector<remote> peers_;
-  std::vector<std::shared_ptr<handshake>> calls_;
-  engine_events* events_ = nullptr;
-  std::uint64_t spare_lanes_ = std::min<std::uint64_t>(128, descriptor_limit() / 8);
-  std::size_t untold_ = 0;
+  direct_notices notices_{context_};
+  std::unique_ptr<io::listener> listener_;
+  std::unique_ptr<gateways::client> gateway_;  // last, so that it goes first, as in `close`
 };
 
 }  // namespace coppice::detail::tcp

@@ -1,5 +1,3 @@
-// A fabric does not say when a peer dies, but a socket does. So each of its pipes has a TCP pipe
-// beside it, which carries one byte, when its rank closes in good order.
 #pragma once
 
 #include <coppice/detail/engine/transport_set.hpp>
@@ -7,50 +5,72 @@
 
 #include <algorithm>
 #include <chrono>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace coppice::detail {
 
-/// Stands between the engine and both TCP and the fabric.
-class lifelines {
+/// A fabric does not say when a peer dies, but a socket does. So this gives each of a fabric's
+/// pipes an idle TCP link beside it, and reports the loss of either.
+class with_lifelines final : public coppice::transport {
  public:
-  lifelines(transport_set& tcp, engine_events& engine, const std::vector<route_choice>& routes)
-      : tcp_(tcp), engine_(engine), lines_(routes.size()) {
-    for (std::size_t peer = 0; peer < routes.size(); ++peer) {
-      lines_[peer].needed = is_fabric(routes[peer].kind);
-    }
+  with_lifelines(std::unique_ptr<coppice::transport> fabric, coppice::transport& tcp,
+                 engine_events& engine, std::span<const route_choice> routes)
+      : fabric_(std::move(fabric)), tcp_(tcp), engine_(engine) {
+    for (const route_choice& route : routes) lines_.push_back({.needed = is_fabric(route.kind)});
   }
 
-  engine_events& for_tcp() { return from_tcp_; }
-  engine_events& for_fabric() { return from_fabric_; }
+  /// What TCP is to report to. It passes on all that is not about a lifeline.
+  transport_events& tcp_events() { return from_tcp_; }
 
-  instant next_report() const {
-    instant next = instant::max();
-    for (const int peer : ending_) next = std::min(next, lines_[peer].due);
-    return next;
+  /// Returns whether that peer is one of the fabric's.
+  bool note_parting(int peer) { return lines_[peer].parted = lines_[peer].needed; }
+
+  /// It reports to the engine.
+  void start(int rank, std::span<const std::string> addresses,
+             transport_events& /*events*/) override {
+    fabric_->start(rank, addresses, from_fabric_);
   }
 
-  /// A peer's last bytes may still be in the fabric, unless that has just been found `quiet`.
-  bool report_losses(instant now, bool quiet) {
-    const std::size_t before = ending_.size();
-    std::erase_if(ending_, [&](int peer) {
+  void open(int peer) override {
+    fabric_->open(peer);
+    tcp_.open(peer);
+  }
+
+  /// A peer's last bytes may still be in the fabric, unless that has just been found quiet.
+  bool poll() override {
+    const bool busy = fabric_->poll();
+    const auto report = [&](int peer) {
       const line& ended = lines_[peer];
-      if (now < ended.due + (quiet ? duration{0} : overtaking)) return false;
-      if (ended.in_order) engine_.parted(peer);
+      if (clock::now() < ended.due + (busy ? overtaking : duration{0})) return false;
+      if (ended.parted) engine_.parted(peer);
       engine_.lost(peer, ended.how);
       return true;
-    });
-    return ending_.size() < before;
+    };
+    return (!ending_.empty() && std::erase_if(ending_, report) > 0) || busy;
   }
 
-  void part_in_order() {
-    for (int peer = 0; peer < std::ssize(lines_); ++peer) {
-      if (lines_[peer].tcp_open) tcp_.write(peer, {&last_word_, 1});
-    }
+  duration longest_sleep() override {
+    duration longest = fabric_->longest_sleep();
+    for (const int peer : ending_) longest = std::min(longest, lines_[peer].due - clock::now());
+    return longest;
   }
+
+  bool write(int peer, std::span<const const_bytes> pieces) override {
+    return fabric_->write(peer, pieces);
+  }
+
+  std::string address() override { return fabric_->address(); }
+  int descriptor() override { return fabric_->descriptor(); }
+  bool arm() override { return fabric_->arm(); }
+  void close() override { fabric_->close(); }
+  bool let_go(int peer) override { return fabric_->let_go(peer); }
+  void forsake(int peer, bool dead) override { fabric_->forsake(peer, dead); }
+  std::string describe() override { return fabric_->describe(); }
 
  private:
   /// How far news by one path may be ahead of news by the other.
@@ -60,14 +80,15 @@ class lifelines {
     bool needed = false;
     bool tcp_open = false;
     bool fabric_open = false;
-    bool in_order = false;
+    bool parted = false;
     instant due = instant::max();  // for reporting its end
     std::string how{};
   };
 
-  class filter final : public engine_events {
+  /// A lifeline carries no bytes.
+  class filter final : public transport_events {
    public:
-    filter(lifelines& owner, bool of_fabric) : owner_(owner), of_fabric_(of_fabric) {}
+    filter(with_lifelines& owner, bool of_fabric) : owner_(owner), of_fabric_(of_fabric) {}
 
     /// A pipe is open once both its parts are.
     void writable(int peer) override {
@@ -75,18 +96,6 @@ class lifelines {
       if (of_fabric_ && !state.fabric_open) owner_.tcp_.open(peer);
       if (state.needed) (of_fabric_ ? state.fabric_open : state.tcp_open) = true;
       if (state.tcp_open == state.fabric_open) owner_.engine_.writable(peer);
-    }
-
-    std::span<std::byte> room(int peer) override {
-      if (is_lifeline(peer)) return {};
-      return owner_.engine_.room(peer);
-    }
-
-    void filled(int peer, std::size_t bytes) override { owner_.engine_.filled(peer, bytes); }
-
-    void received(int peer, const_bytes bytes) override {
-      if (!is_lifeline(peer)) return owner_.engine_.received(peer, bytes);
-      owner_.lines_[peer].in_order = true;
     }
 
     void lost(int peer, std::string_view how) override {
@@ -99,25 +108,23 @@ class lifelines {
       state.due = std::min(state.due, clock::now() + (of_fabric_ ? overtaking : duration{0}));
     }
 
+    std::span<std::byte> room(int peer) override { return owner_.engine_.room(peer); }
+    void filled(int peer, std::size_t bytes) override { owner_.engine_.filled(peer, bytes); }
+    void received(int peer, const_bytes bytes) override { owner_.engine_.received(peer, bytes); }
     void broken(std::string_view cause) override { owner_.engine_.broken(cause); }
-    void notified(std::string_view message) override { owner_.engine_.notified(message); }
-    void parted(int /*peer*/) override {}
 
    private:
-    bool is_lifeline(int peer) const { return !of_fabric_ && owner_.lines_[peer].needed; }
-
-    lifelines& owner_;
+    with_lifelines& owner_;
     bool of_fabric_;
   };
 
-  transport_set& tcp_;
-  engine_events& engine_;
   std::vector<line> lines_;
   std::vector<int> ending_;
   filter from_tcp_{*this, false};
   filter from_fabric_{*this, true};
-  std::byte byte_{};
-  const_bytes last_word_{&byte_, 1};
+  std::unique_ptr<coppice::transport> fabric_;
+  coppice::transport& tcp_;
+  engine_events& engine_;
 };
 
 }  // namespace coppice::detail

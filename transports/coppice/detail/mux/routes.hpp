@@ -15,21 +15,21 @@
 
 namespace coppice::detail {
 
-enum class carrier : std::uint8_t { automatic, shm, ofi, ucx, tcp, gateway, user };
+enum class transport_kind : std::uint8_t { automatic, shm, ofi, ucx, tcp, gateway, user };
 
-inline const char* name_of(carrier kind) {
+inline const char* name_of(transport_kind kind) {
   constexpr std::array names{"auto", "shm", "ofi", "ucx", "tcp", "gateway", "user"};
   return names[static_cast<std::size_t>(kind)];
 }
 
-inline bool is_fabric(carrier kind) {
-  return kind == carrier::ofi || kind == carrier::ucx || kind == carrier::user;
+inline bool is_fabric(transport_kind kind) {
+  return kind == transport_kind::ofi || kind == transport_kind::ucx || kind == transport_kind::user;
 }
 
 /// What a rank tells the others about its transports.
-struct offer {
-  carrier wish = carrier::automatic;  // COPPICE_TRANSPORT
-  carrier fabric = carrier::tcp;      // ofi or ucx, once it has opened one
+struct capabilities {
+  transport_kind wish = transport_kind::automatic;  // COPPICE_TRANSPORT
+  transport_kind fabric = transport_kind::tcp;      // ofi or ucx, once it has opened one
   bool has_rdma = false;
   std::uint64_t user = 0;
   std::string shm_address{};  // empty if it has none
@@ -39,7 +39,7 @@ struct offer {
 };
 
 struct route_choice {
-  carrier kind = carrier::tcp;
+  transport_kind kind = transport_kind::tcp;
   const char* reason = "";
 };
 
@@ -48,7 +48,7 @@ class router {
   static constexpr const char* between_sites = "the ranks are in different sites";
 
   /// It refers to all three.
-  router(const network& net, std::span<const location> ranks, std::span<const offer> offers)
+  router(const network& net, std::span<const location> ranks, std::span<const capabilities> offers)
       : net_(topology_of(net)), ranks_(ranks), offers_(offers) {}
 
   /// Fails, alike at all ranks, unless every site can have what it asks for.
@@ -57,15 +57,15 @@ class router {
     for (int rank = 0; rank < net_.size(); ++rank) {
       int& first = first_of_site[net_.site_of(rank)];
       if (first < 0) first = rank;
-      const carrier wish = offers_[rank].wish;
+      const transport_kind wish = offers_[rank].wish;
       if (wish != offers_[first].wish) {
         refuse(errc::invalid_environment, rank,
                {"differs from rank ", first, " of the same site, which has ",
                 name_of(offers_[first].wish)});
       }
-      if (wish != carrier::automatic && !offers_[rank].obstacle.empty())
+      if (wish != transport_kind::automatic && !offers_[rank].obstacle.empty())
         refuse(errc::unsupported, rank, {"cannot use it: ", offers_[rank].obstacle});
-      if (wish == carrier::shm && !can_share_memory(rank, first)) {
+      if (wish == transport_kind::shm && !can_share_memory(rank, first)) {
         refuse(errc::unsupported, rank,
                {"is in the site of rank ", first, ", but has another ",
                 share_host(rank, first) ? "user" : "host"});
@@ -80,7 +80,7 @@ class router {
     for (int rank = 0; rank < net_.size(); ++rank) {
       const int site = net_.site_of(rank);
       if (is_fabric(offers_[rank].wish)) wanted[site] = true;
-      if (offers_[rank].wish != carrier::automatic || !offers_[rank].has_rdma) continue;
+      if (offers_[rank].wish != transport_kind::automatic || !offers_[rank].has_rdma) continue;
       if (first_with_rdma[site] < 0) first_with_rdma[site] = rank;
       if (!share_host(rank, first_with_rdma[site])) wanted[site] = true;
     }
@@ -88,20 +88,24 @@ class router {
   }
 
   route_choice between(int a, int b) const {
-    const offer& ours = offers_[a];
-    const carrier fabric = ours.fabric == offers_[b].fabric ? ours.fabric : carrier::tcp;
+    const capabilities& ours = offers_[a];
+    const transport_kind fabric =
+        ours.fabric == offers_[b].fabric ? ours.fabric : transport_kind::tcp;
     if (net_.site_of(a) != net_.site_of(b)) {
-      if (!is_behind_gateway(a) && !is_behind_gateway(b)) return {carrier::tcp, between_sites};
-      return {carrier::gateway, "the ranks are in different sites, and a gateway lies between"};
+      if (!is_behind_gateway(a) && !is_behind_gateway(b))
+        return {transport_kind::tcp, between_sites};
+      return {transport_kind::gateway,
+              "the ranks are in different sites, and a gateway lies between"};
     }
-    if (ours.wish != carrier::automatic) {
+    if (ours.wish != transport_kind::automatic) {
       // Until a fabric is open, TCP serves the start-up.
       return {is_fabric(ours.wish) ? fabric : ours.wish, "COPPICE_TRANSPORT asks for it"};
     }
-    if (can_share_memory(a, b)) return {carrier::shm, "the ranks share a host"};
-    if (share_host(a, b)) return {carrier::tcp, "the ranks share a host, but cannot share memory"};
+    if (can_share_memory(a, b)) return {transport_kind::shm, "the ranks share a host"};
+    if (share_host(a, b))
+      return {transport_kind::tcp, "the ranks share a host, but cannot share memory"};
     if (is_fabric(fabric)) return {fabric, "the ranks share a site, and both have RDMA"};
-    return {carrier::tcp, "the ranks share a site, but do not both have RDMA"};
+    return {transport_kind::tcp, "the ranks share a site, but do not both have RDMA"};
   }
 
   bool share_host(int a, int b) const {
@@ -127,7 +131,7 @@ class router {
 
   const topology& net_;
   std::span<const location> ranks_;
-  std::span<const offer> offers_;
+  std::span<const capabilities> offers_;
 };
 
 }  // namespace coppice::detail

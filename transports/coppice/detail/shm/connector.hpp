@@ -151,7 +151,8 @@ class connector {
   static std::string last_error() { return system_cause(errno); }
 
   static owned_descriptor new_socket() {
-    return owned_descriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    return owned_descriptor(
+        [] { return ::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
   }
 
   static bool connect(const owned_descriptor& socket, const contact& whom) {
@@ -204,8 +205,9 @@ class connector {
 
   void accept_callers() {
     for (;;) {
-      owned_descriptor socket(
-          ::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      owned_descriptor socket([&] {
+        return ::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+      });
       if (!socket && (errno == EAGAIN || errno == ECONNABORTED || errno == EINTR)) return;
       if (socket && !is_same_user(socket)) return;
       if (!socket || !watch(socket, nobody)) break;

@@ -18,19 +18,19 @@ namespace coppice::detail::gateways {
 ///
 /// Posts may be lost, so a rank knocks, with its entries, for as long as it keeps looking. They
 /// count only once the knock names the rank 0 that replied: a late one must not enter the next job.
-class meeting_table final : public store {
+class rendezvous_store final : public store {
  public:
-  explicit meeting_table(client& link) : link_(link) {
+  explicit rendezvous_store(client& link) : link_(link) {
     for (const int site : link.map().sites()) link.watch(site);
   }
 
   void set(std::string_view key, std::string_view value) override {
     if (key == "claim") {
-      claim_ = packer().text(key).text(value).bytes;
+      claim_ = io::encoder().text(key).text(value).bytes;
       return knock();
     }
     entries_[std::string(key)] = value;
-    own_ += packer().text(key).text(value).bytes;
+    own_ += io::encoder().text(key).text(value).bytes;
     if (own_.size() > longest_message / 2)
       fail(errc::unsupported, {"the job's roster is too long to pass through gateways"});
     if (link_.who().rank != 0) return knock();
@@ -56,7 +56,7 @@ class meeting_table final : public store {
   }
 
   void hear(const message& post) {
-    unpacker in(post.body);
+    io::decoder in(post.body);
     if (link_.who().rank == 0) {
       if (post.number == static_cast<std::uint64_t>(subject::knock)) hear_guest(post.from, in);
     } else if (post.number == static_cast<std::uint64_t>(subject::entries)) {
@@ -87,14 +87,14 @@ class meeting_table final : public store {
     for (const int site : link_.map().sites())
       everywhere.push_back({link_.map().at(site).name, first_rank});
     link_.post(subject::knock, everywhere,
-               packer().number(link_.who().rank).number(host_).number(heard_bytes_).bytes +
+               io::encoder().number(link_.who().rank).number(host_).number(heard_bytes_).bytes +
                    (link_.who().rank == 0 ? claim_ : own_));
     ++unanswered_;
     next_knock_ = clock::now() + (host_ != 0 ? seconds(1) : 2 * pauses_.next());
   }
 
   /// A rank 0 that has fallen silent may be replaced.
-  void hear_host(const message& post, unpacker& in) {
+  void hear_host(const message& post, io::decoder& in) {
     if (post.from.id != host_) {
       if (host_ != 0 && (unanswered_ <= 3 || heard_bytes_ > 0)) return;
       host_ = post.from.id;
@@ -105,7 +105,7 @@ class meeting_table final : public store {
     take_entries(in);
   }
 
-  void hear_guest(const member_address& from, unpacker& in) {
+  void hear_guest(const member_address& from, io::decoder& in) {
     const auto rank = static_cast<int>(in.number() % most_ranks);
     const bool names_us = in.number() == link_.id();
     const bool lacks_entries = in.number() < own_.size();
@@ -130,13 +130,13 @@ class meeting_table final : public store {
     link_.post(subject::entries, {&from, 1}, tell_all ? own_ : "");
   }
 
-  void take_rival(const member_address& from, unpacker& in) {
+  void take_rival(const member_address& from, io::decoder& in) {
     in.text(longest_name);
     entries_["rival"] = in.text();
     rivals_.push_back(from);
   }
 
-  void take_entries(unpacker& in) {
+  void take_entries(io::decoder& in) {
     while (in.more()) {
       std::string key = in.text(longest_name);
       std::string value = in.text();
@@ -155,7 +155,7 @@ class meeting_table final : public store {
   std::uint64_t host_ = 0;
   int unanswered_ = 0;
   std::size_t heard_bytes_ = 0;  // of rank 0's entries
-  backoff pauses_;
+  io::backoff pauses_;
   instant next_knock_{};
 };
 

@@ -1,11 +1,13 @@
 // A gateway's words for people and for programs. Names come from the network, so none is trusted.
 #pragma once
 
+#include <coppice/detail/engine/transport_set.hpp>
 #include <coppice/error.hpp>
 #include <coppice/log.hpp>
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <initializer_list>
 #include <string>
@@ -55,12 +57,25 @@ inline void add_item(std::string& items, std::initializer_list<text_piece> item)
   items += concat({items.empty() ? "" : ", ", concat(item)});
 }
 
-class journal {
+class logger {
  public:
-  explicit journal(log_sink sink) : sink_(std::move(sink)) {}
+  explicit logger(log_sink sink) : sink_(std::move(sink)) {}
 
   void inform(std::initializer_list<text_piece> line) const { write(log_level::info, line); }
   void warn(std::initializer_list<text_piece> line) const { write(log_level::warning, line); }
+
+  /// For what strangers can cause, who must not be able to fill a disk.
+  void warn_sparingly(const std::string& line) {
+    constexpr std::chrono::seconds each{1};
+    const instant now = clock::now();
+    if (quiet_until_ > now + 10 * each) {
+      ++unsaid_;
+      return;
+    }
+    quiet_until_ = std::max(quiet_until_, now) + each;
+    warn({line, unsaid_ > 0 ? concat({" (and ", unsaid_, " more such lines)"}) : ""});
+    unsaid_ = 0;
+  }
 
  private:
   void write(log_level level, std::initializer_list<text_piece> pieces) const {
@@ -73,6 +88,8 @@ class journal {
   }
 
   log_sink sink_;
+  instant quiet_until_{};
+  std::uint64_t unsaid_ = 0;
 };
 
 }  // namespace coppice::detail::gateways

@@ -2,15 +2,17 @@
 
 #include <coppice/detail/gateway/callbacks.hpp>
 #include <coppice/detail/gateway/directory.hpp>
-#include <coppice/detail/gateway/door.hpp>
-#include <coppice/detail/gateway/journal.hpp>
+#include <coppice/detail/gateway/logger.hpp>
 #include <coppice/detail/gateway/neighbour.hpp>
 #include <coppice/detail/gateway/site_map.hpp>
 #include <coppice/detail/gateway/splice.hpp>
 #include <coppice/detail/gateway/throttle.hpp>
+#include <coppice/detail/io/listener.hpp>
 
+#include <array>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,34 +20,46 @@
 namespace coppice::detail::gateways {
 
 /// What a gateway does: it passes on posts, and puts calls through. It keeps nothing that ranks
-/// cannot give it again, so it may be restarted. The reactor must not run once this is gone.
-class exchange {
+/// cannot give it again, so it may be restarted.
+class server {
  public:
-  exchange(tcp::reactor& loop, site_map map, int here, const host_and_port& listen, log_sink log)
-      : loop_(loop),
+  server(io::context with, site_map map, int here, owned_descriptor listening, log_sink log)
+      : context_(std::move(with)),
         map_(std::move(map)),
         here_(here),
         log_(std::move(log)),
-        limits_(loop, map_.places()),
+        limits_(*context_.loop, map_.places()),
         members_(
             log_, [this](member& from, message& heard) { hear_member(from, heard); },
             [this](member& gone) { miss_member(gone); }),
-        door_(loop, listen, log_,
-              [this](owned<line> fresh, message& heard) { greet(std::move(fresh), heard); }),
-        sweeper_(loop, [this] { sweep(); }) {
+        listener_(context_, std::move(listening), most_unauthenticated),
+        sweeper_(*context_.loop, [this] { sweep(); }) {
     for (const int site : map_.sites()) {
       if (site == here) continue;
       traffic_[site] = {};
       if (!map_.has_gateway(site) || map_.next_gateway(here, site) != site) continue;
-      neighbour& other = neighbours_.try_emplace(site, loop, map_, here, site, log_).first->second;
+      neighbour& other =
+          neighbours_.try_emplace(site, context_, map_, here, site, log_).first->second;
       other.on_message = [this, site](message& heard) { hear_neighbour(site, heard); };
       other.on_absence = [this, site] { give_up_rings(site, 0); };
     }
+    listener_.longest_greeting = longest_greeting;
+    listener_.on_refusal = [this](const io::endpoint& caller, const error_code& why) {
+      ++refused_;
+      const std::string cause =
+          why == io::asio::error::timed_out ? "did not authenticate in time" : io::account_of(why);
+      log_.warn_sparingly(concat({"refused ", io::text_of(caller), ", which ", cause}));
+    };
+    listener_.on_error = [this](const error_code& why) {
+      log_.warn_sparingly("cannot accept a connection: " + io::text_of(why));
+    };
+    listener_.start(
+        [this](connection_ptr fresh, auto& outer) { greet(std::move(fresh), unwrap(outer)); });
     sweeper_.set(clock::now());
-    log_.inform({map_.gateway_name(here), " listens on ", tcp::text_of(door_.where())});
+    log_.inform({map_.gateway_name(here), " listens on ", io::text_of(listener_.where())});
   }
 
-  tcp::endpoint where() const { return door_.where(); }
+  io::endpoint where() const { return listener_.where(); }
 
   std::string status() const {
     std::string peers;
@@ -64,14 +78,15 @@ class exchange {
                        ", \"bytes_received\": ", *one.received, "}"});
     }
     return concat({R"({"version": 1, "place": )", quoted(map_.at(here_).name),
-                   ", \"listen\": ", quoted(tcp::text_of(where())),
+                   ", \"listen\": ", quoted(io::text_of(where())),
                    ", \"bytes_forwarded\": ", *forwarded_, ", \"chains\": ", splices_.size(),
-                   ", \"unauthenticated\": ", door_.waiting(), ", \"refused\": ", door_.refused(),
+                   ", \"unauthenticated\": ", listener_.waiting(), ", \"refused\": ", refused_,
                    ", \"peers\": [", peers, "], \"ranks\": [", ranks, "]}"});
   }
 
  private:
   static constexpr std::uint8_t most_hops = 3;  // ends a loop between files that disagree
+  static constexpr std::size_t most_unauthenticated = 128;
 
   /// One end of a chain here: another site's gateway, or a member and its site.
   struct party {
@@ -85,9 +100,9 @@ class exchange {
     message call;
     party from;
     party to;
-    owned<line> caller;
-    owned<line> onward{};  // if this gateway dials
-    tcp::endpoint dialled{};
+    connection_ptr caller;
+    std::unique_ptr<io::dialler> onward{};  // if this gateway dials
+    io::endpoint dialled{};
     instant since = clock::now();
   };
 
@@ -101,12 +116,19 @@ class exchange {
     return found == neighbours_.end() ? nullptr : &found->second;
   }
 
-  void greet(owned<line> fresh, message& heard) {
+  /// Nothing if that gateway only dials out, or if its name is not known.
+  std::optional<io::endpoint> endpoint_of(int site) {
+    io::destination* const address = neighbour_at(site)->address();
+    return address ? address->current() : std::nullopt;
+  }
+
+  void greet(connection_ptr fresh, message heard) {
+    probe_often(*fresh);
     if (heard.what == verb::call) return take_call(std::move(fresh), heard);
     if (heard.what == verb::answer) return take_answer(std::move(fresh), heard);
     const std::string our_place = quoted(map_.at(here_).name);
     const auto refuse = [&](std::initializer_list<text_piece> cause) {
-      fresh->send(refusal_of(verdict::never, concat(cause)));
+      say(*fresh, refusal_of(verdict::never, concat(cause)));
     };
     if (heard.to.place != map_.at(here_).name) return refuse({"is that of ", our_place});
     if (heard.what == verb::hello) {
@@ -119,7 +141,7 @@ class exchange {
     const int site = map_.site_of(heard.from.place);
     if (map_.next_gateway(here_, site) != here_)
       return refuse({"has a network file by which it does not serve ", quoted(heard.from.place)});
-    members_.admit(std::move(fresh), heard, site != here_, site == here_ && !loop_.encrypts_all());
+    members_.admit(std::move(fresh), heard, site != here_, site == here_ && !context_.encrypt_all);
   }
 
   void hear_member(member& from, message& heard) {
@@ -131,15 +153,16 @@ class exchange {
 
   void hear_neighbour(int site, message& heard) {
     if (heard.what == verb::post) return pass_on(heard);
-    const destination* const address = neighbour_at(site)->address();
-    if (heard.what != verb::ring || !address || !address->current()) return;
-    answers_.dial(*address->current(), heard.number,
-                  [this](owned<line> chain, message& call) { take_call(std::move(chain), call); });
+    const auto where = endpoint_of(site);
+    if (heard.what != verb::ring || !where) return;
+    answers_.dial(*where, heard.number, [this](connection_ptr chain, message& call) {
+      take_call(std::move(chain), call);
+    });
   }
 
   void miss_member(member& gone) {
     give_up_rings(map_.site_of(gone.address.place), gone.address.id);
-    if (gone.fate != verdict::closed) return;
+    if (gone.fate == verdict::try_again) return;
     for (auto& [ticket, chain] : splices_) chain.note_departure(gone.address.id);
   }
 
@@ -155,13 +178,13 @@ class exchange {
     const int next = map_.next_gateway(here_, site);
     if (next != here_) {
       const neighbour* const other = neighbour_at(next);
-      if (other && has_room(other->control())) other->control()->send(post);
+      if (other && has_room(other->control())) say(*other->control(), post);
       return;
     }
     std::vector<std::uint64_t> recipients = std::move(post.recipients);
     if (recipients.size() == 1 && recipients[0] == first_rank)
       recipients = members_.first_ranks_of(post.job);
-    const auto encoded = std::make_shared<const std::string>(encode(post));
+    const auto encoded = std::make_shared<const std::string>(post.wrapped().encoded());
     for (const std::uint64_t id : recipients) {
       member* const to = members_.find(post.job, id);
       if (to && to->control && map_.site_of(to->address.place) == site && has_room(&*to->control))
@@ -169,14 +192,14 @@ class exchange {
     }
   }
 
-  static bool has_room(const line* control) {
+  static bool has_room(const io::connection* control) {
     return control != nullptr && control->queued() < (std::size_t{1} << 18U);
   }
 
-  void take_call(owned<line> caller, message& call) {
-    caller->choose_encryption(call.plain);
+  void take_call(connection_ptr caller, message& call) {
+    caller->keep_tls(!call.plain);
     const auto refuse = [&](verdict why, std::initializer_list<text_piece> cause) {
-      caller->send(refusal_of(why, concat({map_.gateway_name(here_), " ", concat(cause)})));
+      say(*caller, refusal_of(why, concat({map_.gateway_name(here_), " ", concat(cause)})));
     };
     party from{map_.places().find(call.gateway)};
     if (call.gateway.empty()) {
@@ -190,8 +213,8 @@ class exchange {
     party to{map_.next_gateway(here_, map_.site_of(call.to.place))};
     if (++call.hops > most_hops || (to.site != here_ && !neighbour_at(to.site)))
       return refuse(verdict::never, {"has no way to ", quoted(call.to.place), " in its file"});
-    line* control = nullptr;
-    const destination* address = nullptr;
+    io::connection* control = nullptr;
+    std::optional<io::endpoint> address;
     if (to.site == here_) {
       member* const callee = members_.find(call.job, call.to.id);
       if (!callee || callee->address != call.to)
@@ -200,14 +223,14 @@ class exchange {
       to = {map_.site_of(call.to.place), call.to.id};
       control = &*callee->control;
     } else {
-      address = neighbour_at(to.site)->address();
+      address = endpoint_of(to.site);
       control = neighbour_at(to.site)->control();
     }
-    if (address ? !address->current() : !has_room(control))
+    if (!address && !has_room(control))
       return refuse(verdict::try_again, {"cannot reach ", quoted(call.to.place)});
     const std::uint64_t ticket = hold({std::move(call), from, to, std::move(caller)});
-    if (address) return dial_onward(ticket, *address->current());
-    control->send({.what = verb::ring, .number = ticket});
+    if (address) return dial_onward(ticket, *address);
+    say(*control, {.what = verb::ring, .number = ticket});
   }
 
   std::uint64_t hold(waiting_call waiting) {
@@ -217,58 +240,72 @@ class exchange {
     return ticket;
   }
 
-  void dial_onward(std::uint64_t ticket, const tcp::endpoint& where) {
+  void dial_onward(std::uint64_t ticket, const io::endpoint& where) {
     calls_.at(ticket).dialled = where;
-    owned<line>& onward = calls_.at(ticket).onward = line::dial(loop_, where);
-    onward->on_ready = [this, ticket, &onward] { put_through(ticket, std::move(onward), false); };
-    onward->on_end = [this, ticket](const error_code& why) { give_up(ticket, account_of(why)); };
+    io::dialler& onward =
+        *(calls_.at(ticket).onward = std::make_unique<io::dialler>(*context_.loop));
+    onward.patience = patience;
+    onward.connect = [this, where] { return std::make_unique<io::connection>(context_, where); };
+    onward.on_open = [this, ticket, &onward](auto& /*fresh*/) {
+      put_through(ticket, onward.take(), false);
+    };
+    onward.on_answer = [this, ticket](auto /*fresh*/, auto& outer) {
+      give_up(ticket, unwrap(outer).body);
+    };
+    onward.on_failure = [this, ticket](const error_code& why) {
+      give_up(ticket, io::account_of(why));
+    };
+    onward.start();
   }
 
-  void take_answer(owned<line> callee, const message& answer) {
+  void take_answer(connection_ptr callee, const message& answer) {
     const auto found = calls_.find(answer.number);
     if (found == calls_.end()) return;
     const member* const known = members_.find(found->second.to.member);
     put_through(answer.number, std::move(callee), known != nullptr && known->plain);
   }
 
-  void put_through(std::uint64_t ticket, owned<line> onward, bool plain) {
+  void put_through(std::uint64_t ticket, connection_ptr onward, bool plain) {
     waiting_call waiting = std::move(calls_.extract(ticket).mapped());
     waiting.call.gateway = map_.at(here_).name;
     waiting.call.plain = plain;
-    onward->send(waiting.call);
-    onward->choose_encryption(plain);
-    splice::ends ends{std::move(waiting.caller),
-                      std::move(onward),
-                      meter_for(waiting),
-                      {forwarded_},
-                      waiting.from.member};
-    if (waiting.from.site == here_) {
-      // Little is in flight inside a site, and what waits here delays whatever is urgent.
-      tcp::set_option(ends.source->descriptor(), SOL_SOCKET, SO_RCVBUF, 1 << 17);
-    } else {
-      ends.counts.push_back(traffic_[waiting.from.site].from);
-    }
-    if (waiting.to.site != here_) ends.counts.push_back(traffic_[waiting.to.site].to);
-    if (const member* one = members_.find(waiting.from.member)) ends.counts.push_back(one->sent);
-    if (const member* one = members_.find(waiting.to.member)) ends.counts.push_back(one->received);
-    splices_.try_emplace(ticket, std::move(ends), limits_, std::span(scratch_),
+    say(*onward, waiting.call);
+    onward->keep_tls(!plain);
+    probe_often(*onward);
+    std::array sides{side_for(std::move(waiting.caller), waiting.from, waiting.to, waiting.call),
+                     side_for(std::move(onward), waiting.to, waiting.from, waiting.call)};
+    splices_.try_emplace(ticket, std::move(sides), limits_, std::span(scratch_),
                          [this, ticket] { splices_.erase(ticket); });
   }
 
+  splice::side side_for(connection_ptr socket, party from, party to, const message& call) {
+    if (from.site != here_) {
+      socket->prefer_bbr();
+    } else if (socket->state().round_trip < std::chrono::microseconds(250)) {
+      // Little is in flight from so near, and what waits here delays whatever is urgent.
+      io::set_option(socket->descriptor(), SOL_SOCKET, SO_RCVBUF, 1 << 17);
+    }
+    splice::side made{
+        std::move(socket), from.member, meter_for(from.site, to.site, call), {forwarded_}};
+    if (from.site != here_) made.counts.push_back(traffic_[from.site].from);
+    if (to.site != here_) made.counts.push_back(traffic_[to.site].to);
+    if (const member* one = members_.find(from.member)) made.counts.push_back(one->sent);
+    if (const member* one = members_.find(to.member)) made.counts.push_back(one->received);
+    return made;
+  }
+
   /// A leg is charged by the gateway that it leaves, or if there is none, by the one it enters.
-  std::shared_ptr<throttle::meter> meter_for(const waiting_call& waiting) {
+  std::shared_ptr<throttle::meter> meter_for(int from, int to, const message& call) {
     const auto place_in = [&](int site) {
-      for (const member_address* end : {&waiting.call.from, &waiting.call.to}) {
+      for (const member_address* end : {&call.from, &call.to}) {
         const int place = map_.places().find(end->place);
         if (place >= 0 && map_.site_of(end->place) == site) return place;
       }
       return site;
     };
     auto meter = std::make_shared<throttle::meter>();
-    if (!map_.has_gateway(waiting.from.site))
-      limits_.add_leg(*meter, place_in(waiting.from.site), place_in(here_));
-    if (waiting.to.site != here_)
-      limits_.add_leg(*meter, place_in(here_), place_in(waiting.to.site));
+    if (!map_.has_gateway(from)) limits_.add_leg(*meter, place_in(from), place_in(here_));
+    if (to != here_) limits_.add_leg(*meter, place_in(here_), place_in(to));
     return meter;
   }
 
@@ -276,10 +313,8 @@ class exchange {
     const waiting_call waiting = std::move(calls_.extract(ticket).mapped());
     const std::string who =
         waiting.to.member != 0 ? "the rank" : neighbour_at(waiting.to.site)->name();
-    waiting.caller->send(refusal_of(verdict::try_again, concat({who, " ", cause})));
-    destination* const address =
-        waiting.onward ? neighbour_at(waiting.to.site)->address() : nullptr;
-    if (address && *address->current() == waiting.dialled) address->note_failure();
+    say(*waiting.caller, refusal_of(verdict::try_again, concat({who, " ", cause})));
+    if (waiting.onward) neighbour_at(waiting.to.site)->address()->note_failure(waiting.dialled);
   }
 
   void give_up_rings(int site, std::uint64_t id) {
@@ -291,18 +326,16 @@ class exchange {
 
   /// A rank that computes may be slow to call back, but one that is heard from has had its chance.
   bool is_overdue(const waiting_call& waiting) {
-    if (waiting.onward) return waiting.onward->is_stuck();
+    if (waiting.onward) return false;  // its dialler gives up
     const member* const rung = members_.find(waiting.to.member);
-    return (rung ? rung->last_heard : clock::now()) > waiting.since + line::patience;
+    return (rung ? rung->last_heard : clock::now()) > waiting.since + patience;
   }
 
   void sweep() {
     sweeper_.set_in(milliseconds(250));
-    door_.sweep();
     for (auto& [site, other] : neighbours_) other.sweep();
     if (++sweeps_ % 4 != 0) return;
     members_.sweep();
-    answers_.check();
     std::erase_if(splices_, [](auto& entry) { return entry.second.is_cut_off(); });
     for (auto at = calls_.begin(); at != calls_.end();) {
       const auto& [ticket, waiting] = *at++;
@@ -310,10 +343,10 @@ class exchange {
     }
   }
 
-  tcp::reactor& loop_;
+  io::context context_;
   site_map map_;
   int here_;
-  journal log_;
+  logger log_;
   throttle limits_;
   std::vector<std::byte> scratch_ = std::vector<std::byte>(throttle::meter().portion);
   directory members_;
@@ -322,9 +355,10 @@ class exchange {
   std::map<std::uint64_t, splice> splices_;
   std::map<int, site_traffic> traffic_;
   byte_count forwarded_ = std::make_shared<std::uint64_t>();
-  callbacks answers_{loop_};
-  door door_;
-  alarm sweeper_;
+  callbacks answers_{context_};
+  io::listener listener_;
+  std::uint64_t refused_ = 0;
+  io::timer sweeper_;
   std::uint64_t sweeps_ = 0;
 };
 

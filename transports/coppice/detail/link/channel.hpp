@@ -1,0 +1,172 @@
+// One connection of a link, and the segments on it. docs/protocol.md has their form.
+#pragma once
+
+#include <coppice/detail/io/connection.hpp>
+#include <coppice/detail/link/receive_window.hpp>
+#include <coppice/detail/link/send_window.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <utility>
+
+namespace coppice::detail::tcp {
+
+struct segment_header {
+  static constexpr std::uint32_t longest = 1U << 18U;
+  static constexpr std::uint32_t wants_acknowledgement = 1;
+  static constexpr std::uint32_t last = 2;  // the sender closes in good order
+
+  std::uint64_t offset = 0;
+  std::uint64_t acknowledged = 0;  // of the stream the other way
+  std::uint32_t ahead = 0;         // how far beyond that the furthest byte is that has come
+  std::uint32_t size : 24 = 0;
+  std::uint32_t flags : 8 = 0;
+};
+
+static_assert(sizeof(segment_header) == 24);
+
+class channel {
+ public:
+  channel(std::unique_ptr<io::connection> opened, send_window& out, receive_window& in)
+      : socket_(std::move(opened)), out_(out), in_(in) {}
+
+  io::connection& socket() const { return *socket_; }
+
+  /// Whether the kernel has yet to take some of a segment, and where that segment began.
+  bool is_writing() const { return writing_; }
+  std::uint64_t segment_offset() const { return outgoing_.offset; }
+  bool is_writing_data() const { return writing_ && outgoing_.size > 0; }
+
+  /// Writing has failed. Reading goes on until all that came has been taken.
+  bool has_failed() const { return failed_; }
+
+  bool owes_acknowledgement() const { return owes_acknowledgement_; }
+  bool has_heard_last() const { return heard_last_; }
+
+  /// Only while it is not writing. With no bytes, the segment only acknowledges.
+  void send(byte_range bytes, std::uint32_t flags) {
+    outgoing_ = {bytes.begin, in_.delivered(),
+                 static_cast<std::uint32_t>(in_.furthest() - in_.delivered())};
+    outgoing_.size = bytes.size() & 0xffffffU;
+    outgoing_.flags = flags & 0xffU;
+    unsent_header_ = std::as_bytes(std::span(&outgoing_, 1));
+    unsent_ = bytes;
+    owes_acknowledgement_ = false;
+    writing_ = true;
+    write_more();
+  }
+
+  void write_more() {
+    io::error_code result;
+    while (!result && !(unsent_header_.empty() && unsent_.empty())) {
+      std::array<const_bytes, 20> pieces{unsent_header_};
+      std::size_t count = unsent_header_.empty() ? 0 : 1;
+      std::size_t size = unsent_header_.size();
+      for (byte_range rest = unsent_; !rest.empty() && count < pieces.size(); ++count) {
+        pieces[count] = out_.bytes_at(rest);
+        rest.begin += pieces[count].size();
+        size += pieces[count].size();
+      }
+      const std::size_t taken = socket_->write_some({pieces.data(), count}, result);
+      const std::size_t of_header = std::min(taken, unsent_header_.size());
+      unsent_header_ = unsent_header_.subspan(of_header);
+      unsent_.begin += taken - of_header;
+      if (!result && taken < size && !socket_->tls()) return;
+    }
+    if (!result) result = socket_->flush();
+    writing_ = result.failed();
+    failed_ |= writing_ && result != io::asio::error::would_block;
+  }
+
+  /// Takes some of what has come. Payload that is next in the stream goes straight to its place.
+  io::error_code read(std::span<std::byte> staging) {
+    for (int turn = 0; turn < 16; ++turn) {
+      const std::span<std::byte> room = in_.room_for(unread_);
+      // After a long payload only the next headers are read, so that the following one can too.
+      const bool streaming = !socket_->tls() && room.size() > short_read;
+      const auto spare = staging.first(streaming       ? 128
+                                       : is_in_order() ? short_read
+                                                       : staging.size());
+      io::error_code result;
+      const std::size_t size = room.empty() ? socket_->read_some(spare, result)
+                                            : socket_->read_some(room, result, spare);
+      if (result) return result == io::asio::error::would_block ? io::error_code() : result;
+      const std::size_t direct = std::min(size, room.size());
+      const bool had_gap = in_.has_gap();
+      const std::uint64_t before = in_.delivered();
+      if (direct > 0) in_.filled(direct);
+      if (direct > 0) note_payload(direct);
+      if (!parse(spare.first(size - direct))) return io::refusal::garbled;
+      // The sender may be waiting to hear that the gap has closed.
+      owes_acknowledgement_ |= had_gap && in_.delivered() > before;
+      if (socket_->tls() ? !socket_->has_input() : size < room.size() + spare.size()) break;
+    }
+    return {};
+  }
+
+ private:
+  static constexpr std::size_t short_read = 16384;
+
+  bool is_in_order() const { return unread_.empty() || unread_.begin == in_.delivered(); }
+
+  /// Returns whether the bytes could have come from a peer that follows the protocol.
+  bool parse(const_bytes bytes) {
+    while (!bytes.empty()) {
+      const std::size_t missing =
+          unread_.empty() ? sizeof incoming_ - header_read_ : unread_.size();
+      const const_bytes part = bytes.first(std::min(bytes.size(), missing));
+      bytes = bytes.subspan(part.size());
+      if (!unread_.empty()) {
+        in_.receive(unread_.begin, part);
+        note_payload(part.size());
+        continue;
+      }
+      std::memcpy(reinterpret_cast<std::byte*>(&incoming_) + header_read_, part.data(),
+                  part.size());
+      header_read_ = (header_read_ + part.size()) % sizeof incoming_;
+      if (header_read_ == 0 && !take_header()) return false;
+    }
+    return true;
+  }
+
+  bool take_header() {
+    const segment_header& head = incoming_;
+    const std::uint64_t limit = in_.delivered() + send_window::most;
+    if (head.offset > limit || head.size > limit - head.offset || head.acknowledged > out_.end() ||
+        head.ahead > out_.end() - head.acknowledged) {
+      return false;
+    }
+    out_.acknowledge(head.acknowledged, head.acknowledged + head.ahead, clock::now());
+    unread_ = {head.offset, head.offset + head.size};
+    heard_last_ |= (head.flags & segment_header::last) != 0;
+    return true;
+  }
+
+  void note_payload(std::size_t bytes) {
+    unread_.begin += bytes;
+    owes_acknowledgement_ |=
+        unread_.empty() && (incoming_.flags & segment_header::wants_acknowledgement) != 0;
+  }
+
+  std::unique_ptr<io::connection> socket_;
+  send_window& out_;
+  receive_window& in_;
+
+  segment_header outgoing_;
+  const_bytes unsent_header_;
+  byte_range unsent_;
+  bool writing_ = false;
+  bool failed_ = false;
+
+  segment_header incoming_;
+  std::size_t header_read_ = 0;
+  byte_range unread_;
+  bool owes_acknowledgement_ = false;
+  bool heard_last_ = false;
+};
+
+}  // namespace coppice::detail::tcp

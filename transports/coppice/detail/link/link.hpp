@@ -1,0 +1,333 @@
+#pragma once
+
+#include <coppice/detail/link/channel.hpp>
+#include <coppice/detail/link/pool_size.hpp>
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <list>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail::tcp {
+
+/// What all of a rank's links share.
+struct link_resources {
+  io::event_loop& loop;
+  transport_events* events = nullptr;
+  block_pool blocks{};
+  std::vector<std::byte> staging = std::vector<std::byte>(65536);
+  /// For connections beyond each link's first.
+  std::ptrdiff_t spare_descriptors = std::min<std::uint64_t>(512, descriptor_limit() / 4);
+};
+
+/// What the network says of a link's route.
+struct route_hint {
+  bool between_sites = false;  // only then is there more than one connection
+  duration round_trip{0};
+  std::size_t connections = 1;
+  std::size_t unsent = send_window::per_connection;  // what may wait, ahead of something urgent
+};
+
+/// An ordered stream of bytes each way between two ranks, over a pool of connections. Each segment
+/// goes to a connection that has room, and is sent again on another if that breaks or stalls.
+/// Either side may add a connection, and both may write to it. It does not dial.
+class link {
+ public:
+  /// Called when `missing` may have changed, or the peer may have ended. It may close the link.
+  std::function<void()> on_change;
+
+  link(link_resources& shared, int peer, const route_hint& hint)
+      : shared_(shared),
+        peer_(peer),
+        out_(shared.blocks),
+        in_(shared.blocks, *shared.events, peer),
+        timer_(shared.loop, [this] { tick(); }) {
+    follow(hint);
+  }
+
+  link(const link&) = delete;
+  link& operator=(const link&) = delete;
+  ~link() { shared_.spare_descriptors += extra_; }
+
+  bool has_opened() const { return next_id_ > 0; }
+  std::uint64_t delivered() const { return in_.delivered(); }
+
+  /// Whether the peer has said that it closes, and whether its end of a connection has closed.
+  bool has_parted() const { return parted_; }
+  bool has_hung_up() const { return hung_up_; }
+
+  std::size_t working() const { return std::count_if(pool_.begin(), pool_.end(), works); }
+
+  bool has_dialled_one() const {
+    return std::any_of(pool_.begin(), pool_.end(),
+                       [](const member& one) { return one.dialled && works(one); });
+  }
+
+  /// How many connections should be dialled. More than one only once it has had much to say.
+  std::size_t missing() const {
+    const std::size_t now = working();
+    const std::size_t wanted = now > 0 && is_busy() ? std::min(size_.wanted(), allowed()) : 1;
+    return wanted - std::min(wanted, now);
+  }
+
+  /// Both sides may dial at once, so there is room for twice the most.
+  bool has_room() const {
+    return shared_.spare_descriptors > 0 && pool_.size() < 2 * pool_size::most;
+  }
+
+  /// No more connections can be had just now.
+  void stop_growing() { size_.settle_for(std::max<std::size_t>(working(), 1), clock::now()); }
+
+  void follow(const route_hint& hint) {
+    if (hint.connections != hint_.connections || !hint.between_sites)
+      size_.start_with(hint.connections);
+    hint_ = hint;
+    for (member& one : pool_) one.tuned_for = 0;
+    if (has_opened()) timer_.set_now();
+  }
+
+  /// The peer has `position` bytes. If it `resumes`, it has given up on the other connections.
+  void add(std::unique_ptr<io::connection> opened, bool dialled, bool resumes,
+           std::uint64_t position) {
+    const bool first = !has_opened();
+    member& one = *pool_.emplace(resumes ? pool_.begin() : pool_.end(), std::move(opened), out_,
+                                 in_, next_id_++, dialled);
+    one.socket().on_ready = [this, &one](bool in, bool out) { serve(one, in, out); };
+    position = std::min(position, out_.end());
+    out_.acknowledge(position, position, clock::now());
+    for (member& other : pool_) {
+      if (&other != &one && (resumes || other.silent)) relieve(other);
+    }
+    count_descriptors();
+    tune(one, {});
+    one.socket().want(true, false);
+    if (first) shared_.events->writable(peer_);
+    go_on();
+  }
+
+  bool write(std::span<const const_bytes> pieces) {
+    const bool was_busy = is_busy();
+    const instant now = clock::now();
+    out_.write(pieces);
+    writing_ = !pump(now);
+    held_up_since_ = now;
+    if (!was_busy && is_busy() && size_.wanted() > 1) timer_.set_now();
+    return !writing_;
+  }
+
+  /// Says so to the peer where that can be done at once.
+  void part() {
+    for (member& one : pool_) {
+      if (!one.is_writing()) one.send({}, segment_header::last);
+    }
+  }
+
+ private:
+  static constexpr std::size_t shortest_segment = 16384;
+
+  struct member : channel {
+    member(std::unique_ptr<io::connection> opened, send_window& out, receive_window& in, int number,
+           bool ours)
+        : channel(std::move(opened), out, in), id(number), dialled(ours) {}
+
+    int id;
+    bool dialled;
+    bool silent = false;    // its host does not acknowledge. It is kept, since that may pass.
+    bool relieved = false;  // what it is writing has been given to another too
+    instant rests_until{};  // after a stall; the epoch otherwise
+    std::size_t tuned_for = 0;
+    std::size_t segment_size = shortest_segment;
+    std::size_t room = shortest_segment;  // what it may be given before it is next writable
+  };
+
+  static bool works(const member& one) { return !one.silent && !one.has_failed(); }
+  static bool is_fit(const member& one) { return works(one) && one.rests_until == instant{}; }
+  bool is_busy() const { return out_.end() > 2 * shortest_segment; }
+
+  /// A link gets a quarter of the descriptors that are left.
+  std::size_t allowed() const {
+    return std::clamp<std::ptrdiff_t>(1 + (shared_.spare_descriptors + extra_) / 4, 1,
+                                      pool_size::most);
+  }
+
+  void count_descriptors() {
+    const std::ptrdiff_t extra = std::max<std::ptrdiff_t>(std::ssize(pool_) - 1, 0);
+    shared_.spare_descriptors += std::exchange(extra_, extra) - extra;
+  }
+
+  /// Sends what it can, and returns whether the kernel has it all: only then is a write finished,
+  /// since the rank may compute for hours afterwards.
+  bool pump(instant now) {
+    const std::size_t fit = std::count_if(pool_.begin(), pool_.end(), is_fit);
+    const std::size_t in_use = std::min(size_.wanted(), std::max<std::size_t>(fit, 1));
+    std::size_t left = in_use;
+    for (member& one : pool_) {
+      if (left == 0 || !(fit > 0 ? is_fit(one) : works(one))) continue;
+      --left;
+      feed(one, in_use, now);
+    }
+    bool finished = out_.is_all_sent();
+    for (member& one : pool_) {
+      if (one.owes_acknowledgement() && !one.is_writing()) one.send({}, 0);
+      finished &= one.relieved || !one.is_writing_data();
+      one.socket().want(true, !one.has_failed() && (one.is_writing() || one.room == 0));
+    }
+    return finished;
+  }
+
+  /// One of several gets only as much as it has room for, so that the choice is made late.
+  void feed(member& one, std::size_t in_use, instant now) {
+    while (!one.is_writing() && (one.room > 0 || in_use == 1)) {
+      if (out_.is_all_sent() && !take_over_from_another(one)) return;
+      const std::uint64_t end = out_.end();
+      const byte_range bytes =
+          out_.next(one.id, in_use > 1 ? one.room : one.segment_size, in_use, now);
+      if (bytes.empty()) return;
+      if (in_use > 1) one.room -= bytes.size();
+      // Acknowledgements steer a pool. A lone connection needs them only to free memory.
+      const std::size_t every = hint_.between_sites ? shortest_segment : send_window::assured / 2;
+      const bool asks = bytes.end <= end || bytes.begin / every != bytes.end / every;
+      one.relieved = false;
+      one.send(bytes, asks ? segment_header::wants_acknowledgement : 0);
+      if (!timer_.is_set()) timer_.set(now + tick_interval());
+    }
+  }
+
+  /// A write must not wait for a connection that is stuck in a segment, while another is idle.
+  bool take_over_from_another(const member& idle) {
+    for (member& other : pool_) {
+      if (&other != &idle && other.is_writing_data() && !other.relieved)
+        relieve(other, other.segment_offset());
+    }
+    return !out_.is_all_sent();
+  }
+
+  void relieve(member& one, std::uint64_t from = 0) {
+    out_.send_again(one.id, from);
+    one.relieved = true;
+  }
+
+  void go_on() {
+    const instant now = clock::now();
+    if (!pump(now) || !std::exchange(writing_, false)) return;
+    held_up_ += now - held_up_since_;
+    shared_.events->writable(peer_);
+  }
+
+  void serve(member& one, bool readable, bool writable) {
+    if (writable && one.is_writing()) {
+      one.write_more();
+    } else if (writable) {
+      one.room = one.segment_size;
+    }
+    const io::error_code result = readable ? one.read(shared_.staging) : io::error_code();
+    const bool revived = readable && std::exchange(one.silent, false);
+    parted_ |= one.has_heard_last();
+    if (result) {
+      // After a failed write, a reset reads as an orderly end too.
+      hung_up_ |= result == io::asio::error::eof && !one.has_failed();
+      drop(one);
+    }
+    go_on();
+    if (result || revived) io::call_if_set(on_change);
+  }
+
+  void drop(member& one) {
+    out_.send_again(one.id);
+    one.socket().reset_on_close();
+    pool_.remove_if([&](const member& other) { return &other == &one; });
+    count_descriptors();
+  }
+
+  duration tick_interval() const {
+    constexpr io::milliseconds longest{200};
+    if (!hint_.between_sites) return longest;
+    return std::clamp<duration>(round_trip() / 2, io::milliseconds(10), longest);
+  }
+
+  duration round_trip() const { return std::max(hint_.round_trip, measured_round_trip_); }
+
+  /// One of a pool holds at most half of its window unsent, so a slow one holds little.
+  void tune(member& one, const io::tcp_state& state) const {
+    const std::size_t share = hint_.unsent / size_.wanted();
+    const std::size_t unsent = std::max(
+        size_.wanted() > 1 ? std::min(share, state.window / 2) : share, 2 * shortest_segment);
+    if (one.tuned_for == 0 && hint_.between_sites) one.socket().prefer_bbr();
+    if (std::exchange(one.tuned_for, unsent) != unsent) one.socket().limit_unsent(unsent);
+    one.segment_size = std::min<std::size_t>(unsent / 2, segment_header::longest);
+  }
+
+  /// It runs only while something is under way.
+  void tick() {
+    const instant now = clock::now();
+    bool active = false;
+    measured_round_trip_ = {};
+    for (auto next = pool_.begin(); next != pool_.end();) active |= inspect(*next++, now);
+    const duration overdue = std::max<duration>(3 * round_trip(), io::milliseconds(50));
+    const int straggler = out_.straggler(now, overdue);
+    for (member& one : pool_) {
+      if (one.id == straggler) rest(one, now + overdue);
+    }
+    if (writing_) held_up_ += now - std::exchange(held_up_since_, now);
+    if (hint_.between_sites)
+      size_.observe({now, out_.acknowledged(), held_up_}, round_trip(), working(), allowed());
+    // Through gateways, bytes may be on their way though no socket here holds any.
+    const std::uint64_t acknowledged = out_.acknowledged();
+    active |= std::exchange(acknowledged_at_tick_, acknowledged) != acknowledged || out_.has_gap();
+    if (active) timer_.set(now + tick_interval());
+    go_on();
+    io::call_if_set(on_change);
+  }
+
+  /// Returns whether it needs looking at again.
+  bool inspect(member& one, instant now) {
+    const io::tcp_state state = one.socket().state();
+    one.silent = state.is_silent();
+    if (now >= one.rests_until) one.rests_until = {};
+    if (!one.silent &&
+        (measured_round_trip_ == duration{0} || state.round_trip < measured_round_trip_))
+      measured_round_trip_ = state.round_trip;
+    tune(one, state);
+    if (one.silent && working() > 0) {
+      relieve(one);
+      if (state.since_acknowledged > io::seconds(30)) return drop(one), true;
+    } else if (state.is_retransmitting) {
+      rest(one, now + round_trip());
+    }
+    return state.has_unacknowledged || one.silent || one.rests_until != instant{};
+  }
+
+  /// Others take its bytes, and it gets no more for a while.
+  void rest(member& one, instant until) {
+    const auto can_help = [&](const member& other) { return &other != &one && is_fit(other); };
+    if (std::none_of(pool_.begin(), pool_.end(), can_help)) return;
+    relieve(one);
+    one.rests_until = until;
+  }
+
+  link_resources& shared_;
+  int peer_;
+  route_hint hint_;
+  send_window out_;
+  receive_window in_;
+  std::list<member> pool_;  // those at the front are written to
+  int next_id_ = 0;
+  std::ptrdiff_t extra_ = 0;  // descriptors that it has taken from the spare ones
+  bool writing_ = false;
+  bool parted_ = false;
+  bool hung_up_ = false;
+
+  pool_size size_;
+  duration measured_round_trip_{0};
+  duration held_up_{0};
+  instant held_up_since_{};
+  std::uint64_t acknowledged_at_tick_ = 0;
+  io::timer timer_;
+};
+
+}  // namespace coppice::detail::tcp

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <coppice/detail/link/stream_buffer.hpp>
+#include <coppice/runtime/transport.hpp>
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace coppice::detail::tcp {
+
+/// The receiving half of a link. It takes bytes in any order and any number of times, and reports
+/// them once and in order. It does no I/O.
+class receive_window {
+ public:
+  receive_window(block_pool& pool, transport_events& events, int peer)
+      : early_(pool), events_(events), peer_(peer) {}
+
+  std::uint64_t delivered() const { return delivered_; }
+  std::uint64_t furthest() const { return held_.empty() ? delivered_ : held_.back().end; }
+  bool has_gap() const { return !held_.empty(); }
+
+  /// Where the start of these bytes may be read to, before `filled`; or nowhere.
+  std::span<std::byte> room_for(byte_range bytes) {
+    if (bytes.empty() || bytes.begin != delivered_) return {};
+    const std::span<std::byte> room = events_.room(peer_);
+    return room.first(std::min(room.size(), bytes.size()));
+  }
+
+  void filled(std::size_t bytes) {
+    events_.filled(peer_, bytes);
+    advance(bytes);
+  }
+
+  void receive(std::uint64_t offset, const_bytes bytes) {
+    const std::uint64_t end = offset + bytes.size();
+    if (end <= delivered_) return;
+    if (offset > delivered_) return hold(offset, bytes);
+    events_.received(peer_, bytes.last(end - delivered_));
+    advance(end - delivered_);
+  }
+
+ private:
+  void hold(std::uint64_t offset, const_bytes bytes) {
+    byte_range fresh{offset, offset + bytes.size()};
+    if (held_.empty()) early_.forget_before(delivered_);
+    early_.store(offset, bytes);
+    const auto first = std::partition_point(held_.begin(), held_.end(),
+                                            [&](byte_range one) { return one.end < fresh.begin; });
+    auto last = first;
+    for (; last != held_.end() && last->begin <= fresh.end; ++last)
+      fresh = {std::min(fresh.begin, last->begin), std::max(fresh.end, last->end)};
+    held_.insert(held_.erase(first, last), fresh);
+  }
+
+  void advance(std::size_t bytes) {
+    delivered_ += bytes;
+    if (held_.empty()) return;
+    for (; !held_.empty() && held_.front().begin <= delivered_; held_.erase(held_.begin())) {
+      while (delivered_ < held_.front().end) {
+        const const_bytes run = early_.at({delivered_, held_.front().end});
+        events_.received(peer_, run);
+        delivered_ += run.size();
+      }
+    }
+    early_.forget_before(delivered_);
+  }
+
+  stream_buffer early_;
+  std::vector<byte_range> held_;  // in order, with gaps before each
+  std::uint64_t delivered_ = 0;
+  transport_events& events_;
+  int peer_;
+};
+
+}  // namespace coppice::detail::tcp
