@@ -1,6 +1,7 @@
 """libfabric and UCX on loopback: the conformance suite, the choice of device, and real jobs."""
 
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -105,13 +106,43 @@ def test_a_root_that_leaves_does_not_destroy_its_broadcast(build_dir, forced):
 
 
 def test_a_killed_rank_is_an_error_and_no_crash(build_dir, forced):
-    with Job(3, build_dir / "tests/programs/scenario", "kill", 1, **forced) as job:
-        job.start_all()
-        victim = job.ranks[1].pid
-        outcomes = [job.outcome(rank) for rank in (0, 2)]
-    for left_by_libfabric in Path("/dev/shm").glob(f"{victim}:{os.getuid()}:*"):
-        left_by_libfabric.unlink()
-    for each in outcomes:
+    for each in survivors_of(1, 3, build_dir / "tests/programs/scenario", "kill", 1, **forced):
         assert each.code == 3, each.text
         assert f"error {PEER_FAILED} " in each.text
         assert "rank 1" in each.text
+
+
+def survivors_of(victim, size, *command, **env):
+    with Job(size, *command, **env) as job:
+        job.start_all()
+        pid = job.ranks[victim].pid
+        outcomes = [job.outcome(rank) for rank in range(size) if rank != victim]
+    for left_by_libfabric in Path("/dev/shm").glob(f"{pid}:{os.getuid()}:*"):
+        left_by_libfabric.unlink()
+    return outcomes
+
+
+def test_a_sender_outlasts_a_failure_while_its_receiver_computes(carriers, forced):
+    outcomes = survivors_of(2, 3, carriers, "busy-receiver", 3, **forced)
+    assert [each.text for each in outcomes] == ["failed about 2\nsurvivors 2\n"] * 2
+
+
+def test_a_progress_thread_survives_a_killed_peer(programs, forced):
+    env = {**forced, "COPPICE_PROGRESS_THREAD": "on"}
+    for each in survivors_of(2, 4, programs / "failures", "mid-transfer", 2, **env):
+        assert (each.code, each.number("members")) == (0, 0b1011), each.text
+
+
+@pytest.mark.parametrize(("name", "victim"), [("frozen-sender", 0), ("frozen-receiver", 1)])
+def test_a_peer_that_freezes_in_a_long_message_takes_no_other_along(carriers, forced, name, victim):
+    if (victim, forced["COPPICE_PROVIDER"]) == (1, "shm"):
+        pytest.skip("libfabric's shm provider cannot call back a send")
+    with Job(3, carriers, name, 1, COPPICE_TIMEOUT="2s", **forced) as job:
+        job.start_all()
+        others = [rank for rank in range(3) if rank != victim]
+        for rank in others:
+            lines = [job.ranks[rank].stdout.readline() for _ in range(2)]
+            assert lines == [f"failed about {victim}\n", "survivors 2\n"]
+        job.ranks[victim].send_signal(signal.SIGCONT)
+        assert [job.outcome(rank).code for rank in others] == [0, 0]
+        assert job.outcome(victim).text.startswith("failed about")

@@ -31,12 +31,7 @@ def test_survivors_name_the_lost_rank_and_go_on(programs, forced, when, victim, 
     outcomes = survivors_of(5, {victim}, programs / "failures", when, victim, **env, **forced)
     for outcome in outcomes:
         assert re.search(rf"error {code} about {victim}: \w+: rank {victim} \(", outcome.text)
-    # A fabric may have to be closed to get a buffer back from a frozen rank.
-    if not any("had to close its transport" in each.text for each in outcomes):
-        assert_went_on(outcomes, 5, {victim})
-        return
-    assert (when, how) == ("mid-transfer", "frozen")
-    assert forced["COPPICE_TRANSPORT"] in ("ofi", "ucx")
+    assert_went_on(outcomes, 5, {victim})
 
 
 def test_the_root_dies_in_mid_transfer(programs, forced):

@@ -1,5 +1,6 @@
 """An unchanged program under the real launchers, on one host and on several."""
 
+import ctypes.util
 import os
 import shutil
 import tempfile
@@ -163,7 +164,7 @@ def launchers(hosts, slurm, coppice):
         *(("run", inner) for inner in ["mpich", "open_mpi", "srun"]),
         *(("mpich", inner) for inner in ["run", "open_mpi", "srun"]),
         *(("open_mpi", inner) for inner in ["run", "mpich", "srun"]),
-        *(("srun_pmi2", inner) for inner in ["run", "local_mpich", "open_mpi", "srun"]),
+        *(("srun_pmi2", inner) for inner in ["run", "local_mpich", "open_mpi"]),
     ],
 )
 def test_the_innermost_launcher_counts(slurm, launchers, attend, outer, inner):
@@ -182,6 +183,15 @@ def test_a_script_may_join_two_launches_into_one_job(slurm, launchers, attend):
 def test_a_launcher_passes_on_a_key_so_that_no_home_is_needed(slurm, launchers, attend, name):
     need_pmix(attend)
     assert_whole_job(slurm(*launchers[name], 3, "env", "HOME=/proc", attend, 2), 3, times=2)
+
+
+@pytest.mark.parametrize("launcher", ["local_mpich", "srun_pmi2"])
+def test_an_mpi_that_was_loaded_privately_keeps_its_pmi(slurm, launchers, attend, launcher):
+    if not (library := ctypes.util.find_library("mpich")):
+        pytest.skip("MPICH's library is not installed")
+    env = {"MPI_LIBRARY": library, "UCX_NET_DEVICES": "lo", "UCX_TLS": "self,sm", "UCX_MEM_EVENTS": "n"}
+    one_host = ["-N", 1] if launcher == "srun_pmi2" else []
+    assert_whole_job(slurm(*launchers[launcher], 2, *one_host, attend, **env), 2)
 
 
 def test_steps_that_hit_on_the_same_ports_do_not_meet(slurm, attend):

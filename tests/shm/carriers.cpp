@@ -1,13 +1,16 @@
-// Small programs for the tests of transports and of the short path: carriers NAME
+// Small programs for the tests of transports and of the short path: carriers NAME [STEPS]
 #include <coppice/connect.hpp>
 
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "../support/expected.hpp"
@@ -125,10 +128,73 @@ void throw_in_short_call(communicator& comm) {
   }
 }
 
+template <class Call>
+void fails(Call call) {
+  try {
+    call();
+  } catch (const coppice::error& failure) {
+    std::printf("failed about %d\n", failure.rank());
+    return;
+  }
+  throw std::runtime_error("no failure");
+}
+
+communicator go_on(communicator& comm) {
+  communicator rest = comm.shrink();
+  std::vector<int> ones(300'000, 1);
+  rest.allreduce(ones, std::plus{});
+  std::printf("survivors %d\n", ones.back());
+  std::fflush(stdout);
+  return rest;
+}
+
+/// A long message from rank 0 to rank 1, which one of them interrupts. The other takes slow steps,
+/// so that `steps` picks the point in the fabric's protocol.
+template <class Interrupt>
+void long_message(communicator& comm, int rank, long steps, Interrupt interrupt) {
+  using namespace std::chrono_literals;
+  std::vector<char> data(64U << 20U);
+  comm.barrier();
+  if (comm.rank() > 1) return;
+  const auto until = std::chrono::steady_clock::now() + steps * 40ms + 20ms;
+  coppice::request running = comm.rank() == 0 ? comm.isend(data, 1) : comm.ireceive(data, 0);
+  while (std::chrono::steady_clock::now() < until && !running.test())
+    std::this_thread::sleep_for(comm.rank() == rank ? 1ms : 40ms);
+  if (comm.rank() == rank) interrupt();
+  running.wait();
+}
+
+/// Rank 2 dies while rank 1 computes in the midst of the message.
+void busy_receiver(communicator& comm, long steps) {
+  fails([&] {
+    long_message(comm, 1, steps, [] { ::sleep(2); });
+    if (comm.rank() == 2) ::usleep(500'000);
+    if (comm.rank() == 2) std::raise(SIGKILL);
+    comm.barrier();
+  });
+  go_on(comm);
+}
+
+/// `victim` freezes in the midst of the message. It is woken once the others have gone on, and they
+/// then stay for a while, with their buffers freed.
+void freeze(communicator& comm, int victim, long steps) {
+  fails([&] {
+    long_message(comm, victim, steps, [] { std::raise(SIGSTOP); });
+    comm.barrier();
+  });
+  if (comm.rank() == victim) return;
+  communicator rest = go_on(comm);
+  for (int turn = 0; turn < 300; ++turn) {
+    rest.barrier();
+    ::usleep(1000);
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   const std::string name = argc > 1 ? argv[1] : "report";
+  const long steps = argc > 2 ? std::strtol(argv[2], nullptr, 10) : 0;
   communicator comm = coppice::connect();
   if (name == "report") report(comm);
   if (name == "idle") idle(comm);
@@ -137,7 +203,10 @@ int main(int argc, char** argv) try {
   if (name == "swap") swap_calls(comm);
   if (name == "die") die_between_short_calls(comm);
   if (name == "throw") throw_in_short_call(comm);
-  comm.close();
+  if (name == "busy-receiver") busy_receiver(comm, steps);
+  if (name == "frozen-sender") freeze(comm, 0, steps);
+  if (name == "frozen-receiver") freeze(comm, 1, steps);
+  if (!comm.failure()) comm.close();
 } catch (const coppice::error& failure) {
   std::printf("error %d about %d: %s\n", failure.code().value(), failure.rank(), failure.what());
   return 3;

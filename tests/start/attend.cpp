@@ -3,9 +3,11 @@
 // Every rank sends to every other, unless a word is given. With `hold` the job makes a broadcast
 // and an allreduce, and each rank stays until it has input. With `leave` it only connects. With
 // `overlap` it stays in each job while it joins the next. With `global` it uses OpenSSL first, and
-// makes its calls from the destructor of a global.
+// makes its calls from the destructor of a global. If MPI_LIBRARY names one, it is loaded as Python
+// would load it, and runs around the job.
 #include <coppice/connect.hpp>
 
+#include <dlfcn.h>
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <unistd.h>
@@ -57,6 +59,10 @@ struct last_words {
 
 int main(int argc, char** argv) try {
   const std::string_view mode = argc > 2 ? argv[2] : "";
+  const char* const library = std::getenv("MPI_LIBRARY");
+  void* const mpi = library ? ::dlopen(library, RTLD_NOW | RTLD_LOCAL) : nullptr;
+  if (library && !mpi) return 4;
+  if (mpi) reinterpret_cast<int (*)(int*, char***)>(::dlsym(mpi, "MPI_Init"))(&argc, &argv);
   std::vector<coppice::communicator> kept;
   const bool holds = mode == "hold";
   if (mode == "global") SSL_CTX_free(SSL_CTX_new(TLS_method()));
@@ -71,6 +77,7 @@ int main(int argc, char** argv) try {
     for (pollfd input{STDIN_FILENO, POLLIN, 0}; holds && ::poll(&input, 1, 200) <= 0;) comm.poll();
     if (mode == "overlap") kept.push_back(std::move(comm));
   }
+  return mpi ? reinterpret_cast<int (*)()>(::dlsym(mpi, "MPI_Finalize"))() : 0;
 } catch (const coppice::error& failure) {
   std::printf("error %d about %d: %s\n", failure.code().value(), failure.rank(), failure.what());
   return 3;

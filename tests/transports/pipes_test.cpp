@@ -61,7 +61,7 @@ class awkward_fabric final : public fabric {
     if (!to) return finish(message, "it has gone");
     world_.longest_message = std::max(world_.longest_message, message.size);
     letter sent{tag, id_, &message, {message.data, message.size}, {}, nullptr};
-    if (message.size <= longest_note) sent.copy.assign(sent.bytes.begin(), sent.bytes.end());
+    if (message.size <= longest_eager) sent.copy.assign(sent.bytes.begin(), sent.bytes.end());
     const bool injected = message.size <= 64;
     if (injected) sent.sending = nullptr;
     to->unexpected_.push_back(std::move(sent));
@@ -161,11 +161,11 @@ TEST_CASE("pipes conform over a fabric that refuses and reorders") {
     all.state = seed;
     all.limits.outlives_close = all.peers_read_after_close = seed % 2 == 0;
     if (seed % 3 == 1) all.limits.longest_message = 100000;
-    if (seed % 3 == 2) all.limits.longest_message = all.limits.note_size = 4096;
+    if (seed % 3 == 2) all.limits.longest_message = all.limits.eager_size = 4096;
     check(all);
     CHECK(all.short_receives == 0);
     CHECK(all.longest_message == std::min<std::size_t>(all.limits.longest_message, 700000));
-    CHECK(all.longest_unexpected <= fabric::longest_note);
+    CHECK(all.longest_unexpected <= fabric::longest_eager);
     CHECK(all.most_unexpected <= 2 * 50);  // two peers' credit
     CHECK(all.most_transfers < 200);       // of many thousand messages
   }

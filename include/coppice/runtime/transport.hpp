@@ -94,8 +94,8 @@ class transport {
   /// the old memory is out of use. If not, it is asked again after each poll, and at last closed.
   virtual bool let_go(int /*peer*/) { return false; }
 
-  /// While `let_go` fails: nothing more is wanted of that pipe. `dead`: its peer was seen to end a
-  /// while ago, so it reads and writes no memory.
+  /// Nothing more is wanted of that pipe. It is said again while `let_go` fails. `dead`: its peer
+  /// was seen to end a while ago, so it reads and writes no memory.
   virtual void forsake(int /*peer*/, bool /*dead*/) {}
 
   /// For people, such as "ofi: verbs;ofi_rxm on rxe0".

@@ -267,6 +267,11 @@ class engine final : engine_events, control_handler {
       for (peer* other : peers_.all()) receiver_.drop(*other, among->id);
       for (operation* op : operations_.of_group(among->id)) fail(*op);
     }
+    // UCX cannot sleep while it has something to send to a rank that takes nothing.
+    for (const peer* other : peers_.all()) {
+      if (!failed.empty() && other->is_expelled() && other->carrier && !is_stopped())
+        other->carrier->forsake(other->rank, false);
+    }
     // A peer that is merely slow to say goodbye has all that it needs, and is left in peace.
     std::erase_if(failed, [&](const group* among) {
       return state_ == state::closing && among->failure && among->failure->code == errc::timed_out;

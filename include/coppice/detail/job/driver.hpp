@@ -278,17 +278,22 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
       if (more) busy_at = time;
       if (!working_ && (more || time - busy_at < spin)) {
         if (poll_pipes(time)) busy_at = time;
-        working_ = true;
-        lock_.give_way();
-        working_ = false;
+        give_way();
       } else if (working_ || asleep_ || engine_.is_stopped()) {
         follow(done);
       } else {
         sleep();
         busy_at = last_poll_;
+        give_way();  // a transport that refuses to sleep must not keep other threads out
       }
     }
     if (!followers_.empty() && !working_ && !asleep_) changed_.notify_all();
+  }
+
+  void give_way() {
+    working_ = true;
+    lock_.give_way();
+    working_ = false;
   }
 
   void follow(const condition& done) {

@@ -46,7 +46,7 @@ inline void check_rdma_is_possible(const fabric_wishes& wishes) {
 /// An interface ("ib0"), a subnet ("10.1.0.0/16") or an RDMA device ("mlx5_0", "mlx5_0:1").
 class device_choice {
  public:
-  [[gnu::noinline]] explicit device_choice(const std::string& text) {
+  explicit device_choice(const std::string& text) {
     const std::size_t slash = text.find('/');
     if (slash != std::string::npos) read_subnet(text, slash);
     ifaddrs* all = nullptr;
@@ -69,7 +69,7 @@ class device_choice {
   const std::vector<std::string>& names() const { return names_; }
 
   /// Libraries add to a device's name: "mlx5_0:1", "efa_0-rdm".
-  [[gnu::noinline]] bool has_name(std::string_view name) const {
+  bool has_name(std::string_view name) const {
     for (const std::string& mine : names_) {
       const std::string_view device = std::string_view(mine).substr(0, mine.find(':'));
       if (name == mine || name == device || name == concat({device, "-rdm"})) return true;

@@ -6,15 +6,15 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace coppice::detail {
 
 /// One send or receive. It stays where it is until the fabric has closed.
 struct fabric_transfer {
-  enum class role : std::uint8_t { note_out, note_in, bulk_out, bulk_in, alarm };
+  enum class role : std::uint8_t { eager_out, eager_in, bulk_out, bulk_in, alarm };
 
   std::array<void*, 8> scratch{};  // the fabric's, and first, so that it can be an fi_context2
   void* handle = nullptr;          // the fabric's: a registration or a request
@@ -25,7 +25,8 @@ struct fabric_transfer {
   int peer = -1;
   role purpose = role::alarm;
   bool pending = false;
-  raw_memory buffer;  // of a note. Bulk data is in the user's memory, which may be unmapped later
+  raw_memory buffer;  // of an eager message. Bulk data is in the user's memory, which may be
+                      // unmapped later
 };
 
 class fabric {
@@ -34,11 +35,12 @@ class fabric {
   enum class outcome { done, pending, try_again };
 
   /// The longest message that goes to a receive which may not be posted yet.
-  static constexpr std::size_t longest_note = 16384;
+  static constexpr std::size_t longest_eager = 16384;
 
   struct traits {
     std::size_t longest_message = ~std::size_t{0};
-    std::size_t note_size = longest_note;
+    std::uint64_t tag_mask = ~std::uint64_t{0};
+    std::size_t eager_size = longest_eager;
     std::size_t bulk_from = 65537;  // a shorter piece is copied sooner than a handshake is made
     bool outlives_close = false;    // a peer may read a send's memory after this side has closed
   };
@@ -47,9 +49,7 @@ class fabric {
   fabric(const fabric&) = delete;
   fabric& operator=(const fabric&) = delete;
 
-  virtual ~fabric() {
-    for (const fabric_transfer* each : transfers_) delete each;
-  }
+  virtual ~fabric() = default;
 
   virtual std::string address() = 0;
   virtual std::string describe() = 0;
@@ -66,7 +66,8 @@ class fabric {
   virtual void cancel(fabric_transfer& message) = 0;
 
   /// Ends what is under way with a peer, as far as the fabric can. Nothing more is sent to it.
-  virtual void disconnect(int /*peer*/) {}
+  /// Returns whether the memory of its transfers is out of use even if they never finish.
+  virtual bool disconnect(int /*peer*/) { return false; }
 
   /// Says whether anything moved.
   virtual bool progress() = 0;
@@ -81,9 +82,8 @@ class fabric {
   const char* fault() const { return fault_; }
   bool has_finished() const { return first_ != nullptr; }
 
-  [[gnu::noinline]] fabric_transfer& make(fabric_transfer::role purpose, int peer) {
-    transfers_.reserve(transfers_.size() + 1);
-    fabric_transfer& made = *transfers_.emplace_back(new fabric_transfer);
+  fabric_transfer& make(fabric_transfer::role purpose, int peer) {
+    fabric_transfer& made = transfers_.emplace_back();
     made.purpose = purpose;
     made.peer = peer;
     return made;
@@ -106,7 +106,7 @@ class fabric {
   }
 
   traits limits_;
-  std::vector<fabric_transfer*> transfers_;
+  std::deque<fabric_transfer> transfers_;
   const char* fault_ = nullptr;  // why the fabric as a whole cannot go on
 
  private:

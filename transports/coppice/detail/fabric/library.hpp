@@ -12,14 +12,14 @@ namespace coppice::detail {
 /// Undoes whatever is done to the dispositions of signals while it lives.
 class signal_keeper {
  public:
-  [[gnu::noinline]] signal_keeper() {
+  signal_keeper() {
     for (int number = 1; number < count; ++number) ::sigaction(number, nullptr, &before_[number]);
   }
 
   signal_keeper(const signal_keeper&) = delete;
   signal_keeper& operator=(const signal_keeper&) = delete;
 
-  [[gnu::noinline]] ~signal_keeper() {
+  ~signal_keeper() {
     for (int number = 1; number < count; ++number) {
       struct sigaction now{};
       if (::sigaction(number, nullptr, &now) == 0 && now.sa_handler != before_[number].sa_handler) {
@@ -44,12 +44,12 @@ class signal_keeper {
 /// It is never unloaded: both libraries leave threads and hooks behind.
 class loaded_library {
  public:
-  [[gnu::noinline]] explicit loaded_library(const char* name)
+  explicit loaded_library(const char* name)
       : name_(name), handle_(::dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
     if (!handle_) fail(errc::unsupported, {name, " cannot be loaded: ", ::dlerror()});
   }
 
-  [[gnu::noinline]] void* find(const char* symbol) const {
+  void* find(const char* symbol) const {
     void* const found = ::dlsym(handle_, symbol);
     if (!found) fail(errc::unsupported, {name_, " is too old: it has no ", symbol});
     return found;

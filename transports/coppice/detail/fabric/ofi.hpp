@@ -11,10 +11,9 @@ inline std::unique_ptr<coppice::transport> open_transport(const fabric_wishes& w
   check_rdma_is_possible(wishes);
 #ifdef COPPICE_DETAIL_OFI
   const signal_keeper keeper;
-  auto* const opened = new endpoint;
-  std::unique_ptr<fabric> owner(opened);
+  auto opened = std::make_unique<endpoint>();
   opened->open(wishes);
-  return std::unique_ptr<coppice::transport>(new fabric_transport(std::move(owner)));
+  return std::make_unique<fabric_transport>(std::move(opened));
 #else
   fail(errc::unsupported, {"this program was built without libfabric"});
 #endif

@@ -45,6 +45,8 @@ class endpoint final : public fabric {
     name_size_ = name_.size();
     check("fi_getname", fi_getname(&endpoint_->fid, name_.data(), &name_size_));
     drains_ = is_one_of(info, " verbs ");
+    disconnects_ = api_.closes_connections && provider_.ends_with("ofi_rxm") &&
+                   api_.fi_version() >= FI_VERSION(1, 17);
   }
 
   std::string address() override {
@@ -72,7 +74,7 @@ class endpoint final : public fabric {
       const ssize_t code = fi_tinject(endpoint_, message.data, message.size, to, tag);
       return code == 0 ? outcome::done : posted(message, code);
     }
-    if (const int code = enrol(message)) return posted(message, code);
+    if (const int code = register_memory(message)) return posted(message, code);
     void* key = key_of(message);
     const iovec bytes{message.data, message.size};
     const fi_msg_tagged whole{&bytes, &key, 1, to, tag, 0, &message, 0};
@@ -80,12 +82,18 @@ class endpoint final : public fabric {
   }
 
   outcome receive(std::uint64_t tag, fabric_transfer& message) override {
-    if (const int code = enrol(message)) return posted(message, code);
+    if (const int code = register_memory(message)) return posted(message, code);
     return posted(message, fi_trecv(endpoint_, message.data, message.size, key_of(message),
                                     FI_ADDR_UNSPEC, tag, 0, &message));
   }
 
   void cancel(fabric_transfer& message) override { fi_cancel(&endpoint_->fid, &message); }
+
+  bool disconnect(int peer) override {
+    if (!disconnects_ || peers_[peer] == FI_ADDR_NOTAVAIL) return false;
+    fi_addr_t removed = std::exchange(peers_[peer], FI_ADDR_NOTAVAIL);
+    return fi_av_remove(table_, &removed, 1, 0) == 0;
+  }
 
   bool progress() override {
     std::array<fi_cq_msg_entry, 16> entries;  // NOLINT(*-member-init): filled by the call
@@ -94,7 +102,7 @@ class endpoint final : public fabric {
     if (count < 0) take_error(count);
     for (ssize_t i = 0; i < count; ++i) {
       fabric_transfer& done = *static_cast<fabric_transfer*>(entries[i].op_context);
-      if (done.purpose == fabric_transfer::role::note_in ||
+      if (done.purpose == fabric_transfer::role::eager_in ||
           done.purpose == fabric_transfer::role::bulk_in) {
         done.size = entries[i].len;
       }
@@ -112,7 +120,7 @@ class endpoint final : public fabric {
   void close() override {
     if (std::exchange(drains_, false)) drain();
     shut(endpoint_);
-    for (fabric_transfer* each : transfers_) release(*each);
+    for (fabric_transfer& each : transfers_) release(each);
     shut(table_);
     shut(queue_);
     shut(domain_);
@@ -121,7 +129,7 @@ class endpoint final : public fabric {
   }
 
  private:
-  [[gnu::noinline]] void check(const char* call, int code) const {
+  void check(const char* call, int code) const {
     if (code != 0) fail(errc::system, {description_, ": ", call, ": ", api_.fi_strerror(-code)});
   }
 
@@ -133,6 +141,7 @@ class endpoint final : public fabric {
   void learn(const fi_info& info) {
     registers_ = (info.domain_attr->mr_mode & FI_MR_LOCAL) != 0;
     binds_ = (info.domain_attr->mr_mode & FI_MR_ENDPOINT) != 0;
+    limits_.tag_mask = highest_tag(info.ep_attr->mem_tag_format);
     limits_.longest_message = info.ep_attr->max_msg_size;
     // Others retransmit in software, so only a message that has arrived needs no further call.
     if (is_one_of(info, " tcp net verbs shm cxi ") && !provider_.ends_with("ofi_rxd")) {
@@ -143,13 +152,13 @@ class endpoint final : public fabric {
     // Others may let a peer on this host read a message of more than a page where it lies.
     if (!is_one_of(info, " tcp net verbs udp sockets cxi ")) {
       limits_.outlives_close = true;
-      limits_.note_size = 4096;
+      limits_.eager_size = 4096;
     }
     if (is_one_of(info, " shm ")) limits_.bulk_from = 16384;
-    limits_.note_size = std::min(limits_.note_size, limits_.longest_message);
+    limits_.eager_size = std::min(limits_.eager_size, limits_.longest_message);
   }
 
-  [[gnu::noinline]] int open_queue(fi_wait_obj wait) {
+  int open_queue(fi_wait_obj wait) {
     fi_cq_attr wanted{};
     wanted.format = FI_CQ_FORMAT_MSG;
     wanted.wait_obj = wait;
@@ -181,12 +190,12 @@ class endpoint final : public fabric {
     return message.handle ? fi_mr_desc(static_cast<fid_mr*>(message.handle)) : nullptr;
   }
 
-  int enrol(fabric_transfer& message) {
+  int register_memory(fabric_transfer& message) {
     return registers_ && !message.handle ? add_region(message) : 0;
   }
 
-  /// A note's buffer is registered once. The user's memory is, for one transfer only.
-  [[gnu::noinline]] int add_region(fabric_transfer& message) {
+  /// An eager message's buffer is registered once. The user's memory is, for one transfer only.
+  int add_region(fabric_transfer& message) {
     const bool own = message.buffer.size() > 0;
     std::uint64_t access = FI_SEND | FI_RECV;
     if (!own) access = message.purpose == fabric_transfer::role::bulk_out ? FI_SEND : FI_RECV;
@@ -218,12 +227,12 @@ class endpoint final : public fabric {
   }
 
   /// An injected message has no context, so its failure names no peer, and goes unreported.
-  [[gnu::noinline]] void take_error(ssize_t code) {
+  void take_error(ssize_t code) {
     fi_cq_err_entry entry{};
     if (code == -FI_EAVAIL) code = fi_cq_readerr(queue_, &entry, 0);
     if (code < 0 && code != -FI_EAGAIN) fault_ = api_.fi_strerror(static_cast<int>(-code));
-    for (fabric_transfer* each : transfers_) {
-      if (code > 0 && each == entry.op_context) end(*each, api_.fi_strerror(std::abs(entry.err)));
+    for (fabric_transfer& each : transfers_) {
+      if (code > 0 && &each == entry.op_context) end(each, api_.fi_strerror(std::abs(entry.err)));
     }
   }
 
@@ -242,6 +251,7 @@ class endpoint final : public fabric {
   bool registers_ = false;
   bool binds_ = false;
   bool drains_ = false;
+  bool disconnects_ = false;
 
   std::string provider_;
   std::string description_;

@@ -3,12 +3,24 @@
 
 #include <coppice/detail/fabric/devices.hpp>
 #include <coppice/detail/fabric/library.hpp>
+#include <coppice/detail/io/variable.hpp>
 
 #ifdef COPPICE_DETAIL_OFI
 
 namespace coppice::detail::ofi {
 
+/// Asks libfabric to close a peer's connection when its address is removed, and says whether it
+/// will. Only a variable does that, which is read once, so this comes before the library is loaded.
+inline bool ask_to_close_connections() {
+  static const bool asked = variable("FI_AV_REMOVE_CLEANUP")
+                                ? variable("FI_AV_REMOVE_CLEANUP").flag(false)
+                                : !::dlopen("libfabric.so.1", RTLD_LAZY | RTLD_NOLOAD) &&
+                                      ::setenv("FI_AV_REMOVE_CLEANUP", "1", 1) == 0;
+  return asked;
+}
+
 struct functions {
+  bool closes_connections = ask_to_close_connections();
   loaded_library library{"libfabric.so.1"};
   COPPICE_DETAIL_IMPORT(fi_version);
   COPPICE_DETAIL_IMPORT(fi_getinfo);
@@ -19,7 +31,7 @@ struct functions {
 };
 
 /// Whether the provider, or the one under its layers ("verbs;ofi_rxm"), is among " a b c ".
-[[gnu::noinline]] inline bool is_one_of(const fi_info& info, std::string_view names) {
+inline bool is_one_of(const fi_info& info, std::string_view names) {
   const std::string_view name = info.fabric_attr->prov_name;
   return names.find(concat({" ", name.substr(0, name.find(';')), " "})) != std::string_view::npos;
 }

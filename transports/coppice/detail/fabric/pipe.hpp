@@ -11,25 +11,26 @@
 
 namespace coppice::detail {
 
-/// Starts every note. Only `bytes` and the offers are part of the stream, in order and on credit.
-struct note_header {
+/// Starts every eager message. Only `bytes` and the requests to send are part of the stream, in
+/// order and on credit.
+struct eager_header {
   enum class type : std::uint8_t {
     bytes,
-    offer,         // bytes, after which `length` more could come as bulk
-    sealed_offer,  // the same, and the bulk counts only once a seal has followed it
-    answer,        // a receive is posted for `length` bytes. Zero asks for notes instead
-    seal,          // the sender had not closed when its bulk was read
-    receipt,       // says nothing else
+    rts,         // request to send: bytes, after which `length` more could come as bulk
+    sealed_rts,  // the same, and the bulk counts only once a seal has followed it
+    cts,         // clear to send: a receive is posted for `length` bytes. Zero asks for eager ones
+    seal,        // the sender had not closed when its bulk was read
+    ack,         // says nothing else
   };
 
   std::uint32_t source = 0;
   std::uint32_t type_and_length = 0;
-  std::uint32_t position = 0;  // the credit that the stream's earlier notes cost
+  std::uint32_t position = 0;  // the credit that the stream's earlier eager messages cost
   std::uint32_t taken = 0;     // how far the opposite stream has been delivered
 
-  static note_header of(const fabric_transfer& note) {
-    note_header header;
-    std::memcpy(&header, note.data, sizeof header);
+  static eager_header of(const fabric_transfer& eager) {
+    eager_header header;
+    std::memcpy(&header, eager.data, sizeof header);
     return header;
   }
 
@@ -38,41 +39,40 @@ struct note_header {
 };
 
 /// What a rank's pipes share.
-struct fabric_commons {
-  static constexpr std::uint64_t note_tag = 0;
-  static constexpr std::uint64_t bulk_tag(int source) { return 1 + static_cast<unsigned>(source); }
-
+struct fabric_context {
   fabric* wire = nullptr;
   transport_events* events = nullptr;
   int rank = 0;
+  std::uint64_t own_tag = 0;  // of eager messages to this rank
   fabric_transfer* spare = nullptr;
 
   /// The pool grows, so that no peer can starve another, but credit bounds what each can hold.
-  fabric_transfer& take_note(fabric_transfer::role purpose) {
-    if (!spare) add_note();
-    fabric_transfer& note = *std::exchange(spare, spare->next);
-    note.purpose = purpose;
-    return note;
+  fabric_transfer& take_buffer(fabric_transfer::role purpose) {
+    if (!spare) add_buffer();
+    fabric_transfer& eager = *std::exchange(spare, spare->next);
+    eager.purpose = purpose;
+    return eager;
   }
 
-  void give_back(fabric_transfer& note) { note.next = std::exchange(spare, &note); }
+  void give_back(fabric_transfer& eager) { eager.next = std::exchange(spare, &eager); }
 
-  [[gnu::noinline]] void add_note() {
-    fabric_transfer& note = wire->make(fabric_transfer::role::note_in, -1);
-    note.buffer.reserve(fabric::longest_note);
-    note.data = note.buffer.data();
-    give_back(note);
+  void add_buffer() {
+    fabric_transfer& eager = wire->make(fabric_transfer::role::eager_in, -1);
+    eager.buffer.reserve(fabric::longest_eager);
+    eager.data = eager.buffer.data();
+    give_back(eager);
   }
 };
 
 class fabric_pipe {
  public:
-  fabric_pipe(fabric_commons& commons, int peer)
-      : commons_(commons),
-        limits_(commons.wire->limits()),
+  fabric_pipe(fabric_context& context, int peer, std::uint64_t peers_tag)
+      : context_(context),
+        limits_(context.wire->limits()),
         peer_(peer),
-        bulk_out_(commons.wire->make(fabric_transfer::role::bulk_out, peer)),
-        bulk_in_(commons.wire->make(fabric_transfer::role::bulk_in, peer)) {}
+        peers_tag_(peers_tag),
+        bulk_out_(context.wire->make(fabric_transfer::role::bulk_out, peer)),
+        bulk_in_(context.wire->make(fabric_transfer::role::bulk_in, peer)) {}
 
   bool write(std::span<const std::span<const std::byte>> pieces) {
     pieces_ = pieces;
@@ -85,7 +85,7 @@ class fabric_pipe {
   void push() {
     if (failure_) return;
     if (unposted_) {
-      unposted_ = commons_.wire->receive(fabric_commons::bulk_tag(peer_), bulk_in_) ==
+      unposted_ = context_.wire->receive(bulk_tag(context_.own_tag, peer_), bulk_in_) ==
                   fabric::outcome::try_again;
       room_in_use_ = spill_.size() == 0;
     }
@@ -97,25 +97,29 @@ class fabric_pipe {
   void report_if_written() {
     if (!writing_ || !all_sent()) return;
     writing_ = false;
-    commons_.events->writable(peer_);
+    context_.events->writable(peer_);
   }
 
   /// Bulk data on its way out cannot be called back. That which is to come is sent elsewhere.
   bool let_go() {
-    if (room_in_use_ && commons_.events->room(peer_).data() == bulk_in_.data) return !piece_in_use_;
+    if (room_in_use_ && context_.events->room(peer_).data() == bulk_in_.data) return !piece_in_use_;
     if (room_in_use_ && !unposted_ && !std::exchange(cancelling_, true))
-      commons_.wire->cancel(bulk_in_);
-    if (unposted_ && !room_in_use_ && commons_.events->room(peer_).data() != bulk_in_.data) spill();
+      context_.wire->cancel(bulk_in_);
+    if (unposted_ && !room_in_use_ && context_.events->room(peer_).data() != bulk_in_.data) spill();
     return !room_in_use_ && !piece_in_use_;
   }
 
-  /// A send to a dead peer, or a receive that it had met, may never finish.
+  /// A send to a dead peer, or a receive that it had met, may never finish. One that is only frozen
+  /// may wake up and finish it.
   void forsake(bool dead) {
     fail("it was given up");
-    commons_.wire->disconnect(peer_);
-    if (dead) piece_in_use_ = false;
-    if (dead && cancelling_) room_in_use_ = false;
+    forsaken_ = true;
+    cut_off_ = context_.wire->disconnect(peer_) || cut_off_ || dead;
+    if (cut_off_) piece_in_use_ = false;
+    if (cut_off_ && cancelling_) room_in_use_ = false;
   }
+
+  bool forsaken() const { return forsaken_; }
 
   /// Of a pipe that has been given up.
   void forget(const fabric_transfer& done) {
@@ -129,10 +133,10 @@ class fabric_pipe {
     if (&done == &bulk_in_ && std::exchange(cancelling_, false) && done.error != nullptr)
       return spill();
     if (done.error) fail(done.error);
-    if (done.purpose == fabric_transfer::role::note_out) {
+    if (done.purpose == fabric_transfer::role::eager_out) {
       --unfinished_;
-      commons_.give_back(done);
-    } else if (done.purpose == fabric_transfer::role::note_in) {
+      context_.give_back(done);
+    } else if (done.purpose == fabric_transfer::role::eager_in) {
       heard(done);
     } else if (done.purpose == fabric_transfer::role::bulk_out && !done.error) {
       consume(done.size);
@@ -143,9 +147,9 @@ class fabric_pipe {
     }
   }
 
-  /// A receipt waits for one poll, in case a reply can carry it.
-  bool owes_receipt() const { return taken_ - told_ >= window / 2; }
-  void pay_receipt() { receipt_due_ = receipt_due_ || owes_receipt(); }
+  /// An ack waits for one poll, in case a reply can carry it.
+  bool owes_ack() const { return taken_ - told_ >= window / 2; }
+  void schedule_ack() { ack_due_ = ack_due_ || owes_ack(); }
 
   /// The fabric refused something, and its descriptor need not say when to try again.
   bool must_retry() const { return refused_ != nullptr || unposted_; }
@@ -154,14 +158,18 @@ class fabric_pipe {
   int peer() const { return peer_; }
 
  private:
-  using type = note_header::type;
-  enum class stage { copying, offered, cleared, lending, sealing };
+  using type = eager_header::type;
+  enum class stage { copying, requested, cleared, lending, sealing };
 
   // What is sent on credit fits in a socket's buffers, so it needs no later call to get out.
   static constexpr std::uint32_t window = 96 * 1024;
-  static constexpr std::uint32_t cost_of(std::size_t note_size) { return 2048 + note_size; }
+  static constexpr std::uint32_t cost_of(std::size_t eager_size) { return 2048 + eager_size; }
   static constexpr std::size_t longest_bulk = 8U << 20U;
   static constexpr std::size_t copied_when_declined = 256U << 10U;
+
+  static std::uint64_t bulk_tag(std::uint64_t receivers_tag, int source) {
+    return receivers_tag ^ (1 + static_cast<unsigned>(source));
+  }
 
   static bool reached(std::uint32_t position, std::uint32_t mark) {
     return static_cast<std::int32_t>(position - mark) >= 0;
@@ -173,13 +181,13 @@ class fabric_pipe {
 
   /// Bulk data must have been taken: the end of it could otherwise be left in the fabric's queue.
   bool all_sent() const {
-    return pieces_.empty() && unfinished_ == 0 && !bulk_unreceipted_ && failure_ == nullptr;
+    return pieces_.empty() && unfinished_ == 0 && !bulk_unacked_ && failure_ == nullptr;
   }
 
   bool send_next() {
-    if (answer_due_ && !unposted_) {
-      answer_due_ = false;
-      send_note(type::answer, cleared_);
+    if (cts_due_ && !unposted_) {
+      cts_due_ = false;
+      send_control(type::cts, cleared_);
     } else if (stage_ == stage::cleared) {
       stage_ = stage::lending;
       piece_in_use_ = true;
@@ -187,12 +195,12 @@ class fabric_pipe {
       emit(bulk_out_);
     } else if (stage_ == stage::sealing) {
       stage_ = stage::copying;
-      send_note(type::seal, 0);
+      send_control(type::seal, 0);
     } else if (stage_ == stage::copying && !pieces_.empty() &&
-               sent_ - receipted_ + cost_of(limits_.note_size) <= window) {
+               sent_ - acked_ + cost_of(limits_.eager_size) <= window) {
       send_bytes();
-    } else if (receipt_due_) {
-      send_note(type::receipt, 0);
+    } else if (ack_due_) {
+      send_control(type::ack, 0);
     } else {
       return false;
     }
@@ -200,8 +208,8 @@ class fabric_pipe {
   }
 
   void send_bytes() {
-    fabric_transfer& note = commons_.take_note(fabric_transfer::role::note_out);
-    note.size = sizeof(note_header);
+    fabric_transfer& eager = context_.take_buffer(fabric_transfer::role::eager_out);
+    eager.size = sizeof(eager_header);
     std::size_t offered = 0;
     while (!pieces_.empty()) {
       const std::span<const std::byte> rest = pieces_.front().subspan(offset_);
@@ -209,46 +217,46 @@ class fabric_pipe {
         offered = std::min(rest.size(), std::min(longest_bulk, limits_.longest_message));
         break;
       }
-      const std::size_t count = std::min(rest.size(), limits_.note_size - note.size);
+      const std::size_t count = std::min(rest.size(), limits_.eager_size - eager.size);
       if (count == 0) break;
-      std::memcpy(note.data + note.size, rest.data(), count);
-      note.size += count;
+      std::memcpy(eager.data + eager.size, rest.data(), count);
+      eager.size += count;
       declined_ -= std::min(declined_, count);
       consume(count);
     }
     type kind = type::bytes;
     if (offered > 0) {
-      kind = limits_.outlives_close ? type::sealed_offer : type::offer;
-      stage_ = stage::offered;
+      kind = limits_.outlives_close ? type::sealed_rts : type::rts;
+      stage_ = stage::requested;
       bulk_out_.size = offered;
     }
-    label(note, kind, offered);
-    sent_ += cost_of(note.size);
-    emit(note);
+    label(eager, kind, offered);
+    sent_ += cost_of(eager.size);
+    emit(eager);
   }
 
-  [[gnu::noinline]] void send_note(type kind, std::size_t length) {
-    fabric_transfer& note = commons_.take_note(fabric_transfer::role::note_out);
-    note.size = sizeof(note_header);
-    label(note, kind, length);
-    emit(note);
+  void send_control(type kind, std::size_t length) {
+    fabric_transfer& eager = context_.take_buffer(fabric_transfer::role::eager_out);
+    eager.size = sizeof(eager_header);
+    label(eager, kind, length);
+    emit(eager);
   }
 
-  void label(fabric_transfer& note, type kind, std::size_t length) {
-    const note_header header{
-        static_cast<std::uint32_t>(commons_.rank),
+  void label(fabric_transfer& eager, type kind, std::size_t length) {
+    const eager_header header{
+        static_cast<std::uint32_t>(context_.rank),
         static_cast<std::uint32_t>(length << 8U | static_cast<std::uint8_t>(kind)), sent_, taken_};
-    std::memcpy(note.data, &header, sizeof header);
-    note.peer = peer_;
+    std::memcpy(eager.data, &header, sizeof header);
+    eager.peer = peer_;
     told_ = taken_;
-    receipt_due_ = false;
+    ack_due_ = false;
     ++unfinished_;
   }
 
-  [[gnu::noinline]] void emit(fabric_transfer& message) {
+  void emit(fabric_transfer& message) {
     const bool bulk = &message == &bulk_out_;
-    const fabric::outcome result = commons_.wire->send(
-        bulk ? fabric_commons::bulk_tag(commons_.rank) : fabric_commons::note_tag, message);
+    const fabric::outcome result =
+        context_.wire->send(bulk ? bulk_tag(peers_tag_, context_.rank) : peers_tag_, message);
     if (result == fabric::outcome::try_again) refused_ = &message;
     if (result != fabric::outcome::done) return;
     message.error = nullptr;
@@ -262,22 +270,22 @@ class fabric_pipe {
     pieces_ = pieces_.subspan(1);
   }
 
-  void heard(fabric_transfer& note) {
-    const note_header header = note_header::of(note);
-    if (!std::exchange(open_, true)) commons_.events->writable(peer_);
-    if (reached(header.taken, receipted_)) receipted_ = header.taken;
-    if (reached(receipted_, bulk_mark_)) bulk_unreceipted_ = false;
-    if (header.kind() <= type::sealed_offer) {
-      note.next = std::exchange(held_, &note);
+  void heard(fabric_transfer& eager) {
+    const eager_header header = eager_header::of(eager);
+    if (!std::exchange(open_, true)) context_.events->writable(peer_);
+    if (reached(header.taken, acked_)) acked_ = header.taken;
+    if (reached(acked_, bulk_mark_)) bulk_unacked_ = false;
+    if (header.kind() <= type::sealed_rts) {
+      eager.next = std::exchange(held_, &eager);
       return deliver();
     }
-    commons_.give_back(note);
-    if (header.kind() == type::answer) answered(header.length());
+    context_.give_back(eager);
+    if (header.kind() == type::cts) on_cts(header.length());
     if (header.kind() == type::seal) bulk_step();
   }
 
-  void answered(std::size_t length) {
-    if (stage_ != stage::offered || length > bulk_out_.size) {
+  void on_cts(std::size_t length) {
+    if (stage_ != stage::requested || length > bulk_out_.size) {
       return fail("it asked for bytes that were not offered");
     }
     if (length == 0) {
@@ -287,41 +295,41 @@ class fabric_pipe {
     }
     bulk_out_.size = length;
     bulk_mark_ = sent_;
-    bulk_unreceipted_ = true;
+    bulk_unacked_ = true;
     stage_ = stage::cleared;
   }
 
-  /// Reports the notes that are next in the stream. A later one may have finished sooner.
+  /// Reports the eager messages that are next in the stream. A later one may have finished sooner.
   void deliver() {
     for (fabric_transfer** link = &held_; *link && bulk_awaits_ == 0;) {
-      fabric_transfer& note = **link;
-      const note_header header = note_header::of(note);
+      fabric_transfer& eager = **link;
+      const eager_header header = eager_header::of(eager);
       if (header.position != taken_) {
-        link = &note.next;
+        link = &eager.next;
         continue;
       }
-      *link = note.next;
+      *link = eager.next;
       link = &held_;
-      if (note.size > sizeof header) {
-        commons_.events->received(peer_, {note.data + sizeof header, note.size - sizeof header});
+      if (eager.size > sizeof header) {
+        context_.events->received(peer_, {eager.data + sizeof header, eager.size - sizeof header});
       }
-      after_bulk_ = taken_ + cost_of(note.size);
-      commons_.give_back(note);
-      if (header.kind() != type::bytes) consider(header);
+      after_bulk_ = taken_ + cost_of(eager.size);
+      context_.give_back(eager);
+      if (header.kind() != type::bytes) on_rts(header);
       if (bulk_awaits_ == 0) taken_ = after_bulk_;
     }
   }
 
-  void consider(const note_header& offer) {
-    const std::span<std::byte> room = commons_.events->room(peer_);
-    const std::size_t most = std::min<std::size_t>(offer.length(), limits_.longest_message);
-    answer_due_ = true;
+  void on_rts(const eager_header& request) {
+    const std::span<std::byte> room = context_.events->room(peer_);
+    const std::size_t most = std::min<std::size_t>(request.length(), limits_.longest_message);
+    cts_due_ = true;
     cleared_ = std::min(room.size(), most);
     if (2 * cleared_ < std::min(most, limits_.bulk_from)) cleared_ = 0;
     if (cleared_ == 0) return;
     bulk_in_.data = room.data();
     bulk_in_.size = cleared_;
-    bulk_awaits_ = offer.kind() == type::sealed_offer ? 2 : 1;
+    bulk_awaits_ = request.kind() == type::sealed_rts ? 2 : 1;
     unposted_ = true;
   }
 
@@ -337,27 +345,30 @@ class fabric_pipe {
     if (bulk_awaits_ == 0) return fail("it sealed what it had not sent");
     if (--bulk_awaits_ > 0) return;
     taken_ = after_bulk_;
-    receipt_due_ = true;
+    ack_due_ = true;
     spill_.release();
-    commons_.events->filled(peer_, cleared_);
+    context_.events->filled(peer_, cleared_);
     deliver();
   }
 
-  fabric_commons& commons_;
+  fabric_context& context_;
   const fabric::traits limits_;
   const int peer_;
+  const std::uint64_t peers_tag_;
   const char* failure_ = nullptr;
   bool open_ = false;
+  bool forsaken_ = false;
+  bool cut_off_ = false;
 
   std::span<const std::span<const std::byte>> pieces_;
   std::size_t offset_ = 0;    // in the first piece
-  std::size_t declined_ = 0;  // bytes to copy before the next offer
+  std::size_t declined_ = 0;  // bytes to copy before the next request
   stage stage_ = stage::copying;
   std::uint32_t sent_ = 0;
-  std::uint32_t receipted_ = 0;
+  std::uint32_t acked_ = 0;
   std::uint32_t bulk_mark_ = 0;
-  int unfinished_ = 0;  // notes
-  bool bulk_unreceipted_ = false;
+  int unfinished_ = 0;  // eager messages
+  bool bulk_unacked_ = false;
   bool writing_ = false;
   bool piece_in_use_ = false;
   fabric_transfer* refused_ = nullptr;
@@ -373,8 +384,8 @@ class fabric_pipe {
   bool room_in_use_ = false;
   bool cancelling_ = false;
   raw_memory spill_;  // takes bulk data whose room was withdrawn
-  bool answer_due_ = false;
-  bool receipt_due_ = true;  // the first note opens the pipe
+  bool cts_due_ = false;
+  bool ack_due_ = true;  // the first eager opens the pipe
   fabric_transfer& bulk_in_;
 };
 

@@ -89,9 +89,7 @@ class context {
   /// Such as " posix/memory tcp/lo".
   const std::string& resources() const { return resources_; }
 
-  [[gnu::noinline]] bool has(const char* resource) const {
-    return resources_.find(resource) != std::string::npos;
-  }
+  bool has(const char* resource) const { return resources_.find(resource) != std::string::npos; }
 
  private:
   bool has_rdma() const {
@@ -110,7 +108,7 @@ class context {
     return has(" tcp/") && !has_rdma() && major == 1 && minor < 22;
   }
 
-  [[gnu::noinline]] ucs_status_t start(const fabric_wishes& wishes, const std::string& devices) {
+  ucs_status_t start(const fabric_wishes& wishes, const std::string& devices) {
     ucp_config_t* config = nullptr;
     ucs_status_t status = api_.ucp_config_read(nullptr, nullptr, &config);
     if (status != UCS_OK) return status;

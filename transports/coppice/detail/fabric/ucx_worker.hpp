@@ -74,8 +74,8 @@ class worker final : public fabric {
     if (message.handle) api_.ucp_request_cancel(worker_, message.handle);
   }
 
-  void disconnect(int peer) override {
-    if (!endpoints_[peer]) return;
+  bool disconnect(int peer) override {
+    if (!endpoints_[peer]) return false;
     fabric_transfer& closing = make(fabric_transfer::role::alarm, peer);
     ucp_request_param_t how{};
     how.op_attr_mask =
@@ -84,6 +84,7 @@ class worker final : public fabric {
     how.cb.send = on_sent;
     how.user_data = begin(closing);
     posted(closing, api_.ucp_ep_close_nbx(std::exchange(endpoints_[peer], nullptr), &how));
+    return false;
   }
 
   bool progress() override { return api_.ucp_worker_progress(worker_) != 0; }
@@ -105,7 +106,7 @@ class worker final : public fabric {
   }
 
  private:
-  [[gnu::noinline]] void check(const char* call, ucs_status_t status) const {
+  void check(const char* call, ucs_status_t status) const {
     if (status != UCS_OK) fail(errc::system, {call, ": ", api_.ucs_status_string(status)});
   }
 
@@ -146,13 +147,13 @@ class worker final : public fabric {
   /// Forced closes need nothing from the peer. The deadline is for requests that UCX never ends.
   void drop_requests() {
     for (int peer = 0; peer < std::ssize(endpoints_); ++peer) disconnect(peer);
-    for (const fabric_transfer* each : transfers_) {
-      if (each->handle) api_.ucp_request_cancel(worker_, each->handle);
+    for (const fabric_transfer& each : transfers_) {
+      if (each.handle) api_.ucp_request_cancel(worker_, each.handle);
     }
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(200);
-    for (fabric_transfer* each : transfers_) {
-      while (each->handle != nullptr && std::chrono::steady_clock::now() < deadline) progress();
-      if (each->handle) api_.ucp_request_free(std::exchange(each->handle, nullptr));
+    for (fabric_transfer& each : transfers_) {
+      while (each.handle != nullptr && std::chrono::steady_clock::now() < deadline) progress();
+      if (each.handle) api_.ucp_request_free(std::exchange(each.handle, nullptr));
     }
   }
 

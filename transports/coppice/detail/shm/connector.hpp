@@ -34,14 +34,14 @@
 namespace coppice::detail::shm {
 
 /// A rank's address, which travels as its bytes. The kernel's own names have six.
-struct contact {
+struct socket_address {
   std::uint64_t token = 0;
   std::array<char, 8> name{};
 
   static constexpr socklen_t socket_length = sizeof(sa_family_t) + 6;
 
-  static contact from(std::string_view address) {
-    contact found;
+  static socket_address from(std::string_view address) {
+    socket_address found;
     if (address.size() == sizeof found) std::memcpy(&found, address.data(), sizeof found);
     return found;
   }
@@ -70,7 +70,7 @@ class connector {
   static bool can_reach(std::string_view address) {
     const owned_descriptor socket = new_socket();
     if (!socket) fail(errc::system, {"cannot make a Unix socket: ", last_error()});
-    return connect(socket, contact::from(address)) ? is_same_user(socket) : errno == EAGAIN;
+    return connect(socket, socket_address::from(address)) ? is_same_user(socket) : errno == EAGAIN;
   }
 
   int descriptor() const { return watcher_.get(); }
@@ -78,30 +78,30 @@ class connector {
   void start(int rank, std::span<const std::string> addresses) {
     constexpr std::size_t bulk_for_all = 8U << 20U;
     rank_ = rank;
-    lines_.resize(addresses.size());
+    peers_.resize(addresses.size());
     std::size_t neighbours = 0;
     for (std::size_t peer = 0; peer < addresses.size(); ++peer) {
       if (addresses[peer].empty() || static_cast<int>(peer) == rank) continue;
-      lines_[peer] = std::make_unique<line>();
-      lines_[peer]->whom = contact::from(addresses[peer]);
+      peers_[peer] = std::make_unique<peer_state>();
+      peers_[peer]->remote = socket_address::from(addresses[peer]);
       bulk_ = std::bit_floor(bulk_for_all / ++neighbours);
     }
     bulk_ = std::clamp(bulk_, segment::least_bulk, segment::most_bulk);
   }
 
   void open(int peer) {
-    if (std::exchange(lines_[peer]->asked, true)) return;
+    if (std::exchange(peers_[peer]->asked, true)) return;
     to_dial_.push_back(peer);
   }
 
-  pipe& pipe_to(int peer) { return lines_[peer]->rings; }
+  pipe& pipe_to(int peer) { return peers_[peer]->rings; }
   const std::vector<pipe*>& open_pipes() const { return open_; }
 
   /// Whether a call has still to be made, for which no descriptor will become readable.
   bool dialling() const { return !to_dial_.empty(); }
 
   /// Deals with the sockets, and says whether anything was reported.
-  bool attend(coppice::transport_events& events) {
+  bool poll_sockets(coppice::transport_events& events) {
     if (!watcher_) return false;
     events_ = &events;
     reported_ = false;
@@ -112,11 +112,11 @@ class connector {
       const auto socket = static_cast<int>(tag & 0xffff'ffffU);
       const auto peer = static_cast<int>(tag >> 32U);
       if (socket == listener_.get()) {
-        accept_callers();
+        accept_all();
       } else if (peer == nobody) {
-        hear_caller(socket);
+        identify(socket);
       } else {
-        hear_peer(peer, socket);
+        read_doorbell(peer, socket);
       }
     }
     std::erase_if(to_dial_, [&](int peer) { return dial(peer); });
@@ -126,8 +126,8 @@ class connector {
   void close() {
     open_.clear();
     to_dial_.clear();
-    callers_.clear();
-    lines_.clear();
+    unidentified_.clear();
+    peers_.clear();
     listener_ = owned_descriptor();
     watcher_ = owned_descriptor();
   }
@@ -135,8 +135,8 @@ class connector {
  private:
   static constexpr int nobody = -1;
 
-  struct line {
-    contact whom{};
+  struct peer_state {
+    socket_address remote{};
     owned_descriptor dialled;
     owned_descriptor accepted;
     owned_descriptor unsent;  // our ring, until it is handed over
@@ -155,11 +155,11 @@ class connector {
         [] { return ::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
   }
 
-  static bool connect(const owned_descriptor& socket, const contact& whom) {
+  static bool connect(const owned_descriptor& socket, const socket_address& remote) {
     sockaddr_un where{AF_UNIX, {}};
-    std::memcpy(where.sun_path, whom.name.data(), whom.name.size());
-    return ::connect(socket.get(), reinterpret_cast<sockaddr*>(&where), contact::socket_length) ==
-           0;
+    std::memcpy(where.sun_path, remote.name.data(), remote.name.size());
+    return ::connect(socket.get(), reinterpret_cast<sockaddr*>(&where),
+                     socket_address::socket_length) == 0;
   }
 
   static bool is_same_user(const owned_descriptor& socket) {
@@ -183,19 +183,19 @@ class connector {
 
   /// Returns false if it must be tried again, since a queue in the kernel is full.
   bool dial(int peer) {
-    line& to = *lines_[peer];
+    peer_state& to = *peers_[peer];
     if (to.ended) return true;
     if (!to.dialled) {
       owned_descriptor socket = new_socket();
       if (!socket) return give_up();
-      if (!connect(socket, to.whom))
+      if (!connect(socket, to.remote))
         return errno != EAGAIN && end(peer, "cannot be reached on this host: " + last_error());
       if (!is_same_user(socket)) return end(peer, "cannot share memory: it is another user's");
       to.dialled = std::move(socket);
       to.unsent = segment::create(bulk_);
       if (!to.unsent || !to.ours.map(to.unsent) || !watch(to.dialled, peer)) return give_up();
     }
-    if (!handover{to.whom.token, rank_}.send(to.dialled.get(), to.unsent))
+    if (!handover{to.remote.token, rank_}.send(to.dialled.get(), to.unsent))
       return errno != ETOOMANYREFS && end(peer, "was lost: " + last_error());
     to.unsent = owned_descriptor();
     to.handed_over = true;
@@ -203,7 +203,7 @@ class connector {
     return true;
   }
 
-  void accept_callers() {
+  void accept_all() {
     for (;;) {
       owned_descriptor socket([&] {
         return ::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -211,44 +211,44 @@ class connector {
       if (!socket && (errno == EAGAIN || errno == ECONNABORTED || errno == EINTR)) return;
       if (socket && !is_same_user(socket)) return;
       if (!socket || !watch(socket, nobody)) break;
-      hear_caller(callers_.emplace_back(std::move(socket)).get());
+      identify(unidentified_.emplace_back(std::move(socket)).get());
     }
     give_up();
   }
 
-  void hear_caller(int socket) {
-    auto caller = callers_.begin();
-    while (caller != callers_.end() && caller->get() != socket) ++caller;
-    if (caller == callers_.end()) return;
+  void identify(int socket) {
+    auto caller = unidentified_.begin();
+    while (caller != unidentified_.end() && caller->get() != socket) ++caller;
+    if (caller == unidentified_.end()) return;
     handover said;
     const owned_descriptor file = said.receive(socket);
     if (!file && errno == EAGAIN) return;
     const auto peer = static_cast<int>(said.rank);
-    const bool known = said.token == own_.token && peer >= 0 && peer < std::ssize(lines_) &&
-                       lines_[peer] && !lines_[peer]->theirs.mapped() && !lines_[peer]->ended;
-    if (known && file && lines_[peer]->theirs.map(file) && watch(*caller, peer, EPOLL_CTL_MOD)) {
-      lines_[peer]->accepted = std::move(*caller);
+    const bool known = said.token == own_.token && peer >= 0 && peer < std::ssize(peers_) &&
+                       peers_[peer] && !peers_[peer]->theirs.mapped() && !peers_[peer]->ended;
+    if (known && file && peers_[peer]->theirs.map(file) && watch(*caller, peer, EPOLL_CTL_MOD)) {
+      peers_[peer]->accepted = std::move(*caller);
       open(peer);
       open_if_complete(peer);
     } else if (known) {
       give_up();
     }
     drop(*caller);
-    std::erase_if(callers_, [](const owned_descriptor& other) { return !other; });
+    std::erase_if(unidentified_, [](const owned_descriptor& other) { return !other; });
   }
 
   /// Its bytes only wake this rank.
-  void hear_peer(int peer, int socket) {
-    if (lines_[peer]->ended) return;
+  void read_doorbell(int peer, int socket) {
+    if (peers_[peer]->ended) return;
     std::array<char, 64> rings;
     const ssize_t count = ::recv(socket, rings.data(), rings.size(), 0);
     if (count > 0 || (count < 0 && errno == EAGAIN)) return;
-    accept_callers();  // its last words may be in a ring that has not been taken yet
+    accept_all();  // its last words may be in a ring that has not been taken yet
     end(peer, "went away without saying goodbye");
   }
 
   void open_if_complete(int peer) {
-    line& to = *lines_[peer];
+    peer_state& to = *peers_[peer];
     if (!to.handed_over || !to.theirs.mapped()) return;
     to.rings = pipe(peer, to.ours.memory(), to.theirs.memory(), to.dialled.get());
     open_.push_back(&to.rings);
@@ -258,7 +258,7 @@ class connector {
 
   /// The rings stay mapped, so that a late write does no harm.
   bool end(int peer, std::string_view how) {
-    line& to = *lines_[peer];
+    peer_state& to = *peers_[peer];
     if (to.handed_over && to.theirs.mapped()) to.rings.drain(*events_);
     std::erase_if(open_, [&](const pipe* other) { return other == &to.rings; });
     if (to.dialled) watch(to.dialled, peer, EPOLL_CTL_DEL);
@@ -275,13 +275,13 @@ class connector {
 
   owned_descriptor listener_;
   owned_descriptor watcher_;
-  contact own_;
+  socket_address own_;
   int rank_ = 0;
   std::size_t bulk_ = 0;
-  std::vector<std::unique_ptr<line>> lines_;  // by rank
+  std::vector<std::unique_ptr<peer_state>> peers_;  // by rank
   std::vector<pipe*> open_;
   std::vector<int> to_dial_;
-  std::vector<owned_descriptor> callers_;  // who have not said who they are
+  std::vector<owned_descriptor> unidentified_;  // who have not said who they are
   coppice::transport_events* events_ = nullptr;
   bool reported_ = false;
 };

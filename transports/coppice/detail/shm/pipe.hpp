@@ -13,8 +13,8 @@ namespace coppice::detail::shm {
 class pipe {
  public:
   pipe() = default;
-  pipe(int peer, std::span<std::byte> out, std::span<std::byte> in, int bell)
-      : out_(out), in_(in), peer_(peer), bell_(bell) {}
+  pipe(int peer, std::span<std::byte> out, std::span<std::byte> in, int doorbell)
+      : out_(out), in_(in), peer_(peer), doorbell_(doorbell) {}
 
   bool write(std::span<const std::span<const std::byte>> pieces) {
     out_.begin(pieces);
@@ -65,13 +65,13 @@ class pipe {
   /// If the socket is full the peer will wake anyway, and if it is broken that is heard elsewhere.
   void wake(wake_reason why) {
     if ((in_.wake_writer().load() & why) == 0 || in_.wake_writer().exchange(0) == 0) return;
-    ::send(bell_, "", 1, MSG_NOSIGNAL);
+    ::send(doorbell_, "", 1, MSG_NOSIGNAL);
   }
 
   ring_writer out_;
   ring_reader in_;
   int peer_ = -1;
-  int bell_ = -1;
+  int doorbell_ = -1;
 };
 
 }  // namespace coppice::detail::shm

@@ -34,7 +34,7 @@ class shm_transport final : public coppice::transport {
   }
 
   bool poll() override {
-    bool happened = --polls_until_sockets_ == 0 && attend();
+    bool happened = --polls_until_sockets_ == 0 && poll_sockets();
     for (pipe* open : connector_.open_pipes()) {
       if (!open->has_work()) continue;
       open->work(*events_);
@@ -67,12 +67,12 @@ class shm_transport final : public coppice::transport {
   void expect_news() { polls_until_sockets_ = 1; }
 
  private:
-  [[gnu::cold, gnu::noinline]] bool attend() {
+  [[gnu::cold, gnu::noinline]] bool poll_sockets() {
     if (armed_) {
       for (pipe* open : connector_.open_pipes()) open->stay_awake();
     }
     armed_ = false;
-    const bool happened = connector_.attend(*events_);
+    const bool happened = connector_.poll_sockets(*events_);
     polls_until_sockets_ = happened ? 1 : 8192;
     return happened;
   }
