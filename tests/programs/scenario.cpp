@@ -54,7 +54,9 @@ void count_allocations(communicator& comm, long count) {
   for (int i = 0; i < 3; ++i) every_call();
   const std::size_t before = allocations;
   for (int i = 0; i < 20; ++i) every_call();
-  say("allocations", static_cast<long long>(allocations - before));
+  const std::size_t during = allocations - before;
+  comm.barrier();  // a peer's closing is no part of a call
+  say("allocations", static_cast<long long>(during));
   say("before", static_cast<long long>(before));
 }
 
