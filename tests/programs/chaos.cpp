@@ -1,4 +1,5 @@
-// Steps of random overlapping calls, until a file appears: chaos SEED STOP_FILE. See tests/chaos.py.
+// Steps of random overlapping calls, until a file appears: chaos SEED STOP_FILE. See
+// tests/chaos.py.
 #include <coppice/connect.hpp>
 #include <coppice/detail/base/hash.hpp>
 
@@ -21,7 +22,15 @@ using numbers = std::vector<std::uint32_t>;
 
 /// One call, whose result follows from the step and from who takes part.
 struct call {
-  enum class type : std::uint8_t { allreduce, broadcast, allgather, alltoall, reduce, shift, count };
+  enum class type : std::uint8_t {
+    allreduce,
+    broadcast,
+    allgather,
+    alltoall,
+    reduce,
+    shift,
+    count
+  };
 
   call(const communicator& comm, std::mt19937& shared, std::uint32_t number)
       : key(number), kind(static_cast<type>(shared() % static_cast<unsigned>(type::count))) {
