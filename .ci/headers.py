@@ -17,7 +17,7 @@ FOUNDATIONS = tuple(
         Path,
         (
             "include/coppice/detail/job/job_group.hpp",
-            "transports/coppice/detail/io/event_loop.hpp",
+            "transports/coppice/detail/io/sockets.hpp",
             "include/coppice/planners/detail/builder.hpp",
             "include/coppice/network/network.hpp",
             "include/coppice/error.hpp",
