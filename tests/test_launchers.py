@@ -189,7 +189,12 @@ def test_a_launcher_passes_on_a_key_so_that_no_home_is_needed(slurm, launchers, 
 def test_an_mpi_that_was_loaded_privately_keeps_its_pmi(slurm, launchers, attend, launcher):
     if not (library := ctypes.util.find_library("mpich")):
         pytest.skip("MPICH's library is not installed")
-    env = {"MPI_LIBRARY": library, "UCX_NET_DEVICES": "lo", "UCX_TLS": "self,sm", "UCX_MEM_EVENTS": "n"}
+    env = {
+        "MPI_LIBRARY": library,
+        "UCX_NET_DEVICES": "lo",
+        "UCX_TLS": "self,sm",
+        "UCX_MEM_EVENTS": "n",
+    }
     one_host = ["-N", 1] if launcher == "srun_pmi2" else []
     assert_whole_job(slurm(*launchers[launcher], 2, *one_host, attend, **env), 2)
 

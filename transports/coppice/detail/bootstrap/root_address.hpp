@@ -98,7 +98,7 @@ struct root_address {
         for (const own_address& mine : own) {
           if (distance != 2 && mine.is_next_to(ip)) distance = mine.ip() == ip ? 2 : 0;
         }
-        if (distance == wanted) ordered.push_back({ip, number});
+        if (distance == wanted) ordered.emplace_back(ip, number);
       }
     }
     return ordered;

@@ -26,7 +26,7 @@ inline std::vector<std::string> paths_like(const std::string& pattern) {
   std::vector<std::string> paths;
   glob_t found{};
   if (::glob(pattern.c_str(), 0, nullptr, &found) == 0) {
-    for (std::size_t i = 0; i < found.gl_pathc; ++i) paths.push_back(found.gl_pathv[i]);
+    for (std::size_t i = 0; i < found.gl_pathc; ++i) paths.emplace_back(found.gl_pathv[i]);
   }
   ::globfree(&found);
   return paths;
@@ -54,7 +54,7 @@ class device_choice {
     for (const ifaddrs* each = all; each; each = each->ifa_next) {
       const std::string_view ip = ip_of(each->ifa_addr);
       if (text != each->ifa_name && !in_subnet(ip)) continue;
-      if (!ip.empty()) ips_.push_back(std::string(ip));
+      if (!ip.empty()) ips_.emplace_back(ip);
       if (!has_name(each->ifa_name)) add_interface(each->ifa_name);
     }
     ::freeifaddrs(all);
@@ -119,7 +119,7 @@ class device_choice {
 
   /// RoCE ports name their interface. An InfiniBand interface names its device and port.
   void add_interface(const char* name) {
-    names_.push_back(name);
+    names_.emplace_back(name);
     const std::string own = concat({"/sys/class/net/", name, "/"});
     const int own_port = std::atoi(first_word(concat({own, "dev_port"})).c_str()) + 1;
     for (const std::string& path : paths_like("/sys/class/infiniband/*/ports/*")) {

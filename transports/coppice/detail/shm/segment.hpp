@@ -82,7 +82,7 @@ class handover {
   /// Without a descriptor, errno is EAGAIN if nothing has come, and EMFILE if it found no place.
   owned_descriptor receive(int socket) {
     envelope outer(*this);
-    if (::recvmsg(socket, &outer.message, MSG_CMSG_CLOEXEC) < 0) return owned_descriptor();
+    if (::recvmsg(socket, &outer.message, MSG_CMSG_CLOEXEC) < 0) return {};
     int number = -1;
     const cmsghdr* rights = CMSG_FIRSTHDR(&outer.message);
     if (rights && rights->cmsg_type == SCM_RIGHTS)
