@@ -114,3 +114,21 @@ TEST_CASE("a receive from oneself that nothing will match is an error, not a han
     CHECK(code_of([&] { comm.receive(number, 0); }) == errc::mismatch);
   }));
 }
+
+TEST_CASE("a destructor also cancels the calls that callbacks start meanwhile") {
+  dice roll(1);
+  simulated_job job(flat_network(2), roll);
+  std::error_code last;
+  REQUIRE(job.run([&](communicator& world) {
+    communicator comm = world.split(0, 0);
+    if (comm.rank() == 1) return job.serve(world, 100s);
+    request ended = comm.isend(std::span<const int>(), 0);
+    ended.wait();
+    ended.then([&](std::error_code /*code*/) {
+      comm.ibarrier().then([&](std::error_code code) { last = code; });
+    });
+    backend_of(comm).release();
+    CHECK(job.elapsed() < 2s);
+  }));
+  CHECK(last == errc::cancelled);
+}

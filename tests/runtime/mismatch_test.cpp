@@ -1,4 +1,6 @@
 // Ranks whose calls do not match, in any way, never get a result as if they did.
+#include <coppice/runtime/broadcast_stream.hpp>
+
 #include <doctest/doctest.h>
 
 #include <complex>
@@ -148,7 +150,8 @@ TEST_CASE("a group that a member has dropped fails at the others, however long a
       REQUIRE(job.run([&](communicator& comm) {
         if (comm.rank() == 1) {
           for (int made = 0; made <= later_groups; ++made) comm.group({0, 1});
-          return job.serve(comm, 10s);
+          job.serve(comm, 10s);
+          return comm.close();
         }
         job.compute(1s);
         std::vector<char> data(1 << 20);
@@ -173,4 +176,24 @@ TEST_CASE("an empty message beside a pending one harms neither") {
     comm.receive(early, 2);
   };
   CHECK(endings(3, program) == all(3, {}));
+}
+
+TEST_CASE("a stream that its root could not begin keeps its place") {
+  const auto program = [](communicator& comm) {
+    int value = 0;
+    if (comm.rank() == 1) return static_cast<void>(broadcast_reader(comm, 0).read(value));
+    CHECK(code_of([&] { broadcast_writer(comm, {.depth = 0}).close(); }) == errc::invalid_argument);
+    broadcast_writer(comm).close();
+    comm.barrier();
+  };
+  CHECK(endings(2, program) == all(2, errc::mismatch));
+}
+
+TEST_CASE("data that nobody took in a dropped group is reported by the job's close") {
+  const auto codes = endings(2, [](communicator& comm) {
+    int data = 0;
+    comm.split(0, 0).multicast(data, comm.rank(), std::array{0, 1});
+    comm.barrier();
+  });
+  CHECK(std::count(codes.begin(), codes.end(), errc::mismatch) > 0);
 }

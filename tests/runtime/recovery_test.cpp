@@ -222,3 +222,41 @@ TEST_CASE("a step that fails for another reason than a loss throws everywhere, a
     }));
   }
 }
+
+TEST_CASE("a rank that returns after the others have finished without it does not go on alone") {
+  for (const int sleeper : {0, 2}) {
+    for (const bool cut_off : {false, true}) {
+      dice roll(1);
+      simulated_job job(flat_network(3), roll, {{.timeout = 2s}});
+      job.loses_notices = true;
+      if (cut_off) job.cut({sleeper}, 1s, 20s);
+      training run(job);
+      REQUIRE(job.run([&](communicator& comm) {
+        comm.barrier();
+        if (comm.rank() == sleeper) job.compute(30s);
+        run(comm);
+      }));
+      CHECK(run.histories[sleeper].empty());
+      CHECK(run.finished.size() == 2);
+    }
+  }
+}
+
+TEST_CASE("an agreement outlasts many others, a close in a callback, and crossed ones are an error") {
+  dice roll(1);
+  simulated_job job(flat_network(3), roll, {{.timeout = 2s}});
+  REQUIRE(job.run([&](communicator& comm) {
+    if (comm.rank() != 1) {
+      communicator pair = comm.group({0, 2});
+      for (int round = 0; round < 300; ++round) pair.agree(1);
+    }
+    CHECK(comm.agree(5) == 5);
+
+    communicator a = comm.split(0, 0);
+    communicator b = comm.split(0, 0);
+    CHECK(code_of([&] { (comm.rank() == 0 ? a : b).agree(1); }) == errc::mismatch);
+
+    comm.ibarrier().then([&](std::error_code code) { comm.close(code); });
+    CHECK(comm.agree(3) == 3);
+  }));
+}

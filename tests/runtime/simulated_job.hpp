@@ -30,6 +30,7 @@ class simulated_job {
   static inline int seed = 0;  // for a failure to show
 
   duration longest_delay = std::chrono::milliseconds(3);
+  bool loses_notices = false;  // those that go beside the pipes
 
   simulated_job(const coppice::network& net, dice& roll,
                 coppice::detail::job_settings settings = {})
@@ -158,7 +159,7 @@ class simulated_job {
     void notify(std::span<const int> peers, std::string_view message) override {
       const auto text = std::as_bytes(std::span(message));
       for (const int peer : peers) {
-        if (!job.died(rank)) job.post(rank, peer, parcel::type::notice, {text.begin(), text.end()});
+        if (!job.died(rank) && !job.loses_notices) job.post(rank, peer, parcel::type::notice, {text.begin(), text.end()});
       }
     }
 

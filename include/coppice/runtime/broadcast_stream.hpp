@@ -42,7 +42,8 @@ class chunk_ring {
     request sending{};
   };
 
-  chunk_ring(communicator& comm, int root, const stream_options& how)
+  /// A stream that cannot begin keeps its place in the order of calls, as one call would.
+  chunk_ring(communicator& comm, int root, bool reads, const stream_options& how) try
       : comm_(comm), root_(root), how_(how) {
     constexpr std::size_t deepest = 1024;
     if (how.chunk_size <= header || how.depth == 0 || how.depth > deepest) {
@@ -54,8 +55,13 @@ class chunk_ring {
       fail(errc::invalid_argument,
            {"a stream's root ", root, " is out of range for ", comm.size(), " ranks"});
     }
-    chunks_.resize((root == comm.rank() ? 2 : 1) * how.depth + 1);
+    if (reads && root == comm.rank())
+      fail(errc::invalid_argument, {"rank ", root, " cannot read its own stream"});
+    chunks_.resize((reads ? 1 : 2) * how.depth + 1);
     for (chunk& each : chunks_) each.bytes.reset(new std::byte[how.chunk_size]);
+  } catch (...) {
+    const invocation first{collective::broadcast};
+    backend_of(comm).refuse({&first, 1}, how.each.key);
   }
 
   chunk_ring(const chunk_ring&) = delete;
@@ -102,7 +108,7 @@ class chunk_ring {
 class broadcast_writer {
  public:
   explicit broadcast_writer(communicator& comm, const stream_options& how = {})
-      : ring_(comm, comm.rank(), how) {}
+      : ring_(comm, comm.rank(), false, how) {}
 
   /// Copies the data, and waits only while the stream's memory is full.
   template <input_buffer Data>
@@ -169,7 +175,7 @@ class broadcast_writer {
 class broadcast_reader {
  public:
   broadcast_reader(communicator& comm, int root, const stream_options& how = {})
-      : ring_(comm, another_rank(comm, root), how) {
+      : ring_(comm, root, true, how) {
     while (ring_.started() < ring_.depth()) ring_.start_next();
   }
 
@@ -181,11 +187,6 @@ class broadcast_reader {
 
  private:
   using ring = detail::chunk_ring;
-
-  static int another_rank(const communicator& comm, int root) {
-    if (root != comm.rank()) return root;
-    detail::fail(errc::invalid_argument, {"rank ", root, " cannot read its own stream"});
-  }
 
   std::size_t read_bytes(std::span<std::byte> room) {
     std::size_t done = 0;

@@ -90,6 +90,9 @@ class backend {
   virtual request start(const invocation& made, const options& how) = 0;
   virtual prepared_call prepare(const invocation& made, const options& how) = 0;
 
+  /// Calls that could not start keep their places in the order of calls.
+  virtual void refuse(std::span<const invocation> calls, std::uint32_t key) = 0;
+
   virtual void poll() = 0;
   virtual void close() = 0;
 

@@ -92,12 +92,20 @@ consteval bool signature_narrows(const std::function<Result(Left, Right)>* /*sig
          narrows<T, std::remove_cvref_t<Right>>();
 }
 
+/// Sums, products and bits of integers come out the same, signed or not.
+template <class T, class Operator>
+inline constexpr bool only_wraps = false;
+template <std::integral T, template <class> class Standard, std::integral Own>
+inline constexpr bool only_wraps<T, Standard<Own>> =
+    sizeof(Own) >= sizeof(T) && !std::is_same_v<Own, bool> &&
+    standard_operator_of<Standard<Own>>() != standard_operator::none;
+
 /// Only an operator with one signature can be seen to. A generic one takes the element as it is.
 template <class T, class Given>
 consteval bool operator_narrows() {
   using Operator = typename unwrapped<Given>::type;
   if constexpr (std::is_same_v<Operator, std::logical_and<bool>> ||
-                std::is_same_v<Operator, std::logical_or<bool>>) {
+                std::is_same_v<Operator, std::logical_or<bool>> || only_wraps<T, Operator>) {
     return false;
   } else if constexpr (requires(Operator op, decltype(std::function{op})* signature) {
                          signature_narrows<T>(static_cast<decltype(signature)>(nullptr));

@@ -3,6 +3,7 @@
 
 #include <coppice/detail/engine/agreement_round.hpp>
 #include <coppice/detail/engine/departures.hpp>
+#include <coppice/detail/engine/failure_detector.hpp>
 #include <coppice/detail/engine/notices.hpp>
 
 #include <algorithm>
@@ -17,11 +18,12 @@ namespace coppice::detail {
 class agreement {
  public:
   agreement(const engine_context& context, peer_table& peers, group_table& groups,
-            departures& leaving)
+            departures& leaving, failure_detector& detector)
       : context_(context),
         peers_(peers),
         groups_(groups),
         departures_(leaving),
+ detector_(detector),
         left_behind_(context.net.size()) {}
 
   /// The group's `number`-th round.
@@ -31,6 +33,7 @@ class agreement {
     const std::shared_ptr<agreement_round> round = round_of({among.id, 0, number});
     open_.push_back(round);
     round->begin(among, terms, earlier);
+    detector_.note_activity();
     return round;
   }
 
@@ -48,10 +51,13 @@ class agreement {
         std::any_of(accusations_.begin(), accusations_.end(),
                     [&](const auto& each) { return each.what.rank == context_.rank; });
     const auto ended = std::erase_if(open_, [&](const std::shared_ptr<agreement_round>& round) {
+      // Longer than for a call, since giving up on one leader after another moves no data.
+      if (detector_.standstill() / 4 >= context_.settings.timeout) round->break_off();
       if (!round->advance(accused)) return false;
-      if (!round->is_decided()) return true;
-      left_behind_.add_all(round->result().lost.silent);
-      left_behind_.add_all(round->result().lost.dead);
+      const ballot& result = round->result();
+      for (int rank = 0; round->is_decided() && rank < context_.net.size(); ++rank) {
+        if (result.lost.silent.has(rank) && !result.held.survivors.has(rank)) left_behind_.add(rank);
+      }
       return true;
     });
     if (ended == 0) return false;
@@ -71,7 +77,11 @@ class agreement {
   /// Of a rank that another has found silent. The other side of a cut says so of this one, and its
   /// word may arrive long after. So while a round runs, the round decides whom to believe.
   void take_accusation(notices::notice news) {
-    if (left_behind_.has(news.sender) || groups_.casualty(news.sender)) return;
+    // One that has since ended may have been on the side that went on.
+    const fault* const gone = groups_.casualty(news.sender);
+    if (left_behind_.has(news.sender) ||
+        (gone && (gone->is_silence() || news.what.rank != context_.rank)))
+      return;
     const bool waits = std::any_of(open_.begin(), open_.end(), [&](const auto& round) {
       return round->has_member(news.sender) && round->has_member(news.what.rank);
     });
@@ -89,7 +99,7 @@ class agreement {
       by_age_.pop_front();
       rounds_.at(oldest)->is_under_way() ? by_age_.push_back(oldest) : void(rounds_.erase(oldest));
     }
-    auto made = std::make_shared<agreement_round>(context_, peers_, groups_, id);
+    auto made = std::make_shared<agreement_round>(context_, peers_, groups_, detector_.epoch(), id);
     rounds_.emplace(id, made);
     by_age_.push_back(id);
     return made;
@@ -99,6 +109,7 @@ class agreement {
   peer_table& peers_;
   group_table& groups_;
   departures& departures_;
+  failure_detector& detector_;
   std::map<operation_id, std::shared_ptr<agreement_round>> rounds_;
   std::deque<operation_id> by_age_;
   std::vector<std::shared_ptr<agreement_round>> open_;

@@ -38,8 +38,8 @@ class agreement_round {
   enum class phase : std::uint8_t { voting, proposed, decided, failed };
 
   agreement_round(const engine_context& context, peer_table& peers, group_table& groups,
-                  operation_id id)
-      : context_(context), peers_(peers), groups_(groups), id_(id), mine_(context.net.size()) {}
+                  const std::uint64_t& epoch, operation_id id)
+      : context_(context), peers_(peers), groups_(groups), epoch_(epoch), id_(id), mine_(context.net.size()) {}
 
   /// `earlier`: whom the group's earlier rounds have left out.
   void begin(const group& among, const agreement_terms& terms, const losses& earlier) {
@@ -51,6 +51,14 @@ class agreement_round {
     next_beat_ = context_.now + (among.failure ? duration{0} : context_.patience() / 4);
   }
 
+  /// It waits for members that wait for this rank in another call.
+  void break_off() {
+    if (has_ended()) return;
+    phase_ = phase::failed;
+    deadlocked_ = true;
+  }
+
+  bool is_deadlocked() const { return deadlocked_; }
   bool is_under_way() const { return among_ != nullptr; }
   bool has_member(int rank) const { return among_->rank_of(rank) >= 0; }
   bool has_ended() const { return phase_ >= phase::decided; }
@@ -86,7 +94,8 @@ class agreement_round {
     if (kind < ballot_kind::join || from.in.text.empty()) return;
     ballot theirs(context_.net.size(), from.in.text);
     if (kind == ballot_kind::join) {
-      if (std::ssize(joins_) < context_.net.size())
+      const auto is_theirs = [&](const auto& each) { return each.first == from.rank; };
+      if (!joined_.contains(from.rank) && std::none_of(joins_.begin(), joins_.end(), is_theirs))
         joins_.emplace_back(from.rank, std::move(theirs));
     } else if (kind == ballot_kind::decide) {
       mine_.held = std::move(theirs.held);
@@ -117,7 +126,7 @@ class agreement_round {
     std::shared_ptr<const std::string> text;
     if (kind >= ballot_kind::join) text = std::make_shared<const std::string>(mine_.encoded());
     peers_.post_unless_backed_up(
-        to, {frame_header::of(frame_kind::ballot, id_, 0, static_cast<int>(kind),
+        to, {frame_header::of(frame_kind::ballot, id_, epoch_, static_cast<int>(kind),
                               text ? text->size() : 0),
              {},
              text});
@@ -178,7 +187,8 @@ class agreement_round {
   }
 
   /// A rank that has ended may have finished the job on the other side of a cut. So it is known to
-  /// be dead only if that was seen before any sign of one.
+  /// be dead only if that was seen before any sign of one, and not on this rank's return from a
+  /// long absence.
   void note_losses() {
     instant cut = accused_ ? instant::min() : instant::max();
     for (const int rank : among_->members) {
@@ -189,7 +199,8 @@ class agreement_round {
     for (const int rank : among_->members) {
       if (rank == context_.rank || mine_.lost.has(rank)) continue;
       if (is_reachable(rank) && !among_->departed.contains(rank)) continue;
-      const bool dead = std::min(peers_.at(rank).absent_since, context_.now) < cut;
+      const instant seen = std::min(peers_.at(rank).absent_since, context_.now);
+      const bool dead = seen < cut && (seen < context_.away.first || seen > context_.away.second);
       (dead ? mine_.lost.dead : mine_.lost.silent).add(rank);
     }
   }
@@ -230,6 +241,7 @@ class agreement_round {
       } else {
         asked_.try_emplace(rank, context_.now);
         send(rank, ballot_kind::ping);
+        if (rank == leader_) send(rank, ballot_kind::join);  // it keeps only so many early rounds
       }
     }
   }
@@ -282,6 +294,7 @@ class agreement_round {
   const engine_context& context_;
   peer_table& peers_;
   group_table& groups_;
+  const std::uint64_t& epoch_;  // the failure detector's
   operation_id id_;
   const group* among_ = nullptr;  // while this rank takes part
   agreement_terms terms_;
@@ -290,6 +303,7 @@ class agreement_round {
   int leader_ = -1;
 
   bool accused_ = false;
+  bool deadlocked_ = false;
   instant next_beat_{};
   instant reading_until_{};
   std::set<int> late_;    // those that answer, but have not come

@@ -42,6 +42,8 @@ class engine_context {
   const engine_settings settings;
   network net;    // only the engine itself sets this
   instant now{};  // and this
+  // And this: its last absence that was long enough for others to give up on it, and a moment more.
+  std::pair<instant, instant> away{instant::max(), instant::max()};
 
   /// How long a quiet peer is left alone.
   duration patience() const {

@@ -69,10 +69,7 @@ class departures {
   /// Fails the group if its members' calls do not add up.
   void check_accounts(group& among) {
     for (peer* other : peers_.all()) {
-      if (!receiver_.drop(*other, among.id)) continue;
-      groups_.raise(among, context_.blame(errc::mismatch, other->rank,
-                                          {"sent data for a call that ",
-                                           context_.name_of(context_.rank), " never made"}));
+      if (receiver_.drop(*other, among.id)) groups_.raise(among, stray_data(other->rank));
     }
     const ledger::totals mine = among.calls.sum();
     for (const auto& [rank, theirs] : among.departed) {
@@ -81,11 +78,19 @@ class departures {
   }
 
   /// A mismatch in a group whose closing could not report it, which the job's then does.
-  const std::optional<fault>& unreported() const { return unreported_; }
-
-  void keep_unreported(const fault& what) {
-    if (!unreported_) unreported_ = what;
+  const fault* unreported() const {
+    return unreported_.empty() ? nullptr : &unreported_.begin()->second;
   }
+
+  void keep_unreported(std::uint64_t id, fault what) {
+    constexpr std::size_t most_kept = 1024;
+    what.cause = "in a group that has closed, " + what.cause;
+    if (unreported_.size() < most_kept && unreported_.emplace(id, what).second)
+      context_.log(log_level::error, {what.cause});
+  }
+
+  /// A member's call has failed because this rank had closed the group, which is report enough.
+  void was_missed(std::uint64_t id) { unreported_.erase(id); }
 
   /// Fails a new operation that needs a peer which is no longer there.
   void check_present(operation_link mine) {
@@ -103,6 +108,8 @@ class departures {
     const bool told = !from.messages.empty() && from.messages.back().header.group == id &&
                       from.messages.back().header.kind() == frame_kind::leave;
     const group_table::memory* const known = groups_.memory_of(id);
+    if (known && known->calls && from.in.header.kind() == frame_kind::data_on_credit)
+      keep_unreported(id, stray_data(from.rank));
     if (!told) send(from, id, known ? known->calls : std::nullopt, leave_kind::plain);
   }
 
@@ -156,6 +163,12 @@ class departures {
                                       static_cast<int>(calls ? kind : leave_kind::untold))});
   }
 
+  fault stray_data(int rank) const {
+    return context_.blame(
+        errc::mismatch, rank,
+        {"sent data for a call that ", context_.name_of(context_.rank), " never made"});
+  }
+
   fault other_calls(int rank, ledger::totals theirs, ledger::totals mine) const {
     return context_.blame(errc::mismatch, rank,
                           {"made other collective calls than ", context_.name_of(context_.rank),
@@ -165,10 +178,7 @@ class departures {
   void compare_late(const peer& from, std::uint64_t id, std::optional<ledger::totals> theirs) {
     const group_table::memory* const known = groups_.memory_of(id);
     if (!known || !known->calls || !theirs || *theirs == *known->calls) return;
-    fault what = other_calls(from.rank, *theirs, *known->calls);
-    what.cause = "in a group that has closed, " + what.cause;
-    context_.log(log_level::error, {what.cause});
-    keep_unreported(what);
+    keep_unreported(id, other_calls(from.rank, *theirs, *known->calls));
   }
 
   void check_not_needed(const peer& absent, operation_link mine) {
@@ -190,7 +200,7 @@ class departures {
   receiver& receiver_;
   std::map<std::uint64_t, decltype(group::departed)> early_;  // of groups not yet begun here
   std::map<std::uint64_t, pending_leave> pending_;
-  std::optional<fault> unreported_;
+  std::map<std::uint64_t, fault> unreported_;  // by group
 };
 
 }  // namespace coppice::detail

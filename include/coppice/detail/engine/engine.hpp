@@ -18,6 +18,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <exception>
 #include <memory>
 #include <string>
@@ -45,7 +46,15 @@ class engine final : engine_events, control_handler {
   agreement& agreements() { return agreement_; }
   short_path& shortcuts() { return short_path_; }
 
-  void set_time(instant now) { context_.now = now; }
+  void set_time(instant now) {
+    const instant due = std::max(context_.now, std::exchange(listening_until_, {}));
+    if (due != instant{} && now - due >= context_.settings.timeout - 2 * context_.patience())
+      context_.away = {context_.now, now + context_.patience()};
+    context_.now = now;
+  }
+
+  /// Whatever comes until then wakes this rank, so that time is no absence.
+  void listen_until(instant until) { listening_until_ = until; }
 
   /// Null for none.
   void trace(tracer* recorder) { tracer_ = recorder; }
@@ -133,7 +142,7 @@ class engine final : engine_events, control_handler {
   /// the program can make no other call until one that is under way ends.
   template <class Ended>
   bool advance(instant now, bool blocked, Ended ended) {
-    context_.now = now;
+    set_time(now);
     std::vector<operation*>& runnable = operations_.runnable();
     for (std::size_t at = 0, count = runnable.size(); at < count; ++at) run_woken(*runnable[at]);
     detector_.look(blocked && !(operations_.empty() && agreement_.idle()));
@@ -152,8 +161,10 @@ class engine final : engine_events, control_handler {
       return true;
     });
     if (!failed_.empty() && may_report_failures()) {
-      for (operation* op : failed_) ended(*op);
-      for (operation* op : std::exchange(failed_, {})) retire(*op);
+      for (; !failed_.empty(); failed_.pop_front()) {
+        ended(*failed_.front());
+        retire(*failed_.front());
+      }
     }
     return more || !runnable.empty() || groups_.has_new_failures();
   }
@@ -345,6 +356,7 @@ class engine final : engine_events, control_handler {
       case frame_kind::notice:
         return notified(from.in.text);
       case frame_kind::ballot:
+        detector_.take_ballot(from);
         return agreement_.take_ballot(from);
       case frame_kind::leave:
         return departures_.take_leave(from);
@@ -408,9 +420,12 @@ class engine final : engine_events, control_handler {
 
   void notified(std::string_view message) override {
     std::optional<notices::notice> news = notices_.read(message);
-    if (!news || groups_.casualty(news->sender)) return;
+    if (!news) return;
     fault& what = news->what;
     if (what.is_silence()) return agreement_.take_accusation(std::move(*news));
+    if (groups_.casualty(news->sender)) return;
+    if (!what.fatal && what.code == errc::peer_failed && what.rank == context_.rank)
+      departures_.was_missed(news->among);
     what.fatal ? groups_.expel(std::move(what)) : groups_.raise(news->among, std::move(what));
   }
 
@@ -421,6 +436,7 @@ class engine final : engine_events, control_handler {
   engine_context context_;
   transport_set& pipes_;
   state state_ = state::running;
+  instant listening_until_{};
   operation_table operations_{context_};
   peer_table peers_{context_, pipes_};
   group_table groups_{context_, peers_};
@@ -430,11 +446,11 @@ class engine final : engine_events, control_handler {
   notices notices_{context_, peers_, pipes_};
   loans loans_{context_, pipes_};
   departures departures_{context_, peers_, groups_, receiver_};
-  agreement agreement_{context_, peers_, groups_, departures_};
+  agreement agreement_{context_, peers_, groups_, departures_, detector_};
   short_path short_path_{context_, peers_, groups_, operations_, receiver_, sender_, pipes_};
   tracer* tracer_ = nullptr;
   std::shared_ptr<const prepared> nothing_ = std::make_shared<prepared>();
-  std::vector<operation*> failed_;  // until their callers may hear
+  std::deque<operation*> failed_;  // until their callers may hear
 };
 
 }  // namespace coppice::detail

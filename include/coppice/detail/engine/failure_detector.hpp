@@ -3,6 +3,7 @@
 #pragma once
 
 #include <coppice/detail/base/quantities.hpp>
+#include <coppice/detail/engine/ballot.hpp>
 #include <coppice/detail/engine/context.hpp>
 #include <coppice/detail/engine/group_table.hpp>
 #include <coppice/detail/engine/operation_table.hpp>
@@ -36,9 +37,16 @@ class failure_detector {
   }
 
   void begin(operation& op) {
-    last_progress_ = context_.now;
+    note_activity();
     roll_.begin(op);
   }
+
+  void note_activity() { last_progress_ = context_.now; }
+
+  /// For how long nothing has moved, here or at the ranks that this one waits for.
+  duration standstill() const { return context_.now - last_progress_; }
+
+  const std::uint64_t& epoch() const { return epoch_; }
 
   void end(const operation& op) { roll_.end(op); }
   void begin_closing() { closing_since_ = context_.now; }
@@ -64,7 +72,7 @@ class failure_detector {
     }
     if (was_away_) return;
     judge();
-    if (now - last_progress_ >= 2 * timeout_) report_deadlock();
+    if (standstill() >= 2 * timeout_) report_deadlock();
   }
 
   static bool owes_farewell(const peer& other) {
@@ -102,12 +110,14 @@ class failure_detector {
                               ? ", after calls that differed, or that one of them was refused"
                               : ""}));
     }
-    learn_epoch(from.in.header.value);
-    if (std::exchange(progress_at_epoch_, context_.progress()) != context_.progress() || !stalled_)
-      ++epoch_;
-    from.watch.stalled_with = true;
+    take_question(from);
     const auto answer = static_cast<int>(standing_in(id, from.rank));
     peers_.post_unless_backed_up(from, {frame_header::of(frame_kind::alive, id, epoch_, answer)});
+  }
+
+  void take_ballot(peer& from) {
+    const bool asks = static_cast<ballot_kind>(from.in.header.stream) == ballot_kind::ping;
+    asks ? take_question(from) : learn_epoch(from.in.header.value);
   }
 
   void take_answer(const peer& from) {
@@ -140,6 +150,13 @@ class failure_detector {
     if (operations_.find(id, other)) return standing::running;
     if (groups_.has_begun(id, other)) return standing::finished;
     return stalled_ ? standing::behind : standing::absent;
+  }
+
+  void take_question(peer& from) {
+    learn_epoch(from.in.header.value);
+    if (std::exchange(progress_at_epoch_, context_.progress()) != context_.progress() || !stalled_)
+      ++epoch_;
+    from.watch.stalled_with = true;
   }
 
   void reassure(peer& other) {

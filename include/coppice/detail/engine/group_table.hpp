@@ -93,7 +93,7 @@ class group_table {
 
   /// Ends one group.
   void raise(group& among, fault what) {
-    if (among.failure) return;
+    if (among.failure || find(among.id) != &among) return;
     context_.log(log_level::error,
                  {"a communicator of ", among.members.size(), " ranks ended: ", what.cause});
     newly_failed_.push_back(&among);

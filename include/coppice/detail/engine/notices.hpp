@@ -52,7 +52,7 @@ class notices {
   }
 
   /// In case it wakes. It must not then go on alone, even if all others have ended since.
-  void tell_the_accused(const fault& what) { send({&what.rank, 1}, *text_of(0, what)); }
+  void tell_the_accused(const fault& what) { tell(0, what, {what.rank}); }
 
   /// Whether all have left this rank, or have had long enough to.
   bool are_out() const { return context_.now >= told_by_ || !pipes_.notifying(); }
@@ -87,36 +87,26 @@ class notices {
     const bool all = size <= 64 && !what.second_hand;
     for (int distance = 1; distance < size; ++distance) {
       const int rank = among.members[(among.rank + distance) % size];
-      if (all || (distance & (distance - 1)) == 0 || peers_.find(rank)) chosen.insert(rank);
+      const peer* const other = peers_.find(rank);
+      if (other ? other->is_present() : all || (distance & (distance - 1)) == 0) chosen.insert(rank);
     }
-  }
-
-  std::shared_ptr<const std::string> text_of(std::uint64_t among, const fault& what) const {
-    const head said{among, static_cast<std::int32_t>(what.code), what.rank, context_.rank,
-                    what.fatal ? 1 : 0};
-    return std::make_shared<const std::string>(
-        (std::string(reinterpret_cast<const char*>(&said), sizeof said) + what.cause)
-            .substr(0, longest_notice));
-  }
-
-  void send(std::span<const int> ranks, std::string_view text) {
-    pipes_.notify(ranks, text);
-    told_by_ = context_.now + std::chrono::seconds(1);
   }
 
   /// Through the pipe, so that the cause is ahead of a goodbye, and beside it, so that it waits
   /// behind no data.
   void tell(std::uint64_t among, const fault& what, const std::set<int>& chosen) {
-    const auto text = text_of(among, what);
-    std::vector<int> ranks;
+    const head said{among, static_cast<std::int32_t>(what.code), what.rank, context_.rank,
+                    what.fatal ? 1 : 0};
+    const auto text = std::make_shared<const std::string>(
+        (std::string(reinterpret_cast<const char*>(&said), sizeof said) + what.cause)
+            .substr(0, longest_notice));
     for (const int rank : chosen) {
       peer* const other = peers_.find(rank);
-      if (other && !other->is_present()) continue;
-      ranks.push_back(rank);
       if (!other || !other->is_open()) continue;
       peers_.post(*other, {frame_header::of(frame_kind::notice, {}, 0, 0, text->size()), {}, text});
     }
-    send(ranks, *text);
+    pipes_.notify(std::vector(chosen.begin(), chosen.end()), *text);
+    told_by_ = context_.now + std::chrono::seconds(1);
   }
 
   const engine_context& context_;

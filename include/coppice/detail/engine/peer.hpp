@@ -139,7 +139,7 @@ struct peer {  // NOLINT(clang-analyzer-optin.performance.Padding): members are 
 
   void note_absence(instant now) { absent_since = std::min(absent_since, now); }
 
-  bool takes_frames() const { return !is_lost() && !is_expelled() && goodbye == parting::not_yet; }
+  bool takes_frames() const { return !is_lost() && goodbye == parting::not_yet; }
 
   operation_link business(operation_id id) const {
     const auto found = operations.find(id);

@@ -173,10 +173,11 @@ class sender {
   void write(peer& to) {
     batch& frames = to.out.frames;
     bool more = add_messages(to);
-    if (!more && (to.has_left() || closing_)) {
+    const bool adds = !more && !to.is_expelled();
+    if (adds && (to.has_left() || closing_)) {
       frames.add(frame_header::of(closing_ ? frame_kind::goodbye : frame_kind::farewell));
       to.goodbye = parting::said;
-    } else if (!more) {
+    } else if (adds) {
       more = add_grants(to) || add_data(to);
       if (frames.empty() && to.in.owed >= to.in.allowance() / 4) {
         frames.add(with_credit(to, frame_header::of(frame_kind::credit)));

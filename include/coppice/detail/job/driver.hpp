@@ -108,6 +108,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
       if (advance(now())) return false;
       armed_until_ = engine_.next_deadline();
       if (guarded([&] { return !pipes_->arm(armed_until_); })) return false;
+      engine_.listen_until(armed_until_);
     }
     return armed_ = has_no_news();
   }
@@ -194,11 +195,23 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
       thread_ = waiter_for(sleeper_).spawn([self = shared_from_this()] { self->serve(); });
       return false;
     }
-    std::thread ending = std::move(thread_);
+    if (dismissed_.joinable()) dismissed_.detach();
+    dismissed_ = std::move(thread_);
     changed_.notify_all();
-    const unlocked for_now(*this);
-    ending.get_id() == std::this_thread::get_id() ? ending.detach() : ending.join();
+    join_dismissed_thread();
     return true;
+  }
+
+  /// One that was dismissed by its own callback is left for a later caller.
+  void join_dismissed_thread() {
+    if (!dismissed_.joinable() || dismissed_.get_id() == std::this_thread::get_id()) return;
+    std::thread ending = std::move(dismissed_);
+    const unlocked for_now(*this);
+    ending.join();
+  }
+
+  ~driver() override {
+    if (dismissed_.joinable()) dismissed_.detach();
   }
 
  private:
@@ -305,6 +318,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
 
   void sleep() {
     instant until = engine_.next_deadline();
+    engine_.listen_until(until);
     if (!lock_.is_shared() && !sleeper_) {
       guarded([&] { return pipes_->wait(until), true; });
       last_poll_ = now();
@@ -420,6 +434,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   std::vector<const condition*> followers_;
   std::unique_ptr<waiter> sleeper_;
   std::thread thread_;
+  std::thread dismissed_;
   int waiting_ = 0;       // the user's threads
   bool working_ = false;  // a thread has let go of the lock only to give way
   bool asleep_ = false;

@@ -67,6 +67,23 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
     return prepared_call(std::move(steps));
   }
 
+  void refuse(std::span<const invocation> calls, std::uint32_t key) override {
+    const driver::access held(*driver_);
+    check_open(name_of(calls.front()));
+    try {
+      std::vector<int> ranks;
+      for (const invocation& made : calls) {
+        const std::optional<call_channel> channel = channel_of(made, key, rank(), size(), ranks);
+        if (channel) core().refuse(group_, channel->id, channel->peer);
+        if (job_->settings.checked && group_plans::is_for_all(made))
+          core().refuse(group_, check_channel(key), -1);
+      }
+    } catch (const std::bad_alloc&) {
+      core().abandon(group_);
+    }
+    driver_->nudge();
+  }
+
   void poll() override {
     const std::shared_ptr<job_group> self = shared_from_this();  // a callback may destroy its owner
     const driver::inspection held(driver_->mutex());
@@ -94,12 +111,23 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
   }
 
   std::shared_ptr<backend> subgroup(std::span<const int> ranks, std::uint32_t key) override {
-    return child("group", ranks, checked_members(ranks, rank(), size(), key));
+    try {
+      check_members(ranks, rank(), size());
+      return child("group", ranks, kind_of_group(ranks, size(), key));
+    } catch (...) {
+      // As with a call: to the others, the group that this rank could not make has closed.
+      const driver::access held(*driver_);
+      check_open("group");
+      core().groups().next_id(group_, kind_of_group(ranks, size(), key));
+      throw;
+    }
   }
 
   std::shared_ptr<backend> split(int color, int order, const options& how) override {
     const split_wish mine{color, order};
-    std::vector<split_wish> all(size());
+    std::vector<split_wish> all;
+    const invocation any_collective{};
+    or_refuse({&any_collective, 1}, how, [&] { all.resize(size()); });
     const invocation gathering{collective::allgather, sizeof mine,
                                std::as_bytes(std::span(&mine, 1)),
                                std::as_writable_bytes(std::span(all))};
@@ -347,6 +375,7 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
       last_plan_ = parts.all.empty() ? nullptr : parts.all.back().plan;
       took_short_path_ = false;
       driver_->start(call, parts.all, group_, deadline_of(how));
+      cancel_if_released();
       return made;
     });
   }
@@ -361,23 +390,6 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
       refuse(calls, how.key);
       throw;
     }
-  }
-
-  void refuse(std::span<const invocation> calls, std::uint32_t key) {
-    const driver::access held(*driver_);
-    check_open(name_of(calls.front()));
-    try {
-      std::vector<int> ranks;
-      for (const invocation& made : calls) {
-        const std::optional<call_channel> channel = channel_of(made, key, rank(), size(), ranks);
-        if (channel) core().refuse(group_, channel->id, channel->peer);
-        if (job_->settings.checked && group_plans::is_for_all(made))
-          core().refuse(group_, check_channel(key), -1);
-      }
-    } catch (const std::bad_alloc&) {
-      core().abandon(group_);
-    }
-    driver_->nudge();
   }
 
   void await(const ticket& call) {
@@ -419,10 +431,17 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
       context().log(log_level::info, {agreed.survivors.size(), " of ", size(), " ranks go on"});
     }
     return child("shrink", agreed.survivors,
-                 mix(checked_members(agreed.survivors, rank(), size(), own_key), agreed.round));
+                 mix(kind_of_group(agreed.survivors, size(), own_key), agreed.round));
   }
 
   // Closing.
+
+  /// A callback may start a call even now.
+  void cancel_if_released() {
+    if (!released_ || group_.operations == 0) return;
+    core().groups().raise(group_, context().blame(errc::cancelled, context().rank,
+                                                  {"destroyed its communicator in mid-call"}));
+  }
 
   void end(bool cancelling) {
     const std::shared_ptr<job_group> self = shared_from_this();  // a callback may destroy its owner
@@ -430,15 +449,14 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
     // The first to close may be waiting for this very callback.
     const bool in_callback = driver::is_in_callback();
     if (state_ != state::open) {
-      if (!in_callback && state_ != state::closed)
-        driver_->wait([&] { return state_ == state::closed; });
-      return;
+      if (in_callback) return;
+      const auto over = [&] { return state_ == state::closed && group_.callbacks == 0; };
+      if (!over()) driver_->wait(over);
+      return driver_->join_dismissed_thread();
     }
     state_ = state::draining;
-    if (cancelling && group_.operations > 0) {
-      core().groups().raise(group_, context().blame(errc::cancelled, context().rank,
-                                                    {"destroyed its communicator in mid-call"}));
-    }
+    released_ = cancelling;
+    cancel_if_released();
     driver_->wait([&] {
       return group_.operations == 0 && !recovery_.is_under_way() &&
              (in_callback || group_.callbacks == 0);
@@ -471,10 +489,10 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
     const std::exception_ptr failed = settle("close");
     if (failed && !known) {
       if (silently && group_.failure && group_.failure->code == errc::mismatch)
-        leaving.keep_unreported(*group_.failure);
+        leaving.keep_unreported(group_.id, *group_.failure);
       return failed;
     }
-    if (const std::optional<fault>& earlier = leaving.unreported(); last && earlier)
+    if (const fault* const earlier = leaving.unreported(); last && earlier)
       return std::make_exception_ptr(context().error_of("close", *earlier));
     return trouble;
   }
@@ -515,6 +533,7 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
 
   // Under the job's lock.
   state state_ = state::closed;
+  bool released_ = false;  // its communicator is gone
   group group_;
   recovery recovery_;
   bool took_short_path_ = false;

@@ -13,20 +13,24 @@
 
 namespace coppice::detail {
 
-/// Returns a hash of the list and the key.
-inline std::uint64_t checked_members(std::span<const int> ranks, int me, int size,
-                                     std::uint32_t key) {
+inline void check_members(std::span<const int> ranks, int me, int size) {
   const auto reject = [&](int rank, const char* cause) {
     throw error(errc::invalid_argument, concat({"group at rank ", me, ": rank ", rank, cause}), me);
   };
   std::vector<int> listed(size);
-  std::uint64_t hash = mix(key, ranks.size());
   for (const int rank : ranks) {
     if (rank < 0 || rank >= size) reject(rank, " is out of range");
     if (listed[rank]++ > 0) reject(rank, " is listed twice");
-    hash = mix(hash, rank);
   }
   if (listed[me] == 0) reject(me, " is not listed, and only members make a group");
+}
+
+/// A hash of the key, and of those of the ranks that exist.
+inline std::uint64_t kind_of_group(std::span<const int> ranks, int size, std::uint32_t key) {
+  std::uint64_t hash = mix(0, key);
+  for (const int rank : ranks) {
+    if (rank >= 0 && rank < size) hash = mix(hash, rank);
+  }
   return hash;
 }
 

@@ -22,7 +22,7 @@ class recovery {
     std::uint32_t round = 0;
   };
 
-  bool is_under_way() const { return under_way_ > 0; }
+  bool is_under_way() const { return round_ && round_->is_under_way(); }
 
   std::uint32_t agree(driver& job, group& among, std::uint32_t flags, quorum rule) {
     const agreement_terms terms{flags | may_retry | no_mismatch, rule, true};
@@ -91,10 +91,8 @@ class recovery {
     outcome agreed{.round = rounds_++};
     core.set_time(job.now());
     const auto round = core.agreements().begin(among, agreed.round, terms, lost_);
-    ++under_way_;
+    round_ = round;
     job.wait([&] { return !round->is_under_way(); });
-    --under_way_;
-    job.announce();
 
     const ballot& result = round->result();
     const bool decided = round->is_decided();
@@ -114,6 +112,10 @@ class recovery {
       fail_with(job, among, name,
                 context.blame(errc::timed_out, context.rank, {"came too late, and was left out"}));
     }
+    if (round->is_deadlocked()) {
+      fail_with(job, among, name,
+                {errc::mismatch, context.rank, "the ranks' calls wait for each other"});
+    }
     if (!decided) {
       fail_with(job, among, name,
                 {errc::timed_out, missing.empty() ? context.rank : missing.front(),
@@ -132,7 +134,7 @@ class recovery {
 
   std::uint32_t rounds_ = 0;
   losses lost_;
-  int under_way_ = 0;
+  std::shared_ptr<const agreement_round> round_;
 };
 
 }  // namespace coppice::detail

@@ -56,6 +56,7 @@ class asio_operation final : public awaited_call {
       watcher = service.watch(executor, backend_of(comm).events());
       self->running_ = start();
     } catch (const error& refusal) {
+      if (!watcher) comm.revoke();  // or else its next call would meet the others' earlier one
       return self->complete(Outcome::of(refusal));
     }
     self->waiting_->watcher = watcher;
