@@ -1,4 +1,4 @@
-"""Checks that each folder of headers includes only what the design allows it.
+"""Checks that each header includes only what the design allows it.
 
 Usage: layers.py HEADER...
 """
@@ -7,36 +7,56 @@ import re
 import sys
 from pathlib import Path
 
-# A folder may include itself and those of earlier rows.
-ROWS = (
-    ("core",),
-    ("network",),
-    ("schedule",),
-    ("trees", "segmenters", "schedulers"),
-    ("planners",),
-    ("runtime",),
-    ("formats",),
+# A header belongs to the row with the longest name that its path begins with. It may include
+# those of its own row and of earlier ones.
+CORE = (
+    ("detail/base/", "error", "units", "collective", "operators", "buffers", "tree.", "log"),
+    ("network/", "detail/model/", "detail/packing/"),
+    ("schedule/",),
+    ("trees/",),
+    ("segmenters/",),
+    ("schedulers/",),
+    ("planners/",),
+    ("runtime/transport", "transport_choice", "store", "connect_options"),
+    ("detail/call/", "communicator", "options", "request", "raw_operator"),
+    ("runtime/", "detail/conformance/"),
+    ("detail/engine/",),
+    ("detail/job/",),
+    ("detail/survey/",),
+    ("formats/",),
 )
-ROW_OF = {folder: row for row, folders in enumerate(ROWS) for folder in folders}
+TRANSPORTS = (
+    ("detail/io/",),
+    ("detail/gateway/", "gateway/"),
+    ("detail/link/",),
+    ("detail/shm/",),
+    ("detail/fabric/",),
+    ("detail/mux/",),
+    ("detail/probe/",),
+    ("detail/bootstrap/",),
+    ("detail/asio/", "asio", "connect.", "src", "survey"),
+)
+ROW_OF = {name: row for row, names in enumerate(CORE + TRANSPORTS) for name in names}
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"].*?[>"])')
 STANDARD_HEADER = re.compile(r"<[a-z_]+>")
+
+
+def name_of(path: str) -> str | None:
+    return max((name for name in ROW_OF if path.startswith(name)), key=len, default=None)
 
 
 def objection(header: Path, included: str) -> str | None:
     if included.startswith('"'):
         return "write it as <coppice/...>"
-    if header.parts[0] == "transports":
-        return None
-    folder = header.parts[2]
-    if folder not in ROW_OF:
-        return f"{folder} has no place in the order of folders"
+    own = name_of("/".join(header.parts[2:]))
+    if own is None:
+        return "this header has no place in the order of folders"
     if included.startswith("<coppice/"):
-        other = included.split("/")[1]
-        allowed = other == folder or ROW_OF.get(other, len(ROWS)) < ROW_OF[folder]
-        return None if allowed else f"{other} is not above {folder}"
-    if folder == "formats" or STANDARD_HEADER.fullmatch(included):
+        other = name_of(included.removeprefix("<coppice/"))
+        return None if other and ROW_OF[other] <= ROW_OF[own] else f"that is not below {own}"
+    if header.parts[0] == "transports" or own == "formats/" or STANDARD_HEADER.fullmatch(included):
         return None
-    return f"{folder} may use only the standard library"
+    return f"{own} may use only the standard library"
 
 
 def main(headers: list[str]) -> int:

@@ -163,7 +163,9 @@ def main() -> int:
     jobs = [(seed, asked.transports[seed % len(asked.transports)]) for seed in seeds]
     shares = [jobs[share :: asked.at_once] for share in range(min(asked.at_once, len(jobs)))]
     with ThreadPoolExecutor(asked.at_once) as pool:
-        found = sum(pool.map(lambda share: run_jobs(asked.build.resolve(), share), shares), Counter[str]())
+        found = sum(
+            pool.map(lambda share: run_jobs(asked.build.resolve(), share), shares), Counter[str]()
+        )
     print(f"{len(jobs)} jobs: " + ", ".join(f"{found[fault]} {fault}" for fault in FAULTS))
     return 1 if found.total() else 0
 

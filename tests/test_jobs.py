@@ -168,7 +168,9 @@ def test_each_rank_has_one_listener_on_loopback_which_ignores_strangers(scenario
             assert job.ranks[rank].stdout.readline() == f"ready {rank}\n"
         for rank in range(3):
             # The root also keeps the port of the rendezvous for a few seconds.
-            [(address, port)] = [at for at in listeners_of(job.ranks[rank].pid) if at[1] != job.port]
+            [(address, port)] = [
+                at for at in listeners_of(job.ranks[rank].pid) if at[1] != job.port
+            ]
             assert address == "127.0.0.1"
             for words in strangers:
                 visitors.append(connect_when_open(port))

@@ -27,7 +27,9 @@ def test_ranks_may_differ_in_the_form_of_a_call_while_they_adapt(programs, sourc
 def test_a_step_counts_at_all_survivors_or_at_none(programs, seed):
     dice = random.Random(seed)
     victims = {rank: dice.randrange(1, 30_000) for rank in dice.sample(range(5), 2)}
-    with Job(5, programs / "life_cycle", "train", COPPICE_TRANSPORT=["shm", "tcp"][seed % 2]) as job:
+    with Job(
+        5, programs / "life_cycle", "train", COPPICE_TRANSPORT=["shm", "tcp"][seed % 2]
+    ) as job:
         for rank in range(5):
             job.start(rank, **({"KILL_AFTER": str(victims[rank])} if rank in victims else {}))
         outcomes = [job.outcome(rank) for rank in range(5) if rank not in victims]

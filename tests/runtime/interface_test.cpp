@@ -47,7 +47,8 @@ static_assert(operator_narrows<long, int (*)(int, int)>() &&
 static_assert(operator_narrows<float, std::function<int(float, float)>>() &&
               operator_narrows<long, std::plus<double>>());
 static_assert(!operator_narrows<int, std::plus<double>>() &&
-              !operator_narrows<char, std::plus<int>>() && !operator_narrows<int, std::bit_or<unsigned>>());
+              !operator_narrows<char, std::plus<int>>() &&
+              !operator_narrows<int, std::bit_or<unsigned>>());
 static_assert(!operator_narrows<int, std::logical_or<bool>>() &&
               !operator_narrows<float, maximum>());
 

@@ -242,7 +242,8 @@ TEST_CASE("a rank that returns after the others have finished without it does no
   }
 }
 
-TEST_CASE("an agreement outlasts many others, a close in a callback, and crossed ones are an error") {
+TEST_CASE(
+    "an agreement outlasts many others, a close in a callback, and crossed ones are an error") {
   dice roll(1);
   simulated_job job(flat_network(3), roll, {{.timeout = 2s}});
   REQUIRE(job.run([&](communicator& comm) {

@@ -159,7 +159,8 @@ class simulated_job {
     void notify(std::span<const int> peers, std::string_view message) override {
       const auto text = std::as_bytes(std::span(message));
       for (const int peer : peers) {
-        if (!job.died(rank) && !job.loses_notices) job.post(rank, peer, parcel::type::notice, {text.begin(), text.end()});
+        if (!job.died(rank) && !job.loses_notices)
+          job.post(rank, peer, parcel::type::notice, {text.begin(), text.end()});
       }
     }
 

@@ -23,7 +23,7 @@ class agreement {
         peers_(peers),
         groups_(groups),
         departures_(leaving),
- detector_(detector),
+        detector_(detector),
         left_behind_(context.net.size()) {}
 
   /// The group's `number`-th round.
@@ -56,7 +56,8 @@ class agreement {
       if (!round->advance(accused)) return false;
       const ballot& result = round->result();
       for (int rank = 0; round->is_decided() && rank < context_.net.size(); ++rank) {
-        if (result.lost.silent.has(rank) && !result.held.survivors.has(rank)) left_behind_.add(rank);
+        if (result.lost.silent.has(rank) && !result.held.survivors.has(rank))
+          left_behind_.add(rank);
       }
       return true;
     });

@@ -39,7 +39,12 @@ class agreement_round {
 
   agreement_round(const engine_context& context, peer_table& peers, group_table& groups,
                   const std::uint64_t& epoch, operation_id id)
-      : context_(context), peers_(peers), groups_(groups), epoch_(epoch), id_(id), mine_(context.net.size()) {}
+      : context_(context),
+        peers_(peers),
+        groups_(groups),
+        epoch_(epoch),
+        id_(id),
+        mine_(context.net.size()) {}
 
   /// `earlier`: whom the group's earlier rounds have left out.
   void begin(const group& among, const agreement_terms& terms, const losses& earlier) {

@@ -88,7 +88,8 @@ class notices {
     for (int distance = 1; distance < size; ++distance) {
       const int rank = among.members[(among.rank + distance) % size];
       const peer* const other = peers_.find(rank);
-      if (other ? other->is_present() : all || (distance & (distance - 1)) == 0) chosen.insert(rank);
+      if (other ? other->is_present() : all || (distance & (distance - 1)) == 0)
+        chosen.insert(rank);
     }
   }
 

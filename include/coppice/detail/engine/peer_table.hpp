@@ -54,7 +54,8 @@ class peer_table {
   }
 
   void post(peer& to, control_message next) {
-    if (!to.takes_frames() || (to.is_expelled() && next.header.kind() != frame_kind::notice)) return;
+    if (!to.takes_frames() || (to.is_expelled() && next.header.kind() != frame_kind::notice))
+      return;
     to.messages.push_back(std::move(next));
     want_write(to);
   }
