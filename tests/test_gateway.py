@@ -142,6 +142,24 @@ def test_a_rank_that_arrives_twice_is_named(sites, rank):
                 assert all(words in outcome.text for words in [f"rank {rank} arrived twice", *both])
 
 
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_rank_that_is_claimed_again_just_after_the_start_ends_the_job(sites, rank):
+    with sites(a="open", b="open") as net:
+        net.start()
+        with (
+            net.job("start/attend", 1, "hold", COPPICE_JOB="j") as job,
+            net.job("start/attend", 1, "hold", COPPICE_JOB="j") as twin,
+        ):
+            job.start_all()
+            assert all(" sum 1" in each.stdout.readline() for each in job.ranks.values())
+            twin.start(rank)
+            both = [f"process {each.ranks[rank].pid} on host" for each in (job, twin)]
+            for each in job.ranks.values():
+                each.wait(60)
+            for outcome in (job.outcome(0), job.outcome(1), twin.outcome(rank)):
+                assert all(words in outcome.text for words in [f"rank {rank} arrived twice", *both])
+
+
 @pytest.mark.parametrize(
     ("first", "second", "links"),
     [("outbound", "proxied", ""), ("proxied", "outbound", LONG_FAT), ("bare", "proxied", "")],

@@ -164,8 +164,10 @@ class rank_table {
     return has(rank) && entries_[rank].nonce == request.nonce;
   }
 
-  bool has_process(const join_request& request) const {
-    return std::ranges::count(entries_, request.process, &join_request::process) > 0;
+  /// A process of this job that asks again is on its way to the next one.
+  bool is_rival(const join_request& claim) const {
+    return has(claim.who.launch_rank) &&
+           std::ranges::count(entries_, claim.process, &join_request::process) == 0;
   }
 
   error claimed_twice(const join_request& second) const {

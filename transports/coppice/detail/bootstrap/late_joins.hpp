@@ -23,6 +23,10 @@ namespace coppice::detail::bootstrap {
 
 inline constexpr duration late_claim_window = std::chrono::seconds(3);
 
+inline void end_job(transport_events& events, std::string_view cause) {
+  events.broken(concat({"has ended the job, since ", cause}));
+}
+
 /// The port of a job that has started, and what the root knows of who joined through it.
 class held_port {
  public:
@@ -74,11 +78,10 @@ class held_port {
     way_.reset();
   }
 
-  /// A rank that has left, or a process of this job, is on its way to the next one.
+  /// If the first claimant has left, this one is the next job's.
   bool conflicts_with(const join_request& claim) const {
     const int rank = claim.who.launch_rank;
-    if (clock::now() - claim.age > window_end_ || !ranks_.has(rank) || ranks_.has_process(claim))
-      return false;
+    if (clock::now() - claim.age > window_end_ || !ranks_.is_rival(claim)) return false;
     pollfd first{rank < std::ssize(connections_) ? connections_[rank].get() : -1, POLLIN, 0};
     return ::poll(&first, 1, 0) <= 0;
   }
@@ -133,7 +136,7 @@ class late_join_server final : public loop_service {
       return caller.send({.why = purpose::declined});
     const error why = conflicts ? port_->ranks_.claimed_twice(*claim) : too_late(rank);
     caller.send(join_reply::of(why).said);
-    if (conflicts) events_->broken(concat({"has ended the job, since ", why.what()}));
+    if (conflicts) end_job(*events_, why.what());
   }
 
   io::context context_;

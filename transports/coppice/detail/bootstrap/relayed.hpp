@@ -4,6 +4,8 @@
 #pragma once
 
 #include <coppice/detail/bootstrap/join.hpp>
+#include <coppice/detail/bootstrap/late_joins.hpp>
+#include <coppice/detail/gateway/rendezvous_store.hpp>
 #include <coppice/detail/io/backoff.hpp>
 #include <coppice/store.hpp>
 
@@ -64,6 +66,8 @@ class relayed_server final : public root_role {
     table_.set("answer", join_reply::of(why).said.encoded());
   }
 
+  rank_table take_ranks() && { return std::move(present_); }
+
  private:
   bool look_for(int rank) {
     take_request("rival");
@@ -92,6 +96,35 @@ class relayed_server final : public root_role {
   address near_;
   std::unique_ptr<io::listener> listener_;
   rank_table present_;
+};
+
+/// Ends a job of which a rank is claimed again just after its start, as `late_join_server` does.
+class relayed_claims final : public loop_service {
+ public:
+  relayed_claims(std::shared_ptr<gateways::rendezvous_store> table, rank_table ranks)
+      : table_(std::move(table)), ranks_(std::move(ranks)) {}
+
+  relayed_claims(const relayed_claims&) = delete;
+  relayed_claims& operator=(const relayed_claims&) = delete;
+
+  ~relayed_claims() override {
+    table_->judge_claim = nullptr;
+    table_->on_conflict = nullptr;
+  }
+
+  void start(transport_events& events) override {
+    table_->judge_claim = [this](std::string_view value) -> std::string {
+      const std::optional<join_request> claim = join_request::from(io::message::from(value).body);
+      if (!claim || clock::now() > window_end_ || !ranks_.is_rival(*claim)) return {};
+      return ranks_.claimed_twice(*claim).what();
+    };
+    table_->on_conflict = [&events](std::string_view cause) { end_job(events, cause); };
+  }
+
+ private:
+  std::shared_ptr<gateways::rendezvous_store> table_;
+  rank_table ranks_;
+  instant window_end_ = clock::now() + late_claim_window;
 };
 
 inline join_result join_relayed(const io::context& with, const participant& me, store& table,

@@ -108,7 +108,10 @@ class starter {
     try {
       if (me_.rank != 0) return bootstrap::join_relayed(opened.context, me_, table, near);
       bootstrap::relayed_server host(opened.context, me_, table, near);
-      return hold(&host);
+      bootstrap::join_result admitted = hold(&host);
+      opened.parts.rendezvous =
+          std::make_unique<bootstrap::relayed_claims>(kept, std::move(host).take_ranks());
+      return admitted;
     } catch (const error& why) {
       const std::string trouble = table.trouble();
       if (why.code() != errc::timed_out || trouble.empty()) throw;

@@ -4,6 +4,7 @@
 #include <coppice/store.hpp>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -20,6 +21,11 @@ namespace coppice::detail::gateways {
 /// count only once the knock names the rank 0 that replied: a late one must not enter the next job.
 class rendezvous_store final : public store {
  public:
+  /// For rank 0, once the job runs. The first says what is wrong with a second request for a rank,
+  /// if anything. The second is told so once the rank's first claimant has proved to be there.
+  std::function<std::string(std::string_view request)> judge_claim;
+  std::function<void(std::string_view cause)> on_conflict;
+
   explicit rendezvous_store(client& link) : link_(link) {
     for (const int site : link.map().sites()) link.watch(site);
   }
@@ -49,6 +55,7 @@ class rendezvous_store final : public store {
   }
 
   std::optional<std::string> get(std::string_view key) override {
+    if (!conflict_.empty()) throw error(errc::invalid_environment, conflict_, link_.who().rank);
     if (!(link_.who().rank == 0 ? claim_ : own_).empty() && clock::now() >= next_knock_) knock();
     const auto found = entries_.find(std::string(key));
     if (found == entries_.end()) return {};
@@ -57,11 +64,13 @@ class rendezvous_store final : public store {
 
   void hear(const message& post) {
     io::decoder in(post.body);
-    if (link_.who().rank == 0) {
-      if (post.number == static_cast<std::uint64_t>(subject::knock)) hear_guest(post.from, in);
-    } else if (post.number == static_cast<std::uint64_t>(subject::entries)) {
-      hear_host(post, in);
-    }
+    const auto about = static_cast<subject>(post.number);
+    const bool is_root = link_.who().rank == 0;
+    if (about == subject::knock && is_root) hear_guest(post.from, in);
+    if (about == subject::entries && !is_root) hear_host(post, in);
+    if (about == subject::ping) link_.post(subject::pong, {&post.from, 1}, post.body);
+    if (about == subject::pong) confirm_conflict(in.number() % most_ranks);
+    if (about == subject::conflict) conflict_ = post.body;
   }
 
   /// Names the gateways that are silent; or is empty.
@@ -109,7 +118,7 @@ class rendezvous_store final : public store {
     const auto rank = static_cast<int>(in.number() % most_ranks);
     const bool names_us = in.number() == link_.id();
     const bool lacks_entries = in.number() < own_.size();
-    // Once this job has its answer, another rank 0 is the next job's.
+    if (rank == 0 && from.id != link_.id() && !own_.empty()) hear_late_claim(rank, from, in);
     if (rank == 0 && from.id != link_.id() && own_.empty() && rivals_.empty()) {
       take_rival(from, in);
       knock();
@@ -117,8 +126,7 @@ class rendezvous_store final : public store {
     if (rank == 0) return;
     const auto known = guests_.find(rank);
     const bool rival = known != guests_.end() && known->second.address != from;
-    // If the first has had its answer, this is its next job, which another rank 0 will hold.
-    if (rival && known->second.was_answered) return;
+    if (rival && known->second.was_answered) return hear_late_claim(rank, from, in);
     if (rival && names_us && rivals_.empty()) take_rival(from, in);
     bool tell_all = false;
     if (names_us && !rival) {
@@ -128,6 +136,24 @@ class rendezvous_store final : public store {
       if (tell_all) one = {from, clock::now(), true};
     }
     link_.post(subject::entries, {&from, 1}, tell_all ? own_ : "");
+  }
+
+  /// If the first claimant has left, this one is the next job's, which another rank 0 will hold.
+  void hear_late_claim(int rank, const member_address& from, io::decoder& in) {
+    in.text(longest_name);
+    std::string cause = judge_claim ? judge_claim(in.text()) : "";
+    if (cause.empty()) return;
+    late_claims_[rank] = {from, std::move(cause)};
+    if (rank == 0) return confirm_conflict(0);
+    link_.post(subject::ping, {&guests_[rank].address, 1}, io::encoder().number(rank).bytes);
+  }
+
+  void confirm_conflict(std::uint64_t rank) {
+    const auto claim = late_claims_.extract(rank);
+    if (!claim || !on_conflict) return;
+    const auto& [claimant, cause] = claim.mapped();
+    link_.post(subject::conflict, {&claimant, 1}, cause);
+    on_conflict(cause);
   }
 
   void take_rival(const member_address& from, io::decoder& in) {
@@ -151,6 +177,9 @@ class rendezvous_store final : public store {
   std::map<int, guest> guests_;
   std::vector<member_address> rivals_;  // the first to claim a rank again, which is answered too
   std::string claim_;                   // rank 0's, packed
+
+  std::map<std::uint64_t, std::pair<member_address, std::string>> late_claims_;  // by rank
+  std::string conflict_;  // why this rank was refused
 
   std::uint64_t host_ = 0;
   int unanswered_ = 0;
