@@ -55,6 +55,7 @@ class Job:
             command = (self.program, self.seed, stop_file)
             self.ranks.append(self.hosts.start(host, *command, **self.environment(rank, size)))
         for process in self.ranks:
+            assert process.stdout
             select.select([process.stdout], [], [], 60)
         for _ in range(dice.randint(1, 3)):
             time.sleep(dice.uniform(0, 0.1))

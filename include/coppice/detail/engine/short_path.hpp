@@ -247,7 +247,7 @@ class short_path {
       }
       if (polls > 0 && !may_spin(polls, until)) return false;
       wanted_ = missing;
-      news = from.carrier ? from.carrier->poll() : pipes_.poll_once();
+      news = from.carrier ? from.carrier->poll() : pipes_.poll();
       wanted_ = 0;
     }
     return true;

@@ -57,7 +57,7 @@ class tracer {
  public:
   using activity = trace_record::activity;
 
-  tracer(const engine_context& context, transport_set& clock) : context_(context), clock_(clock) {}
+  tracer(const engine_context& context, transport_set& pipes) : context_(context), pipes_(pipes) {}
 
   const trace_record& record() const { return record_; }
 
@@ -68,14 +68,14 @@ class tracer {
       lanes_.emplace_back();
     }
     op.lane = free_lanes_.extract(free_lanes_.begin()).value();
-    const instant now = clock_.now();
+    const instant now = pipes_.now();
     lanes_[op.lane] = {.begin = now, .since = now, .counted = now};
     for (const operation::link_state& link : op.links)
       lanes_[op.lane].unsent.push_back(link.unsent);
   }
 
   void turn_to(const operation& op, activity next) {
-    if (lanes_[op.lane].doing != next) end_span(op.lane, clock_.now());
+    if (lanes_[op.lane].doing != next) end_span(op.lane, pipes_.now());
     lanes_[op.lane].doing = next;
   }
 
@@ -93,7 +93,7 @@ class tracer {
   }
 
   void end(operation& op) {
-    const instant now = clock_.now();
+    const instant now = pipes_.now();
     end_span(op.lane, now);
     count(op, now);
     lane& mine = lanes_[op.lane];
@@ -154,7 +154,7 @@ class tracer {
   }
 
   const engine_context& context_;
-  transport_set& clock_;
+  transport_set& pipes_;  // which have the clock
   std::set<int> free_lanes_;
   std::vector<lane> lanes_;
   trace_record record_;

@@ -74,9 +74,6 @@ class transport_set {
   /// Reports what has happened, and says whether anything had.
   virtual bool poll() = 0;
 
-  /// Likewise, but as soon as one thing has.
-  virtual bool poll_once() { return poll(); }
-
   /// What carries an open pipe, if that may be written to and polled by itself.
   virtual coppice::transport* carrier_of(int /*peer*/) { return nullptr; }
 
