@@ -1,4 +1,4 @@
-"""Writes one C++ file with every C++ snippet of some pages. docs/building.md has the rules.
+"""Writes one C++ file with every C++ snippet of some pages. See docs/internals/testing.md.
 
 Usage: snippets.py PAGE... >FILE
 """

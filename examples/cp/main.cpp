@@ -1,4 +1,4 @@
-// coppice-cp copies a file or a tree from rank 0 to all other ranks. See docs/copying.md.
+// coppice-cp copies a file or a tree from rank 0 to all other ranks. See docs/reference/copying.md.
 #include <coppice/connect.hpp>
 
 #include <getopt.h>

@@ -1,5 +1,5 @@
 // The files that the program keeps in a destination. They outlast a run, so their names carry a
-// version. docs/copying.md describes them.
+// version. docs/reference/copying.md describes them.
 #pragma once
 
 #include <cstdint>

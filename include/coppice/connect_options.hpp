@@ -20,7 +20,8 @@ namespace coppice {
 using allgather_function =
     std::function<void(std::span<const std::byte> mine, std::span<std::byte> all)>;
 
-/// What is set here wins, and what is left empty comes from its variable: see docs/running.md.
+/// What is set here wins, and what is left empty comes from its variable.
+/// docs/reference/options.md lists them.
 struct connect_options {
   /// Both or neither. With them, nothing that a launcher has set is read, nor `MASTER_ADDR`.
   std::optional<int> rank{};

@@ -1,4 +1,4 @@
-// Every call as an asynchronous operation of Boost.Asio's. docs/embedding.md has the rules.
+// Every call as an asynchronous operation of Boost.Asio's. See docs/reference/embedding.md.
 //
 //   co_await async_broadcast(comm, data, root, asio::use_awaitable);
 #pragma once

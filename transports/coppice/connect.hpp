@@ -27,7 +27,7 @@ communicator connect(const connect_options& given);
 inline communicator connect(const connect_options& given) { return detail::start_job(given); }
 #endif
 
-/// Joins the job that the launcher or the environment describes: see docs/running.md. If they
+/// Joins the job that the launcher or the environment describes: see docs/guide/running.md. If they
 /// describe none, the job has one rank.
 inline communicator connect() { return connect(connect_options{}); }
 

@@ -1,4 +1,4 @@
-// Asking a communicator for its network, and changing it. docs/discovery.md explains each call.
+// Asking a communicator for its network, and changing it. See docs/reference/discovery.md.
 //
 // All but `network_of` and `description_of` are collective: every rank makes them, between the same
 // two of its other calls.

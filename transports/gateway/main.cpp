@@ -1,4 +1,5 @@
-// coppice-gateway: carries one site's traffic to and from the others. See docs/gateways.md.
+// coppice-gateway: carries one site's traffic to and from the others.
+// See docs/reference/gateways.md.
 #include <coppice/formats/any_network.hpp>
 #include <coppice/gateway/gateway.hpp>
 

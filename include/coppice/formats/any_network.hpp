@@ -1,4 +1,4 @@
-// Reads a network in whichever format it comes. docs/importing.md has the formats.
+// Reads a network in whichever format it comes. docs/reference/importing.md has the formats.
 #pragma once
 
 #include <coppice/detail/model/reach.hpp>

@@ -1,4 +1,4 @@
-// Reads coppice's own network files. docs/networks.md has the format.
+// Reads coppice's own network files. docs/reference/network-files.md has the format.
 #pragma once
 
 #include <coppice/detail/base/quantities.hpp>

@@ -1,4 +1,4 @@
-// A site's gateway, for a service to embed. docs/gateways.md says how gateways are used.
+// A site's gateway, for a service to embed. docs/reference/gateways.md says how gateways are used.
 #pragma once
 
 #include <coppice/detail/gateway/server.hpp>

@@ -1,4 +1,4 @@
-// What ranks say to each other. docs/protocol.md describes it.
+// What ranks say to each other. docs/internals/protocol.md describes it.
 #pragma once
 
 #include <compare>

@@ -8,7 +8,7 @@
 
 namespace coppice::detail {
 
-// What is assumed where a description is silent. docs/networks.md lists them.
+// What is assumed where a description is silent. docs/reference/network-files.md lists them.
 inline constexpr rate default_port{10'000'000'000};
 inline constexpr rate least_memory_rate{40'000'000'000};
 inline constexpr duration default_send_overhead{8'000};

@@ -1,4 +1,4 @@
-// An ordered pipe of bytes to one peer, made of tagged messages. docs/fabrics.md describes it.
+// An ordered pipe of bytes to one peer, made of tagged messages. See docs/internals/protocol.md.
 #pragma once
 
 #include <coppice/detail/fabric/fabric.hpp>

@@ -1,4 +1,4 @@
-// What ranks and gateways say to each other. docs/gateways.md has the protocol.
+// What ranks and gateways say to each other. docs/internals/protocol.md has the form.
 #pragma once
 
 #include <coppice/detail/io/connection.hpp>

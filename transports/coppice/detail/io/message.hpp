@@ -1,5 +1,5 @@
-// What is said on a connection before, or in place of, a link's data. docs/protocol.md has the
-// form.
+// What is said on a connection before, or in place of, a link's data.
+// docs/internals/protocol.md has the form.
 #pragma once
 
 #include <coppice/detail/io/codec.hpp>

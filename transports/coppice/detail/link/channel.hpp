@@ -1,4 +1,4 @@
-// One connection of a link, and the segments on it. docs/protocol.md has their form.
+// One connection of a link, and the segments on it. docs/internals/protocol.md has their form.
 #pragma once
 
 #include <coppice/detail/io/connection.hpp>
