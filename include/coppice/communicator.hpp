@@ -267,6 +267,10 @@ class communicator {
   /// What ended it, if anything has.
   std::optional<error> failure() const { return backend_of(*this).failure(); }
 
+  /// Why one of its ranks was lost, if it is known here to be. After `shrink` or `agree`, that is
+  /// known of every rank that was left out.
+  std::optional<error> loss_of(int rank) const { return backend_of(*this).loss_of(rank); }
+
   /// Does what can be done now for all groups of the job, runs callbacks, and never waits for a
   /// peer. It throws if this communicator has ended.
   void poll() { running().poll(); }

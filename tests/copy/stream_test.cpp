@@ -5,6 +5,7 @@
 #include <coppice/runtime/broadcast_stream.hpp>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <filesystem>
 #include <functional>
@@ -75,12 +76,14 @@ TEST_CASE("a stream of any length arrives, however it is cut up") {
           CHECK(read_to_end(stream, comm.rank() == 0 ? 7 : 2500) == data);
           continue;
         }
-        broadcast_writer stream(comm, how);
+        std::atomic<std::size_t> sent = 0;
+        broadcast_writer stream(comm, how, [&](std::size_t count) { sent += count; });
         for (std::size_t done = 0, piece = 1; done < size; done += piece, piece *= 3) {
           stream.write(std::span(data).subspan(done, std::min(piece, size - done)));
           if (piece == 2187) stream.flush();
         }
         stream.close();
+        CHECK(sent == size);
         CHECK(code_of([&] { stream.write(size); }) == errc::closed);
       }
     }
@@ -137,7 +140,7 @@ TEST_CASE("a stream that one end drops is an error at the other") {
       const stream_options how{.chunk_size = 4096};
       const std::error_code result = code_of([&] {
         if (comm.rank() == 0) {
-          broadcast_writer stream(comm, how);
+          broadcast_writer stream(comm, how, [](std::size_t /*count*/) {});
           stream.write(pattern(100'000));
           if (dropping == 0) return;
           stream.close();

@@ -15,8 +15,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <memory>
 #include <span>
+#include <system_error>
+#include <utility>
 #include <vector>
 
 namespace coppice {
@@ -69,7 +72,10 @@ class chunk_ring {
 
   /// The other ranks must neither wait for the rest, nor take a part for the whole.
   ~chunk_ring() {
-    if (!ended_) comm_.revoke();
+    if (ended_) return;
+    comm_.revoke();
+    std::error_code revoked;
+    for (chunk& each : chunks_) each.sending.wait(revoked);  // and for its callback
   }
 
   std::size_t depth() const { return how_.depth; }
@@ -107,8 +113,11 @@ class chunk_ring {
 /// One that is destroyed before `close` revokes the communicator, which must outlive it.
 class broadcast_writer {
  public:
-  explicit broadcast_writer(communicator& comm, const stream_options& how = {})
-      : ring_(comm, comm.rank(), false, how) {}
+  /// `on_sent` is given the number of bytes of each chunk that has left this rank. It runs as a
+  /// request's callback does, and never after this is destroyed.
+  explicit broadcast_writer(communicator& comm, const stream_options& how = {},
+                            std::function<void(std::size_t)> on_sent = {})
+      : on_sent_(std::move(on_sent)), ring_(comm, comm.rank(), false, how) {}
 
   /// Copies the data, and waits only while the stream's memory is full.
   template <input_buffer Data>
@@ -160,10 +169,16 @@ class broadcast_writer {
   }
 
   void start_next(std::uint64_t announced) {
-    std::memcpy(ring_[ring_.started()].bytes.get(), &announced, ring::header);
+    ring::chunk& next = ring_[ring_.started()];
+    std::memcpy(next.bytes.get(), &announced, ring::header);
     ring_.start_next();
+    if (!on_sent_ || next.size == ring::header) return;
+    next.sending.then([this, bytes = next.size - ring::header](std::error_code failed) {
+      if (!failed) on_sent_(bytes);
+    });
   }
 
+  std::function<void(std::size_t)> on_sent_;
   ring ring_;
   std::uint64_t filled_ = 0;  // no chunk from this one on holds data
 };

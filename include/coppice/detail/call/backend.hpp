@@ -116,6 +116,7 @@ class backend {
 
   virtual void revoke() = 0;
   virtual std::optional<error> failure() = 0;
+  virtual std::optional<error> loss_of(int rank) = 0;
 
   virtual int rank() const = 0;
   virtual int size() const = 0;

@@ -126,6 +126,14 @@ class group_table {
     return found == casualties_.end() ? nullptr : &found->second;
   }
 
+  /// The same, or else how its pipe broke, which may not have been held against it yet.
+  std::optional<fault> loss_of(int rank) const {
+    if (const fault* const known = casualty(rank)) return *known;
+    const peer* const other = peers_.find(rank);
+    if (!other || !other->is_lost() || other->has_left()) return std::nullopt;
+    return context_.blame(errc::peer_failed, rank, {other->how_lost});
+  }
+
   bool has_new_failures() const { return !newly_failed_.empty() || !newly_silent_.empty(); }
   std::vector<group*> take_new_failures() { return std::exchange(newly_failed_, {}); }
   std::vector<fault> take_newly_silent() { return std::exchange(newly_silent_, {}); }

@@ -167,6 +167,15 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
     return context().error_of({}, *group_.failure);
   }
 
+  std::optional<error> loss_of(int rank) override {
+    const int other = member("loss_of", rank);
+    const driver::inspection held(driver_->mutex());
+    std::optional<fault> what = core().groups().loss_of(other);
+    if (!what) what = recovery_.loss_of(context(), other);
+    if (!what) return std::nullopt;
+    return context().error_of({}, *what);
+  }
+
   int rank() const override { return group_.rank; }
   int size() const override { return static_cast<int>(group_.members.size()); }
   int job_rank(int rank) const override { return context().launch_rank(member("job_rank", rank)); }

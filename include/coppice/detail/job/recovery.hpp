@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -23,6 +24,14 @@ class recovery {
   };
 
   bool is_under_way() const { return round_ && round_->is_under_way(); }
+
+  /// What the last round found, perhaps by another rank's word.
+  std::optional<fault> loss_of(const engine_context& context, int rank) const {
+    if (lost_.dead.bits.empty() || !lost_.has(rank)) return std::nullopt;
+    if (lost_.dead.has(rank))
+      return context.blame(errc::peer_failed, rank, {"had ended when the others came to agree"});
+    return context.blame(errc::timed_out, rank, {"did not come to agree in time"});
+  }
 
   std::uint32_t agree(driver& job, group& among, std::uint32_t flags, quorum rule) {
     const agreement_terms terms{flags | may_retry | no_mismatch, rule, true};
