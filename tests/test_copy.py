@@ -307,6 +307,29 @@ def test_each_lost_rank_has_its_own_cause_and_only_what_left_counts_as_sent():
 
 
 @pytest.mark.usefixtures("long_copy")
+def test_the_dead_and_the_silent_of_one_shrink_are_told_apart():
+    with Copy("src", "one", "two", "two", "two", COPPICE_TIMEOUT="3s") as job:
+        with job.signalled(0, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY) as root:
+            job.ranks[3].send_signal(signal.SIGSTOP)
+            for rank in (2, 4):
+                job.ranks[rank].kill()
+                job.ranks[rank].wait()
+            root.send_signal(signal.SIGCONT)
+        assert job.finish(0, 1).codes == [PARTIAL, COMPLETE], job.texts
+    errors = job.column("error")[1:]
+    assert [error.split(" (")[0] for error in errors] == ["rank 2", "rank 3", "rank 4"], errors
+    assert ["COPPICE_TIMEOUT" in error for error in errors] == [False, True, False], errors
+
+
+def test_a_signal_counts_what_left_in_a_short_copy():
+    make("src", {"a": noise(1 << 20) * 9, "b/rest": noise(1 << 20) * 24})
+    os.makedirs("one/b")
+    with Copy("src", "one") as job, job.signalled(1, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY):
+        job.ranks[0].terminate()
+        assert 7 << 20 < job.finish(0).summary["bytes_sent"] < 33 << 20
+
+
+@pytest.mark.usefixtures("long_copy")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_prints_the_summary_even_if_a_rank_is_frozen(number):
     with Copy("src", "one") as job:

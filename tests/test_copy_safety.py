@@ -193,6 +193,47 @@ def test_links_and_markers_come_last():
         assert not Path("one/b/_SUCCESS").exists()
 
 
+def test_a_file_that_points_comes_last():
+    pointers = {"latest": b"z\n", "latest_iteration.txt": b"7", "resume-from": b"./z/data\r\n"}
+    make("src", {**pointers, "_SUCCESS": b"{}", "notes": b"y\n", "z/data": noise(3 * BLOCK)})
+    make("one", dict.fromkeys(pointers, b"old"))
+    os.mkdir("one/z")
+    job = Copy("src", "one")
+    with job, job.signalled(1, signal.SIGKILL, "one/z", fcntl.DN_MODIFY):
+        files = {file.name: file.read_bytes() for file in Path("one").iterdir() if file.is_file()}
+    assert files == {**dict.fromkeys(pointers, b"old"), "notes": b"y\n"}
+    copy("src", "one").assert_complete()
+    assert picture("one") == picture("src")
+    assert copy("src", "one").assert_complete().summary["bytes_sent"] == 0
+
+
+def test_old_markers_are_away_while_old_and_new_data_are_mixed():
+    markers = {"_SUCCESS": b"", "b/ok": b"", "b/commit_success.txt": b"yes"}
+    others = {"a/_SUCCESS": b"", "b/__init__.py": b"", "b/LOCK": b""}
+    make("src", {**markers, **others, "b/part": b"old", "c/data": b"old"})
+    copy("src", "one").assert_complete()
+    make("src", {"b/part": b"new", "c/data": noise(3 * BLOCK)})
+    with Copy("src", "one") as job:
+        with job.signalled(1, signal.SIGSTOP, "one/c", fcntl.DN_MODIFY) as writer:
+            there = {name for name in markers | others if Path("one", name).exists()}
+            writer.send_signal(signal.SIGCONT)
+        assert job.finish().assert_complete().summary["bytes_sent"] == 3 + 3 * BLOCK
+    assert there == set(others)
+    assert picture("one") == picture("src")
+
+
+def test_an_old_marker_outlasts_a_failure_only_if_its_data_does():
+    make("src", {"_SUCCESS": b"", "a": b"old", "b": b"old"})
+    copy("src", "one").assert_complete()
+    make("src", {"b": b"new"})
+    os.chmod("src/b", 0)
+    assert copy("src", "one").codes == [PARTIAL, PARTIAL]
+    assert Path("one/_SUCCESS").exists()
+    make("src", {"a": b"new"})
+    assert set(causes(copy("src", "one").summary["destinations"][0])) == {"_SUCCESS"}
+    assert not Path("one/_SUCCESS").exists()
+
+
 def test_links_and_markers_for_what_is_missing_are_held_back():
     for step in ("good", "unread", "unlisted", "blocked"):
         make(f"src/{step}", {"part/weights": b"data", "_SUCCESS": b""})

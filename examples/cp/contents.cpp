@@ -10,6 +10,7 @@
 
 #include "digest.hpp"
 #include "progress.hpp"
+#include "sent_counter.hpp"
 
 namespace cp {
 namespace {
@@ -107,17 +108,14 @@ void send_blocks(coppice::communicator& comm, source& from, const block_set& lac
   const manifest& tree = from.tree();
   const auto is_lacking = [&](std::uint64_t number) { return lacking.contains(number); };
   progress_bar bar(true, "sending", bytes_of(tree, is_lacking));
-  const coppice::stream_options how;
-  const std::uint64_t kept_in_stream = (2 * how.depth + 1) * how.chunk_size;
-  const std::uint64_t earlier = bytes_sent;
-  std::uint64_t written = 0;
   const auto is_last_to_send = [&](block_address at) {
     while (++at.block < tree[at.index].blocks()) {
       if (is_lacking(tree.first_block_of(at.index) + at.block)) return false;
     }
     return true;
   };
-  coppice::broadcast_writer stream(comm, how);
+  sent_counter counter(bytes_sent);
+  coppice::broadcast_writer stream(comm, {}, [&](std::size_t bytes) { counter.note_sent(bytes); });
   std::size_t withdrawn = tree.size();
   for_blocks(tree, is_lacking, [&](block_address at) {
     bar.advance(tree[at.index].length_of(at.block));
@@ -125,18 +123,17 @@ void send_blocks(coppice::communicator& comm, source& from, const block_set& lac
     try {
       const std::span<const std::byte> data = from.read(at.index, at.block);
       if (is_last_to_send(at)) from.confirm(at.index);
+      counter.add_block(sizeof(digest) + data.size(), data.size());
       stream.write(digest_of(data));
       stream.write(data);
-      written += data.size();
-      if (written > kept_in_stream) bytes_sent = earlier + written - kept_in_stream;
     } catch (const file_error& failure) {
       problems.add(tree.path_of(at.index), failure.what());
+      counter.add_block(sizeof(digest), 0);
       stream.write(digest{});
       withdrawn = at.index;
     }
   });
   stream.close();
-  bytes_sent = earlier + written;
 }
 
 void receive_blocks(coppice::communicator& comm, const manifest& tree, const block_set& lacking,

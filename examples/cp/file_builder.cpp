@@ -133,7 +133,7 @@ void file_builder::check_partial() {
   if (stamp::of(own).size != wanted_.size || !named || named->st_ino != own.st_ino) changed_here();
 }
 
-bool file_builder::finish() {
+bool file_builder::finish(const std::function<void()>& before_change) {
   if (old_file_will_do() && keep_old_file()) return false;
   diverge();
   if (old_ && stamp::of(status_of(old_.get())) != held_.old_file) changed_here();
@@ -146,6 +146,7 @@ bool file_builder::finish() {
   worth_keeping_ = false;  // if it cannot be made private, it must not stay
   set_attributes(partial_.get(), wanted_);
   worth_keeping_ = wanted_.blocks() > 1;
+  before_change();
   checked(::renameat(directory_, partial_name_.c_str(), directory_, name_.c_str()),
           "put it in place");
   partial_ = descriptor();

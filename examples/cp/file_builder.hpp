@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -27,8 +28,9 @@ class file_builder {
   void add(std::span<const std::byte> block);
   void add(const held_block& block);
 
-  /// Returns whether the file had to be written.
-  bool finish();
+  /// Returns whether the file had to be written. If so, `before_change` is called just before
+  /// readers can see it.
+  bool finish(const std::function<void()>& before_change);
 
   /// The source has no such file any more, so the partial one is of no use.
   void discard() { worth_keeping_ = false; }

@@ -9,8 +9,8 @@
 
 namespace cp {
 
-/// What a copy lacks, and so which links and empty files would announce something that is not
-/// there. A link speaks for its target, and an empty file for all of its directory.
+/// What a copy lacks, and so which signs would announce something that is not there. A link speaks
+/// for its target, and a file for all of its directory.
 class gaps {
  public:
   explicit gaps(const manifest& tree);
@@ -18,7 +18,7 @@ class gaps {
   void add(std::size_t index);
 
   /// Links to what is missing are missing in turn.
-  void spread(std::span<const std::size_t> links_and_markers);
+  void spread(std::span<const std::size_t> signs);
 
   bool hold_back(std::size_t index) const;
 

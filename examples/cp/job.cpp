@@ -16,6 +16,12 @@
 namespace cp {
 namespace {
 
+std::vector<bool> job_ranks_in(const coppice::communicator& comm) {
+  std::vector<bool> present(comm.job_size());
+  for (int rank = 0; rank < comm.size(); ++rank) present[comm.job_rank(rank)] = true;
+  return present;
+}
+
 class job {
  public:
   job(coppice::communicator comm, const settings& asked, reporter& out)
@@ -29,8 +35,12 @@ class job {
     if (is_root_) {
       all_.ranks.resize(comm_.job_size());
       all_.ranks[0] = mine_;
-      note_absent(rank_report::presence::missed,
-                  [](int /*rank*/) { return "it had not come when the job started"; });
+      const std::vector<bool> came = job_ranks_in(comm_);
+      for (int rank = 0; rank < comm_.job_size(); ++rank) {
+        if (came[rank]) continue;
+        note_absent(rank, rank_report::presence::missed, "it had not come when the job started");
+      }
+      out_.update(all_);
     }
   }
 
@@ -177,8 +187,11 @@ class job {
     const int before = comm_.size();
     try {
       // Only the side that has the source goes on, so it needs no majority.
-      comm_ = comm_.shrink({.quorum = coppice::quorum::none});
+      coppice::communicator survivors = comm_.shrink({.quorum = coppice::quorum::none});
+      note_losses(&survivors);
+      comm_ = std::move(survivors);
     } catch (const coppice::error& failure) {
+      note_losses(nullptr);
       return give_up(cause + "; and the job cannot go on: " + printable(failure.what()));
     }
     if (comm_.job_rank(0) != 0) {
@@ -190,12 +203,6 @@ class job {
     }
     if (is_root_) {
       say("going on with " + count_text(comm_.size() - 1, "destination") + " after: " + cause);
-      // The communicator keeps only its first failure, which says nothing of the other losses.
-      note_absent(rank_report::presence::lost, [&](int rank) {
-        if (first.rank() == rank) return cause;
-        return "rank " + std::to_string(rank) +
-               " had ended or was silent when the others regrouped";
-      });
     }
     return true;
   }
@@ -211,18 +218,26 @@ class job {
     return false;
   }
 
-  template <class Cause>
-  void note_absent(rank_report::presence how, Cause cause_of) {
-    std::vector<bool> here(all_.ranks.size());
-    for (int rank = 0; rank < comm_.size(); ++rank) here[comm_.job_rank(rank)] = true;
-    for (std::size_t rank = 0; rank < here.size(); ++rank) {
-      rank_report& report = all_.ranks[rank];
-      if (here[rank] || report.attendance != rank_report::presence::present) continue;
-      report.attendance = how;
-      report.result = outcome::failed;
-      report.error = cause_of(static_cast<int>(rank));
+  /// `survivors` is null if the job could not shrink.
+  void note_losses(const coppice::communicator* survivors) {
+    if (!is_root_) return;
+    const std::vector<bool> stays =
+        survivors ? job_ranks_in(*survivors) : std::vector<bool>(comm_.job_size());
+    for (int rank = 1; rank < comm_.size(); ++rank) {
+      const int number = comm_.job_rank(rank);
+      if (stays[number]) continue;
+      if (const std::optional<coppice::error> loss = comm_.loss_of(rank)) {
+        note_absent(number, rank_report::presence::lost, printable(loss->what()));
+      }
     }
     out_.update(all_);
+  }
+
+  void note_absent(int job_rank, rank_report::presence how, std::string cause) {
+    rank_report& report = all_.ranks[job_rank];
+    report.attendance = how;
+    report.result = outcome::failed;
+    report.error = std::move(cause);
   }
 
   coppice::communicator comm_;

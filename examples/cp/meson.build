@@ -3,12 +3,12 @@ tested_programs += executable(
   files('attempt.cpp', 'contents.cpp', 'job.cpp', 'main.cpp', 'text.cpp', 'files.cpp'),
   files('destination.cpp', 'file_builder.cpp', 'holdings.cpp', 'own_files.cpp', 'tree_writer.cpp'),
   files('identity.cpp', 'manifest.cpp', 'source.cpp', 'report.cpp', 'reporter.cpp'),
-  files('accounts.cpp', 'attributes.cpp', 'gaps.cpp', 'overlap.cpp'),
+  files('accounts.cpp', 'attributes.cpp', 'gaps.cpp', 'overlap.cpp', 'signs.cpp'),
   cpp_args: '-DCOPPICE_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [
     coppice_compiled_dep,
     dependency('nlohmann_json', required: wanted['commands'], disabler: true),
   ],
   install: true,
-  override_options: ['unity=on', 'unity_size=19'],  # the files share most of their headers
+  override_options: ['unity=on', 'unity_size=20'],  # the files share most of their headers
 )

@@ -52,7 +52,8 @@ entry entry_of(const file_status& status) {
 }  // namespace
 
 source::version source::version::of(const file_status& status) {
-  return {stamp::of(status), nanoseconds_of(status.st_ctim)};
+  // An empty file cannot be torn, and a destination that has a hard link to it may remove that.
+  return {stamp::of(status), status.st_size == 0 ? 0 : nanoseconds_of(status.st_ctim)};
 }
 
 source::source(const std::string& path)

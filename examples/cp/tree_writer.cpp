@@ -20,22 +20,15 @@ bool dooms_all_writes(const file_error& failure) {
   return failure.number() == ENOSPC || failure.number() == EDQUOT || failure.number() == EROFS;
 }
 
-bool is_link_or_marker(const entry& wanted) {
-  return wanted.kind != entry_kind::directory && wanted.size == 0;
-}
-
-/// Whether making it would tell a reader nothing new.
-bool is_there(int directory, const std::string& name, const entry& wanted) {
+bool has_link(int directory, const std::string& name, const entry& wanted) {
   const std::optional<file_status> found = status_at(directory, name);
-  if (!found) return false;
-  if (wanted.kind == entry_kind::file) return S_ISREG(found->st_mode) && found->st_size == 0;
-  return S_ISLNK(found->st_mode) && link_target(directory, name) == wanted.target;
+  return found && S_ISLNK(found->st_mode) && link_target(directory, name) == wanted.target;
 }
 
 void make_link(int directory, const std::string& name, const entry& wanted) {
   if (const std::optional<file_status> found = status_at(directory, name)) {
     check_may_replace(wanted, *found);
-    if (has_time(*found, wanted) && is_there(directory, name, wanted)) {
+    if (has_time(*found, wanted) && has_link(directory, name, wanted)) {
       if (found->st_nlink == 1) set_link_attributes(directory, name, wanted);
       return;
     }
@@ -84,7 +77,19 @@ tree_writer::tree_writer(const destination& place, const holdings& held, bool sy
                               std::size_t index) { return make_directory(place, parent, index); }),
       made_(tree_.size()),
       placed_(tree_.size()),
-      gaps_(tree_) {}
+      signs_(tree_.size()),
+      pointers_(tree_),
+      to_markers_(place.existing_directories()),
+      gaps_(tree_) {
+  for (std::size_t index = 0; index < tree_.size(); ++index) {
+    signs_[index] = sign_of(tree_[index]);
+    const stamp& old = held.of(index).old_file;
+    const bool was_data = tree_[index].size == 0 && old.size > 0;
+    if (index > 0 && signs_[index] == sign::marker && old.inode != 0 && !was_data) {
+      old_markers_.emplace(tree_.parent_of(index), index);
+    }
+  }
+}
 
 template <class Step>
 bool tree_writer::attempt(Step step) {
@@ -111,7 +116,7 @@ bool tree_writer::is_wanted(std::size_t index) const {
 void tree_writer::begin(std::size_t index) {
   index_ = index;
   const entry& wanted = tree_[index];
-  if (!is_wanted(index) || is_link_or_marker(wanted)) return;
+  if (!is_wanted(index) || signs_[index] != sign::none) return;
   if (wanted.kind == entry_kind::directory) {
     made_[index] = attempt([&] { note_disk(cursor_.enter(index)); });
     return;
@@ -123,9 +128,15 @@ void tree_writer::begin(std::size_t index) {
 
 void tree_writer::add_sent_block(std::span<const std::byte> data, const digest& hash) {
   attempt([&] {
-    if (!file_) return;
-    if (!matches(digest_of(data), hash)) throw file_error("was damaged on its way here");
-    file_->add(data);
+    if (!file_ && signs_[index_] == sign::none) return;
+    if (!matches(digest_of(data), hash)) {
+      signs_[index_] = sign::none;  // so that it is never put in place
+      throw file_error("was damaged on its way here");
+    }
+    if (file_ && !pointers_.is_pointer(index_, data)) return file_->add(data);
+    if (file_) signs_[index_] = sign::pointer;
+    file_.reset();
+    if (!data.empty()) texts_[index_].assign(data.begin(), data.end());
   });
 }
 
@@ -136,12 +147,15 @@ void tree_writer::add_held_block(std::uint64_t block) {
 }
 
 void tree_writer::end() {
-  if (is_wanted(index_) && is_link_or_marker(tree_[index_])) last_.push_back(index_);
+  if (is_wanted(index_) && signs_[index_] != sign::none) last_.push_back(index_);
   if (file_) attempt([&] { finish_file(); });
 }
 
 void tree_writer::finish_file() {
-  if (file_ && file_->finish()) {
+  const auto before_change = [&] {
+    if (signs_[index_] != sign::marker) remove_markers_over(index_);
+  };
+  if (file_ && file_->finish(before_change)) {
     ++report_.files_written;
     report_.bytes_written += tree_[index_].size;
   }
@@ -171,17 +185,66 @@ void tree_writer::check_files_stayed() {
   }
 }
 
-void tree_writer::put_link_or_marker() {
+/// They were true of the old data, and will be of the new, but not of a mixture.
+void tree_writer::remove_markers_over(std::size_t index) {
+  while (index != 0 && !old_markers_.empty()) {
+    index = tree_.parent_of(index);
+    for (auto next = old_markers_.find(index); next != old_markers_.end();
+         next = old_markers_.find(index)) {
+      remove_marker(next->second);
+      old_markers_.erase(next);
+    }
+  }
+}
+
+void tree_writer::remove_marker(std::size_t index) {
+  const int directory = place_.parent_of(index, to_markers_);
+  const entry& marker = tree_[index];
+  if (marker.size > 0 && !texts_.contains(index) &&
+      held_.block_of(index, 0).from == origin::old_file) {  // so it may not be sent
+    const descriptor old = try_open(directory, marker.name, O_RDONLY);
+    std::vector<std::byte> text(marker.size);
+    if (old && stamp::of(status_of(old.get())) == held_.of(index).old_file &&
+        read_at(old.get(), 0, text) == text.size()) {
+      texts_[index] = std::move(text);
+    }
+  }
+  if (::unlinkat(directory, marker.name.c_str(), 0) < 0 && errno != ENOENT) {
+    cannot(("first remove the marker " + printable(tree_.path_of(index))).c_str());
+  }
+}
+
+/// Whether making it would tell a reader nothing new.
+bool tree_writer::is_there(int directory, std::size_t index) const {
+  const entry& wanted = tree_[index];
+  const std::string& name = place_.name_of(index);
+  if (wanted.kind == entry_kind::link) return has_link(directory, name, wanted);
+  const std::optional<file_status> found = status_at(directory, name);
+  return found && S_ISREG(found->st_mode) && stamp::of(*found).size == wanted.size &&
+         (wanted.size == 0 || held_.block_of(index, 0).from == origin::old_file);
+}
+
+void tree_writer::put_sign() {
   const entry& wanted = tree_[index_];
   const int directory = place_.parent_of(index_, cursor_);
   const std::string& name = place_.name_of(index_);
-  if (gaps_.hold_back(index_) && !is_there(directory, name, wanted)) {
+  if (gaps_.hold_back(index_) && !is_there(directory, index_)) {
     throw file_error(wanted.kind == entry_kind::link
                          ? "held back, since what it leads to is incomplete"
                          : "held back, since its directory is incomplete");
   }
-  if (wanted.kind == entry_kind::link) return make_link(directory, name, wanted);
-  file_.emplace(directory, name, wanted, held_.of(index_)).add(std::span<const std::byte>());
+  if (wanted.kind == entry_kind::link) {
+    if (!old_markers_.empty() && !is_there(directory, index_)) remove_markers_over(index_);
+    return make_link(directory, name, wanted);
+  }
+  file_.emplace(directory, name, wanted, held_.of(index_));
+  if (const auto text = texts_.find(index_); text != texts_.end()) {
+    file_->add(text->second);
+  } else if (wanted.size == 0) {
+    file_->add(std::span<const std::byte>());
+  } else {
+    file_->add(held_.block_of(index_, 0));
+  }
   finish_file();
 }
 
@@ -209,14 +272,14 @@ void tree_writer::finish() {
   const bool nothing_to_resume = report_.problems.count == 0;
 
   // The deepest come first, so a directory is finished before a link beside it can lead to it. At
-  // one depth, links come before markers, and names such as _SUCCESS after those in lower case.
+  // one depth, pointers come before markers, and names such as _SUCCESS after those in lower case.
   for (std::size_t index = 0; index < tree_.size(); ++index) {
     if (made_[index]) last_.push_back(index);
   }
   const auto precedence = [&](std::size_t index) {
     const entry_kind kind = tree_[index].kind;
     return std::tuple(tree_.depth_of(index), kind == entry_kind::directory,
-                      kind == entry_kind::link, index);
+                      kind == entry_kind::link, signs_[index], index);
   };
   std::ranges::sort(last_, std::greater{}, precedence);
   for (const std::size_t index : last_) {
@@ -227,7 +290,7 @@ void tree_writer::finish() {
         set_attributes(cursor_.enter(index), tree_[index]);
       });
     } else if (is_wanted(index)) {
-      attempt([&] { put_link_or_marker(); });
+      attempt([&] { put_sign(); });
     }
   }
   flush();

@@ -15,6 +15,7 @@
 #include "gaps.hpp"
 #include "holdings.hpp"
 #include "report.hpp"
+#include "signs.hpp"
 
 namespace cp {
 
@@ -35,8 +36,7 @@ class tree_writer {
   /// Instead of the rest of a file that the source could not give.
   void withdraw();
 
-  /// Puts links and empty files in place, which others may take as a sign that the rest is there,
-  /// and gives the directories their attributes.
+  /// Puts the signs in place, and gives the directories their attributes.
   void finish();
 
  private:
@@ -46,7 +46,10 @@ class tree_writer {
   bool is_wanted(std::size_t index) const;
   void finish_file();
   void check_files_stayed();
-  void put_link_or_marker();
+  void remove_markers_over(std::size_t index);
+  void remove_marker(std::size_t index);
+  bool is_there(int directory, std::size_t index) const;
+  void put_sign();
   void note_disk(int directory);
   void flush();
 
@@ -58,7 +61,13 @@ class tree_writer {
   cursor cursor_;
   std::vector<bool> made_;     // of directories
   std::vector<stamp> placed_;  // of files
+  std::vector<sign> signs_;
+  pointer_finder pointers_;
   std::vector<std::size_t> last_;
+  std::map<std::size_t, std::vector<std::byte>>
+      texts_;  // of signs, unless the destination has them
+  std::multimap<std::size_t, std::size_t> old_markers_;  // by their directories
+  cursor to_markers_;                                    // which leaves the other's files open
   gaps gaps_;
   std::map<dev_t, descriptor> disks_;
   std::size_t index_ = 0;
