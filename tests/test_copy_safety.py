@@ -258,8 +258,9 @@ def test_links_and_markers_for_what_is_missing_are_held_back():
     assert Path("one/to-file").read_bytes() == b"data"
 
 
-def test_a_file_torn_through_a_mapping_does_not_appear():
-    make("src", {"data": bytes(3 * BLOCK)})
+@pytest.mark.parametrize("blocks", [1, 2, 5])
+def test_a_file_torn_through_a_mapping_does_not_appear(blocks):
+    make("src", {"data": bytes(blocks * BLOCK)})
     with open("src/data", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
         mapped[:] = b"A" * len(mapped)  # after this, writing moves none of the file's times
         with Copy("src/data", "data") as job:
@@ -269,6 +270,19 @@ def test_a_file_torn_through_a_mapping_does_not_appear():
             assert job.finish().codes == [PARTIAL, PARTIAL], job.texts
     assert causes(job.summary["source"]) == {".": "changed during the copy"}
     assert os.listdir() == ["src"]
+
+
+def test_a_file_torn_late_in_its_copy_does_not_appear():
+    make("src/b", {"data": bytes(320 * BLOCK)})
+    os.makedirs("one/b")
+    with open("src/b/data", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[0] = mapped[-1] = 1
+        with Copy("src", "one") as job:
+            with job.signalled(1, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY) as writer:
+                mapped[0] = mapped[-1] = 2
+                writer.send_signal(signal.SIGCONT)
+            assert job.finish().codes == [PARTIAL, PARTIAL], job.texts
+    assert not os.listdir("one/b")
 
 
 def test_a_file_that_is_longer_than_its_size_is_not_copied_empty():

@@ -5,12 +5,14 @@
 #include <coppice/runtime/broadcast_stream.hpp>
 
 #include <functional>
+#include <optional>
 #include <stdexcept>
 #include <vector>
 
 #include "digest.hpp"
 #include "progress.hpp"
 #include "sent_counter.hpp"
+#include "snapshot.hpp"
 
 namespace cp {
 namespace {
@@ -108,21 +110,16 @@ void send_blocks(coppice::communicator& comm, source& from, const block_set& lac
   const manifest& tree = from.tree();
   const auto is_lacking = [&](std::uint64_t number) { return lacking.contains(number); };
   progress_bar bar(true, "sending", bytes_of(tree, is_lacking));
-  const auto is_last_to_send = [&](block_address at) {
-    while (++at.block < tree[at.index].blocks()) {
-      if (is_lacking(tree.first_block_of(at.index) + at.block)) return false;
-    }
-    return true;
-  };
   sent_counter counter(bytes_sent);
   coppice::broadcast_writer stream(comm, {}, [&](std::size_t bytes) { counter.note_sent(bytes); });
-  std::size_t withdrawn = tree.size();
+  std::optional<snapshot> file;  // empty once it is withdrawn
+  std::size_t begun = tree.size();
   for_blocks(tree, is_lacking, [&](block_address at) {
     bar.advance(tree[at.index].length_of(at.block));
-    if (at.index == withdrawn) return;
+    if (std::exchange(begun, at.index) != at.index) file.emplace(from, at.index, lacking);
+    if (!file) return;
     try {
-      const std::span<const std::byte> data = from.read(at.index, at.block);
-      if (is_last_to_send(at)) from.confirm(at.index);
+      const std::span<const std::byte> data = file->next();
       counter.add_block(sizeof(digest) + data.size(), data.size());
       stream.write(digest_of(data));
       stream.write(data);
@@ -130,7 +127,7 @@ void send_blocks(coppice::communicator& comm, source& from, const block_set& lac
       problems.add(tree.path_of(at.index), failure.what());
       counter.add_block(sizeof(digest), 0);
       stream.write(digest{});
-      withdrawn = at.index;
+      file.reset();
     }
   });
   stream.close();

@@ -10,5 +10,5 @@ tested_programs += executable(
     dependency('nlohmann_json', required: wanted['commands'], disabler: true),
   ],
   install: true,
-  override_options: ['unity=on', 'unity_size=20'],  # the files share most of their headers
+  override_options: ['unity=on', 'unity_size=21'],  # the files share most of their headers
 )

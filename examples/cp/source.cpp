@@ -180,14 +180,12 @@ std::span<const std::byte> source::read(std::size_t index, std::uint64_t block) 
   return data;
 }
 
-void source::confirm(std::size_t index) {
-  const entry& file = tree_[index];
-  for (std::uint64_t block = 0; block < file.blocks(); ++block) {
-    if (checksums_[tree_.first_block_of(index) + block] == 0) continue;
-    read_into(std::span(again_).first(file.length_of(block)), index, block);
-  }
-  check_version(index);
-  if (read_at(file_.get(), file.size, std::span(again_).first(1)) != 0) {
+void source::check_block(std::size_t index, std::uint64_t block) {
+  read_into(std::span(again_).first(tree_[index].length_of(block)), index, block);
+}
+
+void source::check_end(std::size_t index) {
+  if (read_at(file_.get(), tree_[index].size, std::span(again_).first(1)) != 0) {
     throw file_error("holds more than its size says");  // as files of /proc do
   }
 }

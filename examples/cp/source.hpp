@@ -39,9 +39,15 @@ class source {
   /// listed, and the block as it was first read.
   std::span<const std::byte> read(std::size_t index, std::uint64_t block);
 
-  /// Reads again what was read of a file, and throws if it differs. Writes through a mapping need
-  /// move none of its times, so only this shows that its blocks are all of one version.
-  void confirm(std::size_t index);
+  bool was_read(std::size_t index, std::uint64_t block) const {
+    return checksums_[tree_.first_block_of(index) + block] != 0;
+  }
+
+  /// Reads a block only to compare it with its other readings.
+  void check_block(std::size_t index, std::uint64_t block);
+
+  /// Throws unless the file that was last read ends where its size says.
+  void check_end(std::size_t index);
 
  private:
   struct version {
