@@ -176,7 +176,7 @@ TEST_CASE("a pool grows while that raises the rate, and only under a backlog") {
     for (int tick = 0; tick < 150; ++tick) {
       total.now += 10ms;
       total.held_up += busy_percent * 100us;
-      total.delivered += std::min(route, size.wanted() * per_connection);
+      total.sent += std::min(route, size.wanted() * per_connection);
       size.observe(total, 10ms, size.wanted(), allowed);
     }
     return size.wanted();

@@ -23,6 +23,7 @@ struct tcp_state {
   int timeouts = 0;                // in a row, of data or of probes
   bool is_retransmitting = false;  // after such a timeout
   bool has_unacknowledged = false;
+  bool fills_window = false;
 
   /// Whether the other host has stopped acknowledging. A program that merely does not read is no
   /// such case, which TCP_USER_TIMEOUT cannot tell.
@@ -146,7 +147,8 @@ class stream {
             std::size_t{info.tcpi_snd_cwnd} * info.tcpi_snd_mss,
             std::max(info.tcpi_retransmits, info.tcpi_probes),
             info.tcpi_retransmits > 0,
-            queued > 0};
+            queued > 0,
+ 4 * info.tcpi_unacked >= 3 * info.tcpi_snd_cwnd};
   }
 
  private:

@@ -145,6 +145,15 @@ class link {
     std::size_t room = shortest_segment;  // what it may be given before it is next writable
   };
 
+  /// Of the connections that had data under way at the last tick.
+  struct survey {
+    int busy = 0;
+    int with_full_window = 0;
+    duration round_trips{0};
+
+    duration round_trip() const { return round_trips / std::max(busy, 1); }
+  };
+
   static bool works(const member& one) { return !one.silent && !one.has_failed(); }
   static bool is_fit(const member& one) { return works(one) && one.rests_until == instant{}; }
   bool is_busy() const { return out_.end() > 2 * shortest_segment; }
@@ -250,7 +259,13 @@ class link {
     return std::clamp<duration>(round_trip() / 2, io::milliseconds(10), longest);
   }
 
-  duration round_trip() const { return std::max(hint_.round_trip, measured_round_trip_); }
+  duration round_trip() const { return std::max(hint_.round_trip, survey_.round_trip()); }
+
+  /// Through gateways TCP knows only the first leg, whose window is never the limit.
+  bool is_window_limited() const {
+    return 2 * survey_.with_full_window > survey_.busy &&
+           survey_.round_trip() < least_round_trip_ + least_round_trip_ / 8;
+  }
 
   /// One of a pool holds at most half of its window unsent, so a slow one holds little.
   void tune(member& one, const io::tcp_state& state) const {
@@ -266,7 +281,7 @@ class link {
   void tick() {
     const instant now = clock::now();
     bool active = false;
-    measured_round_trip_ = {};
+    survey_ = {};
     for (auto next = pool_.begin(); next != pool_.end();) active |= inspect(*next++, now);
     const duration overdue = std::max<duration>(3 * round_trip(), io::milliseconds(50));
     const int straggler = out_.straggler(now, overdue);
@@ -275,7 +290,7 @@ class link {
     }
     if (writing_) held_up_ += now - std::exchange(held_up_since_, now);
     if (hint_.between_sites)
-      size_.observe({now, out_.acknowledged(), held_up_}, round_trip(), working(), allowed());
+      size_.observe({now, out_.end(), held_up_, is_window_limited()}, round_trip(), working(), allowed());
     // Through gateways, bytes may be on their way though no socket here holds any.
     const std::uint64_t acknowledged = out_.acknowledged();
     active |= std::exchange(acknowledged_at_tick_, acknowledged) != acknowledged || out_.has_gap();
@@ -289,9 +304,12 @@ class link {
     const io::tcp_state state = one.socket().state();
     one.silent = state.is_silent();
     if (now >= one.rests_until) one.rests_until = {};
-    if (!one.silent &&
-        (measured_round_trip_ == duration{0} || state.round_trip < measured_round_trip_))
-      measured_round_trip_ = state.round_trip;
+    if (!one.silent && state.has_unacknowledged) {
+      ++survey_.busy;
+      survey_.with_full_window += state.fills_window ? 1 : 0;
+      survey_.round_trips += state.round_trip;
+      least_round_trip_ = std::min(least_round_trip_, state.round_trip);
+    }
     tune(one, state);
     if (one.silent && working() > 0) {
       relieve(one);
@@ -323,7 +341,8 @@ class link {
   bool hung_up_ = false;
 
   pool_size size_;
-  duration measured_round_trip_{0};
+  survey survey_;
+  duration least_round_trip_ = forever;
   duration held_up_{0};
   instant held_up_since_{};
   std::uint64_t acknowledged_at_tick_ = 0;
