@@ -273,7 +273,7 @@ class client {
 
   void call_back(int site, std::uint64_t ticket) {
     if (!on_call_) {
-      rings_.push_back({site, ticket});
+      rings_.emplace_back(site, ticket);
       return;
     }
     const attachment& via = attachments_.at(site);

@@ -24,6 +24,7 @@ struct tcp_state {
   bool is_retransmitting = false;  // after such a timeout
   bool has_unacknowledged = false;
   bool fills_window = false;
+  bool has_hung_up = false;  // the other end has closed in good order, and not with a reset
 
   /// Whether the other host has stopped acknowledging. A program that merely does not read is no
   /// such case, which TCP_USER_TIMEOUT cannot tell.
@@ -148,11 +149,12 @@ class stream {
             std::max(info.tcpi_retransmits, info.tcpi_probes),
             info.tcpi_retransmits > 0,
             queued > 0,
- 4 * info.tcpi_unacked >= 3 * info.tcpi_snd_cwnd};
+ 4 * info.tcpi_unacked >= 3 * info.tcpi_snd_cwnd,
+ info.tcpi_state == TCP_CLOSE_WAIT};
   }
 
  private:
-  void dispatch(std::uint32_t events) {
+  void dispatch(std::uint32_t events) const {
     events = (events & (EPOLLERR | EPOLLHUP)) != 0 ? wanted_ : events & wanted_;
     if (events != 0) call_if_set(on_ready, (events & EPOLLIN) != 0, (events & EPOLLOUT) != 0);
   }

@@ -87,10 +87,9 @@ class channel {
     for (int turn = 0; turn < 16; ++turn) {
       const std::span<std::byte> room = in_.room_for(unread_);
       // After a long payload only the next headers are read, so that the following one can too.
-      const bool streaming = !socket_->tls() && room.size() > short_read;
-      const auto spare = staging.first(streaming       ? 128
-                                       : is_in_order() ? short_read
-                                                       : staging.size());
+      const bool streaming = socket_->tls() == nullptr && room.size() > short_read;
+      const std::size_t ahead = is_in_order() ? short_read : staging.size();
+      const auto spare = staging.first(streaming ? 128 : ahead);
       io::error_code result;
       const std::size_t size = room.empty() ? socket_->read_some(spare, result)
                                             : socket_->read_some(room, result, spare);

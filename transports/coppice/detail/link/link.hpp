@@ -238,8 +238,8 @@ class link {
     const bool revived = readable && std::exchange(one.silent, false);
     parted_ |= one.has_heard_last();
     if (result) {
-      // After a failed write, a reset reads as an orderly end too.
-      hung_up_ |= result == io::asio::error::eof && !one.has_failed();
+      // Once a write has reported a reset, that reads as the end of the stream too.
+      hung_up_ |= result == io::asio::error::eof && one.socket().state().has_hung_up;
       drop(one);
     }
     go_on();

@@ -15,7 +15,6 @@
 #include <functional>
 #include <list>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -55,7 +54,7 @@ class tcp_transport final : public coppice::transport {
   void start(int rank, std::span<const std::string> addresses, transport_events& events) override {
     rank_ = rank;
     shared_.events = &events;
-    privacy_.emplace(context_, rank, job_.ranks, job_.net, job_.sites_known);
+    privacy_ = std::make_unique<privacy>(context_, rank, job_.ranks, job_.net, job_.sites_known);
     peers_ = std::vector<remote>(addresses.size());
     for (std::size_t peer = 0; peer < peers_.size(); ++peer)
       peers_[peer].address = peer_address::from(addresses[peer]);
@@ -350,7 +349,7 @@ class tcp_transport final : public coppice::transport {
   io::context context_;
   job_facts job_;
   int rank_ = 0;
-  std::optional<privacy> privacy_;
+  std::unique_ptr<privacy> privacy_;
   link_resources shared_{*context_.loop};
   std::vector<remote> peers_;
   direct_notices notices_{context_};

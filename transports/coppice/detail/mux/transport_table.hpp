@@ -86,12 +86,7 @@ class transport_table final : public transport_set {
     own_.tcp->start(rank_, addresses_.tcp, lifelines ? lifelines->tcp_events() : events);
     if (own_.rendezvous) own_.rendezvous->start(events);
     addresses_ = {};
-    for (const route_choice& route : routes_) {
-      coppice::transport* const near = route.kind == transport_kind::shm ? own_.shm.get()
-                                       : is_fabric(route.kind)           ? own_.fabric.get()
-                                                                         : nullptr;
-      by_peer_.push_back(near ? near : own_.tcp.get());
-    }
+    for (const route_choice& route : routes_) by_peer_.push_back(transport_of(route.kind));
   }
 
   coppice::transport* carrier_of(int peer) override { return by_peer_[peer]; }
@@ -167,6 +162,13 @@ class transport_table final : public transport_set {
     std::vector<std::string> shm;
     std::vector<std::string> fabric;
   };
+
+  /// A rank's own entry may name one that was dropped.
+  coppice::transport* transport_of(transport_kind kind) const {
+    if (kind == transport_kind::shm && own_.shm) return own_.shm.get();
+    if (is_fabric(kind) && own_.fabric) return own_.fabric.get();
+    return own_.tcp.get();
+  }
 
   bool poll_others() {
     bool happened = false;
