@@ -150,7 +150,8 @@ def test_every_call_is_right_among_five_firewalled_sites(build_dir):
 
 
 def test_a_wiretap_reads_a_job_that_has_no_key(steady, tmp_path):
-    assert MARKER in captured(two_sites(tmp_path), tmp_path, [steady, "exchange", "1000", "1"])
+    command = ["env", "COPPICE_KEY=none", steady, "exchange", "1000", "1"]
+    assert MARKER in captured(two_sites(tmp_path), tmp_path, command)
 
 
 @pytest.mark.parametrize("sites", ["from-a-file", "discovered", "behind-gateways"])
@@ -176,7 +177,7 @@ def test_a_site_is_in_the_clear_unless_all_is_encrypted_and_then_it_may_be_divid
 
 @either
 def test_a_wrong_key_is_refused_and_the_job_goes_on(steady, tmp_path, monkeypatch, gateways):
-    monkeypatch.setenv("COPPICE_KEY", "right")
+    monkeypatch.setenv("COPPICE_KEY", "the right key for this job")
     with bed_for(two_sites(tmp_path, gateways)) as bed:
         commands = bed.on_every_rank([steady, "exchange", "1000", "2"])
         twice = ["sh", "-c", 'COPPICE_KEY=wrong "$@"; exec "$@"', "sh"]

@@ -99,7 +99,10 @@ class rendezvous_client final {
 
   void look_up() {
     target found = way_.find(me_, obstacle_);
-    if (!found.addresses.empty() && found.token != target_.token) diallers_.clear();
+    if (!found.addresses.empty() && found.token != target_.token) {
+      diallers_.clear();
+      listener_.reset();  // it has the key of the earlier root
+    }
     if (!found.addresses.empty() || target_.addresses.empty()) target_ = std::move(found);
     if (!is_in_touch() && way_.has_started()) throw too_late(me_.rank);
   }

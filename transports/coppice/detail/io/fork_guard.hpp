@@ -53,6 +53,7 @@ class fork_guard {
     int inert = -1;
     for (int number = 0; number < std::ssize(ours_); ++number) {
       if (!ours_[number]) continue;
+      ours_[number] = false;
       ::close(number);
       const int made = inert < 0 ? ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : inert;
       if (made != number) ::dup3(made, number, O_CLOEXEC);

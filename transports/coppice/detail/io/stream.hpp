@@ -149,8 +149,8 @@ class stream {
             std::max(info.tcpi_retransmits, info.tcpi_probes),
             info.tcpi_retransmits > 0,
             queued > 0,
- 4 * info.tcpi_unacked >= 3 * info.tcpi_snd_cwnd,
- info.tcpi_state == TCP_CLOSE_WAIT};
+            4 * info.tcpi_unacked >= 3 * info.tcpi_snd_cwnd,
+            info.tcpi_state == TCP_CLOSE_WAIT};
   }
 
  private:

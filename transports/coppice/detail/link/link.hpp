@@ -3,6 +3,8 @@
 #include <coppice/detail/link/channel.hpp>
 #include <coppice/detail/link/pool_size.hpp>
 
+#include <poll.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <functional>
@@ -62,6 +64,14 @@ class link {
   bool has_hung_up() const { return hung_up_; }
 
   std::size_t working() const { return std::count_if(pool_.begin(), pool_.end(), works); }
+
+  /// Whether a connection, working or not, has bytes or its own end still to be read.
+  bool has_unread() const {
+    return std::any_of(pool_.begin(), pool_.end(), [](const member& one) {
+      pollfd asked{one.socket().descriptor(), POLLIN, 0};
+      return one.socket().has_input() || ::poll(&asked, 1, 0) > 0;
+    });
+  }
 
   bool has_dialled_one() const {
     return std::any_of(pool_.begin(), pool_.end(),
@@ -290,7 +300,8 @@ class link {
     }
     if (writing_) held_up_ += now - std::exchange(held_up_since_, now);
     if (hint_.between_sites)
-      size_.observe({now, out_.end(), held_up_, is_window_limited()}, round_trip(), working(), allowed());
+      size_.observe({now, out_.end(), held_up_, is_window_limited()}, round_trip(), working(),
+                    allowed());
     // Through gateways, bytes may be on their way though no socket here holds any.
     const std::uint64_t acknowledged = out_.acknowledged();
     active |= std::exchange(acknowledged_at_tick_, acknowledged) != acknowledged || out_.has_gap();

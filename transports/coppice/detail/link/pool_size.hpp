@@ -20,8 +20,8 @@ class pool_size {
   /// Running totals.
   struct reading {
     instant now{};
-    std::uint64_t sent = 0;  // steadier than what is acknowledged, which waits for each gap
-    duration held_up{0};  // the time in which a write was unfinished
+    std::uint64_t sent = 0;       // steadier than what is acknowledged, which waits for each gap
+    duration held_up{0};          // the time in which a write was unfinished
     bool window_limited = false;  // just now: windows are full, and yet no queue has built up
   };
 

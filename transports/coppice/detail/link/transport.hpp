@@ -201,7 +201,7 @@ class tcp_transport final : public coppice::transport {
       at = needless ? other.diallers.erase(at) : std::next(at);
     }
     while (other.diallers.size() < wanted) dial(peer);
-    if (other.fate.empty() || stream.working() > 0) return;
+    if (other.fate.empty() || stream.working() > 0 || stream.has_unread()) return;
     other.lost = true;
     other.diallers.clear();
     other.stream.reset();
