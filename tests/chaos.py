@@ -129,10 +129,10 @@ class Job:
             found["crashes"] += process.returncode not in (0, 3, 4)
             found["disagreements"] += process.returncode == 4
             found["healthy ranks evicted"] += process.returncode == 3 and rank not in self.doomed
-        ends = {each.number("history") for each in outcomes.values() if "history " in each.text}
+        ends = {each.number("history") for each in outcomes.values() if "\nhistory " in each.text}
         found["disagreements"] += len(ends) > 1
         if found.total():
-            said = "".join(f"  rank {rank}: {each}\n" for rank, each in outcomes.items())
+            said = "".join(f"rank {r} ({each.code}):\n{each.text}" for r, each in outcomes.items())
             print(f"seed {self.seed} on {self.transport}: {', '.join(self.story)}\n{said}", end="")
         return found
 

@@ -332,6 +332,7 @@ class communicator {
       }
     };
     for (;;) {
+      running().begin_step();
       std::exception_ptr thrown;
       try {
         for (const std::span<std::byte> buffer : std::span(kept).subspan(before.size())) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cmath>
 #include <deque>
 #include <filesystem>
 #include <numeric>
@@ -90,6 +91,12 @@ void make_calls(communicator& comm, std::mt19937 shared, std::mt19937& own) {
   for (const auto& [among, each] : calls) EXPECT(each.out == each.expected);
 }
 
+void log_with_time(coppice::log_level /*level*/, std::string_view line) {
+  const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
+  std::printf("%.2f %.*s\n", std::fmod(now.count(), 1000), static_cast<int>(line.size()),
+              line.data());
+}
+
 long members_of(const communicator& comm) {
   long members = 0;
   for (int rank = 0; rank < comm.size(); ++rank) members |= 1L << comm.job_rank(rank);
@@ -101,7 +108,7 @@ long members_of(const communicator& comm) {
 int main(int argc, char** argv) try {
   EXPECT(argc == 3);
   const auto seed = static_cast<std::uint32_t>(std::strtoul(argv[1], nullptr, 10));
-  communicator comm = coppice::connect();
+  communicator comm = coppice::connect({.log = log_with_time});
   std::mt19937 own(seed + comm.rank());
   comm.use_progress_thread(own() % 3 == 0);
   std::uint64_t history = 0;

@@ -47,7 +47,12 @@ struct training {
     try {
       while (std::ssize(histories[me]) < steps) {
         std::vector<int> sum(40, 1 << me);
-        comm.run_step(how, [&] { comm.allreduce(sum, std::plus{}); }, sum);
+        const auto step = [&] {
+          if (uses_groups) comm.split(comm.rank() % 2, 0).barrier();
+          comm.allreduce(sum, std::plus{});
+          if (uses_groups && comm.rank() < 2 && comm.size() > 1) comm.group({0, 1}).barrier();
+        };
+        comm.run_step(how, step, sum);
         int members = 0;
         for (const int rank : job_ranks_of(comm)) members |= 1 << rank;
         CHECK(std::count(sum.begin(), sum.end(), members) == std::ssize(sum));
@@ -73,6 +78,7 @@ struct training {
 
   simulated_job& job;
   int steps = 5;
+  bool uses_groups = false;
   duration rest{0};
   recovery_options how{};
   std::map<int, std::vector<int>> histories{};
@@ -110,6 +116,7 @@ TEST_CASE("a step counts at all survivors or at none, under random kills") {
     simulated_job job(flat_network(ranks), roll, {{.timeout = 4s}});
     kill_some(job, roll, ranks, 100ms);
     training run(job);
+    run.uses_groups = roll.one_in(2);
     REQUIRE(job.run(std::ref(run)));
     run.check_one_history();
     for (int rank = 0; rank < ranks; ++rank) {

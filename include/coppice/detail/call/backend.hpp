@@ -110,6 +110,9 @@ class backend {
   virtual std::uint32_t agree(std::uint32_t flags, const recovery_options& how) = 0;
   virtual std::shared_ptr<backend> shrink(const recovery_options& how) = 0;
 
+  /// Until the step is concluded, a failure also ends the groups that this thread makes calls in.
+  virtual void begin_step() = 0;
+
   /// Returns null if the step counts, or the survivors who are to try again; or else throws.
   virtual std::shared_ptr<backend> conclude_step(const std::exception_ptr& thrown,
                                                  const recovery_options& how) = 0;

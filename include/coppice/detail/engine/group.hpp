@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 namespace coppice::detail {
@@ -28,6 +29,7 @@ struct group {
 
   /// Members that have closed it, by their ranks in the job, and their calls if those are known.
   std::map<int, std::optional<ledger::totals>> departed{};
+  std::set<std::uint64_t> dependents{};   // groups that are to end with it
   std::vector<std::uint64_t> families{};  // of the groups that were made from it
 
   /// The rank in the group of a rank in the job, or -1.

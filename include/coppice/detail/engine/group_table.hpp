@@ -98,6 +98,15 @@ class group_table {
                  {"a communicator of ", among.members.size(), " ranks ended: ", what.cause});
     newly_failed_.push_back(&among);
     among.failure = std::move(what);
+    for (const std::uint64_t id : among.dependents) {
+      if (group* const dependent = find(id)) tie(*dependent, among);
+    }
+  }
+
+  /// The first group ends if the second does, or has.
+  void tie(group& dependent, group& main) {
+    if (!main.failure) return void(main.dependents.insert(dependent.id));
+    raise(dependent, {main.failure->code, main.failure->rank, main.failure->cause});
   }
 
   /// The same, for a group that may not have begun here yet.

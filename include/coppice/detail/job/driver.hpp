@@ -171,6 +171,14 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     --waiting_;
   }
 
+  /// Another rank may leave its step before it makes a call in one of the step's other groups.
+  void begin_step(group& among) { steps_.emplace_back(std::this_thread::get_id(), &among); }
+
+  void end_step(group& among) {
+    std::erase_if(steps_, [&](const auto& each) { return each.second == &among; });
+    among.dependents.clear();
+  }
+
   /// Something that threads may wait for has changed outside the engine.
   void announce() { changed_.notify_all(); }
 
@@ -238,7 +246,12 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     note_thread();
     engine_.set_time(now());
     const std::size_t before = among.operations;
-    guarded([&] { return begin(), true; });
+    guarded([&] {
+      for (const auto& [thread, stepping] : steps_) {
+        if (thread == user_ && stepping != &among) engine_.groups().tie(among, *stepping);
+      }
+      return begin(), true;
+    });
     call.unfinished = among.operations - before;
     if (call.unfinished == 0) note_failure(call, among);
   }
@@ -427,6 +440,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   engine engine_;
   instant last_poll_{};
   std::vector<operation*> reserved_;
+  std::vector<std::pair<std::thread::id, group*>> steps_;  // that are under way
   unsigned generation_ = fork_generation.load();
   driver* next_inherited_ = nullptr;
 

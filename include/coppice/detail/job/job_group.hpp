@@ -111,28 +111,31 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
   }
 
   std::shared_ptr<backend> subgroup(std::span<const int> ranks, std::uint32_t key) override {
-    try {
+    const std::uint64_t kind = kind_of_group(ranks, size(), key);
+    return or_skip("group", kind, [&] {
       check_members(ranks, rank(), size());
-      return child("group", ranks, kind_of_group(ranks, size(), key));
-    } catch (...) {
-      // As with a call: to the others, the group that this rank could not make has closed.
-      const driver::access held(*driver_);
-      check_open("group");
-      core().groups().next_id(group_, kind_of_group(ranks, size(), key));
-      throw;
-    }
+      return child("group", ranks, kind);
+    });
   }
 
+  /// All colors have one id, so that a rank at which the split fails knows which it has skipped.
   std::shared_ptr<backend> split(int color, int order, const options& how) override {
-    const split_wish mine{color, order};
-    std::vector<split_wish> all;
-    const invocation any_collective{};
-    or_refuse({&any_collective, 1}, how, [&] { all.resize(size()); });
-    const invocation gathering{collective::allgather, sizeof mine,
-                               std::as_bytes(std::span(&mine, 1)),
-                               std::as_writable_bytes(std::span(all))};
-    run({&gathering, 1}, how);
-    return subgroup(ranks_of_color(all, color), how.key);
+    const std::uint64_t kind = kind_of_group({}, size(), how.key);
+    return or_skip("split", kind, [&] {
+      const split_wish mine{color, order};
+      std::vector<split_wish> all;
+      invocation gathering{collective::allgather, sizeof mine, std::as_bytes(std::span(&mine, 1))};
+      or_refuse({&gathering, 1}, how, [&] { all.resize(size()); });
+      gathering.output = std::as_writable_bytes(std::span(all));
+      run({&gathering, 1}, how);
+      return child("split", ranks_of_color(all, color), kind);
+    });
+  }
+
+  void begin_step() override {
+    const driver::inspection held(driver_->mutex());
+    check_open("run_step");
+    driver_->begin_step(group_);
   }
 
   std::uint32_t agree(std::uint32_t flags, const recovery_options& how) override {
@@ -149,6 +152,10 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
 
   std::shared_ptr<backend> conclude_step(const std::exception_ptr& thrown,
                                          const recovery_options& how) override {
+    {
+      const driver::inspection ending(driver_->mutex());
+      driver_->end_step(group_);
+    }
     driver::access held = begin_recovery("run_step", thrown ? "failed in its step" : nullptr);
     const recovery::outcome agreed = recovery_.conclude_step(*driver_, group_, thrown, how.quorum);
     held.unlock();
@@ -284,6 +291,19 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
     ++job_->open_groups;
     state_ = state::open;
     took_short_path_ = false;
+  }
+
+  /// If `make` throws, the other members find that this rank has closed the group.
+  template <class Make>
+  std::shared_ptr<backend> or_skip(std::string_view name, std::uint64_t kind, Make make) {
+    try {
+      return make();
+    } catch (...) {
+      const driver::access held(*driver_);
+      check_open(name);
+      core().groups().next_id(group_, kind);
+      throw;
+    }
   }
 
   /// Children of one `kind` meet in the order in which they are made.
@@ -479,6 +499,7 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
       trouble = std::current_exception();
     }
     if (last) core().stop(!group_.failure);
+    driver_->end_step(group_);
     core().remove_group(group_);
     state_ = state::closed;
     driver_->announce();

@@ -52,7 +52,7 @@ class measurement {
 
   place& entry_of(std::size_t id) { return found.places[id - 1]; }
 
-  /// A transport stripes a long fat path over several sockets. Each would have a slow start of its
+  /// A link gives a long fat path several connections. Each would have a slow start of its
   /// own, and their bytes would be read in bursts, so no path may look fat yet.
   network provisional() const {
     constexpr std::int64_t one_socket = 1'000'000;
