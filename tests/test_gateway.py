@@ -1,5 +1,6 @@
 """Jobs that run through real gateways."""
 
+import ctypes.util
 import os
 import re
 import signal
@@ -158,6 +159,27 @@ def test_a_rank_that_is_claimed_again_just_after_the_start_ends_the_job(sites, r
                 each.wait(60)
             for outcome in (job.outcome(0), job.outcome(1), twin.outcome(rank)):
                 assert all(words in outcome.text for words in [f"rank {rank} arrived twice", *both])
+
+
+@pytest.mark.parametrize("transport", ["tcp", "ofi"])
+def test_a_claim_counts_from_when_it_began_even_if_rank_0_was_computing(sites, transport):
+    if transport == "ofi" and not ctypes.util.find_library("fabric"):
+        pytest.skip("libfabric is not installed")
+    env = {"COPPICE_TRANSPORT": transport, "COPPICE_PROVIDER": "tcp;ofi_rxm", "FI_TCP_IFACE": "lo"}
+    with sites(a="open", b="open") as net:
+        net.start()
+        with (
+            net.job("start/attend", 1, "hold", COPPICE_JOB="j", **env) as job,
+            net.job("start/attend", COPPICE_JOB="j", COPPICE_TIMEOUT="10s", **env) as twin,
+        ):
+            job.start_all()
+            assert all(" sum 1" in each.stdout.readline() for each in job.ranks.values())
+            job.ranks[0].send_signal(signal.SIGSTOP)
+            twin.start(1)
+            time.sleep(3.1)
+            job.ranks[0].send_signal(signal.SIGCONT)
+            assert "rank 1 arrived twice" in twin.outcome(1).text
+            assert "rank 1 arrived twice" in job.outcome(0).text
 
 
 @pytest.mark.parametrize(

@@ -179,6 +179,28 @@ def test_a_script_may_join_two_launches_into_one_job(slurm, launchers, attend):
     assert_whole_job(slurm("sh", "-c", script, MASTER_ADDR="node0", MASTER_PORT="29500"), 4)
 
 
+@pytest.mark.parametrize(
+    ("name", "own"),
+    [("srun", "SLURM_PROCID"), ("mpich", "PMI_RANK"), ("open_mpi", "OMPI_COMM_WORLD_RANK")],
+)
+def test_a_script_may_permute_the_ranks(slurm, launchers, attend, name, own):
+    place = "COPPICE_MEETING_FILE=permuted WORLD_SIZE=2"
+    script = f"RANK=$((1 - {own})) {place} exec {attend} > {name}.${own}"
+    slurm(*launchers[name], 2, "sh", "-c", script)
+    assert slurm("cat", f"{name}.0", f"{name}.1") == "rank 1 of 2 sum 1\nrank 0 of 2 sum 1\n"
+
+
+def test_a_script_that_names_no_place_does_not_get_a_smaller_job(slurm, attend):
+    rank = f"RANK=$((4 + SLURM_PROCID)) exec {attend}"
+    text = slurm("sh", "-c", f"! srun -n 2 sh -c '{rank}'", WORLD_SIZE="10", COPPICE_JOB="sites")
+    assert "MASTER_ADDR must be set too" in text
+
+
+@pytest.mark.parametrize("name", ["local_mpich", "open_mpi"])
+def test_a_size_of_one_counts_if_the_launcher_did_not_have_it(slurm, launchers, attend, name):
+    assert_whole_job(slurm(*launchers[name], 2, "env", "WORLD_SIZE=1", attend), 1, times=2)
+
+
 @pytest.mark.parametrize("name", ["mpich", "open_mpi", "srun_pmi2"])
 def test_a_launcher_passes_on_a_key_so_that_no_home_is_needed(slurm, launchers, attend, name):
     need_pmix(attend)

@@ -2,14 +2,17 @@
 
 import os
 import re
+import select
 import shutil
 import signal
 import socket
+import struct
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
+from gateway_sites import wait_for
 from hosts import Hosts, assert_whole_job, obstacle, outcome_of
 from jobs import Job, clean_environment, run_job
 from test_jobs import INVALID_ENVIRONMENT, PEER_FAILED, SYSTEM, TIMED_OUT, assert_error
@@ -64,6 +67,75 @@ def test_a_rank_that_is_killed_in_start_up_is_named_at_once(attend, meeting, vic
         for rank in {0, 1, 2} - {victim}:
             words = [f"about {victim}: connect: rank {victim} (", "went away"]
             assert_error(job.outcome(rank), PEER_FAILED, *words)
+
+
+class Relay:
+    """Passes a rank's next connection on to rank 0, up to rank 0's welcome."""
+
+    def __init__(self, door, job):
+        self.near, _ = door.accept()
+        self.far = socket.create_connection(("127.0.0.1", job.port))
+        self.far.sendall(self.near.recv(65536))
+        self.near.sendall(self.far.recv(65536))
+
+    def pass_reply(self):
+        """The welcome may have brought it along."""
+        if select.select([self.far], [], [], 60)[0]:
+            self.near.sendall(self.far.recv(65536))
+
+
+def reset(end):
+    end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    end.close()
+
+
+@pytest.fixture
+def relayed(attend):
+    """A job of three in which rank 1 has joined through a relay, and rank 2 has not started."""
+    with (
+        Job(3, attend, COPPICE_KEY="none", COPPICE_TIMEOUT="20s") as job,
+        socket.create_server(("127.0.0.1", 0)) as door,
+    ):
+        door.settimeout(20)
+        start_and_wait_for_port(job)
+        job.start(1, MASTER_PORT=str(door.getsockname()[1]))
+        yield job, door, Relay(door, job)
+
+
+def start_and_wait_for_port(job):
+    job.start(0)
+    wait_for(lambda: is_listening(job.port), "rank 0 to listen")
+
+
+def is_listening(port):
+    with socket.socket() as caller:
+        return caller.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.mark.parametrize("how", ["at both ends", "at one end", "with the reply"])
+def test_a_rank_joins_again_after_a_reset(relayed, how):
+    job, door, first = relayed
+    if how == "with the reply":
+        job.start(2)
+        assert first.far.recv(65536)
+    if how == "at both ends":
+        reset(first.far)
+    reset(first.near)
+    second = Relay(door, job)
+    if how != "with the reply":
+        job.start(2)
+    second.pass_reply()
+    assert_whole_job(texts(job, range(3)), 3)
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_death_that_shows_as_a_reset_is_named_at_once(relayed, victim):
+    job, door, first = relayed
+    door.close()
+    job.ranks[victim].kill()
+    job.ranks[victim].wait()
+    reset(first.far if victim else first.near)
+    assert_error(job.outcome(1 - victim), PEER_FAILED, f"rank {victim} (", "went away")
 
 
 @pytest.mark.parametrize("victim", [0, 2])
@@ -163,6 +235,23 @@ def test_a_running_job_soon_gives_its_port_to_the_next(attend):
         for rank in (0, 1):
             job.release(rank)
         assert [job.outcome(rank).code for rank in (0, 1)] == [0, 0]
+
+
+@pytest.mark.parametrize("claimed", [False, True])
+def test_one_poll_after_the_window_frees_the_port_and_hears_earlier_claims(attend, claimed):
+    with Job(2, attend, 1, "compute") as job, Job(2, attend, **job.env) as other:
+        job.start_all()
+        root = job.ranks[0]
+        assert " sum 1" in root.stdout.readline()
+        if claimed:
+            other.start(1)
+        time.sleep(3.1)
+        job.release(0)
+        assert root.stdout.readline()
+        assert not is_listening(job.port)
+        if claimed:
+            wait_for(lambda: job.release(0) or " sum " not in root.stdout.readline(), "the end")
+            assert "rank 1 arrived twice" in other.outcome(1).text
 
 
 @each_way

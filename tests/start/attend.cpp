@@ -1,7 +1,8 @@
-// Joins a job, and says what it found: attend [TIMES [hold | leave | overlap | global]]
+// Joins a job, and says what it found: attend [TIMES [hold | compute | leave | overlap | global]]
 //
 // Every rank sends to every other, unless a word is given. With `hold` the job makes a broadcast
-// and an allreduce, and each rank stays until it has input. With `leave` it only connects. With
+// and an allreduce, and each rank stays until it has input. With `compute` it then polls once for
+// each line, and does not enter the library otherwise. With `leave` it only connects. With
 // `overlap` it stays in each job while it joins the next. With `global` it uses OpenSSL first, and
 // makes its calls from the destructor of a global. If MPI_LIBRARY names one, it is loaded as Python
 // would load it, and runs around the job.
@@ -73,7 +74,9 @@ int main(int argc, char** argv) try {
       continue;
     }
     if (mode == "leave") continue;
-    report(comm, holds ? sum_by_collectives(comm) : sum_by_every_pair(comm));
+    const bool computes = mode == "compute";
+    report(comm, holds || computes ? sum_by_collectives(comm) : sum_by_every_pair(comm));
+    for (; computes && std::getchar() != EOF; report(comm, 0)) comm.poll();
     for (pollfd input{STDIN_FILENO, POLLIN, 0}; holds && ::poll(&input, 1, 200) <= 0;) comm.poll();
     if (mode == "overlap") kept.push_back(std::move(comm));
   }

@@ -35,7 +35,7 @@ class rendezvous_client final {
     const instant deadline = clock::now() + me_.longest_wait();
     duration patience = std::chrono::milliseconds(250);
     instant in_touch_since = clock::now();
-    for (io::backoff pause; !root_;) {
+    for (io::backoff pause; !root_ && !root_gone_;) {
       look_up();
       // An earlier job may have accepted the call, and never run again. The first call is kept,
       // since the root may only be slow.
@@ -54,7 +54,7 @@ class rendezvous_client final {
     await_reply(clock::now() + me_.longest_wait() + std::chrono::seconds(1));
     if (!reply_ && root_gone_)
       throw error(errc::peer_failed, root_name() + " went away during start-up", me_.root_rank);
-    obstacle_ = "it fell silent";
+    if (root_) obstacle_ = "it fell silent";
     if (!reply_) throw silence();
     roster job = reply_->read(me_, root_name());
     settle_addresses(job, reached_);
@@ -173,15 +173,26 @@ class rendezvous_client final {
       return try_again(which);
     }
     root_ = std::move(fresh);
+    root_->keep_alive(1, 1);  // only probes show a reset that the root alone has seen
+    root_->on_end = [this, which](const io::error_code& why) { lose_root(which, why); };
     reached_ = which.first.address();
     diallers_.clear();
     root_->longest_body = longest_roster;
     root_->on_message = [this](io::message& answer) { reply_ = {std::move(answer)}; };
-    root_->on_end = [this](const io::error_code& /*why*/) { root_gone_ = true; };
     if (!compatible || heard.why != purpose::accepted) reply_ = {std::move(heard)};
   }
 
+  /// A reset may be the network's doing. A root that has died refuses the next call.
+  void lose_root(const call& which, const io::error_code& why) {
+    root_gone_ = reply_ || !persists_ || why == asio::error::eof;
+    if (root_gone_) return;
+    rejoins_ = true;
+    dial(which);
+    root_.reset();
+  }
+
   void note_failure(const io::error_code& why) {
+    root_gone_ |= rejoins_ && why == asio::error::connection_refused;
     obstacle_ = concat({io::is_refusal(why) ? "it " : "", io::text_of(why)});
     met_other_job_ |= io::is_refusal(why);
     if (why == asio::error::no_descriptors)
@@ -207,6 +218,7 @@ class rendezvous_client final {
   int failures_ = 0;
   std::unique_ptr<io::connection> root_;  // on which it has answered
   bool root_gone_ = false;
+  bool rejoins_ = false;
   address reached_;
   std::optional<join_reply> reply_;
   std::unique_ptr<io::listener> listener_;

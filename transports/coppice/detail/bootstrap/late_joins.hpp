@@ -32,12 +32,14 @@ class held_port {
  public:
   /// `connections`, by rank, are those by which the ranks joined.
   held_port(owned_descriptor listener, std::uint64_t token, std::shared_ptr<rendezvous> way,
-            rank_table ranks, std::vector<owned_descriptor> connections)
+            rank_table ranks, std::vector<owned_descriptor> connections,
+            std::shared_ptr<const std::string> reply)
       : listener_(std::move(listener)),
         token_(token),
         way_(std::move(way)),
         ranks_(std::move(ranks)),
-        connections_(std::move(connections)) {
+        connections_(std::move(connections)),
+        reply_(std::move(reply)) {
     const std::scoped_lock lock(all().turn);
     if (ranks_.complete()) all().by_listener[listener_.get()] = way_->shared_resource();
   }
@@ -74,7 +76,6 @@ class held_port {
     // A forked child shares the socket: it must neither keep the port nor take it away.
     if (listener_ && ::getpid() == owner_) ::shutdown(listener_.get(), SHUT_RDWR);
     listener_ = owned_descriptor();
-    connections_.clear();
     way_.reset();
   }
 
@@ -91,6 +92,7 @@ class held_port {
   std::shared_ptr<rendezvous> way_;  // a shared file stays for as long as this does
   rank_table ranks_;
   std::vector<owned_descriptor> connections_;
+  std::shared_ptr<const std::string> reply_;
   instant window_end_ = clock::now() + late_claim_window;
   pid_t owner_ = ::getpid();
 };
@@ -101,8 +103,7 @@ class late_join_server final : public loop_service {
   late_join_server(io::context with, std::shared_ptr<held_port> port)
       : context_(std::move(with)),
         port_(std::move(port)),
-        // Those who came while the root was computing get time for their handshakes.
-        window_(*context_.loop, [this] { grace_.set_in(std::chrono::seconds(1)); }),
+        window_(*context_.loop, [this] { end_window(); }),
         grace_(*context_.loop, [this] { wind_down(); }),
         closer_(*context_.loop, [this] { close(); }) {}
 
@@ -111,12 +112,21 @@ class late_join_server final : public loop_service {
     events_ = &events;
     listener_.emplace(context_, duplicate(port_->listener_.get()), io::listener::room_for(0));
     listener_->on_error = [this](const io::error_code& /*why*/) { closer_.set_now(); };
-    listener_->start([this](auto fresh, io::message& heard) { greet(*fresh, heard); });
+    listener_->start([this](auto fresh, io::message& heard) { greet(std::move(fresh), heard); });
     window_.set(port_->window_end_);
   }
 
  private:
+  /// Those who came while the root was computing get time for their handshakes.
+  void end_window() {
+    grace_.set_in(std::chrono::seconds(1));
+    if (!listener_ || !port_->ranks_.complete()) return;
+    listener_->stop_accepting();
+    port_->close();
+  }
+
   void wind_down() {
+    answered_.clear();
     port_->connections_.clear();
     port_->window_end_ = instant::min();
     if (port_->ranks_.complete()) close();
@@ -127,9 +137,15 @@ class late_join_server final : public loop_service {
     port_->close();
   }
 
-  void greet(io::connection& caller, const io::message& heard) {
+  void greet(std::unique_ptr<io::connection> fresh, const io::message& heard) {
+    io::connection& caller = *fresh;
     const std::optional<join_request> claim = request_in(caller, heard, port_->token_);
     if (!claim) return;
+    if (port_->ranks_.has(*claim)) {  // a reset has taken its reply
+      caller.send({.why = purpose::accepted, .job = port_->token_});
+      caller.send(port_->reply_);
+      return answered_.push_back(std::move(fresh));
+    }
     const int rank = claim->who.launch_rank;
     const bool conflicts = port_->conflicts_with(*claim);
     if (!conflicts && (port_->ranks_.complete() || port_->ranks_.has(rank)))
@@ -145,6 +161,7 @@ class late_join_server final : public loop_service {
   io::timer grace_;
   io::timer closer_;
   std::optional<io::listener> listener_;
+  std::vector<std::unique_ptr<io::connection>> answered_;
   transport_events* events_ = nullptr;
 };
 

@@ -99,17 +99,31 @@ inline std::vector<candidate> candidates() {
   return all;
 }
 
-/// RANK and WORLD_SIZE came together with a launcher's variables. Either the launcher has carried
-/// them over from its own environment, or a script has set them on the way. Where both are
-/// plausible they count, since two ranks that have inherited one RANK end the job, whereas ignoring
-/// a script would silently make other jobs than were meant.
-inline bool plain_rank_counts(const candidate& other, bool by_daemon) {
+/// Whether the process began with other values of these variables than this one has.
+inline bool differs(const process_facts& process, const candidate& one) {
+  return std::ranges::any_of(one.variables, [&](const char* name) {
+    const auto found = process.environment.find(name);
+    return (found == process.environment.end() ? "" : found->second) != variable(name).text();
+  });
+}
+
+/// RANK and WORLD_SIZE came together with the variables of `other`, from `starter`. Either the
+/// launcher has carried them over from its own environment, or a script has set them on the way.
+/// Where both are plausible they count, since ranks that have inherited one RANK fail, whereas
+/// ignoring a script would silently make other jobs than were meant.
+inline bool plain_rank_counts(const candidate& plain, const candidate& other,
+                              const process_facts& starter, bool by_daemon) {
   if (variable("COPPICE_RANK") || variable("COPPICE_WORLD_SIZE")) return true;
+  const std::string size = variable("WORLD_SIZE").text();
+  if (size.empty() || (size == other.size && !variable("RANK"))) return false;
+  // On the host where the launch was made, the launcher's own environment tells.
+  for (const process_facts& one : {starter, process_facts(starter.parent)}) {
+    if (one.name.starts_with("mpiexec") || one.name.starts_with("mpirun"))
+      return differs(one, plain);
+  }
   // These launchers stay as their ranks' parents, so they would have been found first.
   if (variable("TORCHELASTIC_RUN_ID") || variable("COPPICE_RUN_ID")) return !by_daemon;
-  const std::string size = variable("WORLD_SIZE").text();
-  return variable("RANK") && size != "1" && size != other.size &&
-         (variable::overridable("MASTER_ADDR") || variable("COPPICE_MEETING_FILE"));
+  return size != "1";
 }
 
 /// Variables are inherited, so the innermost launcher is the one whose values the nearest ancestor
@@ -118,11 +132,7 @@ inline launcher innermost(const std::vector<candidate>& all) {
   if (all.size() == 1) return all.front().by;
   for (process_facts ancestor("self");; ancestor = process_facts(ancestor.parent)) {
     std::vector<candidate> fresh = all;
-    std::erase_if(fresh, [&](const candidate& one) {
-      return std::ranges::all_of(one.variables, [&](const char* name) {
-        return ancestor.environment[name] == variable(name).text();
-      });
-    });
+    std::erase_if(fresh, [&](const candidate& one) { return !differs(ancestor, one); });
     const auto daemon = std::ranges::find_if(all, [&](const candidate& one) {
       return std::ranges::count(one.daemons, ancestor.name) > 0;
     });
@@ -131,7 +141,8 @@ inline launcher innermost(const std::vector<candidate>& all) {
     const bool has_plain = !fresh.empty() && fresh.front().by == launcher::plain;
     if (!by_daemon && fresh.size() == 1) return fresh.front().by;
     const candidate& other = by_daemon ? *daemon : fresh[has_plain ? 1 : 0];
-    return has_plain && plain_rank_counts(other, by_daemon) ? launcher::plain : other.by;
+    const bool counts = has_plain && plain_rank_counts(fresh.front(), other, ancestor, by_daemon);
+    return counts ? launcher::plain : other.by;
   }
 }
 

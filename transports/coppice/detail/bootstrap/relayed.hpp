@@ -101,30 +101,29 @@ class relayed_server final : public root_role {
 /// Ends a job of which a rank is claimed again just after its start, as `late_join_server` does.
 class relayed_claims final : public loop_service {
  public:
-  relayed_claims(std::shared_ptr<gateways::rendezvous_store> table, rank_table ranks)
-      : table_(std::move(table)), ranks_(std::move(ranks)) {}
+  explicit relayed_claims(std::shared_ptr<gateways::rendezvous_store> table)
+      : table_(std::move(table)) {}
 
   relayed_claims(const relayed_claims&) = delete;
   relayed_claims& operator=(const relayed_claims&) = delete;
+  ~relayed_claims() override { table_->on_conflict = nullptr; }
 
-  ~relayed_claims() override {
-    table_->judge_claim = nullptr;
-    table_->on_conflict = nullptr;
+  /// For the store's `judge_claim`, in a job that has started just now.
+  static auto judge(rank_table started) {
+    return [ranks = std::move(started), window_end = clock::now() + late_claim_window](
+               std::string_view value, duration age) -> std::string {
+      const std::optional<join_request> claim = join_request::from(io::message::from(value).body);
+      if (!claim || clock::now() - age > window_end || !ranks.is_rival(*claim)) return {};
+      return ranks.claimed_twice(*claim).what();
+    };
   }
 
   void start(transport_events& events) override {
-    table_->judge_claim = [this](std::string_view value) -> std::string {
-      const std::optional<join_request> claim = join_request::from(io::message::from(value).body);
-      if (!claim || clock::now() > window_end_ || !ranks_.is_rival(*claim)) return {};
-      return ranks_.claimed_twice(*claim).what();
-    };
     table_->on_conflict = [&events](std::string_view cause) { end_job(events, cause); };
   }
 
  private:
   std::shared_ptr<gateways::rendezvous_store> table_;
-  rank_table ranks_;
-  instant window_end_ = clock::now() + late_claim_window;
 };
 
 inline join_result join_relayed(const io::context& with, const participant& me, store& table,

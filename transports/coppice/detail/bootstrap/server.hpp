@@ -9,8 +9,10 @@
 
 #include <algorithm>
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -75,7 +77,7 @@ class rendezvous_server final : public root_role {
   std::shared_ptr<held_port> hold_port() && {
     if (!port_) return nullptr;
     return std::make_shared<held_port>(std::move(port_), target_.token, way_, std::move(present_),
-                                       std::move(connections_));
+                                       std::move(connections_), reply_);
   }
 
  private:
@@ -126,7 +128,7 @@ class rendezvous_server final : public root_role {
     for (const client& one : clients_) {
       if (one.link) one.link->send(reply_);
     }
-    while ((!release_answered() || (await_latecomers && std::ssize(clients_) + 1 < me_.size)) &&
+    while ((!release_answered() || (await_latecomers && std::ssize(callers_) + 1 < me_.size)) &&
            clock::now() < deadline) {
       loop_.wait(deadline);
     }
@@ -148,25 +150,51 @@ class rendezvous_server final : public root_role {
 
   void greet(std::unique_ptr<io::connection> fresh, const io::message& heard) {
     const std::optional<join_request> request = request_in(*fresh, heard, target_.token);
-    if (!request || present_.has(*request)) return;  // it may have come by another address too
+    if (!request) return;
     // The root of the next attempt waits for this one to end.
     if (reply_ && request->who.launch_rank == me_.rank)
       return fresh->send({.why = purpose::declined});
-    const std::optional<error> objection = present_.add(*request);
+    // A rank comes again after a reset, or by another address. Only it knows which connection it
+    // keeps, so each is answered.
+    const auto objection = present_.has(*request) ? std::nullopt : present_.add(*request);
+    callers_.insert(request->nonce);
+    probes_.erase(request->who.launch_rank);
     if (!failure_) failure_ = objection;
     client& one =
         clients_.emplace_back(client{std::move(fresh), objection ? -1 : request->who.launch_rank});
-    one.link->on_end = [this, &one](const io::error_code& /*why*/) { lose(one); };
+    one.link->on_end = [this, &one](const io::error_code& why) { lose(one, why); };
     one.link->send({.why = purpose::accepted, .job = target_.token});
     if (reply_) one.link->send(reply_);
   }
 
-  void lose(client& one) {
+  /// Only an orderly end shows that a rank has gone. After a reset it is missing until it is back.
+  void lose(client& one, const io::error_code& why) {
     one.link.reset();
     if (failure_ || reply_ || one.rank < 0) return;
-    if (me_.start_after) return present_.remove(one.rank);
-    failure_.emplace(errc::peer_failed, name_of(present_[one.rank]) + " went away during start-up",
-                     one.rank);
+    const auto is_twin = [&](const client& other) { return other.link && other.rank == one.rank; };
+    if (std::ranges::any_of(clients_, is_twin)) return;
+    if (!me_.start_after) {
+      why == asio::error::eof ? report_death(present_[one.rank]) : probe(present_[one.rank]);
+    }
+    present_.remove(one.rank);
+  }
+
+  /// A process that dies with unread input sends a reset too. Its own port then refuses calls.
+  void probe(const member& who) {
+    endpoint where = who.listener;
+    if (where.address().is_unspecified()) where.address(asio::ip::address_v4::loopback());
+    io::dialler& dialler = probes_.try_emplace(who.launch_rank, loop_).first->second;
+    dialler.connect = [this, where] { return std::make_unique<io::connection>(context_, where); };
+    dialler.on_failure = [this, who](const io::error_code& why) {
+      if (why == asio::error::connection_refused) report_death(who);
+    };
+    dialler.start();
+  }
+
+  void report_death(const member& who) {
+    if (failure_) return;
+    failure_.emplace(errc::peer_failed, name_of(who) + " went away during start-up",
+                     who.launch_rank);
   }
 
   io::context& context_;
@@ -182,6 +210,8 @@ class rendezvous_server final : public root_role {
   std::unique_ptr<io::listener> own_listener_;
   rank_table present_;
   std::list<client> clients_;
+  std::set<std::uint64_t> callers_;    // their nonces
+  std::map<int, io::dialler> probes_;  // by rank
   std::shared_ptr<const std::string> reply_;
   std::optional<error> failure_;
   std::string key_trouble_;

@@ -98,19 +98,22 @@ class starter {
     made.gateway_address = opened.gateway->address().encoded();
   }
 
+  void hear_posts(gateways::client& gateway) {
+    gateway.on_post = [kept = store_](const gateways::message& post) { kept->hear(post); };
+  }
+
   bootstrap::join_result meet_through(endpoints& opened) {
     // The table lasts as long as the client, so that a rank whose answer was lost can be told
     // again.
-    const auto kept = std::make_shared<gateways::rendezvous_store>(*opened.gateway);
-    opened.gateway->on_post = [kept](const gateways::message& post) { kept->hear(post); };
-    gateways::rendezvous_store& table = *kept;
+    store_ = std::make_shared<gateways::rendezvous_store>(*opened.gateway);
+    hear_posts(*opened.gateway);
+    gateways::rendezvous_store& table = *store_;
     const bootstrap::address near = opened.gateway->local_address();
     try {
       if (me_.rank != 0) return bootstrap::join_relayed(opened.context, me_, table, near);
       bootstrap::relayed_server host(opened.context, me_, table, near);
       bootstrap::join_result admitted = hold(&host);
-      opened.parts.rendezvous =
-          std::make_unique<bootstrap::relayed_claims>(kept, std::move(host).take_ranks());
+      table.judge_claim = bootstrap::relayed_claims::judge(std::move(host).take_ranks());
       return admitted;
     } catch (const error& why) {
       const std::string trouble = table.trouble();
@@ -208,6 +211,7 @@ class starter {
     transport_table::parts& parts = opened.parts;
     if (held_port_)
       parts.rendezvous = std::make_unique<bootstrap::late_join_server>(opened.context, held_port_);
+    if (store_) parts.rendezvous = std::make_unique<bootstrap::relayed_claims>(store_);
     if (to_root_) parts.rendezvous = std::make_unique<bootstrap::presence>(*parts.loop, to_root_);
     parts.tcp = std::make_unique<tcp::tcp_transport>(
         opened.context, tcp::job_facts{job_.job, net, ranks_, one_host_, sites_known_},
@@ -246,7 +250,18 @@ class starter {
       one.offer = in.text();
     }
     ++job_.job;
+    gateways::client* const gateway = opened.gateway.get();
     running.replace_transport(make_table(opened, net));
+    if (gateway) move_store_to(*gateway);
+  }
+
+  void move_store_to(gateways::client& gateway) {
+    store_->move_to(gateway);
+    hear_posts(gateway);
+    for (std::size_t rank = 0; rank < offers_.size(); ++rank) {
+      io::decoder in(offers_[rank].gateway_address);
+      store_->note_address(job_.members[rank].launch_rank, gateways::member_address::from(in));
+    }
   }
 
   bootstrap::address own_address() const { return job_.members[rank_].listener.address(); }
@@ -260,8 +275,9 @@ class starter {
   std::optional<network_description> gateways_ =
       gateways::network_to_join(given_, here_, network_flaw_);
   bootstrap::job_key key_{here_.security};
-  std::shared_ptr<bootstrap::held_port> held_port_;  // at the root
-  owned_descriptor to_root_;                         // at the others
+  std::shared_ptr<bootstrap::held_port> held_port_;    // at the root
+  owned_descriptor to_root_;                           // at the others
+  std::shared_ptr<gateways::rendezvous_store> store_;  // if the job meets through gateways
   bootstrap::address listener_address_;
   bootstrap::roster job_;
   std::optional<network> net_;  // at the root, which has checked it

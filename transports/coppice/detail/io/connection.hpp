@@ -155,6 +155,7 @@ class connection : public stream {
       const error_code result = write(rest);
       written_ = (*next)->size() - rest.size();
       if (result == asio::error::would_block) break;
+      was_reset_ |= result == asio::error::connection_reset;
       queued_ -= (*next)->size();
       written_ = 0;
     }
@@ -172,6 +173,7 @@ class connection : public stream {
       read_ += read_some(std::as_writable_bytes(room), result);
       if (!result && read_ == header) result = take_header();
     }
+    if (result == asio::error::eof && was_reset_) result = asio::error::connection_reset;
     if (result && result != asio::error::would_block) return end(result);
     want(true, !queue_.empty());
     if (result) return;
@@ -215,6 +217,7 @@ class connection : public stream {
   int dial_failure_ = 0;
   timer failed_;
   bool lacks_key_ = false;  // the other end does
+  bool was_reset_ = false;  // the kernel tells only one call, and then shows an orderly end
   std::string one_way_;
 
   std::vector<std::shared_ptr<const std::string>> queue_;

@@ -40,7 +40,17 @@ class listener {
   /// Until then, callers wait in the kernel's queue.
   void start(greeter on_greeting) {
     on_greeting_ = std::move(on_greeting);
-    watch_.set(socket_.get(), EPOLLIN);
+    resume();
+  }
+
+  /// Takes those in the kernel's queue that there is room for, and closes the socket.
+  void stop_accepting() {
+    for (error_code result; !result && waiting_.size() < most_waiting_;) {
+      if (owned_descriptor accepted = accept(socket_.get(), result))
+        await_greeting(std::make_unique<connection>(context_, std::move(accepted)));
+    }
+    watch_.clear();
+    socket_ = owned_descriptor();
   }
 
   /// Sends away the oldest caller that has had a fair chance, and returns whether there was one.
@@ -81,6 +91,10 @@ class listener {
     }
   }
 
+  void resume() {
+    if (socket_) watch_.set(socket_.get(), EPOLLIN);
+  }
+
   void pause() {
     watch_.clear();
     timer_.set_in(milliseconds(10));
@@ -95,7 +109,7 @@ class listener {
       waiting_.erase(at);
       known->on_message = nullptr;
       known->on_end = nullptr;
-      watch_.set(socket_.get(), EPOLLIN);
+      resume();
       call_if_set(on_greeting_, std::move(known), heard);
     };
     if (!timer_.is_set()) timer_.set_in(patience);
@@ -105,7 +119,7 @@ class listener {
     while (!waiting_.empty() && waiting_.front().link->age() >= patience)
       turn_away(waiting_.begin(), asio::error::timed_out);
     if (!waiting_.empty()) timer_.set_in(patience - waiting_.front().link->age());
-    watch_.set(socket_.get(), EPOLLIN);
+    resume();
   }
 
   void turn_away(std::list<caller>::iterator at, const error_code& cause) {
