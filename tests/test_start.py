@@ -272,6 +272,16 @@ def test_a_hundred_restarts_in_one_place(attend, meeting):
                 assert_whole_job(texts(job, range(2)), 2)
 
 
+def test_a_first_call_that_needs_more_than_the_first_credit_ends(attend):
+    """Whether a heartbeat is written before that credit is a matter of timing."""
+    for _ in range(30):
+        with Job(2, attend, 1, "compute") as job:
+            job.start_all()
+            for each in job.ranks.values():
+                assert select.select([each.stdout], [], [], 20)[0]
+                assert " sum 1" in each.stdout.readline()
+
+
 def test_a_port_range_that_is_used_up_is_named(attend):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = str(server.getsockname()[1])

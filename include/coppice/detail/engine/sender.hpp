@@ -179,7 +179,8 @@ class sender {
       to.goodbye = parting::said;
     } else if (adds) {
       more = add_grants(to) || add_data(to);
-      if (frames.empty() && to.in.owed >= to.in.allowance() / 4) {
+      // Grants and data have taken the credit along, but messages do not.
+      if (frames.has_room() && to.in.owed >= to.in.allowance() / 4) {
         frames.add(with_credit(to, frame_header::of(frame_kind::credit)));
       }
     }
