@@ -103,11 +103,7 @@ long members_of(const communicator& comm) {
   return members;
 }
 
-}  // namespace
-
-int main(int argc, char** argv) try {
-  EXPECT(argc == 3);
-  const auto seed = static_cast<std::uint32_t>(std::strtoul(argv[1], nullptr, 10));
+void take_steps(std::uint32_t seed, const char* stop_file) {
   communicator comm = coppice::connect({.log = log_with_time});
   std::mt19937 own(seed + comm.rank());
   comm.use_progress_thread(own() % 3 == 0);
@@ -115,7 +111,7 @@ int main(int argc, char** argv) try {
   for (std::uint32_t step = 0, more = 1; more != 0; ++step) {
     comm.run_step([&] {
       make_calls(comm, std::mt19937(seed * 7919 + step), own);
-      more = std::filesystem::exists(argv[2]) ? 0 : 1;
+      more = std::filesystem::exists(stop_file) ? 0 : 1;
       comm.allreduce(more, coppice::minimum{});
     });
     history = coppice::detail::mix(history, members_of(comm));
@@ -124,10 +120,13 @@ int main(int argc, char** argv) try {
   }
   say("history", static_cast<long long>(history));
   say("members", members_of(comm));
-} catch (const coppice::error& failure) {
-  say(failure);
-  return 3;
-} catch (const std::exception& failure) {
-  std::printf("exception: %s\n", failure.what());
-  return 4;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return exit_code_of([&] {
+    EXPECT(argc == 3);
+    take_steps(std::strtoul(argv[1], nullptr, 10), argv[2]);
+  });
 }

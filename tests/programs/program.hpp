@@ -31,11 +31,10 @@ std::error_code code_of(Work work) {
 
 using scenarios = std::map<std::string, void (*)(coppice::communicator&, long)>;
 
-/// The arguments are a scenario's name and a number for it.
-inline int run_scenario(int argc, char** argv, const scenarios& all) try {
-  const auto run = all.at(argc > 1 ? argv[1] : "stay");
-  coppice::communicator comm = coppice::connect();
-  run(comm, argc > 2 ? std::strtol(argv[2], nullptr, 10) : 0);
+/// Returns a program's exit code: 3 after an error of the library's, and 4 after any other.
+template <class Work>
+int exit_code_of(Work work) try {
+  work();
   return 0;
 } catch (const coppice::error& failure) {
   say(failure);
@@ -43,4 +42,13 @@ inline int run_scenario(int argc, char** argv, const scenarios& all) try {
 } catch (const std::exception& failure) {
   std::printf("exception: %s\n", failure.what());
   return 4;
+}
+
+/// The arguments are a scenario's name and a number for it.
+inline int run_scenario(int argc, char** argv, const scenarios& all) {
+  return exit_code_of([&] {
+    const auto run = all.at(argc > 1 ? argv[1] : "stay");
+    coppice::communicator comm = coppice::connect();
+    run(comm, argc > 2 ? std::strtol(argv[2], nullptr, 10) : 0);
+  });
 }

@@ -77,9 +77,10 @@ class departures {
     }
   }
 
-  /// A mismatch in a group whose closing could not report it, which the job's then does.
+  /// A mismatch in a group whose closing could not report it, which the job's then does. After the
+  /// loss of a rank, members leave their groups at different calls anyway.
   const fault* unreported() const {
-    return unreported_.empty() ? nullptr : &unreported_.begin()->second;
+    return unreported_.empty() || groups_.has_casualties() ? nullptr : &unreported_.begin()->second;
   }
 
   void keep_unreported(std::uint64_t id, fault what) {
@@ -89,8 +90,8 @@ class departures {
       context_.log(log_level::error, {what.cause});
   }
 
-  /// A member's call has failed because this rank had closed the group, which is report enough.
-  void was_missed(std::uint64_t id) { unreported_.erase(id); }
+  /// A member's call has failed, which is report enough.
+  void has_failed_elsewhere(std::uint64_t id) { unreported_.erase(id); }
 
   /// Fails a new operation that needs a peer which is no longer there.
   void check_present(operation_link mine) {

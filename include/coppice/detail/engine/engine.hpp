@@ -48,7 +48,7 @@ class engine final : engine_events, control_handler {
 
   void set_time(instant now) {
     const instant due = std::max(context_.now, std::exchange(listening_until_, {}));
-    if (due != instant{} && now - due >= context_.settings.timeout - 2 * context_.patience())
+    if (due != instant{} && now - due >= context_.settings.timeout - context_.patience())
       context_.away = {context_.now, now + context_.patience()};
     context_.now = now;
   }
@@ -424,8 +424,7 @@ class engine final : engine_events, control_handler {
     fault& what = news->what;
     if (what.is_silence()) return agreement_.take_accusation(std::move(*news));
     if (groups_.casualty(news->sender)) return;
-    if (!what.fatal && what.code == errc::peer_failed && what.rank == context_.rank)
-      departures_.was_missed(news->among);
+    if (!what.fatal && what.code != errc::mismatch) departures_.has_failed_elsewhere(news->among);
     what.fatal ? groups_.expel(std::move(what)) : groups_.raise(news->among, std::move(what));
   }
 

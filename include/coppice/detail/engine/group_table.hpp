@@ -143,6 +143,7 @@ class group_table {
     return context_.blame(errc::peer_failed, rank, {other->how_lost});
   }
 
+  bool has_casualties() const { return !casualties_.empty(); }
   bool has_new_failures() const { return !newly_failed_.empty() || !newly_silent_.empty(); }
   std::vector<group*> take_new_failures() { return std::exchange(newly_failed_, {}); }
   std::vector<fault> take_newly_silent() { return std::exchange(newly_silent_, {}); }

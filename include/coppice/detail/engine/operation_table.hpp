@@ -41,15 +41,9 @@ class operation_table {
   void give_back(operation& op) {
     constexpr std::size_t most_with_scratch = 16;
     constexpr std::size_t most_idle = 1024;
-    if (idle_.size() >= most_with_scratch) op.scratch.release();
     op.plan.reset();
-    if (idle_.size() < most_idle) {
-      idle_.push_back(&op);
-      // Those with scratch are to be taken first.
-      if (idle_.size() > most_with_scratch)
-        std::swap(idle_.back(), idle_[idle_.size() - 1 - most_with_scratch]);
-      return;
-    }
+    if (idle_.size() >= most_with_scratch) idle_[idle_.size() - most_with_scratch]->scratch.release();
+    if (idle_.size() < most_idle) return idle_.push_back(&op);
     const std::size_t slot = op.slot;
     all_.back()->slot = slot;
     all_[slot].swap(all_.back());

@@ -174,6 +174,13 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   /// Another rank may leave its step before it makes a call in one of the step's other groups.
   void begin_step(group& among) { steps_.emplace_back(std::this_thread::get_id(), &among); }
 
+  void tie_to_steps(group& used) {
+    for (const auto& [thread, stepping] : steps_) {
+      if (thread == std::this_thread::get_id() && stepping != &used)
+        engine_.groups().tie(used, *stepping);
+    }
+  }
+
   void end_step(group& among) {
     std::erase_if(steps_, [&](const auto& each) { return each.second == &among; });
     among.dependents.clear();
@@ -247,9 +254,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     engine_.set_time(now());
     const std::size_t before = among.operations;
     guarded([&] {
-      for (const auto& [thread, stepping] : steps_) {
-        if (thread == user_ && stepping != &among) engine_.groups().tie(among, *stepping);
-      }
+      tie_to_steps(among);
       return begin(), true;
     });
     call.unfinished = among.operations - before;

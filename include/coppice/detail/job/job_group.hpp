@@ -3,6 +3,7 @@
 
 #include <coppice/detail/call/backend.hpp>
 #include <coppice/detail/job/driver.hpp>
+#include <coppice/detail/job/group_life_cycle.hpp>
 #include <coppice/detail/job/group_plans.hpp>
 #include <coppice/detail/job/job.hpp>
 #include <coppice/detail/job/membership.hpp>
@@ -22,16 +23,8 @@
 
 namespace coppice::detail {
 
-class job_group final : public backend, public std::enable_shared_from_this<job_group> {
+class job_group final : public backend, public std::enable_shared_from_this<job_group>, group_life_cycle {
  public:
-  /// A group goes through these in order, whether or not it has failed.
-  enum class state : std::uint8_t {
-    open,
-    draining,  // close() waits for its calls, and for those that start meanwhile
-    leaving,   // it takes no more calls, and takes leave of its peers
-    closed,
-  };
-
   /// Of a whole job.
   static std::shared_ptr<job_group> of_job(int rank, const network& net,
                                            const job_settings& settings,
@@ -44,7 +37,7 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
   }
 
   job_group(std::vector<int> members, int rank, network net)
-      : group_{.members = std::move(members), .rank = rank}, plans_(rank, std::move(net)) {}
+      : group_life_cycle(std::move(members), rank), plans_(rank, std::move(net)) {}
 
   void run(std::span<const invocation> calls, const options& how) override {
     run(calls, how, nullptr);
@@ -93,7 +86,10 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
     if (const std::exception_ptr failed = settle("poll")) std::rethrow_exception(failed);
   }
 
-  void close() override { end(false); }
+  void close() override {
+    const std::shared_ptr<job_group> self = shared_from_this();  // a callback may destroy its owner
+    end(false);
+  }
 
   void release() noexcept override {
     try {
@@ -199,6 +195,7 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
     job_->recorder.reset();
     close();
     group_ = {.members = group_.members, .rank = group_.rank};
+    took_short_path_ = false;
     open(std::make_shared<job>(rank(), plans_.stated(), job_->settings, std::move(pipes)), 0);
   }
 
@@ -262,8 +259,6 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
     std::shared_ptr<job_group> owner_;
   };
 
-  engine& core() const { return driver_->core(); }
-  const engine_context& context() const { return core().context(); }
   static instant deadline_of(const options& how) { return how.deadline.value_or(instant::max()); }
 
   std::unique_lock<std::mutex> lock_plans() {
@@ -275,22 +270,6 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
     if (rank >= 0 && rank < size()) return group_.members[rank];
     fail(errc::invalid_argument,
          {name, ": rank ", rank, " is out of range for a job of ", size(), " ranks"});
-  }
-
-  void check_open(std::string_view name) const {
-    if (state_ < state::leaving) return;
-    if (group_.failure) throw context().error_of(name, *group_.failure);
-    fail(errc::closed, {name, ": the communicator is closed"});
-  }
-
-  void open(std::shared_ptr<job> whole, std::uint64_t id) {
-    job_ = std::move(whole);
-    driver_ = job_->runner.get();
-    group_.id = id;
-    core().add_group(group_);
-    ++job_->open_groups;
-    state_ = state::open;
-    took_short_path_ = false;
   }
 
   /// If `make` throws, the other members find that this rank has closed the group.
@@ -318,6 +297,7 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
     const driver::access held(*driver_);
     check_open(name);
     made->open(job_, core().groups().next_id(group_, kind));
+    driver_->tie_to_steps(made->group_);
     return made;
   }
 
@@ -426,20 +406,7 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
     if (call.thrown) std::rethrow_exception(call.thrown);
   }
 
-  // Failures.
-
-  /// Waits until a failure, if there is one, may be heard of, and returns it.
-  std::exception_ptr settle(std::string_view name) {
-    ticket empty{name};
-    driver_->start(empty, {}, group_, instant::max());
-    driver_->wait([&] { return empty.unfinished == 0; });
-    return empty.thrown;
-  }
-
-  void cancel(const char* deed) {
-    core().groups().raise(group_, context().blame(errc::cancelled, context().rank, {deed}));
-    static_cast<void>(settle({}));
-  }
+  // Recovery.
 
   /// With a `deed` to blame, the group is revoked first, so that all members come.
   driver::access begin_recovery(std::string_view name, const char* deed = nullptr) {
@@ -463,82 +430,7 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
                  mix(kind_of_group(agreed.survivors, size(), own_key), agreed.round));
   }
 
-  // Closing.
-
-  /// A callback may start a call even now.
-  void cancel_if_released() {
-    if (!released_ || group_.operations == 0) return;
-    core().groups().raise(group_, context().blame(errc::cancelled, context().rank,
-                                                  {"destroyed its communicator in mid-call"}));
-  }
-
-  void end(bool cancelling) {
-    const std::shared_ptr<job_group> self = shared_from_this();  // a callback may destroy its owner
-    const driver::access held(*driver_);
-    // The first to close may be waiting for this very callback.
-    const bool in_callback = driver::is_in_callback();
-    if (state_ != state::open) {
-      if (in_callback) return;
-      const auto over = [&] { return state_ == state::closed && group_.callbacks == 0; };
-      if (!over()) driver_->wait(over);
-      return driver_->join_dismissed_thread();
-    }
-    state_ = state::draining;
-    released_ = cancelling;
-    cancel_if_released();
-    driver_->wait([&] {
-      return group_.operations == 0 && !recovery_.is_under_way() &&
-             (in_callback || group_.callbacks == 0);
-    });
-    state_ = state::leaving;
-    const bool last = --job_->open_groups == 0;
-    std::exception_ptr trouble;
-    try {
-      trouble = take_leave(cancelling, last);
-    } catch (...) {
-      trouble = std::current_exception();
-    }
-    if (last) core().stop(!group_.failure);
-    driver_->end_step(group_);
-    core().remove_group(group_);
-    state_ = state::closed;
-    driver_->announce();
-    if (last) driver_->poll_in_turn();
-    if (trouble) std::rethrow_exception(trouble);
-  }
-
-  /// Returns what the user has yet to hear of.
-  std::exception_ptr take_leave(bool silently, bool last) {
-    departures& leaving = core().leaving();
-    const bool known = group_.reported;
-    core().set_time(driver_->now());
-    leaving.leave(group_, !silently && !last);
-    driver_->wait([&] { return leaving.has_left(group_); });
-    const std::exception_ptr trouble = last ? say_goodbye() : nullptr;
-    leaving.check_accounts(group_);
-    const std::exception_ptr failed = settle("close");
-    if (failed && !known) {
-      if (silently && group_.failure && group_.failure->code == errc::mismatch)
-        leaving.keep_unreported(group_.id, *group_.failure);
-      return failed;
-    }
-    if (const fault* const earlier = leaving.unreported(); last && earlier)
-      return std::make_exception_ptr(context().error_of("close", *earlier));
-    return trouble;
-  }
-
-  /// Returns what kept the trace from being written.
-  std::exception_ptr say_goodbye() {
-    driver_->use_progress_thread(false);
-    const std::exception_ptr trouble = job_->recorder ? write_trace() : nullptr;
-    const bool failed = group_.failure.has_value();
-    core().set_time(driver_->now());
-    core().begin_closing();
-    driver_->wait([&] { return core().has_closed() || (group_.failure && !failed); });
-    return trouble;
-  }
-
-  std::exception_ptr write_trace() {
+  std::exception_ptr write_trace() override {
     core().trace(nullptr);
     ++job_->open_groups;  // so that no pair is the last
     try {
@@ -558,14 +450,7 @@ class job_group final : public backend, public std::enable_shared_from_this<job_
     }
   }
 
-  std::shared_ptr<job> job_;
-  driver* driver_ = nullptr;
-
   // Under the job's lock.
-  state state_ = state::closed;
-  bool released_ = false;  // its communicator is gone
-  group group_;
-  recovery recovery_;
   bool took_short_path_ = false;
   std::shared_ptr<const prepared> last_plan_;
 

@@ -83,7 +83,7 @@ class measurement {
 
   void measure_ports(trial_runner& runner, std::size_t each) {
     const std::span<trial> some(ports_.data(), each == 1 ? leading_ports_ : ports_.size());
-    runner.glance(some);
+    runner.run_briefly(some);
     do {
       for (trial& next : some) {
         const rate usual = usual_port(next.places[0]);

@@ -33,7 +33,7 @@ class sibling_rates {
 
   void measure(trial_runner& runner) {
     list_pairs();
-    runner.glance(pairs_);
+    runner.run_briefly(pairs_);
     do {
       expect_from_neighbours();
     } while (runner.advance(pairs_));

@@ -48,7 +48,7 @@ class trial_runner {
   }
 
   /// A short burst of all at once opens the connections, and shows how much each can be given.
-  void glance(std::span<trial> trials) { attempt(trials, true); }
+  void run_briefly(std::span<trial> trials) { attempt(trials, true); }
 
   /// One attempt of as many as can run at once, the earliest first. Returns whether any ran.
   bool advance(std::span<trial> trials) { return attempt(trials, false); }
