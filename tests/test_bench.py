@@ -68,9 +68,9 @@ def test_types_and_operators(rows, element, op):
 
 
 def test_wrong_data_fails_the_job(bench):
-    """The library cannot see that two ranks reduce differently, so only the check can."""
-    op = "$([ $RANK = 0 ] && echo min || echo max)"
-    done = bench(2, f"allreduce --sizes 4000 {BRIEF} --op {op} --format json", code=1)
+    """The library cannot see how ranks read a broadcast's bytes, so only the check can."""
+    element = "$([ $RANK = 0 ] && echo int32 || echo float)"
+    done = bench(2, f"broadcast --sizes 4000 {BRIEF} --type {element} --format json", code=1)
     assert json.loads(done.stdout)["results"][0]["wrong"] > 0
     assert "wrong elements" in done.stderr
 

@@ -256,7 +256,7 @@ TEST_CASE("a send is paced to a limit, and never takes the path that knows no pa
   const network racks({.places = {{.name = "a/x", .ranks = {0}, .uplink_limit = {5'000'000}},
                                   {.name = "a/y", .ranks = {1}}}});
   detail::plan_cache plans(0, racks, {});
-  const auto sent = plans.find({{send_receive, 8}}, {}, std::array{0, 1});
+  const auto sent = plans.find({.what = {send_receive, 8}, .sends = true}, {}, std::array{0, 1});
   CHECK(sent->code.links[0].binding);
   CHECK(sent->code.links[0].pace == rate{5'000'000});
   CHECK(sent->short_form.empty());

@@ -168,6 +168,23 @@ TEST_CASE("what a link keeps is bounded, also over all links") {
   CHECK(blocks.bytes_in_use() <= tcp::block_pool::block_size);
 }
 
+TEST_CASE("a pool on a short path keeps no more than one connection does") {
+  const auto kept_with = [](coppice::duration round_trip) {
+    tcp::block_pool blocks;
+    tcp::send_window window(blocks);
+    const std::vector<std::byte> data(20U << 20U);
+    const const_bytes piece = data;
+    window.write({&piece, 1});
+    const std::uint64_t first = window.next(0, 100'000, 4, {}).end;
+    window.acknowledge(first, first, instant(round_trip));
+    while (!window.next(0, 100'000, 4, instant(round_trip)).empty()) {
+    }
+    return window.end() - first;
+  };
+  CHECK(kept_with(30us) == tcp::send_window::per_connection);
+  CHECK(kept_with(30ms) == 4 * tcp::send_window::per_connection);
+}
+
 TEST_CASE("a pool grows while that raises the rate, and only under a backlog") {
   const auto settled = [](std::uint64_t per_connection, int busy_percent, std::size_t allowed) {
     constexpr std::uint64_t route = 8000;

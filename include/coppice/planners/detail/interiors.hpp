@@ -24,6 +24,8 @@ class interiors {
       time_one_segment(dry, one);
       for (const rank_tree::edge& e : one.inside.edges) {
         const int host = model.host_of(e.parent);
+        // A leader's host is sampled anyway, and lacks the edge to a parent that others have.
+        if (host == model.host_of(one.inside.root)) continue;
         int& known = busiest[model.place_of(e.parent)];
         degrees[host] += host != model.host_of(e.child) ? 1 : 0;
         if (known < 0 || degrees[host] > degrees[known]) known = host;

@@ -193,7 +193,9 @@ class rendezvous_client final {
 
   void note_failure(const io::error_code& why) {
     root_gone_ |= rejoins_ && why == asio::error::connection_refused;
-    obstacle_ = concat({io::is_refusal(why) ? "it " : "", io::text_of(why)});
+    // A wrong key explains more than the closed port that follows it.
+    if (io::is_refusal(why) || !met_other_job_)
+      obstacle_ = concat({io::is_refusal(why) ? "it " : "", io::text_of(why)});
     met_other_job_ |= io::is_refusal(why);
     if (why == asio::error::no_descriptors)
       hopeless_.emplace(errc::system, concat({"cannot call ", root_name(), ": ", obstacle_}),

@@ -44,9 +44,7 @@ class send_window {
   /// there are none, or if the window for that many connections is full.
   byte_range next(int connection, std::size_t longest, std::size_t connections, instant now) {
     if (has_orphans_) return adopt(connection, longest, now);
-    const std::size_t window =
-        pool_.bytes_in_use() < shared ? std::min(connections * per_connection, most) : assured;
-    const std::uint64_t stop = std::min(end_ + longest, acknowledged_ + window);
+    const std::uint64_t stop = std::min(end_ + longest, acknowledged_ + size_for(connections));
     const std::uint64_t begin = end_;
     while (!unsent_.empty() && end_ < stop) {
       const const_bytes rest = unsent_.front().subspan(skip_);
@@ -61,7 +59,8 @@ class send_window {
         flights_.back().bytes.size() >= stream_buffer::block_size) {
       flights_.push_back({{begin, end_}, connection, now});
     } else {
-      flights_.back() = {{flights_.back().bytes.begin, end_}, connection, now};
+      flights_.back().bytes.end = end_;
+      flights_.back().sent = now;
     }
     return {begin, end_};
   }
@@ -79,8 +78,11 @@ class send_window {
   void acknowledge(std::uint64_t position, std::uint64_t furthest, instant now) {
     if (furthest > furthest_) {
       furthest_ = furthest;
-      const instant sent = flight_with(furthest - 1)->sent;
+      const flight& arrived = *flight_with(furthest - 1);
+      const instant sent = arrived.sent;
       latest_arrived_ = std::max(latest_arrived_, sent);
+      if (!arrived.again && arrived.bytes.end == furthest)
+        least_latency_ = std::min<duration>(least_latency_, now - sent);
       // A receiver that has been computing answers late, whatever the route is like.
       latency_ += (std::min<duration>(now - sent, std::chrono::seconds(2)) - latency_) / 8;
     }
@@ -114,8 +116,17 @@ class send_window {
   struct flight {
     byte_range bytes;
     int connection;
-    instant sent;
+    instant sent;        // its last byte
+    bool again = false;  // so an acknowledgement may be for an earlier copy (Karn's rule)
   };
+
+  /// On a short path a larger window would only fill queues, with a copy of each byte kept here.
+  std::size_t size_for(std::size_t connections) const {
+    constexpr rate fastest{400'000'000'000};
+    if (pool_.bytes_in_use() >= shared) return assured;
+    return std::clamp<std::uint64_t>(bytes_in(least_latency_, fastest), per_connection,
+                                     std::clamp(connections * per_connection, per_connection, most));
+  }
 
   std::vector<flight>::iterator flight_with(std::uint64_t offset) {
     return std::partition_point(flights_.begin(), flights_.end(),
@@ -131,7 +142,7 @@ class send_window {
     const auto orphan = first_orphan();
     const byte_range all = orphan->bytes;
     const byte_range taken{all.begin, std::min(all.end, all.begin + longest)};
-    *orphan = {taken, connection, now};
+    *orphan = {taken, connection, now, true};
     if (taken.end < all.end) flights_.insert(orphan + 1, {{taken.end, all.end}, nobody, now});
     has_orphans_ = first_orphan() != flights_.end();
     return taken;
@@ -148,6 +159,7 @@ class send_window {
   std::uint64_t end_ = 0;
   instant latest_arrived_{};  // when that was sent
   duration latency_{0};       // from sending to hearing of it, on the quicker connections
+  duration least_latency_ = std::chrono::seconds(1);
 };
 
 }  // namespace coppice::detail::tcp
