@@ -111,7 +111,9 @@ class departures {
     const group_table::memory* const known = groups_.memory_of(id);
     if (known && known->calls && from.in.header.kind() == frame_kind::data_on_credit)
       keep_unreported(id, stray_data(from.rank));
-    if (!told) send(from, id, known ? known->calls : std::nullopt, leave_kind::plain);
+    if (told) return;
+    if (!known) return send(from, id, ledger::totals{}, leave_kind::forgotten);
+    send(from, id, known->calls, leave_kind::plain);
   }
 
   void take_leave(peer& from) {
@@ -121,7 +123,7 @@ class departures {
       found->second.missing.erase(from.rank);
     if (kind == leave_kind::answer) return;
     std::optional<ledger::totals> theirs;
-    if (kind != leave_kind::untold) theirs = {header.sequence, header.value};
+    if (kind < leave_kind::untold) theirs = {header.sequence, header.value};
     if (groups_.has_closed(header.group)) {
       compare_late(from, header.group, theirs);
       if (kind == leave_kind::asking) turn_away(from, header.group);
@@ -134,7 +136,7 @@ class departures {
     if (!among || !among->departed.emplace(from.rank, theirs).second) return;
     for (auto entry = from.operations.lower_bound({header.group});
          entry != from.operations.end() && entry->first.group == header.group; ++entry) {
-      check_not_needed(from, entry->second);
+      check_not_needed(from, entry->second, kind == leave_kind::forgotten);
     }
   }
 
@@ -148,9 +150,10 @@ class departures {
  private:
   enum class leave_kind : std::uint8_t {
     plain,
-    asking,  // for an answer
-    answer,  // from one who has not left
-    untold,  // from one whose group failed, or closed too long ago for it to know its calls
+    asking,     // for an answer
+    answer,     // from one who has not left
+    untold,     // from one whose group failed
+    forgotten,  // from one whose group closed too long ago for it to know its calls
   };
 
   struct pending_leave {
@@ -182,13 +185,13 @@ class departures {
     keep_unreported(id, other_calls(from.rank, *theirs, *known->calls));
   }
 
-  void check_not_needed(const peer& absent, operation_link mine) {
+  void check_not_needed(const peer& absent, operation_link mine, bool long_ago = false) {
     if (!mine.op->needs(mine.link)) return;
     group& among = *mine.op->among;
     fault what = context_.blame(errc::peer_failed, absent.rank,
                                 {"closed its communicator without making this call"});
     const auto departure = among.departed.find(absent.rank);
-    if (departure != among.departed.end() && departure->second)
+    if (long_ago || (departure != among.departed.end() && departure->second))
       return groups_.raise(among, std::move(what));
     // It may have gone because of a failure, the news of which is on its way.
     using std::chrono::milliseconds;

@@ -23,7 +23,9 @@
 
 namespace coppice::detail {
 
-class job_group final : public backend, public std::enable_shared_from_this<job_group>, group_life_cycle {
+class job_group final : public backend,
+                        public std::enable_shared_from_this<job_group>,
+                        group_life_cycle {
  public:
   /// Of a whole job.
   static std::shared_ptr<job_group> of_job(int rank, const network& net,

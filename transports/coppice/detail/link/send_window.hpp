@@ -124,8 +124,9 @@ class send_window {
   std::size_t size_for(std::size_t connections) const {
     constexpr rate fastest{400'000'000'000};
     if (pool_.bytes_in_use() >= shared) return assured;
-    return std::clamp<std::uint64_t>(bytes_in(least_latency_, fastest), per_connection,
-                                     std::clamp(connections * per_connection, per_connection, most));
+    return std::clamp<std::uint64_t>(
+        bytes_in(least_latency_, fastest), per_connection,
+        std::clamp(connections * per_connection, per_connection, most));
   }
 
   std::vector<flight>::iterator flight_with(std::uint64_t offset) {
