@@ -31,6 +31,10 @@ class transport_events {
   /// The peer's next bytes, in the transport's own memory, which is free again on return.
   virtual void received(int peer, std::span<const std::byte> bytes) = 0;
 
+  /// So many of the peer's bytes have now arrived out of order, and wait in the transport. Saying
+  /// so is optional. It keeps a measurement from taking their release for a burst of speed.
+  virtual void holding(int /*peer*/, std::size_t /*bytes*/) {}
+
   /// Nothing more will come from the peer. `how` continues a sentence about it: "was lost: ...".
   virtual void lost(int peer, std::string_view how) = 0;
 

@@ -43,7 +43,8 @@ template <class T, bool Least, std::size_t Width>
   const lanes a_is_nan = (a & magnitude) > static_cast<lane>(layout::infinity);
   const lanes b_is_nan = (b & magnitude) > static_cast<lane>(layout::infinity);
   const lanes a_is_less = (a < b) ^ ((a & b) < 0);  // two negative numbers order backwards
-  const lanes number = Least ? (a_is_less ? a : b) : (a_is_less ? b : a);
+  const lanes takes_a = Least ? a_is_less : ~a_is_less;
+  const lanes number = takes_a ? a : b;
   const lanes nan = (a & a_is_nan) | (b & b_is_nan) | static_cast<lane>(layout::quiet);
   const lanes result = (a_is_nan | b_is_nan) ? nan : number;
   std::memcpy(out, &result, Width);

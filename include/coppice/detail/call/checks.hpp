@@ -60,7 +60,7 @@ consteval bool check_output() {
 
 template <call_form Form, class In, class Out>
 consteval bool check_buffers() {
-  if constexpr (!check_output<Out>()) {
+  if constexpr (!check_output<Out>()) {  // NOLINT(bugprone-branch-clone): one error is enough
     return false;
   } else if constexpr (!check_input<Form, In>()) {
     return false;
@@ -104,12 +104,12 @@ inline constexpr bool only_wraps<T, Standard<Own>> =
 template <class T, class Given>
 consteval bool operator_narrows() {
   using Operator = typename unwrapped<Given>::type;
-  if constexpr (std::is_same_v<Operator, std::logical_and<bool>> ||
-                std::is_same_v<Operator, std::logical_or<bool>> || only_wraps<T, Operator>) {
-    return false;
-  } else if constexpr (requires(Operator op, decltype(std::function{op})* signature) {
-                         signature_narrows<T>(static_cast<decltype(signature)>(nullptr));
-                       }) {
+  constexpr bool harmless = std::is_same_v<Operator, std::logical_and<bool>> ||
+                            std::is_same_v<Operator, std::logical_or<bool>> ||
+                            only_wraps<T, Operator>;
+  if constexpr (!harmless && requires(Operator op, decltype(std::function{op})* signature) {
+                  signature_narrows<T>(static_cast<decltype(signature)>(nullptr));
+                }) {
     using signature = decltype(std::function{std::declval<Operator>()});
     return signature_narrows<T>(static_cast<signature*>(nullptr));
   } else {

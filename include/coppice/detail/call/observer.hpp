@@ -19,6 +19,8 @@ class traffic_observer {
   virtual void held_up(int peer) = 0;
   /// `early`: they are for a call that has not begun here.
   virtual void received(int peer, std::uint64_t bytes, bool early) = 0;
+  /// So many more have arrived, for any call, and wait for bytes that were sent before them.
+  virtual void holding(int /*peer*/, std::uint64_t /*bytes*/) {}
 };
 
 }  // namespace coppice::detail

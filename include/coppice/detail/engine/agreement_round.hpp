@@ -121,7 +121,7 @@ class agreement_round {
 
   bool is_reachable(int rank) const {
     const peer* const other = peers_.find(rank);
-    return rank != context_.rank && (!other || other->is_present());
+    return rank != context_.rank && (other == nullptr || other->is_present());
   }
 
   void send(int rank, ballot_kind kind) {
@@ -187,7 +187,7 @@ class agreement_round {
            std::none_of(among_->members.begin(), among_->members.end(), [&](int rank) {
              const peer* const other = peers_.find(rank);
              return other && !mine_.lost.has(rank) && is_reachable(rank) &&
-                    !(other->messages.empty() && other->pipe == pipe_state::writable);
+                    (!other->messages.empty() || other->pipe != pipe_state::writable);
            });
   }
 
@@ -238,7 +238,7 @@ class agreement_round {
     const bool all = leads() || quiet_time(leader_) >= timeout / 2 ||
                      (asked_.size() > 1 && quiet_time(leader_) > 2 * context_.patience());
     for (const int rank : among_->members) {
-      if (rank == context_.rank || mine_.lost.has(rank) || !(all || rank == leader_)) {
+      if (rank == context_.rank || mine_.lost.has(rank) || (!all && rank != leader_)) {
         asked_.erase(rank);
       } else if (quiet_time(rank) >= timeout) {
         mine_.lost.silent.add(rank);

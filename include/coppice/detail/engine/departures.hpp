@@ -133,7 +133,7 @@ class departures {
     group* const among = groups_.find(header.group);
     constexpr std::size_t most_early = 65536;  // beyond that, a call finds out by asking
     if (!among && early_.size() < most_early) early_[header.group].emplace(from.rank, theirs);
-    if (!among || !among->departed.emplace(from.rank, theirs).second) return;
+    if (among == nullptr || !among->departed.emplace(from.rank, theirs).second) return;
     for (auto entry = from.operations.lower_bound({header.group});
          entry != from.operations.end() && entry->first.group == header.group; ++entry) {
       check_not_needed(from, entry->second, kind == leave_kind::forgotten);

@@ -144,6 +144,7 @@ class engine final : engine_events, control_handler {
   bool advance(instant now, bool blocked, Ended ended) {
     set_time(now);
     std::vector<operation*>& runnable = operations_.runnable();
+    // NOLINTNEXTLINE(modernize-loop-convert): it may grow meanwhile
     for (std::size_t at = 0, count = runnable.size(); at < count; ++at) run_woken(*runnable[at]);
     detector_.look(blocked && !(operations_.empty() && agreement_.idle()));
     if (groups_.has_new_failures()) settle();
@@ -399,6 +400,8 @@ class engine final : engine_events, control_handler {
     if (from.pipe == pipe_state::unopened) from.pipe = pipe_state::busy;
     if (!short_path_.catch_frames(from, bytes)) receiver_.received(from, bytes);
   }
+
+  void holding(int rank, std::size_t bytes) override { receiver_.report_holding(rank, bytes); }
 
   void parted(int rank) override {
     peer& other = peers_.at(rank);

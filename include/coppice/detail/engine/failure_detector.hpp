@@ -79,7 +79,7 @@ class failure_detector {
     const bool over =
         other.goodbye == parting::answered || (other.goodbye == parting::said && other.has_left());
     return other.is_open() && other.partner && !other.is_expelled() &&
-           !(over && other.pipe == pipe_state::writable);
+           (!over || other.pipe != pipe_state::writable);
   }
 
   /// Only the peer knows what it called. A probe makes it compare, and tell everyone.

@@ -51,7 +51,7 @@ class receiver {
     if (in.target == sink::unexpected) in.held->arrived += bytes;
     if (in.target == sink::task || in.target == sink::unexpected) {
       ++in.data_reads;
-      if (observers_ > 0) report(from, bytes);
+      if (!observed_.empty()) report(from, bytes);
       context_.note_progress();
     }
     if (in.payload_left == 0) end_frame(from);
@@ -150,8 +150,16 @@ class receiver {
 
   /// Null for none.
   void observe(group& among, traffic_observer* observer) {
-    observers_ += (observer ? 1 : 0) - (among.observer ? 1 : 0);
+    if (among.observer) std::erase(observed_, &among);
+    if (observer) observed_.push_back(&among);
     among.observer = observer;
+  }
+
+  void report_holding(int rank, std::size_t bytes) const {
+    for (const group* among : observed_) {
+      if (const int member = among->rank_of(rank); member >= 0)
+        among->observer->holding(member, bytes);
+    }
   }
 
  private:
@@ -329,7 +337,7 @@ class receiver {
   group_table& groups_;
   sender& sender_;
   control_handler& control_;
-  int observers_ = 0;
+  std::vector<const group*> observed_;
 };
 
 }  // namespace coppice::detail

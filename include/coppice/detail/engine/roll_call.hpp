@@ -91,7 +91,7 @@ class roll_call {
  private:
   bool can_ask(int rank) const {
     const peer* const other = peers_.find(rank);
-    return (!other || other->is_present()) && rank != context_.rank &&
+    return (other == nullptr || other->is_present()) && rank != context_.rank &&
            context_.net.reaches(context_.rank, rank) && context_.net.reaches(rank, context_.rank);
   }
 

@@ -120,9 +120,9 @@ class group_life_cycle {
     core().set_time(driver_->now());
     leaving.leave(group_, !silently && !last);
     driver_->wait([&] { return leaving.has_left(group_); });
-    const std::exception_ptr trouble = last ? say_goodbye() : nullptr;
+    std::exception_ptr trouble = last ? say_goodbye() : nullptr;
     leaving.check_accounts(group_);
-    const std::exception_ptr failed = settle("close");
+    std::exception_ptr failed = settle("close");
     if (failed && !known) {
       if (silently && group_.failure && group_.failure->code == errc::mismatch)
         leaving.keep_unreported(group_.id, *group_.failure);
@@ -136,7 +136,7 @@ class group_life_cycle {
   /// Returns what kept the trace from being written.
   std::exception_ptr say_goodbye() {
     driver_->use_progress_thread(false);
-    const std::exception_ptr trouble = job_->recorder ? write_trace() : nullptr;
+    std::exception_ptr trouble = job_->recorder ? write_trace() : nullptr;
     const bool failed = group_.failure.has_value();
     core().set_time(driver_->now());
     core().begin_closing();

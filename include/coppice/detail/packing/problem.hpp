@@ -206,7 +206,7 @@ struct problem {
     }
     child[inward].push_back(edge.from);
     child[outward].push_back(edge.to);
-    delay.push_back(edge.delay);
+    delay.emplace_back(edge.delay);
     if (edge.from == edge.to) return;
     for (const int side : {inward, outward}) choices[side][child[side][e]].push_back(e);
   }
@@ -227,7 +227,7 @@ struct problem {
         while (u < std::ssize(used) && used[u] != use.resource) ++u;
         if (u == std::ssize(used)) {
           used.push_back(use.resource);
-          time.push_back(0);
+          time.emplace_back(0);
         }
         time[u] += use.time;
       }
@@ -273,7 +273,7 @@ struct problem {
     }
     if (depth >= any_depth) reject(d, any_root ? 0 : each.root);
     shallowest = std::max(shallowest, depth);
-    amount.push_back(each.amount);
+    amount.emplace_back(each.amount);
   }
 
   [[noreturn]] void reject(int d, int root) const {

@@ -45,7 +45,7 @@ class simplex {
     }
     row_of_[tight_[0]] = 0;
     basic_.push_back(none);
-    inverse_.push_back(reals(1, -1));
+    inverse_.emplace_back(1, -1);
   }
 
   [[gnu::noinline]] void add(const slice& part) {
@@ -277,8 +277,8 @@ class simplex {
     for (int j = 1; j < size(); ++j) {
       add_row(inverse_[j], load_on(key_[demand_of(basic_[j])], r) - load_on(basic_[j], r), row);
     }
-    for (reals& each : inverse_) each.push_back(0);
-    row.push_back(1);
+    for (reals& each : inverse_) each.emplace_back(0);
+    row.emplace_back(1);
     inverse_.push_back(std::move(row));
     fall_.push_back(change_[r]);
     basic_.push_back(none);

@@ -37,6 +37,7 @@ class layered_shapes {
 
   void enter_one_tree() {
     std::vector<int> leaders;
+    leaders.reserve(teams_.size());
     for (const team& members : teams_) leaders.push_back(members.front());
     const costs among = costs(net_).among(leaders);
     const std::uint64_t segment = std::min(what_.bytes(), nominal_segment);

@@ -84,6 +84,12 @@ class tls_stream {
   /// How many more bytes the record that has begun to arrive needs, at least.
   std::size_t missing() const { return missing_; }
 
+  /// None of a record can be read until all of it has come, which on a slow path takes long.
+  void limit_records(std::size_t bytes) {
+    constexpr std::size_t packet = 1400;
+    record_size_ = std::clamp(bytes, packet, record);
+  }
+
   bool has_output() const { return sent_ < output_size_; }
   bool has_input() const { return taken_ < input_size_ || ended_ || SSL_pending(tls_.get()) > 0; }
 
@@ -104,10 +110,10 @@ class tls_stream {
     std::array<std::byte, record> gathered;  // NOLINT(*-member-init)
     // A short tail goes with the batch, and needs no system call of its own.
     while (more() && taken <= batch) {
-      const_bytes content = take(record);
-      if (content.size() < record && more()) {
+      const_bytes content = take(record_size_);
+      if (content.size() < record_size_ && more()) {
         std::size_t size = 0;
-        for (; !content.empty(); content = more() ? take(record - size) : const_bytes{}) {
+        for (; !content.empty(); content = more() ? take(record_size_ - size) : const_bytes{}) {
           std::memcpy(gathered.data() + size, content.data(), content.size());
           size += content.size();
         }
@@ -237,6 +243,7 @@ class tls_stream {
   int descriptor_;
   std::uint64_t records_per_key_;
   std::uint64_t records_ = 0;
+  std::size_t record_size_ = record;
 
   std::vector<std::byte> output_;
   std::size_t output_size_ = 0;

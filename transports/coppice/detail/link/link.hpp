@@ -114,7 +114,7 @@ class link {
       if (&other != &one && (resumes || other.silent)) relieve(other);
     }
     count_descriptors();
-    tune(one, {});
+    tune(one, one.socket().state());
     one.socket().want(true, false);
     if (first) shared_.events->writable(peer_);
     go_on();
@@ -285,6 +285,8 @@ class link {
     if (one.tuned_for == 0 && hint_.between_sites) one.socket().prefer_bbr();
     if (std::exchange(one.tuned_for, unsent) != unsent) one.socket().limit_unsent(unsent);
     one.segment_size = std::min<std::size_t>(unsent / 2, segment_header::longest);
+    if (io::tls_stream* const tls = one.socket().tls(); tls && state.round_trip > duration{0})
+      tls->limit_records(state.window * io::milliseconds(1) / state.round_trip);
   }
 
   /// It runs only while something is under way.

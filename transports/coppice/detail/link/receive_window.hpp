@@ -52,14 +52,24 @@ class receive_window {
     for (; last != held_.end() && last->begin <= fresh.end; ++last)
       fresh = {std::min(fresh.begin, last->begin), std::max(fresh.end, last->end)};
     held_.insert(held_.erase(first, last), fresh);
+    report_held();
+  }
+
+  void report_held() {
+    std::size_t bytes = 0;
+    for (const byte_range one : held_) bytes += one.size();
+    events_.holding(peer_, bytes);
   }
 
   void advance(std::size_t bytes) {
     delivered_ += bytes;
     if (held_.empty()) return;
-    for (; !held_.empty() && held_.front().begin <= delivered_; held_.erase(held_.begin())) {
-      while (delivered_ < held_.front().end) {
-        const const_bytes run = early_.at({delivered_, held_.front().end});
+    while (!held_.empty() && held_.front().begin <= delivered_) {
+      const std::uint64_t end = held_.front().end;
+      held_.erase(held_.begin());
+      report_held();
+      while (delivered_ < end) {
+        const const_bytes run = early_.at({delivered_, end});
         events_.received(peer_, run);
         delivered_ += run.size();
       }

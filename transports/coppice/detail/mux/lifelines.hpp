@@ -111,6 +111,7 @@ class with_lifelines final : public coppice::transport {
     std::span<std::byte> room(int peer) override { return owner_.engine_.room(peer); }
     void filled(int peer, std::size_t bytes) override { owner_.engine_.filled(peer, bytes); }
     void received(int peer, const_bytes bytes) override { owner_.engine_.received(peer, bytes); }
+    void holding(int peer, std::size_t bytes) override { owner_.engine_.holding(peer, bytes); }
     void broken(std::string_view cause) override { owner_.engine_.broken(cause); }
 
    private:

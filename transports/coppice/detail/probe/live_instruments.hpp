@@ -161,7 +161,9 @@ class live_instruments : public instruments, traffic_observer {
     std::int64_t width = 0;  // of a load's bins
     std::int64_t zero = 0;
     std::int64_t total = 0;
-    numbers seen{};  // the time of each ping, or the bytes in each bin
+    std::int64_t held = 0;     // by the transport, behind a gap
+    std::int64_t counted = 0;  // in the bins
+    numbers seen{};            // the time of each ping, or the bytes in each bin
   };
 
   static std::int64_t now() {
@@ -255,14 +257,25 @@ class live_instruments : public instruments, traffic_observer {
     source& other = sources_[source_of_[peer] - 1];
     const std::int64_t before = other.total;
     other.total += static_cast<std::int64_t>(bytes);
+    if (other.width != 0) return count_arrivals(other);
+    const std::int64_t end = std::min(other.total / other.size, std::ssize(other.seen));
+    for (std::int64_t i = before / other.size; i < end; ++i) other.seen[i] = now() - other.zero;
+  }
+
+  void holding(int peer, std::uint64_t bytes) override {
+    if (source_of_[peer] == 0) return;
+    source& other = sources_[source_of_[peer] - 1];
+    other.held = static_cast<std::int64_t>(bytes);
+    if (other.width != 0) count_arrivals(other);
+  }
+
+  static void count_arrivals(source& other) {
+    const std::int64_t before = other.counted;
+    other.counted = std::max(before, other.total + other.held);
     const std::int64_t time = now() - other.zero;
-    if (other.width == 0) {
-      const std::int64_t end = std::min(other.total / other.size, std::ssize(other.seen));
-      for (std::int64_t i = before / other.size; i < end; ++i) other.seen[i] = time;
-    } else if (other.total > 1 && before < other.size && time < bins * other.width) {
-      // The rest is a greeting, or the tally that follows.
-      other.seen[std::max<std::int64_t>(time / other.width, 0)] += other.total - before;
-    }
+    // The rest is a greeting, or the tally that follows.
+    if (other.counted > 1 && before < other.size && time < bins * other.width)
+      other.seen[std::max<std::int64_t>(time / other.width, 0)] += other.counted - before;
   }
 
   backend& job_;
