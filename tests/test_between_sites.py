@@ -76,7 +76,7 @@ class Run:
 
 
 def bed_for(network, **options):
-    return testbed.Testbed(network, realtime=False, **options)
+    return testbed.Testbed(network, **options)
 
 
 def captured(network, folder, command):

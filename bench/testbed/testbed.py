@@ -122,7 +122,7 @@ class Testbed:
         *,
         loss: float = 0,
         capture: Path | None = None,
-        realtime: bool = True,
+        realtime: bool = False,
     ) -> None:
         if not 0 <= loss < 1:
             raise TestbedError(f"a loss of {loss:.0%} is not from 0 to below 100%")
@@ -367,7 +367,7 @@ def main() -> int:
     add("--loss", type=float, default=0, metavar="PERCENT", help="of the packets between sites")
     add("--capture", type=Path, metavar="FILE", help="write the packets between sites, as pcap")
     add("--alike", action="store_true", help="give the sites behind gateways the same hostnames")
-    add("--no-realtime", action="store_true", help="leave a shared machine's other work its turn")
+    add("--realtime", action=argparse.BooleanOptionalAction, default=False, help="more exact")
     add("--clean", action="store_true", help="only remove what a killed testbed left behind")
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
@@ -385,7 +385,7 @@ def main() -> int:
         args.congestion,
         loss=args.loss / 100,
         capture=args.capture,
-        realtime=not args.no_realtime,
+        realtime=args.realtime,
     ) as bed:
         status = bed.run(bed.on_every_rank(program), args.timeout, changes=changes)
         _report(bed, args.traffic)

@@ -28,7 +28,7 @@ struct served_site {
   }
 
   /// Bound but not listening, it keeps a port for the gateway.
-  std::uint16_t reserve_port() {
+  std::uint16_t reserve_port() const {
     const io::endpoint any(support::loopback, 0);
     io::set_option(holder.get(), SOL_SOCKET, SO_REUSEADDR, 1);
     REQUIRE(::bind(holder.get(), any.data(), any.size()) == 0);

@@ -43,7 +43,7 @@ using detail::operator_narrows;
 static_assert(operator_narrows<float, std::plus<int>>() &&
               operator_narrows<double, std::multiplies<float>>());
 static_assert(operator_narrows<long, int (*)(int, int)>() &&
-              operator_narrows<int, commutative<std::plus<short>>>());
+              operator_narrows<int, commutative<std::plus<short>>>());  // NOLINT(*-transparent-*)
 static_assert(operator_narrows<float, std::function<int(float, float)>>() &&
               operator_narrows<long, std::plus<double>>());
 static_assert(!operator_narrows<int, std::plus<double>>() &&

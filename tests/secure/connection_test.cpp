@@ -30,7 +30,7 @@ struct ends {
       answerer->start_tls(std::make_shared<io::keyring>(answerers_key), io::side::answerer);
   }
 
-  std::pair<error_code, error_code> shake() {
+  std::pair<error_code, error_code> shake() const {
     error_code calling = caller->tls() ? would_block : error_code();
     error_code answering = answerer->tls() ? would_block : error_code();
     while (calling == would_block || answering == would_block) {
