@@ -15,16 +15,27 @@
 
 namespace coppice::detail::tcp {
 
+/// Slow routes carry segments of a kilobyte or two, so a header leaves out what it can.
 struct segment_header {
   static constexpr std::uint32_t longest = 1U << 18U;
   static constexpr std::uint32_t wants_acknowledgement = 1;
   static constexpr std::uint32_t last = 2;  // the sender closes in good order
+  static constexpr std::uint32_t has_offset = 4;
+  static constexpr std::uint32_t has_acknowledgement = 8;
 
-  std::uint64_t offset = 0;
-  std::uint64_t acknowledged = 0;  // of the stream the other way
-  std::uint32_t ahead = 0;         // how far beyond that the furthest byte is that has come
   std::uint32_t size : 24 = 0;
   std::uint32_t flags : 8 = 0;
+  std::uint32_t ahead = 0;  // how far beyond `acknowledged` the furthest byte is that has come
+  std::uint64_t acknowledged = 0;  // of the stream the other way
+  std::uint64_t offset = 0;        // without it, a segment follows the last on its connection
+
+  /// Each optional part comes with those before it.
+  std::size_t length() const {
+    if ((flags & has_offset) != 0) return sizeof *this;
+    return (flags & has_acknowledgement) != 0 ? sizeof *this - sizeof offset : shortest;
+  }
+
+  static constexpr std::size_t shortest = 4;
 };
 
 static_assert(sizeof(segment_header) == 24);
@@ -49,11 +60,15 @@ class channel {
 
   /// Only while it is not writing. With no bytes, the segment only acknowledges.
   void send(byte_range bytes, std::uint32_t flags) {
-    outgoing_ = {bytes.begin, in_.delivered(),
-                 static_cast<std::uint32_t>(in_.furthest() - in_.delivered())};
+    if (bytes.empty()) bytes = {unsent_.end, unsent_.end};
+    if (bytes.begin != unsent_.end) flags |= segment_header::has_offset;
+    if (owes_acknowledgement_ || bytes.empty()) flags |= segment_header::has_acknowledgement;
+    outgoing_ = {.ahead = static_cast<std::uint32_t>(in_.furthest() - in_.delivered()),
+                 .acknowledged = in_.delivered(),
+                 .offset = bytes.begin};
     outgoing_.size = bytes.size() & 0xffffffU;
     outgoing_.flags = flags & 0xffU;
-    unsent_header_ = std::as_bytes(std::span(&outgoing_, 1));
+    unsent_header_ = std::as_bytes(std::span(&outgoing_, 1)).first(outgoing_.length());
     unsent_ = bytes;
     owes_acknowledgement_ = false;
     writing_ = true;
@@ -115,8 +130,7 @@ class channel {
   /// Returns whether the bytes could have come from a peer that follows the protocol.
   bool parse(const_bytes bytes) {
     while (!bytes.empty()) {
-      const std::size_t missing =
-          unread_.empty() ? sizeof incoming_ - header_read_ : unread_.size();
+      const std::size_t missing = unread_.empty() ? header_length() - header_read_ : unread_.size();
       const const_bytes part = bytes.first(std::min(bytes.size(), missing));
       bytes = bytes.subspan(part.size());
       if (!unread_.empty()) {
@@ -126,21 +140,29 @@ class channel {
       }
       std::memcpy(reinterpret_cast<std::byte*>(&incoming_) + header_read_, part.data(),
                   part.size());
-      header_read_ = (header_read_ + part.size()) % sizeof incoming_;
-      if (header_read_ == 0 && !take_header()) return false;
+      header_read_ += part.size();
+      if (header_read_ == header_length() && !take_header()) return false;
     }
     return true;
   }
 
+  std::size_t header_length() const {
+    return header_read_ < segment_header::shortest ? segment_header::shortest : incoming_.length();
+  }
+
   bool take_header() {
     const segment_header& head = incoming_;
+    const bool acknowledges = std::exchange(header_read_, 0) > segment_header::shortest;
+    const std::uint64_t offset =
+        (head.flags & segment_header::has_offset) != 0 ? head.offset : unread_.end;
     const std::uint64_t limit = in_.delivered() + send_window::most;
-    if (head.offset > limit || head.size > limit - head.offset || head.acknowledged > out_.end() ||
-        head.ahead > out_.end() - head.acknowledged) {
-      return false;
+    if (offset > limit || head.size > limit - offset) return false;
+    if (acknowledges) {
+      if (head.acknowledged > out_.end() || head.ahead > out_.end() - head.acknowledged)
+        return false;
+      out_.acknowledge(head.acknowledged, head.acknowledged + head.ahead, clock::now());
     }
-    out_.acknowledge(head.acknowledged, head.acknowledged + head.ahead, clock::now());
-    unread_ = {head.offset, head.offset + head.size};
+    unread_ = {offset, offset + head.size};
     heard_last_ |= (head.flags & segment_header::last) != 0;
     return true;
   }

@@ -209,7 +209,8 @@ class link {
       if (bytes.empty()) return;
       if (in_use > 1) one.room -= bytes.size();
       // Acknowledgements steer a pool. A lone connection needs them only to free memory.
-      const std::size_t every = hint_.between_sites ? shortest_segment : send_window::assured / 2;
+      const std::size_t lone = send_window::assured / (hint_.between_sites ? 8 : 2);
+      const std::size_t every = pool_.size() > 1 ? shortest_segment : lone;
       const bool asks = bytes.end <= end || bytes.begin / every != bytes.end / every;
       one.relieved = false;
       one.send(bytes, asks ? segment_header::wants_acknowledgement : 0);
