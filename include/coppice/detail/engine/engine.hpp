@@ -298,6 +298,12 @@ class engine final : engine_events, control_handler {
   bool may_report_failures() {
     if (is_stopped()) return true;
     if (const peer* const hopeless = loans_.collect()) {
+      // No call is waiting for that peer, so nothing else would find it silent.
+      if (!hopeless->is_lost() && !hopeless->is_expelled()) {
+        const std::vector<int> silent{hopeless->rank};
+        groups_.expel(context_.silence_of(silent, hopeless->rank, ""));
+        return false;
+      }
       groups_.expel(context_.blame(errc::peer_failed, context_.rank,
                                    {"had to close its transport to get back a buffer from ",
                                     context_.name_of(hopeless->rank)}));

@@ -43,7 +43,7 @@ class loans {
   const peer* collect() {
     std::erase_if(open_, [&](const loan& each) { return is_returned(each); });
     for (const loan& each : open_) {
-      if (context_.now >= each.since + patience_with(*each.to)) return each.to;
+      if (context_.now >= deadline_of(each)) return each.to;
     }
     return nullptr;
   }
@@ -67,11 +67,14 @@ class loans {
     return pipes_.let_go(other.rank);
   }
 
-  /// The last resort takes this rank out of the job, so a peer that may be merely computing gets as
-  /// long as it would for any call.
-  duration patience_with(const peer& other) const {
-    if (other.is_lost() || other.is_expelled()) return std::chrono::seconds(1);
-    return context_.settings.timeout == forever ? default_timeout : context_.settings.timeout;
+  /// A peer that may be merely computing gets as long as it would for any call.
+  instant deadline_of(const loan& lent) const {
+    const peer& other = *lent.to;
+    if (other.is_expelled())
+      return std::max(lent.since, other.absent_since) + std::chrono::seconds(1);
+    if (other.is_lost()) return lent.since + std::chrono::seconds(1);
+    const duration timeout = context_.settings.timeout;
+    return lent.since + (timeout == forever ? default_timeout : timeout);
   }
 
   const engine_context& context_;
