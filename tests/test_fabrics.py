@@ -127,10 +127,11 @@ def test_a_sender_outlasts_a_failure_while_its_receiver_computes(carriers, force
     assert [each.text for each in outcomes] == ["failed about 2\nsurvivors 2\n"] * 2
 
 
-def test_a_sender_outlasts_a_receiver_that_stays_silent_after_a_failure(carriers, forced):
+@pytest.mark.parametrize("steps", [1, 5])
+def test_a_sender_outlasts_a_receiver_that_stays_silent_after_a_failure(carriers, forced, steps):
     if forced["COPPICE_PROVIDER"] == "shm":
         pytest.skip("libfabric's shm provider cannot call back a send")
-    with Job(3, carriers, "busy-receiver", 3, COPPICE_TIMEOUT="1s", **forced) as job:
+    with Job(3, carriers, "busy-receiver", steps, COPPICE_TIMEOUT="1s", **forced) as job:
         job.start_all()
         assert job.outcome(0).text == "failed about 2\nsurvivors 1\n"
 
