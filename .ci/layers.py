@@ -17,7 +17,7 @@ CORE = (
     ("segmenters/",),
     ("schedulers/",),
     ("planners/",),
-    ("runtime/transport", "transport_choice", "store", "connect_options"),
+    ("runtime/transport", "transport_choice", "link_reading", "store", "connect_options"),
     ("detail/call/", "communicator", "options", "request", "raw_operator"),
     ("runtime/", "detail/conformance/"),
     ("detail/engine/",),

@@ -302,6 +302,9 @@ class communicator {
   /// What carries, or would carry, the bytes to `peer`, and why.
   transport_choice transport_to(int peer) const { return backend_of(*this).transport_to(peer); }
 
+  /// What this rank has measured of its TCP links to other members. It is not collective.
+  std::vector<link_reading> links() const { return backend_of(*this).links(); }
+
  private:
   friend detail::backend& backend_of(const communicator& comm) {
     if (!comm.backend_) detail::fail(errc::closed, {"the communicator was moved from"});

@@ -4,6 +4,7 @@
 #include <coppice/collective.hpp>
 #include <coppice/detail/base/kernels.hpp>
 #include <coppice/detail/call/observer.hpp>
+#include <coppice/link_reading.hpp>
 #include <coppice/options.hpp>
 #include <coppice/request.hpp>
 #include <coppice/transport_choice.hpp>
@@ -16,6 +17,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -138,6 +140,7 @@ class backend {
   virtual const network& job_network() const = 0;
   virtual plan_summary last_plan() const = 0;
   virtual transport_choice transport_to(int peer) const = 0;
+  virtual std::vector<link_reading> links() const = 0;
 };
 
 }  // namespace coppice::detail

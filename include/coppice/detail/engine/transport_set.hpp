@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coppice/error.hpp>
+#include <coppice/link_reading.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/runtime/transport.hpp>
 #include <coppice/transport_choice.hpp>
@@ -14,6 +15,7 @@
 #include <string>
 #include <string_view>
 #include <thread>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -84,6 +86,9 @@ class transport_set {
   virtual instant rough_time() { return now(); }
 
   virtual transport_choice choice_for(int /*peer*/) { return {}; }
+
+  /// Of the TCP links that are open, by increasing peer.
+  virtual std::vector<link_reading> links() { return {}; }
 
   /// Why the way to a silent peer may be to blame, such as a gateway that does not answer; or
   /// empty.

@@ -229,6 +229,14 @@ class job_group final : public backend,
     return peer == rank() ? transport_choice{} : driver_->pipes().choice_for(other);
   }
 
+  std::vector<link_reading> links() const override {
+    const driver::inspection held(driver_->mutex());
+    std::vector<link_reading> all = driver_->pipes().links();
+    for (link_reading& one : all) one.peer = group_.rank_of(one.peer);
+    std::erase_if(all, [](const link_reading& one) { return one.peer < 0; });
+    return all;
+  }
+
  private:
   class prepared_routine final : public routine, public repeated_call {
    public:
