@@ -1,4 +1,9 @@
-unit_sources += files('conformance_test.cpp', 'link_test.cpp', 'pipes_test.cpp')
+unit_sources += files(
+  'conformance_test.cpp',
+  'link_test.cpp',
+  'pipes_test.cpp',
+  'readings_test.cpp',
+)
 
 tested_programs += executable(
   'fabric',

@@ -214,7 +214,9 @@ class starter {
     if (store_) parts.rendezvous = std::make_unique<bootstrap::relayed_claims>(store_);
     if (to_root_) parts.rendezvous = std::make_unique<bootstrap::presence>(*parts.loop, to_root_);
     parts.tcp = std::make_unique<tcp::tcp_transport>(
-        opened.context, tcp::job_facts{job_.job, net, ranks_, one_host_, sites_known_},
+        opened.context,
+        tcp::job_facts{job_.job, net, ranks_, one_host_, sites_known_, given_.log,
+                       has_blamed_host_},
         std::move(opened.listener), std::move(opened.gateway));
     std::vector<io::endpoint> listeners;
     listeners.reserve(job_.members.size());
@@ -286,6 +288,7 @@ class starter {
   std::vector<capabilities> offers_;
   bool one_host_ = true;
   bool sites_known_ = false;
+  std::shared_ptr<bool> has_blamed_host_ = std::make_shared<bool>();
 };
 
 /// What the user's own store or allgather throws passes through unchanged.

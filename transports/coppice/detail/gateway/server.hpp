@@ -61,14 +61,15 @@ class server {
 
   io::endpoint where() const { return listener_.where(); }
 
-  std::string status() const {
+  std::string status() {
+    measure();
     std::string peers;
     for (const auto& [site, bytes] : traffic_) {
       const auto other = neighbours_.find(site);
       const bool connected = other != neighbours_.end() && other->second.control() != nullptr;
       add_item(peers, {"{\"place\": ", quoted(map_.at(site).name), ", \"connected\": ",
                        connected ? "true" : "false", ", \"bytes_sent\": ", *bytes.to,
-                       ", \"bytes_received\": ", *bytes.from, "}"});
+                       ", \"bytes_received\": ", *bytes.from, ", ", bytes.gauge.json(), "}"});
     }
     std::string ranks;
     for (const auto& [id, one] : members_.all()) {
@@ -109,6 +110,7 @@ class server {
   struct site_traffic {
     byte_count to = std::make_shared<std::uint64_t>();
     byte_count from = std::make_shared<std::uint64_t>();
+    site_gauge gauge{};
   };
 
   neighbour* neighbour_at(int site) {
@@ -287,6 +289,7 @@ class server {
     }
     splice::side made{
         std::move(socket), from.member, meter_for(from.site, to.site, call), {forwarded_}};
+    if (from.site != here_) made.gauge = &traffic_[from.site].gauge;
     if (from.site != here_) made.counts.push_back(traffic_[from.site].from);
     if (to.site != here_) made.counts.push_back(traffic_[to.site].to);
     if (const member* one = members_.find(from.member)) made.counts.push_back(one->sent);
@@ -331,11 +334,21 @@ class server {
     return (rung ? rung->last_heard : clock::now()) > waiting.since + patience;
   }
 
+  void measure() {
+    for (auto& [site, other] : neighbours_) {
+      if (const io::connection* const control = other.control())
+        traffic_[site].gauge.round_trip = control->state().least_round_trip;
+    }
+    for (auto& [ticket, chain] : splices_) chain.measure();
+    for (auto& [site, one] : traffic_) one.gauge.end_period();
+  }
+
   void sweep() {
     sweeper_.set_in(milliseconds(250));
     for (auto& [site, other] : neighbours_) other.sweep();
     if (++sweeps_ % 4 != 0) return;
     members_.sweep();
+    measure();
     std::erase_if(splices_, [](auto& entry) { return entry.second.is_cut_off(); });
     for (auto at = calls_.begin(); at != calls_.end();) {
       const auto& [ticket, waiting] = *at++;
@@ -352,8 +365,8 @@ class server {
   directory members_;
   std::map<int, neighbour> neighbours_;
   std::map<std::uint64_t, waiting_call> calls_;
-  std::map<std::uint64_t, splice> splices_;
   std::map<int, site_traffic> traffic_;
+  std::map<std::uint64_t, splice> splices_;
   byte_count forwarded_ = std::make_shared<std::uint64_t>();
   callbacks answers_{context_};
   io::listener listener_;

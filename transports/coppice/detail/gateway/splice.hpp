@@ -1,6 +1,7 @@
 #pragma once
 
 #include <coppice/detail/gateway/message.hpp>
+#include <coppice/detail/gateway/site_gauge.hpp>
 #include <coppice/detail/gateway/throttle.hpp>
 
 #include <sys/socket.h>
@@ -27,6 +28,8 @@ class splice {
     std::uint64_t member = 0;  // if it is a rank's
     std::shared_ptr<throttle::meter> meter;
     std::vector<byte_count> counts;
+    site_gauge* gauge = nullptr;  // if it leads to another site
+    io::tcp_totals gauged{};
     std::string held{};    // what the other's kernel has not taken
     bool blocked = false;  // by that
     bool throttled = false;
@@ -39,6 +42,7 @@ class splice {
          std::function<void()> on_end)
       : sides_(std::move(sides)), limits_(limits), scratch_(scratch), on_end_(std::move(on_end)) {
     for (side& one : sides_) {
+      if (one.gauge) ++one.gauge->connections;
       one.meter->resume = [this, &one] { serve(one, true, false); };
       one.socket->on_ready = [this, &one](bool in, bool out) { serve(one, in, out); };
       // What waits in the kernel delays whatever is urgent.
@@ -51,7 +55,17 @@ class splice {
   splice& operator=(const splice&) = delete;
 
   ~splice() {
-    for (const side& one : sides_) one.meter->resume = nullptr;
+    measure();
+    for (const side& one : sides_) {
+      one.meter->resume = nullptr;
+      if (one.gauge) --one.gauge->connections;
+    }
+  }
+
+  void measure() {
+    for (side& one : sides_) {
+      if (one.gauge) one.gauge->add(one.gauged, one.socket->state());
+    }
   }
 
   bool is_cut_off() const {

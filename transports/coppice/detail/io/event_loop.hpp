@@ -92,6 +92,8 @@ class event_loop {
 
     bool is_set() const { return idle_.empty(); }
 
+    bool was_due_before(instant time) const { return is_set() && entry_->first < time; }
+
     /// An earlier time stands.
     void set(instant when) {
       enqueue(when);

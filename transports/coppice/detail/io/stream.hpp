@@ -2,37 +2,18 @@
 
 #include <coppice/detail/io/event_loop.hpp>
 #include <coppice/detail/io/sockets.hpp>
+#include <coppice/detail/io/tcp_state.hpp>
 #include <coppice/detail/io/tls_stream.hpp>
 
-#include <sys/ioctl.h>
-
-#include <algorithm>
+#include <array>
 #include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 
 namespace coppice::detail::io {
-
-/// What the kernel knows of a connection.
-struct tcp_state {
-  duration round_trip{0};
-  duration since_acknowledged{0};
-  std::size_t window = 0;          // of congestion, in bytes
-  int timeouts = 0;                // in a row, of data or of probes
-  bool is_retransmitting = false;  // after such a timeout
-  bool has_unacknowledged = false;
-  bool fills_window = false;
-  bool has_hung_up = false;  // the other end has closed in good order, and not with a reset
-
-  /// Whether the other host has stopped acknowledging. A program that merely does not read is no
-  /// such case, which TCP_USER_TIMEOUT cannot tell.
-  bool is_silent() const { return timeouts >= 2 && since_acknowledged >= seconds(1); }
-
-  /// Likewise, and for so long that a NAT may have forgotten the connection.
-  bool is_cut_off() const { return timeouts >= 4 && since_acknowledged >= seconds(3); }
-};
 
 /// The bytes of a TCP socket in the loop, plain or encrypted. No call blocks: one that can do
 /// nothing gives `asio::error::would_block`.
@@ -137,21 +118,14 @@ class stream {
     ::setsockopt(descriptor(), SOL_SOCKET, SO_LINGER, &none, sizeof none);
   }
 
-  tcp_state state() const {
-    tcp_info info{};
-    socklen_t size = sizeof info;
-    int queued = 0;
-    ::getsockopt(descriptor(), IPPROTO_TCP, TCP_INFO, &info, &size);
-    ::ioctl(descriptor(), TIOCOUTQ, &queued);
-    return {std::chrono::microseconds(info.tcpi_rtt),
-            milliseconds(info.tcpi_last_ack_recv),
-            std::size_t{info.tcpi_snd_cwnd} * info.tcpi_snd_mss,
-            std::max(info.tcpi_retransmits, info.tcpi_probes),
-            info.tcpi_retransmits > 0,
-            queued > 0,
-            4 * info.tcpi_unacked >= 3 * info.tcpi_snd_cwnd,
-            info.tcpi_state == TCP_CLOSE_WAIT};
+  std::string congestion_control() const {
+    std::array<char, 17> name{};
+    socklen_t size = name.size() - 1;
+    ::getsockopt(descriptor(), IPPROTO_TCP, TCP_CONGESTION, name.data(), &size);
+    return name.data();
   }
+
+  tcp_state state() const { return state_of(descriptor()); }
 
  private:
   void dispatch(std::uint32_t events) const {

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <coppice/detail/link/channel.hpp>
+#include <coppice/detail/link/delivery_meter.hpp>
+#include <coppice/detail/link/host_limits.hpp>
 #include <coppice/detail/link/pool_size.hpp>
+#include <coppice/link_reading.hpp>
 
 #include <poll.h>
 
@@ -17,6 +20,8 @@
 
 namespace coppice::detail::tcp {
 
+inline constexpr std::uint64_t most_spare_descriptors = 512;
+
 /// What all of a rank's links share.
 struct link_resources {
   io::event_loop& loop;
@@ -24,7 +29,9 @@ struct link_resources {
   block_pool blocks{};
   std::vector<std::byte> staging = std::vector<std::byte>(65536);
   /// For connections beyond each link's first.
-  std::ptrdiff_t spare_descriptors = std::min<std::uint64_t>(512, descriptor_limit() / 4);
+  std::ptrdiff_t spare_descriptors = std::min(most_spare_descriptors, descriptor_limit() / 4);
+  /// Hears of each two seconds in which a link was busy.
+  std::function<void(int peer, const symptoms&)> on_symptoms{};
 };
 
 /// What the network says of a link's route.
@@ -33,6 +40,7 @@ struct route_hint {
   duration round_trip{0};
   std::size_t connections = 1;
   std::size_t unsent = send_window::per_connection;  // what may wait, ahead of something urgent
+  bool relayed = false;                              // so TCP knows only the first leg
 };
 
 /// An ordered stream of bytes each way between two ranks, over a pool of connections. Each segment
@@ -93,6 +101,29 @@ class link {
   /// No more connections can be had just now.
   void stop_growing() { size_.settle_for(std::max<std::size_t>(working(), 1), clock::now()); }
 
+  /// Likewise, because the process has no descriptor left.
+  void starve() {
+    stop_growing();
+    starved_at_ = pool_.size();
+  }
+
+  link_reading reading() const {
+    link_reading read{.peer = peer_,
+                      .delivered = meter_.delivered(),
+                      .connections = static_cast<int>(std::min(working(), size_.wanted())),
+                      .bytes_sent = out_.end()};
+    io::tcp_totals sent = sent_;
+    for (const member& one : pool_) {
+      const io::tcp_state state = one.socket().state();
+      sent.add(one.seen.totals, state.totals);
+      if (!works(one) || read.round_trip > duration{0}) continue;
+      read.round_trip = hint_.relayed ? out_.least_latency() : state.least_round_trip;
+      read.congestion_control = one.socket().congestion_control();
+    }
+    read.loss = sent.loss();
+    return read;
+  }
+
   void follow(const route_hint& hint) {
     if (hint.connections != hint_.connections || !hint.between_sites)
       size_.start_with(hint.connections);
@@ -123,6 +154,11 @@ class link {
   bool write(std::span<const const_bytes> pieces) {
     const bool was_busy = is_busy();
     const instant now = clock::now();
+    std::size_t size = 0;
+    for (const const_bytes piece : pieces) size += piece.size();
+    meter_.note_write(
+        size, now,
+        std::clamp<duration>(4 * round_trip(), io::milliseconds(1), io::milliseconds(40)));
     out_.write(pieces);
     writing_ = !pump(now);
     held_up_since_ = now;
@@ -153,6 +189,7 @@ class link {
     std::size_t tuned_for = 0;
     std::size_t segment_size = shortest_segment;
     std::size_t room = shortest_segment;  // what it may be given before it is next writable
+    io::tcp_state seen{};                 // at the last tick
   };
 
   /// Of the connections that had data under way at the last tick.
@@ -212,8 +249,10 @@ class link {
       const std::size_t lone = send_window::assured / (hint_.between_sites ? 8 : 2);
       const std::size_t every = pool_.size() > 1 ? shortest_segment : lone;
       const bool asks = bytes.end <= end || bytes.begin / every != bytes.end / every;
+      const bool times = hint_.relayed && timed_ < 8;
+      timed_ += times ? 1 : 0;
       one.relieved = false;
-      one.send(bytes, asks ? segment_header::wants_acknowledgement : 0);
+      one.send(bytes, asks || times ? segment_header::wants_acknowledgement : 0);
       if (!timer_.is_set()) timer_.set(now + tick_interval());
     }
   }
@@ -234,6 +273,8 @@ class link {
 
   void go_on() {
     const instant now = clock::now();
+    if (timer_.was_due_before(now - io::milliseconds(20))) meter_.note_absence();
+    meter_.note_acknowledged(out_.acknowledged(), now);
     if (!pump(now) || !std::exchange(writing_, false)) return;
     held_up_ += now - held_up_since_;
     shared_.events->writable(peer_);
@@ -295,7 +336,9 @@ class link {
     const instant now = clock::now();
     bool active = false;
     survey_ = {};
-    for (auto next = pool_.begin(); next != pool_.end();) active |= inspect(*next++, now);
+    const symptoms::circumstances around = circumstances();
+    for (auto next = pool_.begin(); next != pool_.end();) active |= inspect(*next++, now, around);
+    if (survey_.busy > 0) report_symptoms();
     const duration overdue = std::max<duration>(3 * round_trip(), io::milliseconds(50));
     const int straggler = out_.straggler(now, overdue);
     for (member& one : pool_) {
@@ -313,9 +356,31 @@ class link {
     io::call_if_set(on_change);
   }
 
+  symptoms::circumstances circumstances() const {
+    std::uint64_t here = 0;
+    for (const member& one : pool_) here += one.seen.in_flight + one.seen.unsent;
+    const bool at_cap = writing_ && working() >= allowed();
+    // What the peer's kernel has taken and the peer has not read is unacknowledged too.
+    return {.peer_reading = out_.end() - out_.acknowledged() < here + here / 2 + 131072,
+            .pool_at_cap = at_cap,
+            .out_of_descriptors = (at_cap && allowed() < pool_size::most &&
+                                   descriptor_limit() / 4 < most_spare_descriptors) ||
+                                  (writing_ && pool_.size() <= starved_at_)};
+  }
+
+  void report_symptoms() {
+    observed_ += tick_interval();
+    if (observed_ < io::seconds(2) || pool_.empty()) return;
+    symptoms_.has_bbr = pool_.front().socket().congestion_control() == "bbr";
+    io::call_if_set(shared_.on_symptoms, peer_, std::exchange(symptoms_, {}));
+    observed_ = {};
+  }
+
   /// Returns whether it needs looking at again.
-  bool inspect(member& one, instant now) {
+  bool inspect(member& one, instant now, const symptoms::circumstances& around) {
     const io::tcp_state state = one.socket().state();
+    sent_.add(one.seen.totals, state.totals);
+    symptoms_.add(std::exchange(one.seen, state), state, around);
     one.silent = state.is_silent();
     if (now >= one.rests_until) one.rests_until = {};
     if (!one.silent && state.has_unacknowledged) {
@@ -360,6 +425,13 @@ class link {
   duration held_up_{0};
   instant held_up_since_{};
   std::uint64_t acknowledged_at_tick_ = 0;
+
+  delivery_meter meter_;
+  int timed_ = 0;  // segments that were to show the round trip
+  io::tcp_totals sent_;
+  symptoms symptoms_;
+  duration observed_{0};        // by those
+  std::size_t starved_at_ = 0;  // the size of the pool when no descriptor was left
   io::timer timer_;
 };
 

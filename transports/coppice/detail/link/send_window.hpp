@@ -31,6 +31,9 @@ class send_window {
   std::uint64_t end() const { return end_; }
   bool has_gap() const { return furthest_ > acknowledged_; }
 
+  /// From sending to hearing of it. It is a second until that has happened.
+  duration least_latency() const { return least_latency_; }
+
   /// The pieces are copied as they are sent, and are in use until then.
   void write(std::span<const const_bytes> pieces) {
     unsent_ = pieces;

@@ -8,6 +8,7 @@
 #include <coppice/detail/link/notices.hpp>
 #include <coppice/detail/link/peer_address.hpp>
 #include <coppice/detail/link/privacy.hpp>
+#include <coppice/log.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/runtime/transport.hpp>
 
@@ -15,6 +16,7 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -28,6 +30,8 @@ struct job_facts {
   std::vector<location> ranks{};
   bool one_host = false;     // the ranks really share a host, whatever the network says
   bool sites_known = false;  // the network's sites are no mere guess, which discovery will correct
+  log_sink log{};
+  std::shared_ptr<bool> has_blamed_host = std::make_shared<bool>();  // in the log, in this job
 };
 
 /// A peer is lost only when it is known to have ended. One that cannot be reached is dialled for as
@@ -54,6 +58,7 @@ class tcp_transport final : public coppice::transport {
   void start(int rank, std::span<const std::string> addresses, transport_events& events) override {
     rank_ = rank;
     shared_.events = &events;
+    shared_.on_symptoms = [this](int peer, const symptoms& seen) { blame_host(peer, seen); };
     privacy_ = std::make_unique<privacy>(context_, rank, job_.ranks, job_.net, job_.sites_known);
     peers_ = std::vector<remote>(addresses.size());
     for (std::size_t peer = 0; peer < peers_.size(); ++peer)
@@ -129,6 +134,15 @@ class tcp_transport final : public coppice::transport {
     return notices_.are_unsent() || (gateway_ && !gateway_->is_confirmed());
   }
 
+  /// See transport_set::links.
+  std::vector<link_reading> links() const {
+    std::vector<link_reading> all;
+    for (const remote& other : peers_) {
+      if (other.stream && other.stream->has_opened()) all.push_back(other.stream->reading());
+    }
+    return all;
+  }
+
   /// Empty for a direct link.
   std::string gateways_to(int peer) {
     return is_relayed(peer) ? gateway_->gateways_to(peers_[peer].address.member) : "";
@@ -162,6 +176,23 @@ class tcp_transport final : public coppice::transport {
 
   bool is_relayed(int peer) const { return gateway_ && peers_[peer].address.has_gateway(); }
 
+  void log(log_level level, std::initializer_list<text_piece> line) const {
+    try {
+      if (job_.log) job_.log(level, concat(line));
+    } catch (...) {  // NOLINT(bugprone-empty-catch): a log that fails must not fail the job
+    }
+  }
+
+  void blame_host(int peer, const symptoms& seen) {
+    if (!job_.log || *job_.has_blamed_host) return;
+    if (!host_) host_ = host_settings::read();
+    const std::string setting = limiting_setting(seen, *host_);
+    if (setting.empty()) return;
+    *job_.has_blamed_host = true;
+    log(log_level::warning,
+        {"the link from rank ", rank_, " to rank ", peer, " is limited by ", setting});
+  }
+
   /// A socket carries about 3 MB per round trip under Linux's default limits, and less after a
   /// loss.
   route_hint hint_for(int peer) const {
@@ -174,7 +205,8 @@ class tcp_transport final : public coppice::transport {
     const std::uint64_t connections = 1 + std::min<std::uint64_t>(extra, 15);
     return {apart, round_trip, connections,
             std::min<std::uint64_t>(bytes_in(io::milliseconds(4), speed),
-                                    connections * send_window::per_connection)};
+                                    connections * send_window::per_connection),
+            is_relayed(peer)};
   }
 
   link& link_to(int peer) {
@@ -248,7 +280,7 @@ class tcp_transport final : public coppice::transport {
     remote& other = peers_[peer];
     if (why == io::asio::error::no_descriptors) {
       if (listener_->make_room() || listener_->waiting() > 0) return;
-      return other.stream->has_opened() ? other.stream->stop_growing() : give_up(why);
+      return other.stream->has_opened() ? other.stream->starve() : give_up(why);
     }
     if (is_relayed(peer)) return;  // the gateway's client knows what is wrong
     const std::string unreachable =
@@ -350,6 +382,7 @@ class tcp_transport final : public coppice::transport {
   job_facts job_;
   int rank_ = 0;
   std::unique_ptr<privacy> privacy_;
+  std::optional<host_settings> host_;
   link_resources shared_{*context_.loop};
   std::vector<remote> peers_;
   direct_notices notices_{context_};

@@ -113,6 +113,14 @@ class transport_table final : public transport_set {
     return {"tcp", "tcp", concat({route.reason, obstacle_.empty() ? "" : ": ", obstacle_})};
   }
 
+  /// A lifeline is no link of the job's.
+  std::vector<link_reading> links() override {
+    std::vector<link_reading> all = own_.tcp->links();
+    std::erase_if(all,
+                  [&](const link_reading& one) { return by_peer_[one.peer] != own_.tcp.get(); });
+    return all;
+  }
+
   /// While TCP carries no payload, the loop's system call is made only now and then.
   bool poll() override {
     bool happened = false;
