@@ -11,6 +11,7 @@ import pytest
 BENCH = Path(__file__).resolve().parents[1] / "bench"
 sys.path.insert(0, str(BENCH / "testbed"))
 
+import changes  # noqa: E402
 import layout  # noqa: E402
 import testbed  # noqa: E402
 
@@ -51,6 +52,31 @@ if rank == "1":
 os.write(1, f"{rank} {os.environ['WORLD_SIZE']} {socket.gethostname()}\\n".encode())
 """
 
+# Rank 0 sends 290 kB at once, in datagrams that nobody waits for.
+FLOOD = """
+import os, socket, time
+if os.environ["RANK"] == "0":
+    with socket.socket(type=socket.SOCK_DGRAM) as out:
+        for _ in range(200):
+            out.sendto(bytes(1408), ("node_7", 9))
+    time.sleep(0.3)
+"""
+
+# Rank 0 asks for another congestion control, and says what it has then.
+CHOOSE = """
+import contextlib, os, socket
+if os.environ["RANK"] == "1":
+    socket.create_server(("", 1)).accept()[0].recv(1)
+if os.environ["RANK"] == "0":
+    for attempt in range(500):  # each takes a round trip
+        if (peer := socket.socket()).connect_ex(("node_7", 1)) == 0:
+            break
+    with contextlib.suppress(PermissionError):
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
+    control = peer.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).strip(bytes(1))
+    print(control.decode(), open("/proc/sys/net/ipv4/tcp_slow_start_after_idle").read())
+"""
+
 
 @pytest.fixture
 def chain(tmp_path):
@@ -60,8 +86,7 @@ def chain(tmp_path):
 
 
 def run(script, *arguments):
-    untimed = ["--no-realtime"] if script == "testbed/testbed.py" else []
-    command = [sys.executable, BENCH / script, *untimed, *arguments]
+    command = [sys.executable, BENCH / script, *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
 
@@ -141,4 +166,87 @@ def test_a_rate_is_scaled_while_the_program_runs(chain):
 def test_a_wrong_change_of_rate_is_refused(chain, words, cause):
     result = run("testbed/testbed.py", chain, "--scale", *words, "--", "true")
     assert result.returncode == 1
+    assert cause in result.stderr
+
+
+def report(network, script, *options):
+    command = ["--", sys.executable, "-c", script]
+    result = run("testbed/testbed.py", network, "--traffic", "--timeout", "60", *options, *command)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+@emulated
+def test_single_frames_are_lost_from_bursts(chain):
+    chain.write_text(CHAIN.replace("20 ms", "1 ms").replace("40 Mbit/s", "400 Mbit/s"))
+    script = TRANSFER.replace("* 2000", "* 20000").replace("assert connected", "# ")
+    said = report(chain, script, "--loss", "2").stderr
+    # Of 3,450 frames of data, and at most as many acknowledgements.
+    assert 30 < int(re.search(r"(\d+) packets lost", said)[1]) < 220
+    assert int(re.search(r"uplink of a: (\d+) bytes", said)[1]) > 5_000_000
+
+
+@emulated
+def test_a_queue_holds_so_many_milliseconds(chain):
+    chain.write_text(CHAIN.replace("40 Mbit/s", "0.478 Mbit/s"))
+
+    def carried_and_dropped(*options):
+        found = re.search(r"of a: (\d+) bytes, (\d+) drops", report(chain, FLOOD, *options).stderr)
+        return int(found[1]), int(found[2])
+
+    assert carried_and_dropped() == (290_000, 0)
+    carried, dropped = carried_and_dropped("--queue-ms", "1000")
+    assert 62_500 <= carried == 290_000 - 1450 * dropped < 290_000
+
+
+@emulated
+def test_a_flow_is_capped(chain):
+    script = TRANSFER.replace("0.06 + 0.1", "0.06 + 1")
+    said = report(chain, script, "--flow-mbit", "4", "--queue-ms", "20").stderr
+    assert re.search(r"caps on flows: \d+ drops", said)
+
+
+@emulated
+@pytest.mark.parametrize(
+    ("options", "seen"),
+    [((), "reno 0"), (["--lock-congestion"], "cubic 0"), (["--stock"], "cubic 1")],
+)
+def test_what_hosts_let_a_program_choose(chain, options, seen):
+    assert report(chain, CHOOSE, *options).stdout.strip() == seen
+
+
+@emulated
+def test_rates_rotate_among_the_links(monkeypatch):
+    network = layout.load(BENCH / "networks/shifting4.toml")
+    rates = {}
+
+    def note(bed, change, apply=testbed.Testbed.apply):
+        apply(bed, change)
+        _, queue, rate = change.order.split()
+        rates.setdefault(network.queues[int(queue)].name, []).append(round(float(rate) / 125e3))
+
+    monkeypatch.setattr(testbed.Testbed, "apply", note)
+    with testbed.Testbed(network, rotate_seconds=0.1) as bed:
+        assert bed.run([["sleep", "0.5"]]) == 0
+    assert rates["link a -> b"][:4] == [120, 40, 15, 120]
+    assert rates["link b -> c"][:4] == [90, 60, 40, 90]
+
+
+def test_rotation_needs_a_rate_between_every_two_sites(chain):
+    with pytest.raises(testbed.TestbedError, match="a bandwidth between every two"):
+        changes.rotation(layout.load(chain), 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--queue-ms -1", "--queue-ms: -1 is not from"),
+        ("--flow-mbit nan", "--flow-mbit: nan is not from"),
+        ("--rotate 0.01", "--rotate: 0.01 is not from 0.1"),
+        ("--stock --congestion bbr", "no congestion control but cubic"),
+    ],
+)
+def test_an_impossible_condition_is_refused(chain, options, cause):
+    result = run("testbed/testbed.py", chain, *options.split(), "--", "true")
+    assert result.returncode != 0
     assert cause in result.stderr

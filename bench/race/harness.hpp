@@ -2,7 +2,8 @@
 // data. Ranks meet in a mapped file, so the timing does not depend on the library under test.
 //
 // Arguments: COLLECTIVE REPETITIONS SIZE... A size is the whole vector, rounded down to blocks of
-// whole words, two at least. Rank 0 prints a row of CSV for each size.
+// whole words, two at least. Rank 0 prints a row of CSV for each size. RACE_PAUSE, such as "1 s",
+// stands for the work that a program does before each call.
 #pragma once
 
 #include <coppice/detail/base/quantities.hpp>
@@ -10,6 +11,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <chrono>
 #include <climits>
 #include <cstdint>
@@ -35,6 +37,7 @@ struct library {
   virtual ~library() = default;
   virtual int rank() const = 0;
   virtual int size() const = 0;
+  virtual bool sums_floats() const { return false; }  // which the words then hold
   virtual void progress() {}
   virtual void barrier() = 0;
   virtual void broadcast(words& data) = 0;
@@ -131,7 +134,11 @@ inline const collective& collective_named(std::string_view name) {
 /// One collective at one size, with data that differ by rank, position and repetition.
 class trial {
  public:
-  trial(library& tested, const collective& kind, std::size_t bytes) : tested_(tested), kind_(kind) {
+  trial(library& tested, const collective& kind, std::size_t bytes)
+      : tested_(tested),
+        kind_(kind),
+        floats_(kind.sums && tested.sums_floats()),
+        weight_(kind.sums ? tested.size() * (tested.size() + 1) / 2 : 1) {
     if (kind.name == "barrier") return;
     const std::size_t blocks = kind.splits_input || kind.joins_output ? tested.size() : 1;
     block_ = std::max<std::size_t>(2, bytes / sizeof(word) / blocks);
@@ -144,7 +151,7 @@ class trial {
   void fill() {
     ++salt_;
     const int rank = tested_.rank();
-    for (std::size_t i = 0; i < in_.size(); ++i) in_[i] = value(rank, i);
+    for (std::size_t i = 0; i < in_.size(); ++i) in_[i] = value(rank + 1, i);
     std::ranges::fill(out_, 0);
     if (kind_.name == "broadcast" && rank == 0) out_ = in_;
   }
@@ -154,20 +161,26 @@ class trial {
   bool correct() const {
     if (kind_.only_to_root && tested_.rank() != 0) return true;
     const std::size_t offset = kind_.splits_input ? tested_.rank() * block_ : 0;
-    const word weight = kind_.sums ? tested_.size() * (tested_.size() + 1) / 2 : 1;
     for (std::size_t from = 0; from * block_ < out_.size(); ++from) {
       for (std::size_t i = 0; i < block_; ++i) {
-        if (out_[from * block_ + i] != weight * value(from, offset + i)) return false;
+        if (out_[from * block_ + i] != value(weight_ * (from + 1), offset + i)) return false;
       }
     }
     return true;
   }
 
  private:
-  word value(word rank, word i) const { return (rank + 1) * ((i + salt_) * 2654435761U + 1); }
+  word value(word factor, word i) const {
+    const word mixed = (i + salt_) * 2654435761U + 1;
+    if (!floats_) return factor * mixed;
+    // Whole numbers whose sum is under 2^24 add up exactly, in any order.
+    return std::bit_cast<word>(static_cast<float>(factor * (mixed % ((1U << 24) / weight_))));
+  }
 
   library& tested_;
   const collective& kind_;
+  bool floats_;
+  word weight_;  // of a result: the sum of the ranks' factors
   std::size_t block_ = 0;
   word salt_ = 0;
   words in_;
@@ -175,21 +188,24 @@ class trial {
 };
 
 struct timing {
+  double first_seconds = 0;
   std::vector<double> seconds;
   std::uint64_t bytes_between_sites = 0;
   bool correct = true;
 };
 
-/// One warm-up, then the repetitions, or as many as fit the budget (one at least).
+/// The first call, then the repetitions, or as many as fit the budget (one at least).
 inline timing measure(trial& subject, meeting& all, std::size_t repetitions) {
   constexpr auto budget = 12s;
   constexpr auto notice = 40ms;  // for every rank to learn when to start
   static const auto& counters = testbed::map_file<testbed::counters>(variable("RACE_COUNTERS"));
+  const clock::duration pause = coppice::detail::parse_duration(variable("RACE_PAUSE"));
   timing result;
   clock::duration spent{0};
   for (std::size_t round = 0; round <= repetitions && (round <= 1 || spent < budget); ++round) {
     subject.fill();
-    const clock::time_point start = all.last_arrival() + notice;
+    const clock::time_point start = all.last_arrival() + pause + notice;
+    std::this_thread::sleep_until(start - notice);
     const std::uint64_t bytes_before = counters.bytes_between_sites;
     std::this_thread::sleep_until(start);
     subject.run();
@@ -197,7 +213,8 @@ inline timing measure(trial& subject, meeting& all, std::size_t repetitions) {
     result.bytes_between_sites = counters.bytes_between_sites - bytes_before;
     result.correct = subject.correct() && result.correct;
     spent += taken;
-    if (round > 0) result.seconds.push_back(std::chrono::duration<double>(taken).count());
+    (round == 0 ? result.first_seconds : result.seconds.emplace_back()) =
+        std::chrono::duration<double>(taken).count();
   }
   result.correct = all.largest(result.correct ? 0 : 1) == 0;
   std::ranges::sort(result.seconds);
@@ -226,9 +243,10 @@ inline void run(library& tested, const std::vector<std::string>& arguments) {
     const timing result = measure(subject, all, std::max(1, std::stoi(arguments[1])));
     if (tested.rank() != 0) continue;
     const std::vector<double>& times = result.seconds;
-    std::printf("result,%zu,%zu,%.6g,%.6g,%.6g,%ju,%d\n", subject.bytes(), times.size(),
+    std::printf("result,%zu,%zu,%.6g,%.6g,%.6g,%.6g,%ju,%d\n", subject.bytes(), times.size(),
                 (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2, times.front(),
-                times.back(), std::uintmax_t{result.bytes_between_sites}, result.correct ? 1 : 0);
+                times.back(), result.first_seconds, std::uintmax_t{result.bytes_between_sites},
+                result.correct ? 1 : 0);
     std::fflush(stdout);
   }
 }

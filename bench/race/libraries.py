@@ -41,8 +41,10 @@ class Library:
         return bed.on_every_rank(self._rank(env, arguments))
 
     def _rank(self, env: Mapping[str, str], arguments: Sequence[str]) -> list[str]:
-        variables = [f"{name}={value}" for name, value in env.items()]
-        return ["nice", "-n", "-10", "env", *variables, str(self.program), *arguments]
+        """An empty value removes the variable."""
+        removed = [word for name, value in env.items() if not value for word in ("-u", name)]
+        variables = [f"{name}={value}" for name, value in env.items() if value]
+        return ["env", *removed, *variables, str(self.program), *arguments]
 
 
 @dataclass(frozen=True)

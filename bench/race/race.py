@@ -14,12 +14,16 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "testbed"))
 
+from conditions import add_options, chosen
 from layout import Layout, load
 from libraries import Libraries, Library
-from programs import BUILD, built, output_of
+from programs import BUILD, TestbedError, built, output_of
 from results import Result, table, write_csv, write_plot
 from settings import COLLECTIVES, DEFAULTS, MAIN_COLLECTIVES, Setting, recorded_winners, settings
 from testbed import DEVICE, Testbed, run_script
+
+STOCK_PROGRAM = {"RACE_PAUSE": "1 s", "RACE_FLOATS": "1"}
+NO_FILE = {"COPPICE_NETWORK": ""}
 
 
 @functools.cache
@@ -54,17 +58,21 @@ class Race:
         for name, setting in entrants(layout, collective, self._args.against).items():
             if not (library := self._libraries.get(setting.library)):
                 continue
-            for congestion in self._args.congestion:
-                rows, late_share, status = self._time(
-                    Testbed(layout, congestion), library, setting, collective
-                )
+            stock = self._args.stock and name == "coppice"
+            no_file = self._args.no_file and name == "coppice"
+            env = setting.env | (STOCK_PROGRAM if stock else {}) | (NO_FILE if no_file else {})
+            for congestion in ["cubic"] if stock else self._args.congestion:
+                bed = Testbed(layout, congestion, stock=stock, **chosen(self._args))
+                conditions = bed.conditions.options() + (["--no-file"] if no_file else [])
+                rows, late_share, status = self._time(bed, library, env, collective)
                 label = f"{layout.path.stem} {collective} {name} {congestion}"
                 if status or not rows or any(row[-1] != "1" for row in rows):
                     cause = f"ended with status {status}" if status else "gave wrong or no data"
                     print(f"{label}: {cause}", file=sys.stderr)
                     self.failed.add(name)
-                for size, count, median, least, most, traffic, correct in rows:
-                    print(f"{label} {size} B: {float(median) * 1e3:.4g} ms", file=sys.stderr)
+                for size, count, median, least, most, first, traffic, correct in rows:
+                    times = f"{float(median) * 1e3:.4g} ms, first call {float(first) * 1e3:.4g} ms"
+                    print(f"{label} {size} B: {times}", file=sys.stderr)
                     bound, predicted = planned(layout.path, collective, size)
                     result = Result(
                         network=layout.path.stem,
@@ -82,11 +90,13 @@ class Race:
                         correct=correct == "1",
                         bound_seconds=bound,
                         predicted_seconds=predicted,
+                        first_seconds=float(first),
+                        conditions=" ".join(conditions),
                     )
                     self.results.append(result)
 
     def _time(
-        self, bed: Testbed, library: Library, setting: Setting, collective: str
+        self, bed: Testbed, library: Library, variables: dict[str, str], collective: str
     ) -> tuple[list[list[str]], float, int]:
         """The harness's rows, the share of late packets, and the exit status."""
         sizes = ["0"] if collective == "barrier" else self._args.sizes
@@ -96,7 +106,8 @@ class Race:
                 "RACE_COUNTERS": str(bed.folder / "counters"),
                 "RACE_DEVICE": DEVICE,
                 "RACE_HOSTS": " ".join(host.name for host in bed.layout.rank_hosts),
-                **setting.env,
+                "RACE_PAUSE": "0 s",
+                **variables,
             }
             commands = library.commands(bed, env, [collective, str(self._args.repetitions), *sizes])
             status = bed.run(commands, self._args.timeout, output)
@@ -121,11 +132,14 @@ def parse_arguments() -> argparse.Namespace:
         help="among %(choices)s (defaults best)",
     )
     add("--congestion", nargs="+", default=["cubic", "bbr"], help="the best counts (cubic bbr)")
-    add("--repetitions", type=int, default=5, help="after one warm-up (5)")
+    add("--stock", action="store_true", help="coppice gets stock hosts, pauses, and sums floats")
+    add("--no-file", action="store_true", help="coppice is not given the network file")
+    add("--repetitions", type=int, default=5, help="after the first call (5)")
     add("--timeout", type=float, default=300, metavar="SECONDS", help="for each run (300)")
     add("--openmpi", type=Path, metavar="PREFIX", help="where it is installed (found on PATH)")
     add("--mpich", type=Path, metavar="PREFIX", help="likewise")
     add("--out", type=Path, default=BUILD / "race", metavar="FOLDER", help="(%(default)s)")
+    add_options(parser)
     args = parser.parse_args()
     args.sizes = [size for word in args.sizes for size in word.split(",")]
     return args
@@ -134,6 +148,8 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     args = parse_arguments()
     layouts = [load(path) for path in args.networks]
+    if args.no_file and any(host.gateway for layout in layouts for host in layout.hosts):
+        raise TestbedError("--no-file: ranks find their gateways in the network file")
     args.out.mkdir(parents=True, exist_ok=True)
     race = Race(args)
     for layout, collective in itertools.product(layouts, args.ops):

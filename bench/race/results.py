@@ -28,6 +28,8 @@ class Result:
     correct: bool
     bound_seconds: float
     predicted_seconds: float
+    first_seconds: float
+    conditions: str  # the options that set them
 
 
 # For one network, collective and size: each setting's better result over the congestion controls.
@@ -84,17 +86,19 @@ def _cells(heat: Heat) -> list[str]:
         f"{_ms(peer.median_seconds)} ({peer.setting})" if peer else "-",
         f"{ours.median_seconds / bound:.2f}" if ours and bound else "-",
         f"{peer.median_seconds / ours.median_seconds:.2f}" if ours and peer else "-",
+        _ms(ours.first_seconds) if ours else "-",
     ]
 
 
 def table(results: Sequence[Result]) -> str:
     head = ["network", "collective", "size", "bound", "predicted", "coppice", *DEFAULTS]
-    head += ["best of the others", "coppice ÷ bound", "best ÷ coppice"]
+    head += ["best of the others", "coppice ÷ bound", "best ÷ coppice", "coppice's first call"]
     rows = [head, ["---"] * 2 + ["--:"] * (len(head) - 2)]
     for (network, collective), by_size in _heats(results).items():
         name = network.replace("|", r"\|")
         rows += [[name, collective, _size(size), *_cells(heat)] for size, heat in by_size.items()]
-    lines = ["Milliseconds, on an emulated network.", ""]
+    ours = next((result.conditions for result in results if result.setting == "coppice"), "")
+    lines = [f"Milliseconds, on an emulated network{ours and f', with `{ours}`'}.", ""]
     return "\n".join(lines + [f"| {' | '.join(row)} |" for row in rows]) + "\n"
 
 

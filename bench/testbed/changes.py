@@ -1,8 +1,9 @@
 """What can happen to the emulated network in mid-run."""
 
 import contextlib
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from layout import Layout
@@ -13,7 +14,7 @@ from programs import TestbedError
 class Change:
     seconds: float  # after the program starts
     order: str  # a line for the emulator: see wire.cpp
-    note: str
+    note: str = ""
 
 
 def _some_of(names: Iterable[str]) -> str:
@@ -35,6 +36,29 @@ def scale(layout: Layout, seconds: str, resource: str, factor: str) -> Change:
             return Change(float(seconds), f"rate {queue} {speed}", note)
     raise TestbedError(
         f"--scale: {seconds} and {factor} are not seconds, and a factor from 0.0001 to 10000"
+    )
+
+
+def rotation(layout: Layout, seconds: float) -> Iterator[Change]:
+    """Without end: in each turn, every site but the first takes on the link rates of the next.
+
+    That only renames the sites, so among equal sites every turn has the same bound.
+    """
+    sites = list(dict.fromkeys(host.site for host in layout.hosts))
+    numbers = {queue.name: number for number, queue in enumerate(layout.queues)}
+    pairs = itertools.permutations(range(len(sites)), 2)
+    links = {(a, b): numbers.get(f"link {sites[a]} -> {sites[b]}", -1) for a, b in pairs}
+    if len(sites) < 3 or -1 in links.values():
+        raise TestbedError("--rotate needs three sites or more, with a bandwidth between every two")
+
+    def rate(pair: tuple[int, int], turn: int) -> float:
+        a, b = (site and (site - 1 + turn) % (len(sites) - 1) + 1 for site in pair)
+        return layout.queues[links[a, b]].bytes_per_second
+
+    return (
+        Change(turn * seconds, f"rate {queue} {rate(pair, turn)}")
+        for turn in itertools.count()
+        for pair, queue in links.items()
     )
 
 

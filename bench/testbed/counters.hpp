@@ -25,6 +25,7 @@ struct counters {
   count packets;
   count late_packets;  // delivered over 2 ms after they were due
   count lost_packets;  // on purpose
+  count flow_drops;    // at the caps on single flows
   std::array<of_queue, 65536> queues;
 };
 

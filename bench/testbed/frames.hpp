@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -29,6 +30,7 @@ inline constexpr std::size_t ip_offset = sizeof(virtio_header) + 14;
 struct burst {
   std::vector<char> data;
   std::size_t wire_bytes = 0;  // as separate Ethernet frames, headers included
+  std::size_t count = 1;       // of those frames
 };
 
 template <class Header>
@@ -41,6 +43,14 @@ Header load(std::span<const char> frame, std::size_t offset) {
 template <class Header>
 void store(std::span<char> frame, std::size_t offset, const Header& header) {
   std::memcpy(&frame[offset], &header, sizeof header);
+}
+
+/// Both ports, which tell a TCP connection from the others between two hosts.
+inline std::optional<std::uint32_t> tcp_ports(std::span<const char> frame) {
+  const auto ip = load<iphdr>(frame, ip_offset);
+  const std::size_t tcp_offset = ip_offset + ip.ihl * 4;
+  if (ip.protocol != IPPROTO_TCP || frame.size() < tcp_offset + sizeof(tcphdr)) return {};
+  return load<std::uint32_t>(frame, tcp_offset);
 }
 
 inline void repair_ip_header(std::span<char> frame) {
@@ -81,7 +91,7 @@ void cut(std::span<const char> whole, std::size_t most_frames, Take take) {
     tcp.seq = htonl(ntohl(tcp.seq) + (at - head));
     if (at + payload < whole.size()) tcp.fin = tcp.psh = 0;
     store(piece, tcp_offset, tcp);
-    take(burst{std::move(piece), payload + frames * (head - sizeof virtio)});
+    take(burst{std::move(piece), payload + frames * (head - sizeof virtio), frames});
   }
 }
 

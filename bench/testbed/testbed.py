@@ -3,6 +3,7 @@
 
 import argparse
 import contextlib
+import heapq
 import itertools
 import math
 import os
@@ -16,13 +17,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Self
 
 import gateways
-from changes import Change, cut, scale
+from changes import Change, cut, rotation, scale
+from conditions import Conditions, add_options, chosen
 from layout import Host, Layout, load
 from programs import TestbedError, built, output_of
 
@@ -45,7 +47,7 @@ exec ip netns exec "{prefix}$1" unshare --uts sh -ec \\
 
 # With one MAC address everywhere and ARP off, frames need no rewriting.
 SET_UP_HOST = """
-echo 0 >/proc/sys/net/ipv4/tcp_slow_start_after_idle
+echo {slow_start} >/proc/sys/net/ipv4/tcp_slow_start_after_idle
 echo 1 >/proc/sys/net/ipv4/tcp_no_metrics_save
 ip -batch - <<END
 link set lo up
@@ -63,6 +65,7 @@ class Counters:
     bytes_between_sites: int
     late_share: float  # of packets over 2 ms late: the sign of an overloaded machine
     lost_packets: int
+    flow_drops: int  # at the caps on single flows
     queues: list[tuple[str, int, int]]  # name, bytes carried and packets dropped
 
 
@@ -120,22 +123,20 @@ class Testbed:
         layout: Layout,
         congestion: str = "cubic",
         *,
-        loss: float = 0,
         capture: Path | None = None,
-        realtime: bool = False,
+        **conditions: Any,  # noqa: ANN401 (the fields of Conditions)
     ) -> None:
-        if not 0 <= loss < 1:
-            raise TestbedError(f"a loss of {loss:.0%} is not from 0 to below 100%")
+        self.conditions = Conditions(**conditions)
         if capture and "\n" in str(capture.absolute()):
             raise TestbedError("the capture's path must not hold a line end")
         if not re.fullmatch(r"\w+", congestion):
             raise TestbedError(f"{congestion!r} is not the name of a congestion control")
         self.layout = layout
         self.gateway_seconds: dict[str, float] = {}  # of processor time in the last run, by site
-        self._congestion = congestion
-        self._wire_options = [f"loss {loss}"]
+        locked = self.conditions.lock_congestion or self.conditions.stock
+        self._congestion = f"lock {congestion}" if locked else congestion
+        self._wire_options = self.conditions.wire_lines()
         self._wire_options += [f"capture {capture.absolute()}"] if capture else []
-        self._wire_options += ["realtime"] if realtime else []
         self._prefix = f"coppice-testbed-{os.getpid()}-{next(self._serial)}-"
         self._undo = contextlib.ExitStack()
 
@@ -179,7 +180,7 @@ class Testbed:
 
     def _start_wire(self) -> None:
         lines = [f"host {NAMESPACES / (self._prefix + host.name)}" for host in self.layout.hosts]
-        lines += [f"queue {queue.bytes_per_second}" for queue in self.layout.queues]
+        lines += [f"queue {self.conditions.queue(q.bytes_per_second)}" for q in self.layout.queues]
         for (a, b), route in self.layout.routes.items():
             queues = " ".join(map(str, route.queues))
             way = f"{route.address} {route.delay_ns} {int(route.between_sites)} {queues}"
@@ -203,7 +204,8 @@ class Testbed:
     def apply(self, change: Change) -> None:
         if not self._tell_wire(change.order):
             raise TestbedError("the emulator stopped")
-        print(f"testbed: {change.note}", file=sys.stderr)
+        if change.note:
+            print(f"testbed: {change.note}", file=sys.stderr)
 
     def _set_up(self, index: int) -> None:
         host = self.layout.hosts[index]
@@ -217,6 +219,7 @@ class Testbed:
                 routes += [f"route add unreachable {address}"]
         script = SET_UP_HOST.format(
             device=DEVICE,
+            slow_start=int(self.conditions.stock),
             subnet=subnet,
             address=host.address,
             congestion=self._congestion,
@@ -248,10 +251,10 @@ class Testbed:
     def counters(self) -> Counters:
         """Reads the struct of counters.hpp."""
         raw = (self.folder / "counters").read_bytes()
-        between_sites, packets, late, lost = struct.unpack_from("4Q", raw)
-        rows = zip(self.layout.queues, struct.iter_unpack("2Q", raw[32:]), strict=False)
+        between_sites, packets, late, lost, capped = struct.unpack_from("5Q", raw)
+        rows = zip(self.layout.queues, struct.iter_unpack("2Q", raw[40:]), strict=False)
         queues = [(queue.name, carried, dropped) for queue, (carried, dropped) in rows]
-        return Counters(between_sites, late / max(packets, 1), lost, queues)
+        return Counters(between_sites, late / max(packets, 1), lost, capped, queues)
 
     def run(
         self,
@@ -264,6 +267,8 @@ class Testbed:
 
         Returns 0, the first failure's status, or 124 after the timeout.
         """
+        turn = self.conditions.rotate_seconds
+        coming = heapq.merge(sorted(changes), rotation(self.layout, turn) if turn else ())
         env = {name: value for name, value in os.environ.items() if name not in STALE}
         doors = [host for host in self.layout.hosts if host.gateway]
         if not (env.get("COPPICE_KEY") or env.get("COPPICE_KEY_FILE")):
@@ -284,7 +289,7 @@ class Testbed:
                 host.site: start(self.on(host, [*program, "--place", host.site]), 2)
                 for host in doors
             }
-            status = self._wait([start(one, stdout) for one in commands], timeout, sorted(changes))
+            status = self._wait([start(one, stdout) for one in commands], timeout, iter(coming))
             self.gateway_seconds = {site: gateways.cpu_seconds(p) for site, p in running.items()}
             return status
         finally:
@@ -295,15 +300,18 @@ class Testbed:
                 _kill_all_in(self._prefix + host.name, spare=self._wire.pid)
 
     def _wait(
-        self, jobs: Sequence[subprocess.Popen[bytes]], timeout: float, changes: list[Change]
+        self, jobs: Sequence[subprocess.Popen[bytes]], timeout: float, changes: Iterator[Change]
     ) -> int:
         status, start = 0, time.monotonic()
         deadline = start + timeout
+        change = next(changes, None)
         while time.monotonic() < deadline:
             if self._wire.poll() is not None:
                 raise TestbedError("the emulator stopped")
-            while changes and time.monotonic() >= start + changes[0].seconds:
-                self.apply(changes.pop(0))
+            elapsed = time.monotonic() - start
+            while change and change.seconds <= elapsed:
+                self.apply(change)
+                change = next(changes, None)
             codes = [job.poll() for job in jobs]
             if not status and (failed := [code for code in codes if code]):
                 status = failed[0] if failed[0] > 0 else 128 - failed[0]
@@ -331,6 +339,7 @@ def _report(bed: Testbed, every_queue: bool) -> None:
         for name, carried, dropped in counters.queues
         if dropped or (every_queue and carried)
     ]
+    lines += [f"caps on flows: {counters.flow_drops} drops"] if counters.flow_drops else []
     lines += [f"gateway of {site}: {s:.2f} CPU-seconds" for site, s in bed.gateway_seconds.items()]
     lines += [f"{counters.lost_packets} packets lost"] if counters.lost_packets else []
     late = f"{counters.late_share:.1%} of packets over 2 ms late"
@@ -345,6 +354,7 @@ def main() -> int:
     add = parser.add_argument
     add("network", metavar="NETWORK", type=Path, nargs="?", help="a network file")
     add("--congestion", default="cubic", metavar="NAME", help="TCP's congestion control (cubic)")
+    add("--stock", action="store_true", help="hosts have CUBIC alone, and slow start after idle")
     add("--ranks-per-host", type=int, default=1, metavar="N", help="where the file leaves it open")
     add("--timeout", type=float, default=math.inf, metavar="SECONDS", help="then exit with 124")
     add("--traffic", action="store_true", help="report the bytes that each resource carried")
@@ -364,11 +374,10 @@ def main() -> int:
         metavar=("SECONDS", "NAME", "LENGTH"),
         help="cut a site or a host off from the rest, for LENGTH seconds or inf",
     )
-    add("--loss", type=float, default=0, metavar="PERCENT", help="of the packets between sites")
     add("--capture", type=Path, metavar="FILE", help="write the packets between sites, as pcap")
     add("--alike", action="store_true", help="give the sites behind gateways the same hostnames")
-    add("--realtime", action=argparse.BooleanOptionalAction, default=False, help="more exact")
     add("--clean", action="store_true", help="only remove what a killed testbed left behind")
+    add_options(parser)
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
     args, program = parser.parse_args(words[:split]), words[split + 1 :]
@@ -377,15 +386,13 @@ def main() -> int:
         return 0
     if not args.network or not program:
         parser.error("give a network file, and a program after --")
+    if args.stock and args.congestion != "cubic":
+        parser.error("stock hosts have no congestion control but cubic")
     layout = load(args.network, args.ranks_per_host, args.alike)
     changes = [scale(layout, *words) for words in args.scale]
     changes += [change for words in args.cut for change in cut(layout, *words)]
     with Testbed(
-        layout,
-        args.congestion,
-        loss=args.loss / 100,
-        capture=args.capture,
-        realtime=args.realtime,
+        layout, args.congestion, capture=args.capture, stock=args.stock, **chosen(args)
     ) as bed:
         status = bed.run(bed.on_every_rank(program), args.timeout, changes=changes)
         _report(bed, args.traffic)

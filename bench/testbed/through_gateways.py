@@ -20,7 +20,7 @@ def measure(label: str, layout: Layout, args: argparse.Namespace) -> float:
     bench = [str(built("bench/command/coppice")), "bench", args.collective, "--sizes", args.size]
     bench += ["--iterations", str(args.calls), "--warmup", "1", "--format", "json"]
     with (
-        Testbed(layout, args.congestion, realtime=args.realtime) as bed,
+        Testbed(layout, args.congestion) as bed,
         tempfile.TemporaryFile("w+") as output,
     ):
         if status := bed.run(bed.on_every_rank(bench), args.timeout, output):
@@ -46,7 +46,6 @@ def main() -> int:
     add("--calls", type=int, default=5)
     add("--congestion", default="cubic", metavar="NAME")
     add("--timeout", type=float, default=120, metavar="SECONDS", help="for each of the three jobs")
-    add("--realtime", action=argparse.BooleanOptionalAction, default=False, help="more exact")
     args = parser.parse_args()
     direct, gateways = load(args.direct), load(args.gateways)
     for name in ("COPPICE_KEY", "COPPICE_KEY_FILE"):

@@ -2,11 +2,11 @@
 //
 // Usage: wire COUNTER_FILE. The description comes on standard input, one item per line:
 //   host NAMESPACE_PATH                            numbered from 0
-//   queue BYTES_PER_SECOND                         likewise
+//   queue BYTES_PER_SECOND SIZE                    likewise
 //   route FROM TO ADDRESS DELAY_NS BETWEEN_SITES QUEUE...    for what FROM sends to ADDRESS
 //   loss SHARE                                     of the packets between sites
 //   capture PATH                                   for the packets between sites
-//   realtime
+//   flow BYTES_PER_SECOND SIZE                     a queue for each TCP connection between sites
 //   go
 // It prints "ready" once the devices exist, and ends when standard input closes. Until then it
 // takes these lines, one at a time, and answers each with "ready":
@@ -40,7 +40,6 @@ using namespace std::chrono_literals;
 using clock = std::chrono::steady_clock;
 using std::chrono::nanoseconds;
 
-constexpr std::size_t queue_bytes = std::size_t{16} << 20;
 constexpr double burst_seconds = 0.001;  // bursts are cut to this much of the slowest queue's time
 constexpr std::size_t bulk_load = 64;    // packets in flight from which work is done in batches
 constexpr double most_burst_frames = 64;
@@ -48,10 +47,19 @@ constexpr nanoseconds batch_interval = 400us;
 
 struct queue {
   double bytes_per_second = 0;
+  std::size_t size = 0;
   clock::time_point free_at;
 
   nanoseconds time_for(std::size_t bytes) const {
     return nanoseconds{static_cast<std::int64_t>(1e9 * bytes / bytes_per_second)};
+  }
+
+  /// When a burst that comes at `arrival` begins to leave; or nothing, if the queue is full.
+  std::optional<clock::time_point> take(std::size_t bytes, clock::time_point arrival) {
+    const clock::time_point start = std::max(arrival, free_at);
+    if (start - arrival > time_for(size)) return {};
+    free_at = start + time_for(bytes);
+    return start;
   }
 };
 
@@ -63,6 +71,7 @@ struct route {
   bool between_sites = false;
   std::size_t burst_frames = 1;
   std::vector<std::size_t> queues;
+  std::map<std::uint32_t, queue> flows;  // by their ports
 };
 
 struct packet {
@@ -132,17 +141,17 @@ class wire {
       watched_.push_back({open_device(word), POLLIN, 0});
       routes_.emplace_back();
     } else if (word == "queue" && queues_.size() < counts_.queues.size()) {
-      in >> queues_.emplace_back().bytes_per_second;
+      queue& added = queues_.emplace_back();
+      in >> added.bytes_per_second >> added.size;
     } else if (word == "route") {
       add_route(in);
-    } else if (word == "loss") {
-      in >> loss_;
+    } else if (double share = 0; word == "loss" && in >> share) {
+      between_losses_ = std::geometric_distribution<std::size_t>(share);
+      frames_to_loss_ = between_losses_(luck_);
     } else if (word == "capture" && std::getline(in >> std::ws, word)) {
       capture_.emplace(word);
-    } else if (word == "realtime") {
-      const sched_param priority{10};
-      if (sched_setscheduler(0, SCHED_FIFO, &priority) < 0)
-        std::perror("wire: no real-time priority");
+    } else if (word == "flow") {
+      in >> flow_cap_.bytes_per_second >> flow_cap_.size;
     } else {
       throw std::runtime_error("cannot use the line: " + line);
     }
@@ -175,16 +184,18 @@ class wire {
   void size_bursts() {
     for (auto& from_host : routes_) {
       for (auto& [address, way] : from_host) {
-        double frames = loses(way) ? 1 : most_burst_frames;  // each frame has its own luck
-        for (const std::size_t id : way.queues) {
-          frames = std::min(frames, queues_.at(id).bytes_per_second * burst_seconds / full_frame);
-        }
+        double frames = most_burst_frames;
+        const auto fit = [&](const queue& through) {
+          frames = std::min(frames, through.bytes_per_second * burst_seconds / full_frame);
+        };
+        for (const std::size_t id : way.queues) fit(queues_.at(id));
+        if (caps_flows(way)) fit(flow_cap_);
         way.burst_frames = static_cast<std::size_t>(std::max(frames, 1.0));
       }
     }
   }
 
-  bool loses(const route& way) const { return loss_ > 0 && way.between_sites; }
+  bool caps_flows(const route& way) const { return flow_cap_.size > 0 && way.between_sites; }
 
   void wait() {
     if (pending_.size() > bulk_load) {  // waking for each packet would cost more than moving it
@@ -210,20 +221,48 @@ class wire {
     }
   }
 
-  void admit(const route& way, std::span<const char> frame) {
+  void admit(route& way, std::span<const char> frame) {
     if (way.queues.empty() && way.delay == 0s && !way.between_sites) {
       deliver(way, frame);
       return;
     }
     const clock::time_point now = clock::now();
     cut(frame, way.burst_frames, [&](burst piece) {
-      if (loses(way) && std::bernoulli_distribution(loss_)(luck_)) {
-        ++counts_.lost_packets;
+      if (!way.between_sites || spared(piece)) {
+        launch(way, std::move(piece), now);
         return;
       }
-      pending_.emplace(way.queues.empty() ? now + way.delay : now,
-                       packet{std::move(piece), &way, 0, now});
+      // Each frame has its own luck, but single frames are costly: only this burst is cut up.
+      cut(piece.data, 1, [&](burst single) {
+        if (spared(single)) {
+          launch(way, std::move(single), now);
+        } else {
+          ++counts_.lost_packets;
+          frames_to_loss_ = between_losses_(luck_);
+        }
+      });
     });
+  }
+
+  /// Whether all of its frames come before the next loss, which they then bring nearer.
+  bool spared(const burst& piece) {
+    if (piece.count > frames_to_loss_) return false;
+    frames_to_loss_ -= piece.count;
+    return true;
+  }
+
+  /// Sets a burst on its way, as soon as the cap on its flow allows.
+  void launch(route& way, burst piece, clock::time_point now) {
+    std::optional start = now;
+    if (const auto ports = tcp_ports(piece.data); ports && caps_flows(way)) {
+      start = way.flows.try_emplace(*ports, flow_cap_).first->second.take(piece.wire_bytes, now);
+    }
+    if (!start) {
+      ++counts_.flow_drops;
+      return;
+    }
+    pending_.emplace(way.queues.empty() ? *start + way.delay : *start,
+                     packet{std::move(piece), &way, 0, *start});
   }
 
   /// Moves each packet that is due through its next queue, or hands it to its host.
@@ -252,17 +291,16 @@ class wire {
   bool pass_queue(packet& item, clock::time_point& due) {
     const std::size_t id = item.way->queues[item.hop++];
     queue& through = queues_[id];
-    const clock::time_point start = std::max(due, through.free_at);
-    if (start - due > through.time_for(queue_bytes)) {
+    const std::optional start = through.take(item.frames.wire_bytes, due);
+    if (!start) {
       ++counts_.queues[id].drops;
       return false;
     }
     counts_.queues[id].bytes += item.frames.wire_bytes;
     // The next queue may start on a burst as soon as its first frame is through this one.
     const nanoseconds first = through.time_for(std::min(item.frames.wire_bytes, full_frame));
-    through.free_at = start + through.time_for(item.frames.wire_bytes);
     item.tail = std::max(through.free_at, item.tail + first);
-    due = item.hop == item.way->queues.size() ? item.tail + item.way->delay : start + first;
+    due = item.hop == item.way->queues.size() ? item.tail + item.way->delay : *start + first;
     return true;
   }
 
@@ -271,7 +309,9 @@ class wire {
   std::vector<std::map<in_addr_t, route>> routes_;  // by sender, then by the address
   std::vector<queue> queues_;
   std::multimap<clock::time_point, packet> pending_;  // by when each is due at its next hop
-  double loss_ = 0;
+  queue flow_cap_;
+  std::geometric_distribution<std::size_t> between_losses_;
+  std::size_t frames_to_loss_ = SIZE_MAX;
   std::mt19937 luck_{std::random_device{}()};
   std::optional<capture> capture_;
   std::vector<char> buffer_ = std::vector<char>(66'000);
