@@ -116,6 +116,41 @@ def test_refusals_are_reported_and_skipped(bench, tmp_path):
     assert all(row["refusal"] or row["wrong"] == "0" for row in found.values())
 
 
+def test_links_between_sites_in_json(bench):
+    place = 'a "b\\, %s'
+    arguments = f"alltoall --sizes 400K {BRIEF} --format json"
+    two_sites = {
+        "before": 'env "COPPICE_PLACE=$NAME$((RANK / 2))"',
+        "NAME": place,
+        "COPPICE_TRANSPORT": "tcp",
+    }
+    assert "links" not in json.loads(bench(4, arguments, **two_sites).stdout)
+    links = json.loads(bench(4, f"{arguments} --links", **two_sites).stdout)["links"]
+    far = [(a, b) for a in range(4) for b in range(4) if a // 2 != b // 2]
+    assert sorted((link["from"], link["to"]) for link in links) == far
+    sent = [link["bytes_sent"] for link in links]
+    assert sent == sorted(sent, reverse=True) and sent[0] > 400_000
+    for link in links:
+        assert link["from_place"] == f"{place}{link['from'] // 2}"
+        assert link["to_place"] == f"{place}{link['to'] // 2}"
+        assert link["connections"] >= 1 and link["round_trip_seconds"] > 0
+        assert link["congestion_control"].isalnum() and link["detour"] is None
+
+
+def test_the_table_of_links_is_bounded(bench):
+    done = bench(7, f"alltoall --sizes 700K {BRIEF} --links", COPPICE_TRANSPORT="tcp")
+    _, _, _, result, _, names, _, *links, rest = done.stdout.splitlines()
+    assert result.startswith("alltoall")
+    assert {"rate", "trip", "loss", "connections"} <= set(names.split())
+    assert [line[:2] for line in links] == ["# "] * 32
+    assert rest.startswith("# and 10 more")
+
+
+def test_links_where_none_can_be_shown(bench):
+    assert bench(2, f"barrier {BRIEF} --links").stdout.endswith("# no TCP links between sites\n")
+    assert "--links needs" in bench(1, "barrier --links --format csv", code=1).stderr
+
+
 def test_table(bench):
     done = bench(2, f"reduce-scatter --sizes 8,1K {BRIEF}")
     heading, names, _, *lines = done.stdout.splitlines()

@@ -93,6 +93,23 @@ def test_a_trace_shows_the_slow_rank(programs, tmp_path):
     assert all(totals[rank][link] == count for (rank, link), count in last.items())
 
 
+def test_a_trace_has_the_readings_of_the_links(programs, tmp_path):
+    path = tmp_path / "trace.json"
+    place = 'a "quoted\\ place'
+    env = {"COPPICE_TRACE": str(path), "COPPICE_PLACE": place, "COPPICE_TRANSPORT": "tcp"}
+    assert_silent(run_job(3, programs / "requests", "straggle", **env))
+    events = json.loads(path.read_text())["traceEvents"]
+    links = {(e["pid"], e["name"]): e["args"] for e in events if e.get("cat") == "link"}
+    sent = {(e["pid"], e["name"]): e["args"]["bytes"] for e in events if e["ph"] == "C"}
+    assert {rank for rank, _ in sent} == {0, 1, 2}
+    for (rank, name), count in sent.items():
+        link = links[rank, name.replace("bytes", "link")]
+        assert name.startswith(f"bytes to rank {link['peer']} in ") and name.endswith(place)
+        assert link["bytes sent"] >= count
+        assert link["connections"] >= 1 and link["round trip (us)"] > 0
+        assert link["rate (Mbit/s)"] >= 0 and 0 <= link["loss (%)"] <= 100
+
+
 def test_a_trace_that_cannot_be_written_is_an_error_at_close(programs, tmp_path):
     path = tmp_path / "missing" / "trace.json"
     [outcome] = run_job(1, programs / "threads", COPPICE_TRACE=str(path))

@@ -5,6 +5,8 @@
 #include <coppice/formats/detail/hostlist.hpp>
 
 #include <algorithm>
+#include <array>
+#include <tuple>
 #include <utility>
 
 #include "algorithms.hpp"
@@ -66,6 +68,61 @@ void check_options(const bench_options& options, const std::vector<benchmark>& b
   refuse_if(options.window && last.form < style::bandwidth, "--window");
   refuse_if(!options.algorithm.empty() && last.is_pairwise(), "--algorithm");
   refuse_if(options.segment > 0 && last.is_pairwise(), "--segment");
+  if (options.links && options.format == "csv") {
+    fail(errc::invalid_argument, {"--links needs --format table or json"});
+  }
+}
+
+/// A link_reading that can be sent.
+struct flat_reading {
+  int peer = -1;  // none: it only fills a block
+  int connections = 0;
+  std::int64_t detour = -1;
+  rate delivered{0};
+  duration round_trip{0};
+  double loss = 0;
+  std::uint64_t bytes_sent = 0;
+  std::array<char, 16> congestion_control{};  // as long as Linux's names get
+};
+
+/// Collective. Rank 0 gets the links between sites, or all links if there is only one site, as in a
+/// job that was told nothing of its network.
+std::vector<measured_link> gather_links(communicator& comm, const network& net) {
+  const auto is_far = [&](int rank) {
+    return topology_of(net).site_of(rank) != topology_of(net).site_of(comm.rank());
+  };
+  bool one_site = true;
+  for (int rank = 0; rank < comm.size(); ++rank) one_site = one_site && !is_far(rank);
+  std::vector<flat_reading> own;
+  for (const link_reading& link : comm.links()) {
+    if (!one_site && !is_far(link.peer)) continue;
+    own.push_back({link.peer, link.connections, link.detour, link.delivered, link.round_trip,
+                   link.loss, link.bytes_sent});
+    auto& name = own.back().congestion_control;
+    link.congestion_control.copy(name.data(), name.size() - 1);
+  }
+  std::array block{std::ssize(own)};
+  comm.allreduce(block, maximum{});
+  own.resize(block[0]);
+  std::vector<flat_reading> all(comm.rank() == 0 ? own.size() * comm.size() : 0);
+  comm.gather(own, all, 0);
+
+  std::vector<measured_link> links;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    const flat_reading& flat = all[i];
+    if (flat.peer < 0) continue;
+    const auto from = static_cast<int>(i / own.size());
+    links.push_back(
+        {from,
+         net.place_of(from),
+         net.place_of(flat.peer),
+         {flat.peer, flat.delivered, flat.round_trip, flat.loss, flat.connections, flat.bytes_sent,
+          flat.congestion_control.data(), static_cast<int>(flat.detour)}});
+  }
+  std::ranges::sort(links, {}, [](const measured_link& link) {
+    return std::tuple(~link.reading.bytes_sent, link.from, link.reading.peer);
+  });
+  return links;
 }
 
 class bench_run {
@@ -98,6 +155,8 @@ class bench_run {
 
   /// Returns the exit code. Rank 0 alone gives the cause of a failure, by throwing.
   int finish() {
+    if (options_.links) job_.links = gather_links(comm_, net());
+    if (prints_ && job_.links && options_.format == "table") write_text(links_table(*job_.links));
     if (prints_ && options_.format == "json") write_text(as_json(job_, rows_));
     comm_.barrier();  // once a rank has failed, a launcher may end the others
     comm_.close();

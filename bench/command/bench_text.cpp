@@ -2,6 +2,7 @@
 #include <coppice/detail/base/quantities.hpp>
 #include <coppice/schedule/detail/render_text.hpp>
 
+#include <algorithm>
 #include <array>
 
 #include "measurement.hpp"
@@ -84,6 +85,28 @@ std::string table_line(const measurement& row) {
                   concat({row.wrong}), microseconds(row.first, 0), concat({row.segment}),
                   concat({" ", renamed ? row.requested : "", renamed ? ": " : "", row.algorithm,
                           row.in_place ? ", in place" : ""})});
+}
+
+std::string links_table(const std::vector<measured_link>& links) {
+  constexpr std::size_t most_rows = 32;
+  if (links.empty()) return "#\n# no TCP links between sites\n";
+  std::vector<table_row> rows{
+      {"from", "to", "sent", "rate", "round trip", "loss", "connections", "control"},
+      {"", "", "(MB)", "(Mbit/s)", "(ms)", "(%)", "", ""}};
+  for (std::size_t i = 0; i < std::min(links.size(), most_rows); ++i) {
+    const auto& [from, from_place, to_place, link] = links[i];
+    const auto speed = static_cast<double>(link.delivered.bits_per_second);
+    rows.push_back({concat({from, " in ", from_place}), concat({link.peer, " in ", to_place}),
+                    with_decimals(static_cast<double>(link.bytes_sent) / 1e6, 2),
+                    speed > 0 ? with_decimals(speed / 1e6, 2) : "-",
+                    with_decimals(detail::seconds(link.round_trip) * 1e3, 2),
+                    with_decimals(link.loss * 100, 2), concat({link.connections}),
+                    link.congestion_control +
+                        (link.detour < 0 ? "" : concat({", dark: through rank ", link.detour}))});
+  }
+  std::string text = "#\n" + format_table("llrrrrrl", rows, "# ");
+  if (links.size() <= most_rows) return text;
+  return concat({text, "# and ", links.size() - most_rows, " more, which --format json lists\n"});
 }
 
 std::string csv_heading() {

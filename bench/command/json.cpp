@@ -80,6 +80,24 @@ json object_of(const measurement& row) {
   return object;
 }
 
+json list_of(const std::vector<measured_link>& links) {
+  json list = json::array();
+  for (const auto& [from, from_place, to_place, link] : links) {
+    list.push_back({{"from", from},
+                    {"to", link.peer},
+                    {"from_place", from_place},
+                    {"to_place", to_place},
+                    {"bytes_sent", link.bytes_sent},
+                    {"bits_per_second", link.delivered.bits_per_second},
+                    {"round_trip_seconds", seconds(link.round_trip)},
+                    {"loss", link.loss},
+                    {"connections", link.connections},
+                    {"congestion_control", link.congestion_control},
+                    {"detour", link.detour < 0 ? json() : json(link.detour)}});
+  }
+  return list;
+}
+
 }  // namespace
 
 std::string as_json(const explanation& found) {
@@ -119,12 +137,14 @@ std::string as_json(const std::vector<named_planner>& planners) {
 std::string as_json(const job_summary& job, const std::vector<measurement>& rows) {
   json results = json::array();
   for (const measurement& row : rows) results.push_back(object_of(row));
-  return dumped({{"transport", job.transport},
-                 {"ranks", job.ranks},
-                 {"hosts", job.hosts},
-                 {"connect_seconds", seconds(job.connecting)},
-                 {"clock_error_seconds", seconds(job.clock_error)},
-                 {"results", results}});
+  json report{{"transport", job.transport},
+              {"ranks", job.ranks},
+              {"hosts", job.hosts},
+              {"connect_seconds", seconds(job.connecting)},
+              {"clock_error_seconds", seconds(job.clock_error)},
+              {"results", results}};
+  if (job.links) report["links"] = list_of(*job.links);
+  return dumped(report);
 }
 
 }  // namespace coppice::command

@@ -91,6 +91,8 @@ CLI::App& add_bench(CLI::App& app, bench_options& options) {
   command.add_option("--algorithm", options.algorithm, "A name from `plan --list`, or all");
   add_parsed(command, "--segment", options.segment, parse_segment, "Impose a segment size")
       ->type_name("SIZE");
+  command.add_flag("--links", options.links,
+                   "Also show what the TCP links between sites delivered");
   command.add_option("--format", options.format, "(table)")
       ->check(CLI::IsMember({"table", "csv", "json"}));
   return command;

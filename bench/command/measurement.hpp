@@ -1,13 +1,22 @@
 // What `coppice bench` found out, and its formats.
 #pragma once
 
+#include <coppice/link_reading.hpp>
 #include <coppice/units.hpp>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace coppice::command {
+
+struct measured_link {
+  int from = 0;
+  std::string_view from_place;
+  std::string_view to_place;
+  link_reading reading;
+};
 
 struct job_summary {
   std::string transport;          ///< Such as "shm+tcp".
@@ -16,6 +25,7 @@ struct job_summary {
   int hosts = 1;
   duration connecting{0};
   duration clock_error{0};
+  std::optional<std::vector<measured_link>> links{};  ///< If asked for; the busiest first.
 };
 
 struct measurement {
@@ -40,6 +50,7 @@ struct measurement {
 
 std::string table_heading(const job_summary& job);
 std::string table_line(const measurement& row);
+std::string links_table(const std::vector<measured_link>& links);
 std::string csv_heading();
 std::string csv_line(const job_summary& job, const measurement& row);
 std::string as_json(const job_summary& job, const std::vector<measurement>& rows);

@@ -7,6 +7,7 @@
 #include <coppice/detail/engine/tracer.hpp>
 #include <coppice/detail/job/job.hpp>
 #include <coppice/error.hpp>
+#include <coppice/link_reading.hpp>
 
 #include <algorithm>
 #include <array>
@@ -15,6 +16,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -25,7 +27,7 @@ class trace_text {
       : context_(context), zero_(zero), pid_(context.launch_rank(context.rank)) {}
 
   /// Events, each after a comma.
-  std::string of(const trace_record& record) && {
+  std::string of(const trace_record& record, const std::vector<link_reading>& links) && {
     const std::string& place = context_.net.place_of(context_.rank);
     add_event("M", "process_name",
               concat({R"("args":{"name":)",
@@ -33,8 +35,9 @@ class trace_text {
     std::string totals = concat(
         {R"("s":"p","args":{)", shares(record.spent), R"(,"events omitted":)", record.omitted});
     for (const auto& [peer, bytes] : record.sent)
-      totals += concat({",", quoted(link_to(peer)), ":", bytes});
+      totals += concat({",", quoted(bytes_to(peer)), ":", bytes});
     add_event("i", "totals", concat({at(clock::now()), totals, "}"}));
+    for (const link_reading& link : links) add_link(link);
     for (const trace_record::call_span& call : record.calls) {
       const call_record& what = call.entry.record;
       add_event("X", name_of(static_cast<collective>(what.kind)),
@@ -49,7 +52,7 @@ class trace_text {
                 over(span.begin, span.end, span.lane) + R"(,"cat":"activity")");
     }
     for (const trace_record::count& count : record.counts) {
-      add_event("C", link_to(count.peer),
+      add_event("C", bytes_to(count.peer),
                 concat({at(count.when), R"("args":{"bytes":)", count.bytes, "}"}));
     }
     return std::move(out_);
@@ -68,9 +71,12 @@ class trace_text {
     return out + '"';
   }
 
-  static std::string microseconds(duration time) {
-    const std::int64_t count = std::max<std::int64_t>(time.count(), 0);
+  static std::string thousandths(std::uint64_t count) {
     return concat({count / 1000, ".", concat({1000 + count % 1000}).substr(1)});
+  }
+
+  static std::string microseconds(duration time) {
+    return thousandths(std::max<std::int64_t>(time.count(), 0));
   }
 
   static std::string shares(const trace_record::split& spent) {
@@ -81,9 +87,23 @@ class trace_text {
     return out;
   }
 
-  std::string link_to(int peer) const {
-    return concat(
-        {"bytes to rank ", context_.launch_rank(peer), " in ", context_.net.place_of(peer)});
+  std::string rank_and_place(int peer) const {
+    return concat({"rank ", context_.launch_rank(peer), " in ", context_.net.place_of(peer)});
+  }
+
+  std::string bytes_to(int peer) const { return "bytes to " + rank_and_place(peer); }
+
+  void add_link(const link_reading& link) {
+    const std::string detour =
+        link.detour < 0 ? "" : concat({R"(,"detour":)", context_.launch_rank(link.detour)});
+    add_event("i", "link to " + rank_and_place(link.peer),
+              concat({at(clock::now()), R"("s":"p","cat":"link","args":{"peer":)",
+                      context_.launch_rank(link.peer),
+                      ",\"rate (Mbit/s)\":", thousandths(link.delivered.bits_per_second / 1000),
+                      ",\"round trip (us)\":", microseconds(link.round_trip), ",\"loss (%)\":",
+                      thousandths(static_cast<std::uint64_t>(link.loss * 100'000)),
+                      R"(,"connections":)", link.connections, R"(,"bytes sent":)", link.bytes_sent,
+                      R"(,"congestion control":)", quoted(link.congestion_control), detour, "}"}));
   }
 
   std::string at(instant when) const {
@@ -193,8 +213,12 @@ template <class PairWith>
 void gather_trace(const job& whole, PairWith pair_with) {
   const engine_context& context = whole.runner->core().context();
   const instant deadline = clock::now() + std::min(context.settings.timeout, default_timeout) / 2;
+  const std::vector<link_reading> links = [&] {  // before the trace itself goes over them
+    const driver::inspection held(whole.runner->mutex());
+    return whole.runner->pipes().links();
+  }();
   const auto events = [&](instant zero) {
-    return trace_text(context, zero).of(whole.recorder->record());
+    return trace_text(context, zero).of(whole.recorder->record(), links);
   };
   const auto with = [&](int rank, auto work) {
     std::error_code code;
