@@ -116,7 +116,10 @@ int main(int argc, char** argv) try {
   const std::size_t size = std::strtoul(argv[2], nullptr, 10);
   const long rounds = std::strtol(argv[3], nullptr, 10);
   if (mode == "signals") interrupt_often();
-  communicator comm = coppice::connect();
+  const auto log = [](coppice::log_level level, std::string_view line) {
+    if (level < coppice::log_level::error) say("log", line);
+  };
+  communicator comm = coppice::connect({.log = log});
   say("ready", comm.rank());
   int round = 0;
   for (bool more = true; more; comm.broadcast(more, 0)) {
@@ -126,6 +129,10 @@ int main(int argc, char** argv) try {
     if (mode == "divide" && round == 0) give_each_rank_a_site(comm);
     ++round;
     more = rounds > 0 ? round < rounds : access(argv[3], F_OK) != 0;
+  }
+  for (const coppice::link_reading& link : comm.links()) {
+    say("link", comm.rank(), link.peer, link.delivered.bits_per_second, link.round_trip.count(),
+        link.connections, link.detour);
   }
   comm.close();
   say("interruptions", interruptions);

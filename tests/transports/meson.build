@@ -1,5 +1,6 @@
 unit_sources += files(
   'conformance_test.cpp',
+  'detour_test.cpp',
   'link_test.cpp',
   'pipes_test.cpp',
   'readings_test.cpp',

@@ -215,7 +215,7 @@ class starter {
     if (to_root_) parts.rendezvous = std::make_unique<bootstrap::presence>(*parts.loop, to_root_);
     parts.tcp = std::make_unique<tcp::tcp_transport>(
         opened.context,
-        tcp::job_facts{job_.job, net, ranks_, one_host_, sites_known_, given_.log,
+        tcp::job_facts{job_.job, net, ranks_, one_host_, sites_known_, me_.timeout, given_.log,
                        has_blamed_host_},
         std::move(opened.listener), std::move(opened.gateway));
     std::vector<io::endpoint> listeners;

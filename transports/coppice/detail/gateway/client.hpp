@@ -32,6 +32,7 @@ enum class subject : std::uint8_t { notice, knock, entries, ping, pong, conflict
 class client {
  public:
   std::function<void(message&)> on_post;  // but for notices
+  std::function<void()> on_silence;  // again and again, while some gateway is silent
 
   /// Returns once attached.
   client(io::context with, const network_description& description, const identity& who)
@@ -163,6 +164,15 @@ class client {
     return trouble_with(map_.site_of(other.place));
   }
 
+  /// Whether a gateway on the way has left a second's questions unanswered.
+  bool is_dark(const member_address& other) {
+    const std::vector<int> way = map_.gateways_between(site_, map_.site_of(other.place));
+    return std::any_of(way.begin(), way.end(), [&](int gateway) {
+      const auto asked = unanswered_.find(gateway);
+      return asked != unanswered_.end() && is_silence(asked->second);
+    });
+  }
+
   /// Afterwards no hook is called.
   void leave(verdict how) {
     for (auto& [site, one] : attachments_) {
@@ -286,20 +296,29 @@ class client {
     });
   }
 
+  duration interval() const {
+    return std::clamp<duration>(who_.timeout / 8, milliseconds(10), milliseconds(500));
+  }
+
+  /// The last question has had no time.
+  bool is_silence(int questions) const { return (questions - 1) * interval() >= seconds(1); }
+
   /// Silence is counted in questions and not in time, since the rank may have been computing.
   void tick() {
     if (attachments_.empty()) return;
-    ticker_.set_in(std::clamp<duration>(who_.timeout / 8, milliseconds(10), seconds(1)));
+    ticker_.set_in(interval());
     for (auto& [site, one] : attachments_) {
       one.control.check();
       one.lifeline.check();
       unanswered_.emplace(site, 0);
     }
+    bool silence = false;
     for (auto& [site, count] : unanswered_) {
-      ++count;
+      silence |= is_silence(++count);
       send_to(site, 0, {}, {});
     }
     deliver_notices();
+    if (silence) call_if_set(on_silence);
   }
 
   void deliver_notices() {

@@ -276,7 +276,7 @@ class server {
     probe_often(*onward);
     std::array sides{side_for(std::move(waiting.caller), waiting.from, waiting.to, waiting.call),
                      side_for(std::move(onward), waiting.to, waiting.from, waiting.call)};
-    splices_.try_emplace(ticket, std::move(sides), limits_, std::span(scratch_),
+    splices_.try_emplace(ticket, std::move(sides), &limits_, std::span(scratch_),
                          [this, ticket] { splices_.erase(ticket); });
   }
 

@@ -18,8 +18,7 @@ namespace coppice::detail::gateways {
 
 using byte_count = std::shared_ptr<std::uint64_t>;
 
-/// A gateway's part of one chain. Each way, it reads no more until it has passed on what it has, so
-/// a slow reader holds up its own writer and nobody else.
+/// A gateway's part of one chain, or a rank's of a detour. Each way, it reads no more until it has passed on what it has, so a slow reader holds up its own writer and nobody else.
 class splice {
  public:
   /// One of the two connections, and what comes from it.
@@ -37,8 +36,8 @@ class splice {
     bool unwanted = false;  // nobody reads it any more
   };
 
-  /// All splices share `scratch`. `on_end` may destroy this one.
-  splice(std::array<side, 2> sides, throttle& limits, std::span<std::byte> scratch,
+  /// All splices share `scratch`, and `limits` if there are any. `on_end` may destroy this one.
+  splice(std::array<side, 2> sides, throttle* limits, std::span<std::byte> scratch,
          std::function<void()> on_end)
       : sides_(std::move(sides)), limits_(limits), scratch_(scratch), on_end_(std::move(on_end)) {
     for (side& one : sides_) {
@@ -92,7 +91,7 @@ class splice {
   void read(side& from) {
     const std::span<std::byte> room = scratch_.first(from.meter->portion);
     for (int turn = 0; turn < 4 && !from.blocked && !from.ended; ++turn) {
-      from.throttled = !from.unwanted && !limits_.admits(from.meter);
+      from.throttled = !from.unwanted && limits_ != nullptr && !limits_->admits(from.meter);
       if (from.throttled) return;
       error_code result;
       const std::size_t size = from.socket->read_some(room, result);
@@ -120,7 +119,7 @@ class splice {
   }
 
   std::array<side, 2> sides_;
-  throttle& limits_;
+  throttle* limits_;
   std::span<std::byte> scratch_;
   std::function<void()> on_end_;
 };

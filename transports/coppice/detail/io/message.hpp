@@ -22,6 +22,7 @@ enum class purpose : std::uint8_t {
   notice,       // with the cause of a failure, and nothing follows
   gateway,      // to or from a gateway, whose body says more
   key_trouble,  // in the clear: one side has a key, and the other has none
+  detour,       // like `link`, by way of other ranks
 };
 
 struct message {

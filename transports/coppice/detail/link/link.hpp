@@ -46,8 +46,11 @@ struct route_hint {
 /// An ordered stream of bytes each way between two ranks, over a pool of connections. Each segment
 /// goes to a connection that has room, and is sent again on another if that breaks or stalls.
 /// Either side may add a connection, and both may write to it. It does not dial.
+/// A detour is a connection that other ranks splice, and it serves only while no direct one does.
 class link {
  public:
+  static constexpr int no_relay = -1;
+
   /// Called when `missing` may have changed, or the peer may have ended. It may close the link.
   std::function<void()> on_change;
 
@@ -73,6 +76,39 @@ class link {
 
   std::size_t working() const { return std::count_if(pool_.begin(), pool_.end(), works); }
 
+  std::size_t working_directly() const {
+    return std::count_if(pool_.begin(), pool_.end(),
+                         [](const member& one) { return works(one) && !one.is_detour(); });
+  }
+
+  /// The first relay of the detour that it writes to.
+  int detour() const {
+    const auto first = std::find_if(pool_.begin(), pool_.end(), works);
+    return first == pool_.end() ? no_relay : first->relay;
+  }
+
+  bool has_detour_through(int rank) const {
+    return std::any_of(pool_.begin(), pool_.end(),
+                       [&](const member& one) { return one.relay == rank; });
+  }
+
+  /// Whether it has connections, and none gets through. If they had broken, it would have none.
+  bool is_dark() const { return !pool_.empty() && working_directly() == 0; }
+
+  /// A detour that is offered so soon after was asked for before.
+  bool has_just_connected() const {
+    return working_directly() > 0 && clock::now() - connected_at_ < io::seconds(1);
+  }
+
+  /// A gateway on the way is silent, which TCP cannot see from here. An idle link can wait.
+  void note_silent_gateway() {
+    const instant now = clock::now();
+    const auto is_live = [&](const member& one) { return now - one.heard_at < io::seconds(1); };
+    if (working_directly() == 0 || std::any_of(pool_.begin(), pool_.end(), is_live)) return;
+    if (!writing_ && now - held_up_since_ > io::seconds(3)) return;
+    shun_direct_ones();
+  }
+
   /// Whether a connection, working or not, has bytes or its own end still to be read.
   bool has_unread() const {
     return std::any_of(pool_.begin(), pool_.end(), [](const member& one) {
@@ -83,12 +119,12 @@ class link {
 
   bool has_dialled_one() const {
     return std::any_of(pool_.begin(), pool_.end(),
-                       [](const member& one) { return one.dialled && works(one); });
+                       [](const member& one) { return one.dialled && works(one) && !one.is_detour(); });
   }
 
   /// How many connections should be dialled. More than one only once it has had much to say.
   std::size_t missing() const {
-    const std::size_t now = working();
+    const std::size_t now = working_directly();
     const std::size_t wanted = now > 0 && is_busy() ? std::min(size_.wanted(), allowed()) : 1;
     return wanted - std::min(wanted, now);
   }
@@ -111,13 +147,13 @@ class link {
     link_reading read{.peer = peer_,
                       .delivered = meter_.delivered(),
                       .connections = static_cast<int>(std::min(working(), size_.wanted())),
-                      .bytes_sent = out_.end()};
+                      .bytes_sent = out_.end(), .detour = detour()};
     io::tcp_totals sent = sent_;
     for (const member& one : pool_) {
       const io::tcp_state state = one.socket().state();
       sent.add(one.seen.totals, state.totals);
       if (!works(one) || read.round_trip > duration{0}) continue;
-      read.round_trip = hint_.relayed ? out_.least_latency() : state.least_round_trip;
+      read.round_trip = hint_.relayed || one.is_detour() ? out_.least_latency() : state.least_round_trip;
       read.congestion_control = one.socket().congestion_control();
     }
     read.loss = sent.loss();
@@ -134,10 +170,11 @@ class link {
 
   /// The peer has `position` bytes. If it `resumes`, it has given up on the other connections.
   void add(std::unique_ptr<io::connection> opened, bool dialled, bool resumes,
-           std::uint64_t position) {
+           std::uint64_t position, int relay = no_relay) {
     const bool first = !has_opened();
+    relay == no_relay ? leave_detours(dialled) : enter_detour();
     member& one = *pool_.emplace(resumes ? pool_.begin() : pool_.end(), std::move(opened), out_,
-                                 in_, next_id_++, dialled);
+                                 in_, next_id_++, dialled, relay);
     one.socket().on_ready = [this, &one](bool in, bool out) { serve(one, in, out); };
     position = std::min(position, out_.end());
     out_.acknowledge(position, position, clock::now());
@@ -178,11 +215,19 @@ class link {
 
   struct member : channel {
     member(std::unique_ptr<io::connection> opened, send_window& out, receive_window& in, int number,
-           bool ours)
-        : channel(std::move(opened), out, in), id(number), dialled(ours) {}
+           bool ours, int through)
+        : channel(std::move(opened), out, in), id(number), dialled(ours), relay(through) {}
+
+    bool is_detour() const { return relay != no_relay; }
 
     int id;
     bool dialled;
+    int relay;
+    bool shunned = false;  // it counts as silent, whatever comes on it
+    bool excused = false;  // it fell silent while others worked
+    instant heard_at = clock::now();
+    instant asked_at{};  // for the oldest acknowledgement that a detour owes
+    std::uint64_t asked_for = 0;  // the newest
     bool silent = false;    // its host does not acknowledge. It is kept, since that may pass.
     bool relieved = false;  // what it is writing has been given to another too
     instant rests_until{};  // after a stall; the epoch otherwise
@@ -204,6 +249,44 @@ class link {
   static bool works(const member& one) { return !one.silent && !one.has_failed(); }
   static bool is_fit(const member& one) { return works(one) && one.rests_until == instant{}; }
   bool is_busy() const { return out_.end() > 2 * shortest_segment; }
+
+  /// It is still read, and is kept for a while.
+  void shun(member& one) {
+    if (std::exchange(one.shunned, true)) return;
+    one.silent = true;
+    one.heard_at = clock::now();
+    timer_.set_now();
+  }
+
+  /// Idle ones would each take a second more to show that they are dark too.
+  void shun_direct_ones() {
+    for (member& one : pool_) {
+      if (!one.is_detour()) shun(one);
+    }
+  }
+
+  void enter_detour() {
+    shun_direct_ones();
+    drop_if([](const member& one) { return one.is_detour() && one.silent; });
+    out_.forget_latency();
+  }
+
+  /// Only a handshake proves both directions. Whoever dialled hears of it last, and so ends the
+  /// detours: until then it may have written to them, and the other end goes on reading.
+  void leave_detours(bool dialled) {
+    connected_at_ = clock::now();
+    if (dialled) drop_if([](const member& one) { return one.is_detour(); });
+    for (member& one : pool_) {
+      if (one.is_detour()) shun(one);
+    }
+  }
+
+  template <class Condition>
+  void drop_if(Condition holds) {
+    for (auto next = pool_.begin(); next != pool_.end();) {
+      if (member& one = *next++; holds(one)) drop(one);
+    }
+  }
 
   /// A link gets a quarter of the descriptors that are left.
   std::size_t allowed() const {
@@ -251,10 +334,24 @@ class link {
       const bool asks = bytes.end <= end || bytes.begin / every != bytes.end / every;
       const bool times = hint_.relayed && timed_ < 8;
       timed_ += times ? 1 : 0;
+      if (one.is_detour()) await_acknowledgement(one, bytes.end, now);
       one.relieved = false;
-      one.send(bytes, asks || times ? segment_header::wants_acknowledgement : 0);
+      one.send(bytes, asks || times || one.is_detour() ? segment_header::wants_acknowledgement : 0);
       if (!timer_.is_set()) timer_.set(now + tick_interval());
     }
+  }
+
+  /// A relay's kernel acknowledges even while the relay computes, so only the peer's word counts.
+  void await_acknowledgement(member& one, std::uint64_t position, instant now) const {
+    if (!owes_word(one)) one.asked_at = now;
+    one.asked_for = std::max(one.asked_for, position);
+  }
+
+  bool owes_word(const member& one) const { return one.asked_for > out_.acknowledged(); }
+
+  bool has_stalled(const member& one, instant now) const {
+    return owes_word(one) &&
+           now - std::max(one.asked_at, one.heard_at) > io::seconds(1) + 2 * round_trip();
   }
 
   /// A write must not wait for a connection that is stuck in a segment, while another is idle.
@@ -287,11 +384,12 @@ class link {
       one.room = one.segment_size;
     }
     const io::error_code result = readable ? one.read(shared_.staging) : io::error_code();
-    const bool revived = readable && std::exchange(one.silent, false);
+    const bool revived = readable && !one.shunned && std::exchange(one.silent, false);
+    if (readable && (hint_.relayed || one.is_detour() || one.shunned)) one.heard_at = clock::now();
     parted_ |= one.has_heard_last();
     if (result) {
       // Once a write has reported a reset, that reads as the end of the stream too.
-      hung_up_ |= result == io::asio::error::eof && one.socket().state().has_hung_up;
+      hung_up_ |= result == io::asio::error::eof && !one.is_detour() && one.socket().state().has_hung_up;
       drop(one);
     }
     go_on();
@@ -326,7 +424,7 @@ class link {
         size_.wanted() > 1 ? std::min(share, state.window / 2) : share, 2 * shortest_segment);
     if (one.tuned_for == 0 && hint_.between_sites) one.socket().prefer_bbr();
     if (std::exchange(one.tuned_for, unsent) != unsent) one.socket().limit_unsent(unsent);
-    one.segment_size = std::min<std::size_t>(unsent / 2, segment_header::longest);
+    one.segment_size = std::min<std::size_t>(unsent / 2, one.is_detour() ? 2 * shortest_segment : segment_header::longest);
     if (io::tls_stream* const tls = one.socket().tls(); tls && state.round_trip > duration{0})
       tls->limit_records(state.window * io::milliseconds(1) / state.round_trip);
   }
@@ -338,6 +436,7 @@ class link {
     survey_ = {};
     const symptoms::circumstances around = circumstances();
     for (auto next = pool_.begin(); next != pool_.end();) active |= inspect(*next++, now, around);
+    if (has_gone_dark()) shun_direct_ones();
     if (survey_.busy > 0) report_symptoms();
     const duration overdue = std::max<duration>(3 * round_trip(), io::milliseconds(50));
     const int straggler = out_.straggler(now, overdue);
@@ -345,7 +444,7 @@ class link {
       if (one.id == straggler) rest(one, now + overdue);
     }
     if (writing_) held_up_ += now - std::exchange(held_up_since_, now);
-    if (hint_.between_sites)
+    if (hint_.between_sites && detour() == no_relay)
       size_.observe({now, out_.end(), held_up_, is_window_limited()}, round_trip(), working(),
                     allowed());
     // Through gateways, bytes may be on their way though no socket here holds any.
@@ -354,6 +453,22 @@ class link {
     if (active) timer_.set(now + tick_interval());
     go_on();
     io::call_if_set(on_change);
+  }
+
+  /// One connection may fail alone, but hardly two while nothing comes on the others.
+  bool has_gone_dark() {
+    const bool alive = std::any_of(pool_.begin(), pool_.end(), [](const member& one) {
+      return !one.is_detour() && one.seen.since_acknowledged < io::seconds(1);
+    });
+    int timing_out = 0;
+    bool silent = false;
+    for (member& one : pool_) {
+      one.excused = one.silent && (one.excused || alive);
+      if (one.is_detour() || one.shunned || one.excused) continue;
+      timing_out += one.seen.timeouts > 0 ? 1 : 0;
+      silent |= one.silent;
+    }
+    return silent && timing_out >= 2;
   }
 
   symptoms::circumstances circumstances() const {
@@ -381,7 +496,7 @@ class link {
     const io::tcp_state state = one.socket().state();
     sent_.add(one.seen.totals, state.totals);
     symptoms_.add(std::exchange(one.seen, state), state, around);
-    one.silent = state.is_silent();
+    one.silent = state.is_silent() || one.shunned || has_stalled(one, now);
     if (now >= one.rests_until) one.rests_until = {};
     if (!one.silent && state.has_unacknowledged) {
       ++survey_.busy;
@@ -392,11 +507,12 @@ class link {
     tune(one, state);
     if (one.silent && working() > 0) {
       relieve(one);
-      if (state.since_acknowledged > io::seconds(30)) return drop(one), true;
+      const duration quiet = one.shunned ? now - one.heard_at : state.since_acknowledged;
+      if (quiet > io::seconds(30)) return drop(one), true;
     } else if (state.is_retransmitting) {
       rest(one, now + round_trip());
     }
-    return state.has_unacknowledged || one.silent || one.rests_until != instant{};
+    return state.has_unacknowledged || one.silent || owes_word(one) || one.rests_until != instant{};
   }
 
   /// Others take its bytes, and it gets no more for a while.
@@ -415,6 +531,7 @@ class link {
   std::list<member> pool_;  // those at the front are written to
   int next_id_ = 0;
   std::ptrdiff_t extra_ = 0;  // descriptors that it has taken from the spare ones
+  instant connected_at_{};  // directly, for the last time
   bool writing_ = false;
   bool parted_ = false;
   bool hung_up_ = false;

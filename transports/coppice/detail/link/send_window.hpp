@@ -33,6 +33,7 @@ class send_window {
 
   /// From sending to hearing of it. It is a second until that has happened.
   duration least_latency() const { return least_latency_; }
+  void forget_latency() { least_latency_ = std::chrono::seconds(1); }
 
   /// The pieces are copied as they are sent, and are in use until then.
   void write(std::span<const const_bytes> pieces) {

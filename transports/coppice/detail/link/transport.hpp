@@ -8,6 +8,8 @@
 #include <coppice/detail/link/notices.hpp>
 #include <coppice/detail/link/peer_address.hpp>
 #include <coppice/detail/link/privacy.hpp>
+#include <coppice/detail/link/relay.hpp>
+#include <coppice/detail/link/relay_choice.hpp>
 #include <coppice/log.hpp>
 #include <coppice/network/network.hpp>
 #include <coppice/runtime/transport.hpp>
@@ -30,13 +32,14 @@ struct job_facts {
   std::vector<location> ranks{};
   bool one_host = false;     // the ranks really share a host, whatever the network says
   bool sites_known = false;  // the network's sites are no mere guess, which discovery will correct
+  duration timeout{0};
   log_sink log{};
   std::shared_ptr<bool> has_blamed_host = std::make_shared<bool>();  // in the log, in this job
 };
 
 /// A peer is lost only when it is known to have ended. One that cannot be reached is dialled for as
-/// long as this lives. All its work is done in the loop, whoever runs that.
-class tcp_transport final : public coppice::transport {
+/// long as this lives, and meanwhile reached by a detour if there is one. All its work is done in the loop, whoever runs that.
+class tcp_transport final : public coppice::transport, private switchboard {
  public:
   std::function<void(std::string_view)> on_notice;  // what another rank passed to `notify`
   std::function<void(int peer)> on_parting;         // before the loss of one that closed in order
@@ -68,6 +71,7 @@ class tcp_transport final : public coppice::transport {
       listener_->start([this](auto fresh, io::message& heard) { greet(std::move(fresh), heard); });
     }
     if (!gateway_) return;
+    gateway_->on_silence = [this] { note_silent_gateways(); };
     gateway_->start(
         [this](auto chain, gateways::message& call) { take_call(std::move(chain), call); },
         [this](std::string_view notice) { io::call_if_set(on_notice, notice); });
@@ -76,7 +80,7 @@ class tcp_transport final : public coppice::transport {
   void open(int peer) override {
     if (peers_[peer].stream || peers_[peer].lost) return;
     link_to(peer);
-    dial(peer);
+    review(peer);
   }
 
   bool write(int peer, std::span<const const_bytes> pieces) override {
@@ -95,15 +99,19 @@ class tcp_transport final : public coppice::transport {
     gateway_.reset();
     listener_.reset();
     notices_.clear();
+    relay_.clear();
     peers_.clear();
   }
 
-  /// Before `close`, if the job has ended well.
+  /// Before `close`, if the job has ended well. It runs the loop while others need this rank.
   void part() {
-    if (gateway_) gateway_->leave(gateways::verdict::closed);
+    if (gateway_ && !relay_.is_in_use()) gateway_->leave(gateways::verdict::closed);
     for (const remote& other : peers_) {
       if (other.stream) other.stream->part();
     }
+    if (!relay_.is_in_use()) return;
+    finish_relaying();
+    if (gateway_) gateway_->leave(gateways::verdict::closed);
   }
 
   /// It fails, and changes nothing, if the network would make a plain link one between sites.
@@ -164,11 +172,13 @@ class tcp_transport final : public coppice::transport {
     peer_address address{};
     std::unique_ptr<link> stream{};
     std::list<io::dialler> diallers{};
+    std::unique_ptr<detour_search> search{};
     std::string obstacle{};   // why the last attempt failed, if none has succeeded since
     std::string_view fate{};  // how it ended, once that is known
     std::string wording{};    // of a fate that is no fixed text
     bool parted = false;
     bool lost = false;
+    bool detoured = false;  // by the log's last word
   };
 
   static constexpr const char* vanished = "went away without saying goodbye";
@@ -233,6 +243,7 @@ class tcp_transport final : public coppice::transport {
       at = needless ? other.diallers.erase(at) : std::next(at);
     }
     while (other.diallers.size() < wanted) dial(peer);
+    review_detour(peer);
     if (other.fate.empty() || stream.working() > 0 || stream.has_unread()) return;
     other.lost = true;
     other.diallers.clear();
@@ -250,21 +261,24 @@ class tcp_transport final : public coppice::transport {
   need need_of(int peer) const {
     const link& stream = *peers_[peer].stream;
     if (!stream.has_opened()) return need::first;
-    return stream.working() == 0 ? need::resumption : need::growth;
+    return stream.working_directly() == 0 ? need::resumption : need::growth;
   }
 
-  void dial(int peer) {
-    io::dialler& dialler = peers_[peer].diallers.emplace_back(*context_.loop);
+  void aim(io::dialler& dialler, int peer, std::function<io::message()> hello) {
     dialler.connect = [this, peer] {
       const peer_address& to = peers_[peer].address;
       if (is_relayed(peer)) return gateway_->connect_towards(to.member);
       return std::make_unique<io::connection>(context_, to.listener);
     };
-    dialler.on_open = [this, peer](io::connection& fresh) {
-      const io::message hello = greeting(io::purpose::link, peer, need_of(peer));
-      if (!is_relayed(peer)) return fresh.send(hello);
-      gateway_->call(fresh, peers_[peer].address.member, hello.encoded());
+    dialler.on_open = [this, peer, said = std::move(hello)](io::connection& fresh) {
+      if (!is_relayed(peer)) return fresh.send(said());
+      gateway_->call(fresh, peers_[peer].address.member, said().encoded());
     };
+  }
+
+  void dial(int peer) {
+    io::dialler& dialler = peers_[peer].diallers.emplace_back(*context_.loop);
+    aim(dialler, peer, [this, peer] { return greeting(io::purpose::link, peer, need_of(peer)); });
     dialler.on_answer = [this, peer, &dialler](auto fresh, io::message& answer) {
       hear_answer(peer, dialler, std::move(fresh), answer);
       review(peer);
@@ -312,8 +326,8 @@ class tcp_transport final : public coppice::transport {
     } else if (answer.why == io::purpose::accepted) {
       other.diallers.remove_if([&](const io::dialler& one) { return &one == &dialler; });
       is_relayed(peer) ? gateways::probe_often(*fresh) : fresh->keep_tls(answer.encrypt);
-      admit(peer, std::move(fresh), true, answer);
-    } else if (other.stream->working() > 0 && other.stream->missing() > 0) {
+      admit(peer, std::move(fresh), true, answer.body);
+    } else if (other.stream->working_directly() > 0 && other.stream->missing() > 0) {
       other.stream->stop_growing();
     }
   }
@@ -328,11 +342,11 @@ class tcp_transport final : public coppice::transport {
   }
 
   void admit(int peer, std::unique_ptr<io::connection> fresh, bool dialled,
-             const io::message& heard) {
-    io::decoder body(heard.body);
-    const bool resumes = static_cast<need>(body.number(1)) == need::resumption;
+             std::string_view said, int through = link::no_relay) {
+    io::decoder body(said);
+    const bool resumes = static_cast<need>(body.number(1)) == need::resumption || through != link::no_relay || link_to(peer).is_dark();
     peers_[peer].obstacle.clear();
-    link_to(peer).add(std::move(fresh), dialled, resumes, body.number());
+    link_to(peer).add(std::move(fresh), dialled, resumes, body.number(), through);
   }
 
   void greet(std::unique_ptr<io::connection> fresh, const io::message& heard) {
@@ -341,6 +355,9 @@ class tcp_transport final : public coppice::transport {
       if (const auto text = notices_.take(heard)) io::call_if_set(on_notice, *text);
     } else if (is_from_peer(heard) && heard.why == io::purpose::link && !is_relayed(heard.rank)) {
       answer(std::move(fresh), heard);
+    } else if (is_from_peer(heard) && heard.why == io::purpose::detour && !is_relayed(heard.rank)) {
+      fresh->keep_tls(true);
+      take_detour(std::move(fresh), heard);
     } else if (heard.has_magic) {
       fresh->send({.why = io::purpose::refusal});  // so that a rank of another job stops dialling
     }
@@ -350,6 +367,7 @@ class tcp_transport final : public coppice::transport {
     const io::message heard = io::message::from(call.body);
     if (!is_from_peer(heard) || call.from.id == 0 || peers_[heard.rank].address.member != call.from)
       return say(*chain, refusal_of(gateways::verdict::never, "it is in another job"));
+    if (heard.why == io::purpose::detour) return take_detour(std::move(chain), heard);
     answer(std::move(chain), heard);
   }
 
@@ -359,7 +377,7 @@ class tcp_transport final : public coppice::transport {
     const link& stream = link_to(peer);
     if (reason == need::growth) return stream.has_room();
     if (reason == need::first && stream.has_dialled_one()) return false;
-    return rank_ > peer || stream.working() > 0 ||
+    return rank_ > peer || stream.working_directly() > 0 ||
            std::none_of(other.diallers.begin(), other.diallers.end(),
                         [](const io::dialler& one) { return one.is_in_touch(); });
   }
@@ -370,12 +388,131 @@ class tcp_transport final : public coppice::transport {
     if (peers_[peer].lost) return;
     if (!is_wanted(peer, static_cast<need>(io::decoder(heard.body).number(1))))
       return fresh->send(greeting(io::purpose::declined, peer));
-    io::message reply = greeting(io::purpose::accepted, peer);
-    reply.encrypt |= heard.encrypt;
-    fresh->send(reply);
-    if (!is_relayed(peer)) fresh->keep_tls(reply.encrypt);
-    admit(peer, std::move(fresh), false, heard);
+    io::message welcome = greeting(io::purpose::accepted, peer);
+    welcome.encrypt |= heard.encrypt;
+    fresh->send(welcome);
+    if (!is_relayed(peer)) fresh->keep_tls(welcome.encrypt);
+    admit(peer, std::move(fresh), false, heard.body);
     review(peer);
+  }
+
+  // Detours. Each leg stays encrypted, so that no rank need ask where the others are.
+
+  void aim(io::dialler& dialler, int rank, const detour_request& request) override {
+    if (is_relayed(rank)) gateway_->watch(peers_[rank].address.member);
+    aim(dialler, rank, [this, body = request.encoded()] {
+      return io::message{io::purpose::detour, true, job_.id, rank_, body};
+    });
+  }
+
+  reply take_reply(int rank, io::connection& fresh, const io::message& said) override {
+    if (is_relayed(rank) && said.why == io::purpose::gateway) {
+      const bool passing = verdict_of(gateways::unwrap(said)) == gateways::verdict::try_again;
+      return passing ? reply::try_again : reply::refused;
+    }
+    if (!is_from_peer(said) || said.rank != rank || said.why != io::purpose::accepted)
+      return reply::refused;
+    is_relayed(rank) ? gateways::probe_often(fresh) : fresh.keep_tls(true);
+    return reply::accepted;
+  }
+
+  bool gets_through(int rank, const io::dialler& dialler) override {
+    return dialler.is_connected() && !is_behind_silent_gateway(rank);
+  }
+
+  std::vector<int> relays_to(int target) override {
+    const link* const stalled = peers_[target].stream.get();
+    std::vector<int> ranks;
+    std::vector<int> doubtful;
+    for (const int rank : relays_between(job_.net, rank_, target)) {
+      const bool fails = is_dark(rank) || (stalled != nullptr && stalled->has_detour_through(rank));
+      if (peers_[rank].fate.empty()) (fails ? doubtful : ranks).push_back(rank);
+    }
+    ranks.insert(ranks.end(), doubtful.begin(), doubtful.end());
+    return ranks;
+  }
+
+  bool is_behind_silent_gateway(int peer) {
+    return is_relayed(peer) && gateway_->is_dark(peers_[peer].address.member);
+  }
+
+  bool is_dark(int peer) {
+    return (peers_[peer].stream && peers_[peer].stream->is_dark()) || is_behind_silent_gateway(peer);
+  }
+
+  void note_silent_gateways() {
+    for (int peer = 0; peer < std::ssize(peers_); ++peer) {
+      if (peers_[peer].stream && is_behind_silent_gateway(peer))
+        peers_[peer].stream->note_silent_gateway();
+    }
+  }
+
+  void review_detour(int peer) {
+    remote& other = peers_[peer];
+    const link& stream = *other.stream;
+    if (stream.detour() != link::no_relay && !std::exchange(other.detoured, true)) {
+      log(log_level::info, {"the link from rank ", rank_, " to rank ", peer,
+                            " is dark, and goes by way of rank ", stream.detour()});
+    } else if (stream.working_directly() > 0 && std::exchange(other.detoured, false)) {
+      log(log_level::info, {"the link from rank ", rank_, " to rank ", peer, " is direct again"});
+    }
+    if (stream.working_directly() > 0 || !other.fate.empty()) return other.search.reset();
+    if (stream.working() > 0) return other.search ? other.search->wind_down() : void();
+    if (other.search && !other.search->is_winding_down()) return;
+    const duration doubt = detour_search::benefit_of_doubt + hint_for(peer).round_trip;
+    other.search = std::make_unique<detour_search>(
+        *context_.loop, static_cast<switchboard&>(*this),
+        detour_request{peer, {rank_}, greeting(io::purpose::link, peer).body},
+        other.detoured || is_dark(peer) ? duration{0} : doubt);
+    other.search->is_needed = [this, peer, &other] {
+      return std::none_of(other.diallers.begin(), other.diallers.end(),
+                          [&](const io::dialler& one) { return gets_through(peer, one); });
+    };
+    other.search->on_found = [this, peer](auto fresh, int through, const io::message& said) {
+      peers_[peer].search.reset();
+      admit(peer, std::move(fresh), true, said.body, through);
+      review(peer);
+    };
+  }
+
+  void take_detour(std::unique_ptr<io::connection> fresh, const io::message& heard) {
+    detour_request request = detour_request::from(heard.body, peers_.size());
+    if (request.path.empty() || request.path.back() != heard.rank || request.has_passed(rank_))
+      return;
+    if (request.target != rank_) {
+      if (!peers_[request.target].fate.empty() || request.path.size() > detour_request::most_relays)
+        return;
+      using enum relay::outlook;
+      const relay::outlook way = is_dark(request.target) ? dark : fair;
+      request.path.push_back(rank_);
+      return relay_.take(std::move(fresh), request,
+                         may_carry_detour(job_.net, rank_, request.target) ? way : forbidden);
+    }
+    const int peer = request.path.front();
+    if (peers_[peer].lost) return;
+    if (link_to(peer).has_just_connected()) return fresh->send(greeting(io::purpose::declined, peer));
+    fresh->send(greeting(io::purpose::accepted, peer));
+    admit(peer, std::move(fresh), false, request.greeting, heard.rank);
+    review(peer);
+  }
+
+  /// The ends of a detour may have no other way to finish. Ranks that wait ask after each other
+  /// every second, so a longer silence means that they do not.
+  void finish_relaying() {
+    on_notice = nullptr;
+    listener_.reset();
+    notices_.clear();
+    relay_.hang_up();
+    peers_.clear();
+    const instant deadline = clock::now() + job_.timeout;
+    std::uint64_t forwarded = relay_.bytes_forwarded();
+    for (instant moved = clock::now(); relay_.is_in_use();) {
+      const instant until = std::min(deadline, moved + io::seconds(3));
+      if (clock::now() >= until) return;
+      context_.loop->wait(until);
+      if (std::exchange(forwarded, relay_.bytes_forwarded()) != relay_.bytes_forwarded())
+        moved = clock::now();
+    }
   }
 
   io::context context_;
@@ -386,6 +523,7 @@ class tcp_transport final : public coppice::transport {
   link_resources shared_{*context_.loop};
   std::vector<remote> peers_;
   direct_notices notices_{context_};
+  relay relay_{*context_.loop, *this};
   std::unique_ptr<io::listener> listener_;
   std::unique_ptr<gateways::client> gateway_;  // last, so that it goes first, as in `close`
 };

@@ -160,6 +160,7 @@ class transport_table final : public transport_set {
   }
 
   void shut_down(bool in_order) override {
+    stop_watching();
     if (in_order) own_.tcp->part();
     close_all();
   }
@@ -195,10 +196,15 @@ class transport_table final : public transport_set {
     return true;
   }
 
-  void close_all() {
+  /// Afterwards the loop runs only TCP.
+  void stop_watching() {
     own_.rendezvous.reset();
     shm_watch_.clear();
     fabric_watch_.clear();
+  }
+
+  void close_all() {
+    stop_watching();
     own_.tcp->close();
     for (coppice::transport* other : polled_) other->close();
   }
