@@ -353,6 +353,7 @@ def test_it_reports_as_json_and_stops_on_sigterm(sites):
         (rank,) = report["ranks"]
         assert (peer["place"], peer["connected"]) == ("b", True)
         assert MIB < peer["bytes_sent"] == rank["bytes_sent"] < 1.01 * MIB
+        assert peer["connections"] == 0 and 0 <= peer["loss"] < 1 and peer["round_trip_seconds"] > 0
         assert report["bytes_forwarded"] == peer["bytes_sent"] + peer["bytes_received"]
         assert (rank["job"], rank["rank"], rank["state"]) == ('a "job"\n\ufffd', 0, "closed")
         assert all(re.match(r"\d{4}-.*Z \w", line) for line in net.log("a").splitlines())

@@ -117,7 +117,9 @@ int main(int argc, char** argv) try {
   const long rounds = std::strtol(argv[3], nullptr, 10);
   if (mode == "signals") interrupt_often();
   const auto log = [](coppice::log_level level, std::string_view line) {
-    if (level < coppice::log_level::error) say("log", line);
+    if (level == coppice::log_level::error) return;
+    std::printf("log: %s\n", std::string(line).c_str());
+    std::fflush(stdout);
   };
   communicator comm = coppice::connect({.log = log});
   say("ready", comm.rank());
@@ -131,8 +133,9 @@ int main(int argc, char** argv) try {
     more = rounds > 0 ? round < rounds : access(argv[3], F_OK) != 0;
   }
   for (const coppice::link_reading& link : comm.links()) {
-    say("link", comm.rank(), link.peer, link.delivered.bits_per_second, link.round_trip.count(),
-        link.connections, link.detour);
+    std::printf("link %d to %d: %.1f Mbit/s, %.1f ms, detour %d\n", comm.rank(), link.peer,
+                static_cast<double>(link.delivered.bits_per_second) / 1e6,
+                static_cast<double>(link.round_trip.count()) / 1e6, link.detour);
   }
   comm.close();
   say("interruptions", interruptions);

@@ -84,7 +84,7 @@ class tcp_transport final : public coppice::transport, private switchboard {
   }
 
   bool write(int peer, std::span<const const_bytes> pieces) override {
-    return peers_[peer].stream && peers_[peer].stream->write(pieces);
+    return !peers_.empty() && peers_[peer].stream && peers_[peer].stream->write(pieces);
   }
 
   bool poll() override { return !peers_.empty() && context_.loop->poll(); }
@@ -141,6 +141,8 @@ class tcp_transport final : public coppice::transport, private switchboard {
   bool notifying() const {
     return notices_.are_unsent() || (gateway_ && !gateway_->is_confirmed());
   }
+
+  duration timeout() const { return job_.timeout; }
 
   /// See transport_set::links.
   std::vector<link_reading> links() const {

@@ -2,6 +2,7 @@
 
 #include <coppice/detail/engine/transport_set.hpp>
 #include <coppice/detail/mux/routes.hpp>
+#include <coppice/detail/mux/vouching.hpp>
 
 #include <algorithm>
 #include <chrono>
@@ -19,8 +20,12 @@ namespace coppice::detail {
 class with_lifelines final : public coppice::transport {
  public:
   with_lifelines(std::unique_ptr<coppice::transport> fabric, coppice::transport& tcp,
-                 engine_events& engine, std::span<const route_choice> routes)
-      : fabric_(std::move(fabric)), tcp_(tcp), engine_(engine) {
+                 engine_events& engine, std::span<const route_choice> routes, io::event_loop& loop, duration timeout)
+      : fabric_(std::move(fabric)), tcp_(tcp), engine_(engine), vouching_(loop, tcp, routes.size(), timeout) {
+    // Even no bytes would end the loan of a room that the fabric may still write to.
+    vouching_.on_vouched = [this](int peer) {
+      if (!lines_[peer].has_room) engine_.received(peer, {});
+    };
     for (const route_choice& route : routes) lines_.push_back({.needed = is_fabric(route.kind)});
   }
 
@@ -61,6 +66,7 @@ class with_lifelines final : public coppice::transport {
   }
 
   bool write(int peer, std::span<const const_bytes> pieces) override {
+    vouching_.note_write(peer);
     return fabric_->write(peer, pieces);
   }
 
@@ -81,11 +87,12 @@ class with_lifelines final : public coppice::transport {
     bool tcp_open = false;
     bool fabric_open = false;
     bool parted = false;
+    bool has_room = false;  // that the fabric was lent
     instant due = instant::max();  // for reporting its end
     std::string how{};
   };
 
-  /// A lifeline carries no bytes.
+  /// A lifeline carries none of the engine's bytes.
   class filter final : public transport_events {
    public:
     filter(with_lifelines& owner, bool of_fabric) : owner_(owner), of_fabric_(of_fabric) {}
@@ -93,6 +100,7 @@ class with_lifelines final : public coppice::transport {
     /// A pipe is open once both its parts are.
     void writable(int peer) override {
       line& state = owner_.lines_[peer];
+      if (is_lifeline(peer) && state.tcp_open) return owner_.vouching_.note_writable(peer);
       if (of_fabric_ && !state.fabric_open) owner_.tcp_.open(peer);
       if (state.needed) (of_fabric_ ? state.fabric_open : state.tcp_open) = true;
       if (state.tcp_open == state.fabric_open) owner_.engine_.writable(peer);
@@ -108,13 +116,38 @@ class with_lifelines final : public coppice::transport {
       state.due = std::min(state.due, clock::now() + (of_fabric_ ? overtaking : duration{0}));
     }
 
-    std::span<std::byte> room(int peer) override { return owner_.engine_.room(peer); }
-    void filled(int peer, std::size_t bytes) override { owner_.engine_.filled(peer, bytes); }
-    void received(int peer, const_bytes bytes) override { owner_.engine_.received(peer, bytes); }
-    void holding(int peer, std::size_t bytes) override { owner_.engine_.holding(peer, bytes); }
+    std::span<std::byte> room(int peer) override {
+      if (is_lifeline(peer)) return {};
+      const std::span<std::byte> lent = owner_.engine_.room(peer);
+      owner_.lines_[peer].has_room = !lent.empty();
+      return lent;
+    }
+
+    void filled(int peer, std::size_t bytes) override {
+      note_bytes(peer);
+      owner_.engine_.filled(peer, bytes);
+    }
+
+    void received(int peer, const_bytes bytes) override {
+      if (is_lifeline(peer)) return owner_.vouching_.take(peer, bytes);
+      note_bytes(peer);
+      owner_.engine_.received(peer, bytes);
+    }
+
+    void holding(int peer, std::size_t bytes) override {
+      if (!is_lifeline(peer)) owner_.engine_.holding(peer, bytes);
+    }
+
     void broken(std::string_view cause) override { owner_.engine_.broken(cause); }
 
    private:
+    bool is_lifeline(int peer) const { return !of_fabric_ && owner_.lines_[peer].needed; }
+
+    void note_bytes(int peer) {
+      owner_.lines_[peer].has_room = false;
+      owner_.vouching_.note_heard(peer);
+    }
+
     with_lifelines& owner_;
     bool of_fabric_;
   };
@@ -126,6 +159,7 @@ class with_lifelines final : public coppice::transport {
   std::unique_ptr<coppice::transport> fabric_;
   coppice::transport& tcp_;
   engine_events& engine_;
+  vouching vouching_;
 };
 
 }  // namespace coppice::detail
