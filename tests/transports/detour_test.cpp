@@ -36,11 +36,14 @@ class dark_port {
     REQUIRE(::connect(onward.get(), behind_.data(), behind_.size()) == 0);
     ::fcntl(onward.get(), F_SETFL, O_NONBLOCK);
     const auto side = [&](detail::owned_descriptor end) {
-      return splice::side{std::make_unique<io::connection>(with_, std::move(end)), 0,
-                          std::make_shared<detail::gateways::throttle::meter>(), {}};
+      return splice::side{std::make_unique<io::connection>(with_, std::move(end)),
+                          0,
+                          std::make_shared<detail::gateways::throttle::meter>(),
+                          {}};
     };
-    splices_.emplace_back(std::array{side(io::accept(socket_.get(), result)), side(std::move(onward))},
-                          nullptr, scratch_, [] {});
+    splices_.emplace_back(
+        std::array{side(io::accept(socket_.get(), result)), side(std::move(onward))}, nullptr,
+        scratch_, [] {});
   }
 
   io::context with_;
@@ -90,7 +93,8 @@ struct job_with_cuts {
   void exchange(std::size_t bytes) {
     for (const int from : {0, 1}) ranks.write(from, 1 - from, {32, bytes});
     for (const int from : {0, 1}) {
-      run_until([&] { return ranks[1 - from].to(from).arrived == ranks[from].to(1 - from).written; });
+      run_until(
+          [&] { return ranks[1 - from].to(from).arrived == ranks[from].to(1 - from).written; });
       run_until([&] { return !ranks.is_writing(from, 1 - from); });
     }
     CHECK(!ranks[0].to(1).lost);
@@ -187,8 +191,11 @@ TEST_CASE("a rank with a thousand dark links asks few relays at once") {
   nobody ranks;
   std::list<tcp::detour_search> searches;
   for (int target = 6; target < 1006; ++target)
-    searches.emplace_back(loop, ranks, tcp::detour_request{target, {0}}, 0s).is_needed = [] { return true; };
-  for (const auto until = detail::clock::now() + 400ms; detail::clock::now() < until;) loop.wait(until);
+    searches.emplace_back(loop, ranks, tcp::detour_request{target, {0}}, 0s).is_needed = [] {
+      return true;
+    };
+  for (const auto until = detail::clock::now() + 400ms; detail::clock::now() < until;)
+    loop.wait(until);
   CHECK(ranks.asked == 32);
   searches.clear();
   CHECK(ranks.attempts == 0);

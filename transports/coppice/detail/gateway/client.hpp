@@ -32,7 +32,7 @@ enum class subject : std::uint8_t { notice, knock, entries, ping, pong, conflict
 class client {
  public:
   std::function<void(message&)> on_post;  // but for notices
-  std::function<void()> on_silence;  // again and again, while some gateway is silent
+  std::function<void()> on_silence;       // again and again, while some gateway is silent
 
   /// Returns once attached.
   client(io::context with, const network_description& description, const identity& who)

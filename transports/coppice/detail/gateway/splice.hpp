@@ -18,7 +18,8 @@ namespace coppice::detail::gateways {
 
 using byte_count = std::shared_ptr<std::uint64_t>;
 
-/// A gateway's part of one chain, or a rank's of a detour. Each way, it reads no more until it has passed on what it has, so a slow reader holds up its own writer and nobody else.
+/// A gateway's part of one chain, or a rank's of a detour. Each way, it reads no more until it has
+/// passed on what it has, so a slow reader holds up its own writer and nobody else.
 class splice {
  public:
   /// One of the two connections, and what comes from it.

@@ -118,8 +118,9 @@ class link {
   }
 
   bool has_dialled_one() const {
-    return std::any_of(pool_.begin(), pool_.end(),
-                       [](const member& one) { return one.dialled && works(one) && !one.is_detour(); });
+    return std::any_of(pool_.begin(), pool_.end(), [](const member& one) {
+      return one.dialled && works(one) && !one.is_detour();
+    });
   }
 
   /// How many connections should be dialled. More than one only once it has had much to say.
@@ -147,13 +148,15 @@ class link {
     link_reading read{.peer = peer_,
                       .delivered = meter_.delivered(),
                       .connections = static_cast<int>(std::min(working(), size_.wanted())),
-                      .bytes_sent = out_.end(), .detour = detour()};
+                      .bytes_sent = out_.end(),
+                      .detour = detour()};
     io::tcp_totals sent = sent_;
     for (const member& one : pool_) {
       const io::tcp_state state = one.socket().state();
       sent.add(one.seen.totals, state.totals);
       if (!works(one) || read.round_trip > duration{0}) continue;
-      read.round_trip = hint_.relayed || one.is_detour() ? out_.least_latency() : state.least_round_trip;
+      read.round_trip =
+          hint_.relayed || one.is_detour() ? out_.least_latency() : state.least_round_trip;
       read.congestion_control = one.socket().congestion_control();
     }
     read.loss = sent.loss();
@@ -226,11 +229,11 @@ class link {
     bool shunned = false;  // it counts as silent, whatever comes on it
     bool excused = false;  // it fell silent while others worked
     instant heard_at = clock::now();
-    instant asked_at{};  // for the oldest acknowledgement that a detour owes
+    instant asked_at{};           // for the oldest acknowledgement that a detour owes
     std::uint64_t asked_for = 0;  // the newest
-    bool silent = false;    // its host does not acknowledge. It is kept, since that may pass.
-    bool relieved = false;  // what it is writing has been given to another too
-    instant rests_until{};  // after a stall; the epoch otherwise
+    bool silent = false;          // its host does not acknowledge. It is kept, since that may pass.
+    bool relieved = false;        // what it is writing has been given to another too
+    instant rests_until{};        // after a stall; the epoch otherwise
     std::size_t tuned_for = 0;
     std::size_t segment_size = shortest_segment;
     std::size_t room = shortest_segment;  // what it may be given before it is next writable
@@ -389,7 +392,8 @@ class link {
     parted_ |= one.has_heard_last();
     if (result) {
       // Once a write has reported a reset, that reads as the end of the stream too.
-      hung_up_ |= result == io::asio::error::eof && !one.is_detour() && one.socket().state().has_hung_up;
+      hung_up_ |=
+          result == io::asio::error::eof && !one.is_detour() && one.socket().state().has_hung_up;
       drop(one);
     }
     go_on();
@@ -424,7 +428,8 @@ class link {
         size_.wanted() > 1 ? std::min(share, state.window / 2) : share, 2 * shortest_segment);
     if (one.tuned_for == 0 && hint_.between_sites) one.socket().prefer_bbr();
     if (std::exchange(one.tuned_for, unsent) != unsent) one.socket().limit_unsent(unsent);
-    one.segment_size = std::min<std::size_t>(unsent / 2, one.is_detour() ? 2 * shortest_segment : segment_header::longest);
+    one.segment_size = std::min<std::size_t>(
+        unsent / 2, one.is_detour() ? 2 * shortest_segment : segment_header::longest);
     if (io::tls_stream* const tls = one.socket().tls(); tls && state.round_trip > duration{0})
       tls->limit_records(state.window * io::milliseconds(1) / state.round_trip);
   }
@@ -531,7 +536,7 @@ class link {
   std::list<member> pool_;  // those at the front are written to
   int next_id_ = 0;
   std::ptrdiff_t extra_ = 0;  // descriptors that it has taken from the spare ones
-  instant connected_at_{};  // directly, for the last time
+  instant connected_at_{};    // directly, for the last time
   bool writing_ = false;
   bool parted_ = false;
   bool hung_up_ = false;

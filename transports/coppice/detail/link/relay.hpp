@@ -33,9 +33,9 @@ class relay {
     sweeper_.set_in(io::seconds(1));
     if (way != outlook::forbidden) dial_target(at);
     if (request.path.size() > detour_request::most_relays) return;
-    detour_search& further = at->search.emplace(
-        loop_, ranks_, request,
-        way == outlook::fair ? detour_search::benefit_of_doubt : duration{0});
+    detour_search& further =
+        at->search.emplace(loop_, ranks_, request,
+                           way == outlook::fair ? detour_search::benefit_of_doubt : duration{0});
     further.is_needed = [this, at] { return !gets_through(*at) && has_precedence(*at); };
     further.on_found = [this, at](auto onward, int /*relay*/, io::message& answer) {
       put_through(at, std::move(onward), answer);
@@ -70,7 +70,9 @@ class relay {
 
   /// Only two calls for a target search further, or else searches would multiply at each hop.
   bool has_precedence(const call& one) const {
-    const auto order = [](const call& any) { return std::pair(any.request.path.size(), any.since); };
+    const auto order = [](const call& any) {
+      return std::pair(any.request.path.size(), any.since);
+    };
     return std::count_if(calls_.begin(), calls_.end(), [&](const call& other) {
              return other.request.target == one.request.target && order(other) < order(one);
            }) < 2;

@@ -38,7 +38,8 @@ struct job_facts {
 };
 
 /// A peer is lost only when it is known to have ended. One that cannot be reached is dialled for as
-/// long as this lives, and meanwhile reached by a detour if there is one. All its work is done in the loop, whoever runs that.
+/// long as this lives, and meanwhile reached by a detour if there is one. All its work is done in
+/// the loop, whoever runs that.
 class tcp_transport final : public coppice::transport, private switchboard {
  public:
   std::function<void(std::string_view)> on_notice;  // what another rank passed to `notify`
@@ -343,10 +344,11 @@ class tcp_transport final : public coppice::transport, private switchboard {
     if (why == verdict::gave_up) other.fate = "has left the job";
   }
 
-  void admit(int peer, std::unique_ptr<io::connection> fresh, bool dialled,
-             std::string_view said, int through = link::no_relay) {
+  void admit(int peer, std::unique_ptr<io::connection> fresh, bool dialled, std::string_view said,
+             int through = link::no_relay) {
     io::decoder body(said);
-    const bool resumes = static_cast<need>(body.number(1)) == need::resumption || through != link::no_relay || link_to(peer).is_dark();
+    const bool resumes = static_cast<need>(body.number(1)) == need::resumption ||
+                         through != link::no_relay || link_to(peer).is_dark();
     peers_[peer].obstacle.clear();
     link_to(peer).add(std::move(fresh), dialled, resumes, body.number(), through);
   }
@@ -439,7 +441,8 @@ class tcp_transport final : public coppice::transport, private switchboard {
   }
 
   bool is_dark(int peer) {
-    return (peers_[peer].stream && peers_[peer].stream->is_dark()) || is_behind_silent_gateway(peer);
+    return (peers_[peer].stream && peers_[peer].stream->is_dark()) ||
+           is_behind_silent_gateway(peer);
   }
 
   void note_silent_gateways() {
@@ -492,7 +495,8 @@ class tcp_transport final : public coppice::transport, private switchboard {
     }
     const int peer = request.path.front();
     if (peers_[peer].lost) return;
-    if (link_to(peer).has_just_connected()) return fresh->send(greeting(io::purpose::declined, peer));
+    if (link_to(peer).has_just_connected())
+      return fresh->send(greeting(io::purpose::declined, peer));
     fresh->send(greeting(io::purpose::accepted, peer));
     admit(peer, std::move(fresh), false, request.greeting, heard.rank);
     review(peer);

@@ -20,8 +20,12 @@ namespace coppice::detail {
 class with_lifelines final : public coppice::transport {
  public:
   with_lifelines(std::unique_ptr<coppice::transport> fabric, coppice::transport& tcp,
-                 engine_events& engine, std::span<const route_choice> routes, io::event_loop& loop, duration timeout)
-      : fabric_(std::move(fabric)), tcp_(tcp), engine_(engine), vouching_(loop, tcp, routes.size(), timeout) {
+                 engine_events& engine, std::span<const route_choice> routes, io::event_loop& loop,
+                 duration timeout)
+      : fabric_(std::move(fabric)),
+        tcp_(tcp),
+        engine_(engine),
+        vouching_(loop, tcp, routes.size(), timeout) {
     // Even no bytes would end the loan of a room that the fabric may still write to.
     vouching_.on_vouched = [this](int peer) {
       if (!lines_[peer].has_room) engine_.received(peer, {});
@@ -87,7 +91,7 @@ class with_lifelines final : public coppice::transport {
     bool tcp_open = false;
     bool fabric_open = false;
     bool parted = false;
-    bool has_room = false;  // that the fabric was lent
+    bool has_room = false;         // that the fabric was lent
     instant due = instant::max();  // for reporting its end
     std::string how{};
   };

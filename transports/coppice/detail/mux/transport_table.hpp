@@ -72,8 +72,8 @@ class transport_table final : public transport_set {
       polled_.push_back(own_.shm.get());
     }
     if (own_.fabric) {
-      auto both =
-          std::make_unique<with_lifelines>(std::move(own_.fabric), *own_.tcp, events, routes_, *own_.loop, own_.tcp->timeout());
+      auto both = std::make_unique<with_lifelines>(std::move(own_.fabric), *own_.tcp, events,
+                                                   routes_, *own_.loop, own_.tcp->timeout());
       lifelines = both.get();
       own_.fabric = std::move(both);
       own_.fabric->start(rank_, addresses_.fabric, events);

@@ -38,8 +38,10 @@ class vouching {
   void take(int peer, const_bytes bytes) {
     line& one = lines_[peer];
     const auto has = [&](std::byte word) { return std::ranges::count(bytes, word) > 0; };
-    if (has(answer) && one.watched && clock::now() - one.quiet_since < timeout_ - timeout_ / 8)
-      on_vouched(peer);
+    if (has(answer) && one.watched) {
+      const duration quiet = clock::now() - one.quiet_since;
+      if (!std::exchange(one.vouched, true) || quiet < timeout_ - timeout_ / 8) on_vouched(peer);
+    }
     if (!has(question)) return;
     asking_.push_back(peer);
     timer_.set_now();
@@ -54,6 +56,7 @@ class vouching {
     bool written = false;  // since the last look
     bool heard = false;    // likewise
     bool blocked = false;  // by a write to the lifeline
+    bool vouched = false;  // while it has been quiet
     instant quiet_since{};
     instant written_at{};
     std::array<const_bytes, 1> word{};
@@ -61,8 +64,13 @@ class vouching {
 
   duration interval() const { return std::min<duration>(timeout_ / 16, io::seconds(1)); }
 
+  static void restart(line& one, instant now) {
+    one.quiet_since = now;
+    one.vouched = false;
+  }
+
   void watch(int peer) {
-    lines_[peer].quiet_since = clock::now();
+    restart(lines_[peer], clock::now());
     watched_.push_back(peer);
     timer_.set_in(interval());
   }
@@ -80,7 +88,7 @@ class vouching {
   bool look(int peer, instant now) {
     line& one = lines_[peer];
     if (std::exchange(one.written, false)) one.written_at = now;
-    if (std::exchange(one.heard, false)) one.quiet_since = now;
+    if (std::exchange(one.heard, false)) restart(one, now);
     const duration quiet = now - one.quiet_since;
     if (quiet > timeout_ / 4 && quiet < timeout_) say(peer, question);
     return now - one.written_at < timeout_;
