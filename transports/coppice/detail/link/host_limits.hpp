@@ -55,16 +55,17 @@ struct symptoms {
 
   void add(const io::tcp_state& before, const io::tcp_state& now, const circumstances& link) {
     totals.add(before.totals, now.totals);
-    restarts += 2 * now.window <= before.window && now.totals.resent == before.totals.resent;
+    const auto count = [](int& tally, bool holds) { tally += holds ? 1 : 0; };
+    count(restarts, 2 * now.window <= before.window && now.totals.resent == before.totals.resent);
     if (!now.has_unacknowledged) return;
     ++looks;
-    route_had_room += now.least_round_trip >= std::chrono::milliseconds(1) &&
-                      4 * now.round_trip < 5 * now.least_round_trip;
-    window_full += now.fills_window;
-    slow_start += now.fills_window && now.in_slow_start;
-    peer_reading += link.peer_reading;
-    pool_at_cap += link.pool_at_cap;
-    out_of_descriptors += link.out_of_descriptors;
+    count(route_had_room, now.least_round_trip >= std::chrono::milliseconds(1) &&
+                              4 * now.round_trip < 5 * now.least_round_trip);
+    count(window_full, now.fills_window);
+    count(slow_start, now.fills_window && now.in_slow_start);
+    count(peer_reading, link.peer_reading);
+    count(pool_at_cap, link.pool_at_cap);
+    count(out_of_descriptors, link.out_of_descriptors);
     most_in_flight = std::max<std::uint64_t>(most_in_flight, now.in_flight);
   }
 };

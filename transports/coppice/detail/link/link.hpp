@@ -430,7 +430,8 @@ class link {
     if (std::exchange(one.tuned_for, unsent) != unsent) one.socket().limit_unsent(unsent);
     one.segment_size = std::min<std::size_t>(
         unsent / 2, one.is_detour() ? 2 * shortest_segment : segment_header::longest);
-    if (io::tls_stream* const tls = one.socket().tls(); tls && state.round_trip > duration{0})
+    if (io::tls_stream* const tls = one.socket().tls();
+        tls != nullptr && state.round_trip > duration{0})
       tls->limit_records(state.window * io::milliseconds(1) / state.round_trip);
   }
 
