@@ -20,7 +20,8 @@ class site_gauge {
     bytes_ += now.totals.acknowledged - counted.acknowledged;
     busy_ = std::max(busy_, now.totals.busy - counted.busy);
     counted = now.totals;
-    round_trip = now.least_round_trip;
+    if (round_trip == duration{0} || now.least_round_trip < round_trip)
+      round_trip = now.least_round_trip;
   }
 
   /// Small calls say nothing about the rate.
