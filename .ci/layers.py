@@ -17,6 +17,7 @@ CORE = (
     ("segmenters/",),
     ("schedulers/",),
     ("planners/",),
+    ("steering/",),
     ("runtime/transport", "transport_choice", "link_reading", "store", "connect_options"),
     ("detail/call/", "communicator", "options", "request", "raw_operator"),
     ("runtime/", "detail/conformance/"),

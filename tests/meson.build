@@ -12,7 +12,7 @@ if not (has_doctest and json_dep.found())
 endif
 
 # Each folder adds its files to `unit_sources`, and runs as one Meson test.
-unit_folders = ['network', 'algorithms', 'packing', 'schedule', 'runtime']
+unit_folders = ['network', 'algorithms', 'packing', 'schedule', 'steering', 'runtime']
 unit_folders += ['shm', 'transports', 'import', 'survey']
 unit_folders += ['secure', 'gateway', 'start', 'copy']
 unit_sources = files('main.cpp')

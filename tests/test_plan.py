@@ -289,3 +289,28 @@ def test_a_name_that_is_not_utf8_is_read_as_windows_1252(plan):
 )
 def test_bad_input(plan, network, arguments, code, cause):
     assert cause in plan(network, arguments, code)
+
+
+def test_a_steered_call_goes_round_a_link_that_the_file_overstates(plan, report, tmp_path):
+    def triangle(first):
+        return f"""
+        version = 1
+        place = [{{name = "a", ranks = 0}}, {{name = "b", ranks = 1}}, {{name = "c", ranks = 2}}]
+        link = [
+          {{from = "a", to = "b", latency = "2 ms", bandwidth = "{first} Mbit/s"}},
+          {{from = "a", to = "c", latency = "2 ms", bandwidth = "80 Mbit/s"}},
+          {{from = "b", to = "c", latency = "2 ms", bandwidth = "80 Mbit/s"}},
+        ]"""
+
+    (tmp_path / "actual.toml").write_text(triangle(8))
+    arguments = "broadcast --size 11MB --steer --actual actual.toml"
+    found = report(triangle(80), arguments)
+    assert found["steered_by_default"]
+    assert 1 < found["steered"]["predicted_seconds"] < 1.2
+    carried = {link["from"] + link["to"]: link["bytes"] for link in found["steered"]["links"]}
+    assert carried["ab"] + carried["cb"] == 11_000_000
+    assert carried["ab"] < 1_300_000
+    assert "Links when steered" in plan(triangle(80), arguments)
+    assert not report(triangle(80), "broadcast --size 1K")["steered_by_default"]
+    assert "cannot be steered" in plan(triangle(80), "barrier --steer", code=1)
+    assert "other sites" in plan(PAIR, arguments, code=1)

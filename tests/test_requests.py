@@ -49,7 +49,7 @@ def test_memory_and_descriptors_stay_flat(programs, name, size, count):
     skip_if_sanitized(programs / "requests")
     for outcome in run_job(size, programs / "requests", name, count):
         assert outcome.code == 0, outcome.text
-        assert outcome.number("descriptors") == 0
+        assert outcome.number("descriptors") <= 0  # those of the rendezvous close meanwhile
         assert outcome.number("heap") < 4 * count
 
 

@@ -148,13 +148,13 @@ def test_a_job_measures_at_the_start(emulate, surveyor):
 
 
 @emulated
-@pytest.mark.parametrize(("setting", "scenario"), [("1", "learn"), ("0", "adapt")])
+@pytest.mark.parametrize(("setting", "scenario"), [("", "learn"), ("0", "adapt")])
 def test_all_ranks_learn_of_a_cut_together(emulate, surveyor, setting, scenario):
     result = emulate(TRIANGLE, *CUT, "--", "env", f"COPPICE_ADAPT={setting}", surveyor, scenario)
     assert int(agreed(result.stdout, 3)[1]) <= 20e6
 
 
 @emulated
-def test_nothing_is_learnt_unless_asked(emulate, surveyor):
-    result = emulate(TRIANGLE, *CUT, "--", surveyor, "learn")
+def test_nothing_is_learnt_with_fixed_plans(emulate, surveyor):
+    result = emulate(TRIANGLE, *CUT, "--", "env", "COPPICE_ADAPT=0", surveyor, "learn")
     assert agreed(result.stdout, 3) == ["12", "40000000"]

@@ -5,7 +5,9 @@
 #include <coppice/schedule/detail/render_picture.hpp>
 #include <coppice/schedule/schedule.hpp>
 #include <coppice/schedule/simulate.hpp>
+#include <coppice/steering/simulate.hpp>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +27,9 @@ struct explanation {
   duration latency_bound{0};
   std::string limit{};
   bool verified = false;
+  bool is_steered =
+      false;  ///< By a job with the defaults, which then follows no plan between sites.
+  std::optional<steering::outcome> steered{};
   std::vector<alternative> candidates{};  ///< The default planner's, fastest first.
   std::vector<alternative> algorithms{};  ///< With `--algorithm all`, fastest first.
 

@@ -56,6 +56,14 @@ json loads_of(const prediction& predicted) {
   return list;
 }
 
+json object_of(const steering::outcome& steered) {
+  json links = json::array();
+  for (const auto& [from, to, bytes] : steered.links)
+    links.push_back({{"from", from}, {"to", to}, {"bytes", bytes}});
+  return {
+      {"predicted_seconds", seconds(steered.time)}, {"chunks", steered.chunks}, {"links", links}};
+}
+
 json object_of(const measurement& row) {
   json object{{"collective", row.collective},
               {"size_bytes", row.bytes},
@@ -114,7 +122,9 @@ std::string as_json(const explanation& found) {
               {"bound_set_by", found.limit},
               {"transfer_bound_seconds", seconds(found.transfer_bound)},
               {"latency_bound_seconds", seconds(found.latency_bound)},
-              {"verified", found.verified}};
+              {"verified", found.verified},
+              {"steered_by_default", found.is_steered}};
+  if (found.steered) report["steered"] = object_of(*found.steered);
   if (found.collective == "multicast") report["members"] = found.ranks;
   if (!found.candidates.empty()) report["candidates"] = list_of(found.candidates);
   if (!found.algorithms.empty()) report["algorithms"] = list_of(found.algorithms);

@@ -111,6 +111,10 @@ void add_plan(CLI::App& app, plan_options& options) {
       ->type_name("SIZE");
   command.add_option("--ranks-per-host", options.ranks_per_host, "(1)")->check(at_least(1));
   command.add_option("--members", options.members, "Of a multicast, as 0,4-7");
+  CLI::Option* steer = command.add_flag("--steer", options.steer, "Simulate the call steered too");
+  command.add_option("--actual", options.actual_file, "The network that it really meets")
+      ->type_name("FILE")
+      ->needs(steer);
   command.add_flag("--verify", options.verify, "Prove the schedule right");
   command.add_flag("--list", options.list, "List the algorithms, or those of COLLECTIVE");
   command.add_option("--format", options.format, "(text)")

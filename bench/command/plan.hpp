@@ -16,6 +16,8 @@ struct plan_options {
   std::uint64_t segment = 0;
   int ranks_per_host = 1;
   std::optional<std::string> members;
+  bool steer = false;
+  std::string actual_file;  ///< What a steered call really meets.
   bool verify = false;
   bool list = false;
   std::string format = "text";

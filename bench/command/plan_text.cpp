@@ -42,6 +42,12 @@ std::string summary(const explanation& found) {
                               {"segment", format_size(found.plan.segment)},
                               {"predicted", predicted},
                               {"bound", bound}};
+  if (found.steered) {
+    rows.push_back({"steered", concat({format_duration(found.steered->time), " between sites, in ",
+                                       counted(found.steered->chunks, "chunk")})});
+  } else if (found.is_steered) {
+    rows.push_back({"steered", "by default, instead of this plan: see --steer"});
+  }
   if (found.verified) rows.push_back({"verified", "it ends, and leaves every byte right"});
   return format_table("ll", rows, "  ");
 }
@@ -55,6 +61,14 @@ std::string loads(const explanation& found) {
   }
   if (all.size() > most_rows) rows.push_back({concat({"and ", all.size() - most_rows, " more"})});
   return section("Links and ports, busiest first", "lrrr", rows);
+}
+
+std::string steered_loads(const explanation& found) {
+  if (!found.steered) return "";
+  std::vector<table_row> rows{{"from", "to", "carries"}};
+  for (const auto& [from, to, bytes] : found.steered->links)
+    rows.push_back({from, to, format_size(bytes)});
+  return section("Links when steered", "llr", rows);
 }
 
 std::string critical_path(const explanation& found) {
@@ -106,7 +120,8 @@ std::string names_of(const std::vector<collective>& kinds) {
 
 std::string as_text(const explanation& found) {
   const duration time = found.predicted.time;
-  return concat({found.scene().headline(), "\n", summary(found), loads(found), critical_path(found),
+  return concat({found.scene().headline(), "\n", summary(found), loads(found), steered_loads(found),
+                 critical_path(found),
                  comparison("The default planner's candidates", found.candidates, time),
                  comparison("All algorithms", found.algorithms, time)});
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <coppice/planners/any_planner.hpp>
+#include <coppice/steering/policy.hpp>
 
 #include <chrono>
 #include <cstdint>
@@ -26,6 +27,10 @@ struct options {
   /// The call is one of many that overlap, so it is planned for throughput and not for its own
   /// time.
   bool sustained = false;
+
+  /// Steers the call by this policy, however short it is, unless it names a planner or cannot be
+  /// steered. Empty: long calls are steered by `steering::cheapest`.
+  coppice::steering::any_policy steering{};
 };
 
 /// Which side of a cut may go on.

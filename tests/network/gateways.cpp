@@ -1,8 +1,8 @@
 // Gateways and limits: in the file, and in the model.
 #include <coppice/detail/model/gateways.hpp>
 #include <coppice/detail/model/reach.hpp>
+#include <coppice/detail/model/restate.hpp>
 #include <coppice/detail/packing/bound.hpp>
-#include <coppice/detail/survey/restate.hpp>
 #include <coppice/detail/survey/rules.hpp>
 #include <coppice/formats/network_file.hpp>
 #include <coppice/formats/network_writer.hpp>

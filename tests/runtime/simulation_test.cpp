@@ -83,6 +83,7 @@ class troubled_job {
     call made = random_call(roll_, static_cast<int>(among.size()));
     made.count = std::min<std::uint64_t>(made.count, 3001);
     const call other{collective::allreduce, made.count + 1, sizeof(affine)};
+    const bool steered = roll_.one_in(2);
     const mishap here = key == 0 ? what_ : mishap::none;
     for (int rank = 0; rank < std::ssize(among); ++rank) {
       const bool differs = rank == 0 && here == mishap::disagreement;
@@ -99,6 +100,7 @@ class troubled_job {
         };
       }
       next.how.key = key;
+      if (steered) next.how.steering = steering::cheapest<>{};
       next.overlaps_next = true;
       if (roll_.one_in(4)) next.pause = std::chrono::milliseconds(roll_.between(1, 20));
       std::vector<scripted_job::act>& script = scripts_[among[rank]];

@@ -3,8 +3,8 @@
 
 #include <coppice/detail/base/hash.hpp>
 #include <coppice/detail/model/assumed.hpp>
+#include <coppice/detail/model/restate.hpp>
 #include <coppice/detail/survey/instruments.hpp>
-#include <coppice/detail/survey/restate.hpp>
 
 #include <algorithm>
 #include <string>

@@ -1,4 +1,4 @@
-unit_sources += files('discovery.cpp', 'learning.cpp', 'measurement.cpp')
+unit_sources += files('discovery.cpp', 'measurement.cpp')
 tested_programs += executable(
   'surveyor',
   'surveyor.cpp',

@@ -24,7 +24,7 @@ std::string first_rate(const communicator& comm) {
 }
 
 void checked_broadcast(communicator& comm, int salt) {
-  std::vector<int> wanted(1 << 16);
+  std::vector<int> wanted(1 << 18);
   std::iota(wanted.begin(), wanted.end(), salt);
   std::vector<int> data = comm.rank() == 0 ? wanted : std::vector<int>(wanted.size());
   comm.broadcast(data, 0);
@@ -80,7 +80,7 @@ void ask_to_learn(communicator& comm) {
 
 /// Every kind of call, and each change that an application can make, while the job adapts.
 void mix_calls(communicator& comm) {
-  std::vector<int> mine(1 << 14, comm.rank());
+  std::vector<int> mine(1 << 15, comm.rank());
   std::vector<int> all(mine.size() * comm.size());
   for (int round = 0; round < 12; ++round) {
     if (round % 4 != 3) checked_broadcast(comm, round);

@@ -192,7 +192,7 @@ TEST_CASE("a pool grows while that raises the rate, and only under a backlog") {
     tcp::pool_size::reading total{instant(1h)};
     for (int tick = 0; tick < 150; ++tick) {
       total.now += 10ms;
-      total.held_up += busy_percent * 100us;
+      total.has_backlog = tick % 10 < busy_percent / 10;
       total.sent += std::min(route, size.wanted() * per_connection);
       size.observe(total, 10ms, size.wanted(), allowed);
     }
@@ -203,6 +203,58 @@ TEST_CASE("a pool grows while that raises the rate, and only under a backlog") {
   CHECK(settled(10, 100, 32) == 32);
   CHECK(settled(10, 100, 5) == 5);
   CHECK(settled(10, 30, 32) == 1);
+}
+
+TEST_CASE("a pool grows at once under loss, and shrinks while the route has a queue") {
+  tcp::pool_size size;
+  tcp::pool_size::reading total{.now = instant(1h), .has_backlog = true, .least_round_trip = 40ms};
+  const auto run = [&](int ticks, std::uint64_t lost_in_hundred) {
+    for (; ticks > 0; --ticks) {
+      total.now += 20ms;
+      total.sent += 145'000;
+      total.packets += 100;
+      total.resent += lost_in_hundred;
+      size.observe(total, 40ms + total.queueing, size.wanted(), 32);
+    }
+    return size.wanted();
+  };
+  CHECK(run(6, 0) == 1);
+  CHECK(run(6, 1) > 10);
+  size.start_with(32);
+  total.queueing = 20ms;
+  total.has_backlog = false;
+  CHECK(run(300, 1) == 3);
+}
+
+TEST_CASE("a whole write that comes ahead of its turn is previewed, and still comes in order") {
+  struct recorder final : transport_events {
+    void writable(int /*peer*/) override {}
+    std::span<std::byte> room(int /*peer*/) override { return {}; }
+    void filled(int /*peer*/, std::size_t /*bytes*/) override {}
+    void lost(int /*peer*/, std::string_view /*how*/) override {}
+    void broken(std::string_view /*cause*/) override {}
+    void received(int /*peer*/, const_bytes bytes) override { add(bytes, ""); }
+    void previewed(int /*peer*/, const_bytes bytes) override { add(bytes, "?"); }
+
+    void add(const_bytes bytes, const char* mark) {
+      heard += std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size()) + mark;
+    }
+
+    std::string heard;
+  } events;
+  tcp::block_pool blocks;
+  tcp::receive_window window(blocks, events, 1);
+  const auto take = [&](std::uint64_t offset, std::string_view text, bool begins, bool ends) {
+    window.note_edges({offset, offset + text.size()}, begins, ends);
+    window.receive(offset, std::as_bytes(std::span(text)));
+  };
+  take(6, "gh", false, true);
+  take(8, "ij", true, false);
+  take(2, "cd", true, false);
+  CHECK(events.heard.empty());
+  take(4, "ef", false, false);
+  take(0, "ab", true, true);
+  CHECK(events.heard == "cdefgh?abcdefghij");
 }
 
 }  // namespace link_test

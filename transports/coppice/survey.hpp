@@ -5,10 +5,9 @@
 #pragma once
 
 #include <coppice/communicator.hpp>
-#include <coppice/detail/probe/adapter.hpp>
+#include <coppice/detail/model/restate.hpp>
 #include <coppice/detail/probe/live_instruments.hpp>
 #include <coppice/detail/survey/measurement.hpp>
-#include <coppice/detail/survey/restate.hpp>
 #include <coppice/network/description.hpp>
 #include <coppice/network/network.hpp>
 
@@ -16,7 +15,6 @@
 #include <cstdlib>
 #include <functional>
 #include <map>
-#include <memory>
 #include <string>
 #include <string_view>
 
@@ -110,12 +108,9 @@ inline void use_network(communicator& comm, const network_description& descripti
   use_network(comm, network(description, job));
 }
 
-/// Whether the communicator learns rates from its own collectives and plans for them, as with
+/// Whether the communicator steers its long calls and learns rates from them, as with
 /// COPPICE_ADAPT. Turning it off keeps what was learnt.
-inline void adapt(communicator& comm, bool on = true) {
-  detail::backend& job = backend_of(comm);
-  job.adapt(on ? std::make_unique<detail::adapter>(job, comm.rank()) : nullptr);
-}
+inline void adapt(communicator& comm, bool on = true) { backend_of(comm).steer(on); }
 
 struct measure_options {
   /// No experiment begins after this time. Rank 0's budgets count.

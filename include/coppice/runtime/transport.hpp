@@ -35,6 +35,10 @@ class transport_events {
   /// so is optional. It keeps a measurement from taking their release for a burst of speed.
   virtual void holding(int /*peer*/, std::size_t /*bytes*/) {}
 
+  /// The bytes of one or more of the peer's writes have all arrived, ahead of their turn. Saying so
+  /// is optional, and they must still be reported in order. It lets a chunk pass a lost packet.
+  virtual void previewed(int /*peer*/, std::span<const std::byte> /*bytes*/) {}
+
   /// Nothing more will come from the peer. `how` continues a sentence about it: "was lost: ...".
   virtual void lost(int peer, std::string_view how) = 0;
 

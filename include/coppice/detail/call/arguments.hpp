@@ -16,12 +16,15 @@ inline std::string_view name_of(const invocation& made) {
   return made.multicast ? "multicast" : name_of(made.kind);
 }
 
+enum class steer_when : std::uint8_t { never, worthwhile, possible };
+
 struct checked_call {
   call what{};
   bool in_place = false;
   // Of an alltoallv, whose `what.counts` are only those that this rank sends.
   std::span<const std::uint64_t> receive_counts{};
   bool sends = false;
+  steer_when steer = steer_when::never;
 };
 
 class argument_checker {

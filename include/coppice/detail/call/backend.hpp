@@ -52,26 +52,6 @@ struct plan_summary {
   std::uint64_t segment = 0;
 };
 
-/// Times some of the calls that all ranks make, and may run a call of its own beside each.
-class adaptation {
- public:
-  struct side_call {
-    const invocation* call = nullptr;
-    std::shared_ptr<void> memory{};  // which must last until the call has ended
-  };
-
-  virtual ~adaptation() = default;
-
-  /// All ranks must answer alike, and always so for the same call on the same network.
-  virtual bool follows(const call& what, const network& net) = 0;
-
-  /// A call that it follows is about to start. Ranks may differ in whether they wait for it.
-  virtual side_call begin(const call& what, bool blocking) = 0;
-
-  /// A blocking call is complete. Returns the network to plan for from now on, or null.
-  virtual const network* end() = 0;
-};
-
 /// What an event loop needs of a job. It outlives the job's communicators.
 class event_source {
  public:
@@ -134,8 +114,8 @@ class backend {
   /// Null for none.
   virtual void observe(traffic_observer* observer) = 0;
 
-  /// Null for none. All ranks must change between the same two calls.
-  virtual void adapt(std::unique_ptr<adaptation> learner) = 0;
+  /// Whether long calls are steered. All ranks must change between the same two calls.
+  virtual void steer(bool on) = 0;
 
   virtual const network& job_network() const = 0;
   virtual plan_summary last_plan() const = 0;

@@ -7,18 +7,13 @@ namespace coppice::detail {
 /// Calls meet only those of the same key, so the library's own never meet the user's.
 inline constexpr std::uint32_t own_key = 0xffff'ffff;
 
-/// Hears of payload as it moves, except that of a collective which runs beside the user's. It must
-/// not call back into the communicator.
+/// Hears of payload as it arrives, except that of a collective which runs beside the user's. It
+/// must not call back into the communicator.
 class traffic_observer {
  public:
   virtual ~traffic_observer() = default;
 
-  /// The transport has taken these bytes.
-  virtual void sent(int peer, std::uint64_t bytes) = 0;
-  /// The transport has no room for the bytes that are ready. `sent` follows once it has.
-  virtual void held_up(int peer) = 0;
-  /// `early`: they are for a call that has not begun here.
-  virtual void received(int peer, std::uint64_t bytes, bool early) = 0;
+  virtual void received(int peer, std::uint64_t bytes) = 0;
   /// So many more have arrived, for any call, and wait for bytes that were sent before them.
   virtual void holding(int /*peer*/, std::uint64_t /*bytes*/) {}
 };

@@ -75,6 +75,10 @@ class agreement {
     round_of(id)->take(from, kind);
   }
 
+  void note_alive(int rank) {
+    for (const auto& round : open_) round->note_alive(rank);
+  }
+
   /// Of a rank that another has found silent. The other side of a cut says so of this one, and its
   /// word may arrive long after. So while a round runs, the round decides whom to believe.
   void take_accusation(notices::notice news) {

@@ -85,6 +85,10 @@ class agreement_round {
     return true;
   }
 
+  void note_alive(int rank) {
+    if (!late_.contains(rank)) unread_.insert(rank);
+  }
+
   void take(peer& from, ballot_kind kind) {
     if (has_ended()) {
       if (kind == ballot_kind::ping || kind == ballot_kind::join || kind == ballot_kind::propose)

@@ -13,6 +13,7 @@
 #include <coppice/detail/engine/receiver.hpp>
 #include <coppice/detail/engine/sender.hpp>
 #include <coppice/detail/engine/short_path.hpp>
+#include <coppice/detail/engine/steerer.hpp>
 #include <coppice/detail/engine/tracer.hpp>
 #include <coppice/detail/engine/transport_set.hpp>
 
@@ -45,6 +46,8 @@ class engine final : engine_events, control_handler {
   departures& leaving() { return departures_; }
   agreement& agreements() { return agreement_; }
   short_path& shortcuts() { return short_path_; }
+  const link_model& measured_links() const { return steerer_.model(); }
+  bool is_idle() const { return operations_.empty() && failed_.empty(); }
 
   void set_time(instant now) {
     const instant due = std::max(context_.now, std::exchange(listening_until_, {}));
@@ -77,10 +80,7 @@ class engine final : engine_events, control_handler {
     groups_.remove(among);
   }
 
-  void abandon(group& among) {
-    groups_.raise(among, context_.blame(errc::peer_failed, context_.rank,
-                                        {"threw an exception in mid-call"}));
-  }
+  void abandon(group& among) { groups_.abandon(among); }
 
   /// Takes all the memory that a call needs. If this throws, nothing has changed. Otherwise the
   /// operation must be started or given back.
@@ -98,6 +98,7 @@ class engine final : engine_events, control_handler {
       throw;
     }
     op.among = &among;
+    op.policy = call.policy;
     return op;
   }
 
@@ -143,6 +144,7 @@ class engine final : engine_events, control_handler {
   template <class Ended>
   bool advance(instant now, bool blocked, Ended ended) {
     set_time(now);
+    steerer_.advance();
     std::vector<operation*>& runnable = operations_.runnable();
     // NOLINTNEXTLINE(modernize-loop-convert): it may grow meanwhile
     for (std::size_t at = 0, count = runnable.size(); at < count; ++at) run_woken(*runnable[at]);
@@ -176,7 +178,7 @@ class engine final : engine_events, control_handler {
     if (!failed_.empty())
       failures = loans_.empty() ? notices_.told_by() : context_.now + loans::last_gasp / 4;
     return std::min({detector_.next_look(), sender_.next_paced(), agreement_.next_deadline(),
-                     departures_.next_deadline(), failures});
+                     departures_.next_deadline(), steerer_.next_deadline(), failures});
   }
 
   /// How long the pipes can be left alone without slowing the calls that are under way.
@@ -237,6 +239,7 @@ class engine final : engine_events, control_handler {
       other.operations.emplace_hint(other.operations.end(), op.entry.id, operation_link{&op, link});
       peers_.connect(other);
     }
+    if (op.plan->site >= 0) steerer_.begin(op);
     adopt(op.entry);
     for (int link = 0; link < std::ssize(op.links); ++link) departures_.check_present({&op, link});
   }
@@ -250,6 +253,7 @@ class engine final : engine_events, control_handler {
   void disconnect(operation& op) {
     operations_.erase(op);
     detector_.end(op);
+    if (op.plan->site >= 0) steerer_.end(op);
     for (int link = 0; link < std::ssize(op.links); ++link) {
       peer& other = *op.links[link].other;
       sender::forget({&op, link});
@@ -317,12 +321,15 @@ class engine final : engine_events, control_handler {
   void run_woken(operation& op) {
     if (op.among->failure) return;
     std::uint64_t ration = std::max<std::uint64_t>(262144, op.plan->what.element_size);
+    bool steers = false;
     for (std::size_t turns = 2 * op.done.size(); turns > 0 && !op.woken.empty(); --turns) {
       const int id = op.woken.front();
       const task& work = op.task_at(id);
       if (work.link < 0 && ration < work.segment) break;
       op.woken.pop();
       op.states[id].woken = false;
+      steers |= work.steered;
+      if (work.steered) continue;
       op.states[id].ready = reach(work, op.done);
       if (work.kind == action::send) {
         sender_.offer_data(op, id);
@@ -337,6 +344,7 @@ class engine final : engine_events, control_handler {
         if (op.done[id] < op.states[id].ready) op.wake(id);
       }
     }
+    if (steers) steerer_.run(op);
   }
 
   bool work_locally(operation& op, int id, std::uint64_t bytes) {
@@ -365,6 +373,8 @@ class engine final : engine_events, control_handler {
       case frame_kind::ballot:
         detector_.take_ballot(from);
         return agreement_.take_ballot(from);
+      case frame_kind::steered:
+        return steerer_.take_message(from);
       case frame_kind::leave:
         return departures_.take_leave(from);
       case frame_kind::goodbye:
@@ -408,6 +418,12 @@ class engine final : engine_events, control_handler {
   }
 
   void holding(int rank, std::size_t bytes) override { receiver_.report_holding(rank, bytes); }
+  void previewed(int rank, const_bytes bytes) override { steerer_.preview(peers_.at(rank), bytes); }
+
+  void vouched_for(int rank) override {
+    ++peers_.at(rank).in.reads;
+    agreement_.note_alive(rank);
+  }
 
   void parted(int rank) override {
     peer& other = peers_.at(rank);
@@ -456,6 +472,7 @@ class engine final : engine_events, control_handler {
   departures departures_{context_, peers_, groups_, receiver_};
   agreement agreement_{context_, peers_, groups_, departures_, detector_};
   short_path short_path_{context_, peers_, groups_, operations_, receiver_, sender_, pipes_};
+  steerer steerer_{context_, peers_, groups_, pipes_, *this};
   tracer* tracer_ = nullptr;
   std::shared_ptr<const prepared> nothing_ = std::make_shared<prepared>();
   std::deque<operation*> failed_;  // until their callers may hear

@@ -20,6 +20,7 @@ enum class frame_kind : std::uint8_t {
   leave,           // sequence and value: how many collectives the sender made, and their signature
   notice,          // its payload is the cause of a failure
   ballot,          // of an agreement. Its sequence is the round, and its stream a `ballot_kind`
+  steered,         // value: the signature. See steering_messages.hpp
 };
 
 /// How far a rank is with the operation that it was probed about.

@@ -103,6 +103,11 @@ class group_table {
     }
   }
 
+  void abandon(group& among) {
+    raise(among,
+          context_.blame(errc::peer_failed, context_.rank, {"threw an exception in mid-call"}));
+  }
+
   /// The first group ends if the second does, or has.
   void tie(group& dependent, group& main) {
     if (!main.failure) return void(main.dependents.insert(dependent.id));

@@ -20,6 +20,8 @@
 
 namespace coppice::detail {
 
+struct site_call;
+
 /// A call, planned and compiled for this rank.
 struct prepared {
   call what{};
@@ -28,6 +30,8 @@ struct prepared {
   std::uint64_t segment = 0;
   program code{};
   std::vector<short_step> short_form{};
+  std::shared_ptr<const site_call> among_sites{};  // if it is steered
+  int site = -1;                                   // that this rank then leads, if any
 };
 
 struct operands {
@@ -50,6 +54,7 @@ struct ready_call {
   int peer = -1;  // of a send or a receive
   operands data{};
   std::shared_ptr<const prepared> confirms{};  // another call, which this one has ranks compare
+  std::shared_ptr<const steering::any_policy> policy{};  // null for the default
 
   ledger::entry blank_entry(const group& among) const {
     const prepared& stated = confirms ? *confirms : *plan;
@@ -99,6 +104,7 @@ struct operation {
   struct link_state {
     std::size_t unfinished = 0;
     std::uint64_t unsent = 0;
+    rate chunk_pace{};
     peer* other = nullptr;
     std::size_t* awaited = nullptr;  // the peer's count, of which this is one while unfinished
     // Which of the sender's queues it is in.
@@ -125,6 +131,7 @@ struct operation {
   void* owner = nullptr;
   instant deadline = instant::max();
   std::shared_ptr<const prepared> plan;
+  std::shared_ptr<const steering::any_policy> policy;
   ledger::entry entry;
   operands data;
   instant started{};
@@ -201,7 +208,11 @@ struct operation {
 
   /// Where a task's next bytes go.
   std::span<std::byte> room(int id, std::uint64_t most) const {
-    const byte_range run = code().locate(task_at(id).target, done[id]);
+    return room_at(id, done[id], most);
+  }
+
+  std::span<std::byte> room_at(int id, std::uint64_t position, std::uint64_t most) const {
+    const byte_range run = code().locate(task_at(id).target, position);
     return {writable_base(run) + run.offset, std::min(run.size, most)};
   }
 

@@ -42,6 +42,7 @@ class operation_table {
     constexpr std::size_t most_with_scratch = 16;
     constexpr std::size_t most_idle = 1024;
     op.plan.reset();
+    op.policy.reset();
     if (idle_.size() >= most_with_scratch)
       idle_[idle_.size() - most_with_scratch]->scratch.release();
     if (idle_.size() < most_idle) return idle_.push_back(&op);

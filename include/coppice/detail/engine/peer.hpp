@@ -38,7 +38,14 @@ enum class parting : std::uint8_t { not_yet, said, answered };
 struct control_message {
   frame_header header{};
   call_record record{};                       // of a probe
-  std::shared_ptr<const std::string> text{};  // of a notice or a ballot
+  std::shared_ptr<const std::string> text{};  // of a notice, a ballot or a steered call
+};
+
+/// A chunk of a steered call. One with no text is the last frame of that call on its link.
+struct queued_chunk {
+  operation_link from{};
+  frame_header header{};
+  std::shared_ptr<const std::string> text{};
 };
 
 /// The sender's. Grants and credit are not queued as frames, so they are never stale.
@@ -51,7 +58,8 @@ struct outbound {
         on_credit(nodes),
         grants_due(nodes),
         grants_deferred(nodes),
-        early_grants(nodes) {}
+        early_grants(nodes),
+        chunks(nodes) {}
 
   batch frames{};
   std::uint64_t credit = initial_allowance;
@@ -60,7 +68,8 @@ struct outbound {
   by_urgency on_credit;    // or beyond one
   by_age grants_due;       // operations that have room to tell of
   by_age grants_deferred;  // and those that need to only if the peer runs short of credit
-  std::pmr::map<stream_id, frame_header> early_grants;  // for operations not yet begun here
+  std::pmr::map<stream_id, frame_header> early_grants;     // for operations not yet begun here
+  std::pmr::multimap<std::uint64_t, queued_chunk> chunks;  // the oldest operation's first
 };
 
 /// The receiver's.

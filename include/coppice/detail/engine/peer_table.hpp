@@ -66,6 +66,29 @@ class peer_table {
     if (to.messages.size() < most_messages) post(to, std::move(next));
   }
 
+  void queue_chunk(queued_chunk next) {
+    peer& to = *next.from.state().other;
+    queued_chunk_bytes_ += next.header.length();
+    to.out.chunks.emplace(next.from.op->serial, std::move(next));
+    want_write(to);
+  }
+
+  queued_chunk take_chunk(peer& to) {
+    queued_chunk next = std::move(to.out.chunks.extract(to.out.chunks.begin()).mapped());
+    queued_chunk_bytes_ -= next.header.length();
+    return next;
+  }
+
+  void withdraw_chunks(peer& to, const operation& op) {
+    const auto [first, last] = to.out.chunks.equal_range(op.serial);
+    for (auto each = first; each != last; ++each)
+      queued_chunk_bytes_ -= each->second.header.length();
+    to.out.chunks.erase(first, last);
+  }
+
+  /// For all peers together.
+  std::uint64_t queued_chunk_bytes() const { return queued_chunk_bytes_; }
+
   void follow_network() {
     for (peer* other : met_) fit_to_route(*other);
   }
@@ -115,6 +138,7 @@ class peer_table {
   std::vector<std::unique_ptr<peer>> by_rank_;
   std::vector<peer*> met_;
   std::vector<peer*> to_write_;
+  std::uint64_t queued_chunk_bytes_ = 0;
 };
 
 }  // namespace coppice::detail

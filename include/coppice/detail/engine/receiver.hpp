@@ -201,8 +201,7 @@ class receiver {
     const frame_header& header = from.in.header;
     const group* const among = groups_.find(header.group);
     if (!among || !among->observer || header.channel == collective_channel(own_key)) return;
-    const bool early = from.business(header.id()).op == nullptr;
-    among->observer->received(among->rank_of(from.rank), bytes, early);
+    among->observer->received(among->rank_of(from.rank), bytes);
   }
 
   void begin_frame(peer& from) {
@@ -212,7 +211,7 @@ class receiver {
     from.out.credit += header.credit;
     if (header.credit > 0 && !from.out.on_credit.empty()) peers_.want_write(from);
     if (kind == frame_kind::data || kind == frame_kind::data_on_credit) return begin_data(from);
-    if (kind < frame_kind::data || kind > frame_kind::ballot)
+    if (kind < frame_kind::data || kind > frame_kind::steered)
       return violated(from, "a frame of an unknown kind");
     if (!has_proper_length(header)) return violated(from, "a frame of the wrong length");
     if (kind == frame_kind::grant || kind == frame_kind::window) return take_grant(from);
@@ -227,6 +226,8 @@ class receiver {
         return header.length() == sizeof(call_record);
       case frame_kind::notice:
         return header.length() <= longest_notice;
+      case frame_kind::steered:
+        return header.length() <= frame_header::longest;
       case frame_kind::ballot:
         return header.length() == 0 || header.length() == ballot_size(context_.net.size());
       default:

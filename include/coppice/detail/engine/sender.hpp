@@ -68,7 +68,8 @@ class sender {
     operation::task_state& stream = mine.op->states[sends[grant.stream]];
     stream.granted = grant.value;
     stream.windowed = grant.kind() == frame_kind::window;
-    offer_data(*mine.op, sends[grant.stream]);
+    const int id = sends[grant.stream];
+    mine.op->task_at(id).steered ? mine.op->wake(id) : offer_data(*mine.op, id);
   }
 
   /// The operation has ended.
@@ -103,10 +104,7 @@ class sender {
 
   void written(peer& to) {
     for (const batch::cargo& sent : to.out.frames.cargoes()) {
-      if (!sent.op) continue;
-      sent.op->advance(sent.task, sent.bytes);
-      if (traffic_observer* observer = observer_of(*sent.op))
-        observer->sent(peer_of(sent), sent.bytes);
+      if (sent.op) sent.op->advance(sent.task, sent.bytes);
     }
     if (!to.out.frames.cargoes().empty()) context_.note_progress();
     to.out.frames.clear();
@@ -162,14 +160,6 @@ class sender {
     return true;
   }
 
-  static traffic_observer* observer_of(const operation& op) {
-    return op.entry.id.channel == collective_channel(own_key) ? nullptr : op.among->observer;
-  }
-
-  static int peer_of(const batch::cargo& sent) {
-    return sent.op->code().links[sent.op->task_at(sent.task).link].peer;
-  }
-
   void write(peer& to) {
     batch& frames = to.out.frames;
     bool more = add_messages(to);
@@ -178,7 +168,7 @@ class sender {
       frames.add(frame_header::of(closing_ ? frame_kind::goodbye : frame_kind::farewell));
       to.goodbye = parting::said;
     } else if (adds) {
-      more = add_grants(to) || add_data(to);
+      more = add_grants(to) || add_data(to) || add_chunks(to);
       // Grants and data have taken the credit along, but messages do not.
       if (frames.has_room() && to.in.owed >= to.in.allowance() / 4) {
         frames.add(with_credit(to, frame_header::of(frame_kind::credit)));
@@ -189,9 +179,6 @@ class sender {
     if (to.rank == context_.rank) {
       for (const const_bytes piece : frames.pieces()) loopback_.received(to.rank, piece);
     } else if (!pipes_.write(to.rank, frames.pieces())) {
-      if (frames.cargoes().empty()) return;
-      const batch::cargo& first = frames.cargoes().front();
-      if (traffic_observer* observer = observer_of(*first.op)) observer->held_up(peer_of(first));
       return;
     }
     written(to);
@@ -275,6 +262,36 @@ class sender {
       if (pace.limited())
         to.out.pace.sent({bytes, pace, mine.code().binding, stream.moved == work.length}, due);
     }
+  }
+
+  /// Returns whether more are queued. A write is kept short, since nothing can pass it.
+  bool add_chunks(peer& to) {
+    batch& frames = to.out.frames;
+    for (std::uint64_t total = 0; !to.out.chunks.empty();) {
+      if (!frames.has_room() || total >= 16384) return true;
+      const rate pace = to.out.chunks.begin()->second.from.state().chunk_pace;
+      const instant due =
+          std::max(to.out.pace.next_for(pace), context_.now - std::chrono::milliseconds(4));
+      if (due > context_.now) {
+        next_paced_ = std::min(next_paced_, due);
+        return false;
+      }
+      const auto [from, header, text] = peers_.take_chunk(to);
+      if (pace.limited()) to.out.pace.sent({header.length(), pace}, due);
+      total += header.length();
+      from.state().unsent -= header.length();
+      context_.note_progress();
+      if (text) {
+        frames.add(header, text);
+        continue;
+      }
+      const int id = from.code().sends.front();
+      const std::uint64_t length = from.op->task_at(id).length;
+      frames.add(header);
+      if (std::exchange(from.op->states[id].moved, length) < length)
+        frames.add_cargo({from.op, id, length});
+    }
+    return false;
   }
 
   static void requeue(operation_link mine, std::uint64_t sent) {

@@ -153,7 +153,7 @@ class short_path {
             field(made.root, 32) | how.key,
             field(made.kind, 0) | field(made.reduction.order, 8) | field(made.reduction.exact, 16) |
                 field(made.sends, 17) | field(how.reproducible, 18) | field(how.sustained, 19) |
-                field(made.reduction.id.bits(), 32)};
+                field(how.steering != nullptr, 20) | field(made.reduction.id.bits(), 32)};
   }
 
   /// Calls that differ only in their kind, their peer or their operator seldom share a slot.
@@ -223,8 +223,6 @@ class short_path {
       to.pipe = pipe_state::busy;
       return false;
     }
-    if (traffic_observer* observer = running_->among->observer)
-      observer->sent(step.peer, step.length);
     if (!to.out.early_grants.empty()) receiver_.forget_old_grants(to, running_->entry.id);
     return true;
   }
@@ -278,7 +276,7 @@ class short_path {
       from.out.credit += header.credit;
       receiver_.repay(from, unexpected_queue::cost_of(step.length));
       if (traffic_observer* observer = running_->among->observer)
-        observer->received(step.peer, step.length, false);
+        observer->received(step.peer, step.length);
       return sizeof header + step.length;
     }
     return 0;

@@ -119,6 +119,7 @@ class tracer {
   }
 
   static activity obstacle_of(const operation& op) {
+    if (op.plan->site >= 0) return activity::wire;
     activity found = activity::data;
     for (int link = 0; link < std::ssize(op.links); ++link) {
       const peer& other = *op.links[link].other;

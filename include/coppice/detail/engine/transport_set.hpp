@@ -31,6 +31,9 @@ class engine_events : public coppice::transport_events {
 
   /// The peer has closed in good order, so its last word may never come. `lost` follows.
   virtual void parted(int peer) = 0;
+
+  /// The peer has shown by another way that it lives, though its pipe is slow to recover.
+  virtual void vouched_for(int /*peer*/) {}
 };
 
 /// Where a thread sleeps for the armed pipes while others use them.

@@ -6,6 +6,7 @@
 #include <coppice/detail/job/plan_cache.hpp>
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -50,21 +51,25 @@ class call_planner {
         token_(token) {}
 
   /// Checks and plans a call. Nothing if it needs nothing of this rank.
-  std::optional<ready_call> plan(const invocation& made, const options& how) {
+  std::optional<ready_call> plan(const invocation& made, const options& how, bool steers) {
     checked_call checked =
         argument_checker(made, rank_, size_).check(how.reproducible || reproducible_);
     checked.what.sustained = how.sustained;
+    if (steers) checked.steer = steer_when::worthwhile;
+    if (how.steering) checked.steer = steer_when::possible;
     const std::optional<call_channel> channel = channel_of(made, how.key, rank_, size_, ranks_);
     if (!channel) return std::nullopt;
-    return ready_call{plans_.find(checked, how.planner, ranks_), channel->id, channel->peer,
-                      made.kind == collective::barrier
-                          ? operands{token_.data(), &token_[1], {ignore}}
-                          : operands_of(made)};
+    ready_call ready{plans_.find(checked, how.planner, ranks_), channel->id, channel->peer,
+                     made.kind == collective::barrier
+                         ? operands{token_.data(), &token_[1], {ignore}}
+                         : operands_of(made)};
+    if (how.steering) ready.policy = std::make_shared<steering::any_policy>(how.steering);
+    return ready;
   }
 
   /// A barrier that no rank passes unless all have made that call.
   ready_call confirmation_of(const ready_call& call, std::uint32_t key) {
-    ready_call barrier = plan({}, {}).value_or(ready_call{});
+    ready_call barrier = plan({}, {}, false).value_or(ready_call{});
     barrier.channel = check_channel(key);
     barrier.confirms = call.plan;
     barrier.data.reduction.id = call.data.reduction.id;

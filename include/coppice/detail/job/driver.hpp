@@ -126,6 +126,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   transport_set& pipes() { return *pipes_; }
   instant now() const { return pipes_->now(); }
   instant last_poll() const { return last_poll_; }
+  bool is_idle() const { return engine_.is_idle() && due_ == 0; }
 
   /// With no parts, the ticket still shows a failure of the group. If this throws, nothing has
   /// begun.

@@ -188,7 +188,20 @@ class job_group final : public backend,
 
   void use_network(network net) override {
     const std::unique_lock planning = lock_plans();
-    plan_for(std::move(net), false);
+    const driver::access held(*driver_);
+    check_open("use_network");
+    if (group_.id == 0) {
+      driver_->pipes().use_network(net);
+      core().use_network(net);
+    }
+    core().shortcuts().forget(group_);
+    plans_.use(std::move(net));
+    is_fully_routed_ = false;
+  }
+
+  /// See group_plans::use_for_inexact.
+  void use_network_for_inexact(network net) {
+    replan([&] { return plans_.use_for_inexact(std::move(net)), true; });
   }
 
   /// Closes the pipes, and goes on with others. All ranks must do so between the same two calls.
@@ -206,12 +219,8 @@ class job_group final : public backend,
     if (state_ != state::closed) core().observe(group_, observer);
   }
 
-  void adapt(std::unique_ptr<adaptation> learner) override {
-    observe(nullptr);
-    const std::unique_lock planning = lock_plans();
-    plans_.adapt(std::move(learner));
-    const driver::inspection held(driver_->mutex());
-    core().shortcuts().forget(group_);
+  void steer(bool on) override {
+    replan([&] { return plans_.steer(on), true; });
   }
 
   const network& job_network() const override { return plans_.believed(); }
@@ -304,6 +313,7 @@ class job_group final : public backend,
         static_cast<int>(std::find(ranks.begin(), ranks.end(), rank()) - ranks.begin());
     const std::unique_lock planning = lock_plans();
     auto made = std::make_shared<job_group>(std::move(members), mine, plans_.stated().among(ranks));
+    made->plans_.inherit(plans_, ranks);
     const driver::access held(*driver_);
     check_open(name);
     made->open(job_, core().groups().next_id(group_, kind));
@@ -311,16 +321,13 @@ class job_group final : public backend,
     return made;
   }
 
-  void plan_for(network net, bool learnt) {
-    const driver::access held(*driver_);
-    check_open("use_network");
-    if (group_.id == 0) {
-      driver_->pipes().use_network(net);
-      core().use_network(net);
-    }
+  /// `change` returns whether it has made the plans out of date.
+  template <class Change>
+  void replan(Change change) {
+    const std::unique_lock planning = lock_plans();
+    if (!change()) return;
+    const driver::inspection held(driver_->mutex());
     core().shortcuts().forget(group_);
-    plans_.use(std::move(net), learnt);
-    is_fully_routed_ = false;
   }
 
   // Making calls.
@@ -331,9 +338,7 @@ class job_group final : public backend,
     submission made = submit(call, calls, how, kept, true);
     await(call);
     made.held.unlock();
-    if (!made.followed) return;
-    const std::unique_lock planning = lock_plans();
-    if (const network* learnt = plans_.end_followed_call()) plan_for(*learnt, true);
+    if (made.rates) replan([&] { return plans_.learn(*made.rates); });
   }
 
   /// Returns whether the call took it, and is complete.
@@ -365,7 +370,7 @@ class job_group final : public backend,
                 const options& how, kept_plan* kept) {
     static_cast<ticket&>(*call) = {.name = name_of(made), .among = {shared_from_this(), &group_}};
     submission started = submit(*call, {&made, 1}, how, kept, false);
-    call->memory = std::move(started.memory);
+    call->memory = std::move(started.rates);
     if (call->unfinished > 0) call->itself = call;
     driver_->nudge();
     return request(call);
@@ -373,8 +378,7 @@ class job_group final : public backend,
 
   struct submission {
     driver::access held;
-    bool followed = false;
-    std::shared_ptr<void> memory{};
+    std::shared_ptr<rate_table> rates{};
   };
 
   /// The one way into the engine, for every form of call. It returns with the job's lock held.
@@ -382,13 +386,18 @@ class job_group final : public backend,
                     kept_plan* kept, bool blocking) {
     return or_refuse(calls, how, [&] {
       const std::unique_lock planning = lock_plans();
-      group_plans::parts& parts = plans_.plan(job_->settings, calls, how, kept, blocking);
-      submission made{driver::access(*driver_), parts.followed, std::move(parts.memory)};
+      group_plans::parts& parts = plans_.plan(job_->settings, calls, how, kept);
+      submission made{driver::access(*driver_), std::move(parts.rates)};
       check_open(call.name);
-      // A call that is followed, checked or traced never takes the short path, which so needs no
+      if (made.rates) {
+        // Another request's callback could start a call before this one has ended.
+        made.rates->fill(plans_.believed(), core().measured_links(),
+                         driver_->now().time_since_epoch(), blocking && driver_->is_idle());
+      }
+      // A call that is checked or traced never takes the short path, which so needs no
       // test for those.
       if (blocking && calls.size() == 1 && parts.all.size() == 1 && !calls.front().multicast &&
-          !parts.followed && !job_->recorder) {
+          !job_->recorder) {
         core().shortcuts().learn(group_, calls.front(), how, parts.all.front());
       }
       last_plan_ = parts.all.empty() ? nullptr : parts.all.back().plan;

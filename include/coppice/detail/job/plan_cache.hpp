@@ -9,10 +9,12 @@
 #include <coppice/planners/detail/chooser.hpp>
 #include <coppice/planners/planner.hpp>
 #include <coppice/schedule/detail/compile.hpp>
+#include <coppice/steering/detail/steered_part.hpp>
 
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -73,7 +75,7 @@ class plan_cache {
     bool serves(const checked_call& other, const any_planner& asked,
                 std::span<const int> members) const {
       return made.what == other.what && made.in_place == other.in_place &&
-             made.sends == other.sends && how == asked &&
+             made.sends == other.sends && made.steer == other.steer && how == asked &&
              std::equal(members.begin(), members.end(), group.begin(), group.end()) &&
              std::equal(made.receive_counts.begin(), made.receive_counts.end(),
                         other.receive_counts.begin(), other.receive_counts.end());
@@ -92,6 +94,7 @@ class plan_cache {
 
   std::shared_ptr<const prepared> prepare(const checked_call& made, const any_planner& how,
                                           std::span<const int> group) {
+    if (auto steered = prepare_steered(made, how, group)) return steered;
     const bool own_counts = made.what.kind == collective::alltoallv;
     planned part = own_counts ? plan_alltoallv(made, how) : plan_call(made, how, group);
     rank_schedule& mine = part.plan.ranks.front();
@@ -111,6 +114,39 @@ class plan_cache {
     return std::make_shared<prepared>(prepared{what, part.fingerprint,
                                                std::move(part.plan.algorithm), part.plan.segment,
                                                std::move(code), std::move(short_form)});
+  }
+
+  /// Null if the call is to follow a plan.
+  std::shared_ptr<const prepared> prepare_steered(const checked_call& made,
+                                                  const any_planner& asked,
+                                                  std::span<const int> group) const {
+    if (made.steer == steer_when::never || made.what.kind == collective::send_receive ||
+        planner_for(made.what, asked) || defaults_.segment > 0) {
+      return nullptr;
+    }
+    const bool forced = made.steer == steer_when::possible;
+    std::optional<steered_part> part =
+        group.empty() ? plan_steered(net_, made.what, rank_, forced)
+                      : plan_steered(net_.among(group), within(group, made.what),
+                                     index_in(group, rank_), forced);
+    if (!part) return nullptr;
+    if (!group.empty()) {
+      renumber(part->steps, group);
+      for (int& leader : part->other_leaders) leader = group[leader];
+    }
+    const compile_options how{rank_,   net_.size(), made.in_place,      window_budget_,
+                              nullptr, false,       part->other_leaders};
+    program code = compile(part->steps, made.what, how);
+    call what = made.what;
+    what.counts = {};
+    return std::make_shared<prepared>(
+        prepared{.what = what,
+                 .fingerprint = part->fingerprint,
+                 .algorithm = "steered",
+                 .segment = site_steps::segment,
+                 .code = std::move(code),
+                 .among_sites = std::make_shared<site_call>(std::move(part->among_sites)),
+                 .site = part->site});
   }
 
   /// Only then does the processor's time count.
@@ -161,27 +197,40 @@ class plan_cache {
              {direct.part_of(rank_, made.what.counts, made.receive_counts)}}};
   }
 
-  planned plan_group(call what, const any_planner& asked, std::span<const int> group) const {
-    const auto index_of = [&](int rank) {
-      return static_cast<int>(std::find(group.begin(), group.end(), rank) - group.begin());
-    };
+  // A multicast is planned among its members alone, numbered from 0.
+
+  static int index_in(std::span<const int> group, int rank) {
+    return static_cast<int>(std::find(group.begin(), group.end(), rank) - group.begin());
+  }
+
+  static call within(std::span<const int> group, call what) {
+    what.root = index_in(group, what.root);
+    return what;
+  }
+
+  static void renumber(rank_schedule& mine, std::span<const int> group) {
+    for (step& next : mine.steps) {
+      if (next.peer >= 0) next.peer = group[next.peer];
+    }
+    for (rank_schedule::pace& pace : mine.paces) pace.peer = group[pace.peer];
+  }
+
+  planned plan_group(const call& given, const any_planner& asked,
+                     std::span<const int> group) const {
     const network among = net_.among(group);
-    what.root = index_of(what.root);
+    const call what = within(group, given);
     planned part;
     try {
       if (const any_planner& how = planner_for(what, asked)) {
-        plan_with(how, among, what, index_of(rank_), part);
+        plan_with(how, among, what, index_in(group, rank_), part);
       } else {
-        part = chooser(among, {}, defaults_.segment).plan(what, index_of(rank_));
+        part = chooser(among, {}, defaults_.segment).plan(what, index_in(group, rank_));
       }
     } catch (const error& why) {
       fail(static_cast<errc>(why.code().value()),
            {"among the multicast's ", group.size(), " ranks alone, numbered from 0: ", why.what()});
     }
-    for (step& next : part.plan.ranks.front().steps) {
-      if (next.peer >= 0) next.peer = group[next.peer];
-    }
-    for (rank_schedule::pace& pace : part.plan.ranks.front().paces) pace.peer = group[pace.peer];
+    renumber(part.plan.ranks.front(), group);
     return part;
   }
 

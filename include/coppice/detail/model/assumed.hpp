@@ -14,11 +14,11 @@ namespace coppice::detail {
 
 inline constexpr std::string_view unnamed_place = "default";
 inline constexpr duration assumed_inside = std::chrono::microseconds(20);
+inline constexpr rate assumed_rate{1'000'000'000};  // between sites
 inline constexpr std::size_t most_places_linked = 256;
 
 inline network_link assumed_link(const std::string& from, const std::string& to, duration latency) {
-  constexpr rate between_sites{1'000'000'000};
-  return {.from = from, .to = to, .latency = latency, .bandwidth = between_sites, .assumed = true};
+  return {.from = from, .to = to, .latency = latency, .bandwidth = assumed_rate, .assumed = true};
 }
 
 /// The network of a job that has no file: ranks are where they say they are, and each pair of

@@ -60,8 +60,9 @@ class backbone {
     first_uplink_ = count();
     for (int id = 0; id < std::ssize(places()); ++id) {
       const place& home = places()[id];
-      resources_.push_back(resource_of(uplink, id, home.uplink, true, nullptr, home.uplink_limit));
-      resources_.push_back(resource_of(downlink, id, home.downlink, true));
+      resources_.push_back(
+          resource_of(uplink, id, home.uplink, !home.assumed, nullptr, home.uplink_limit));
+      resources_.push_back(resource_of(downlink, id, home.downlink, !home.assumed));
     }
     for (int id = 0; id < std::ssize(places()); ++id) {
       const place& home = places()[id];

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <coppice/detail/model/assumed.hpp>
+#include <coppice/detail/model/restate.hpp>
 #include <coppice/detail/survey/clustering.hpp>
 #include <coppice/detail/survey/instruments.hpp>
-#include <coppice/detail/survey/restate.hpp>
 #include <coppice/network/network.hpp>
 
 #include <algorithm>

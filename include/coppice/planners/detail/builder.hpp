@@ -9,6 +9,7 @@
 #include <coppice/planners/detail/ranges.hpp>
 #include <coppice/planners/detail/relays.hpp>
 #include <coppice/planners/detail/traffic.hpp>
+#include <coppice/schedule/detail/program.hpp>
 #include <coppice/schedule/schedule.hpp>
 
 #include <memory>
@@ -85,6 +86,13 @@ class builder {
     if (keeps(rank) && source.bytes() > 0) {
       part(rank).steps.push_back({kind, -1, source.list(), target.list()});
     }
+  }
+
+  /// A send to `other_sites`, or a receive from them.
+  void cross_border(action kind, int rank, range_view data) {
+    if (!keeps(rank)) return;
+    step& next = part(rank).steps.emplace_back(step{kind, other_sites});
+    (kind == action::send ? next.source : next.target) = data.list();
   }
 
   void add(transfer next) {

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -24,8 +25,9 @@ struct compile_options {
   int ranks = 1;
   bool in_place = false;  // the input is the output
   std::uint64_t window_budget = unlimited_windows;
-  const buffer_sizes* sizes = nullptr;  // if the call does not tell them
-  bool to_itself = false;               // a message, whose other end may be this rank too
+  const buffer_sizes* sizes = nullptr;   // if the call does not tell them
+  bool to_itself = false;                // a message, whose other end may be this rank too
+  std::span<const int> other_leaders{};  // through which steps may cross to `other_sites`
 };
 
 class compiler {
@@ -42,6 +44,7 @@ class compiler {
   program run() && {
     for (step_ = 0; step_ < std::ssize(part_.steps); ++step_) add_step(part_.steps[step_]);
     lay_out_scratch();
+    for (const int leader : options_.other_leaders) add_steered_link(leader);
     for (int id = 0; id < std::ssize(out_.tasks); ++id) finish_task(id);
     for (const rank_schedule::pace& pace : part_.paces) {
       const int link = out_.link_to(pace.peer);
@@ -149,6 +152,10 @@ class compiler {
       work.segment = element_;  // local work takes whatever has come
       return;
     }
+    if (peer == other_sites && !options_.other_leaders.empty()) {
+      work.steered = true;
+      return (work.kind == action::send ? out_.border.sends : out_.border.receives).push_back(id);
+    }
     if (peer < 0 || peer >= options_.ranks || (peer == options_.rank && !options_.to_itself))
       reject("has no valid peer");
     work.link = out_.link_to(peer);
@@ -162,6 +169,17 @@ class compiler {
     work.stream = static_cast<int>(streams.size());
     streams.push_back(id);
     if (work.kind == action::receive) link.inbound += work.length;
+  }
+
+  /// What it will carry is not known, so its two tasks only stand for the conversation.
+  void add_steered_link(int leader) {
+    const int link = static_cast<int>(out_.links.size());
+    const int id = static_cast<int>(out_.tasks.size());
+    out_.by_peer.insert(out_.by_peer.begin() + out_.position_of(leader), link);
+    out_.links.push_back({.peer = leader, .sends = {id}, .receives = {id + 1}});
+    for (const action kind : {action::send, action::receive})
+      out_.tasks.push_back(
+          {.kind = kind, .link = link, .length = std::uint64_t{1} << 62U, .steered = true});
   }
 
   /// Makes `later` wait for `earlier` on the offsets from `begin` to `end`.

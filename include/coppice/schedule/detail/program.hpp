@@ -11,6 +11,9 @@
 
 namespace coppice::detail {
 
+/// The peer of a step whose bytes are steered.
+inline constexpr int other_sites = -2;
+
 /// A range, and where it starts among the bytes that its task works through.
 struct piece : byte_range {
   std::uint64_t position = 0;
@@ -36,6 +39,7 @@ struct task {
   std::uint64_t window = 0;  // of the scratch that a receive fills, if smaller than that scratch
   bool feeds_next = false;   // the receive of a reduce, whose combine is the next task
   bool peer_first = false;
+  bool steered = false;  // no stream carries it
   std::vector<piece> left{};
   std::vector<piece> right{};
   std::vector<piece> target{};
@@ -63,6 +67,7 @@ struct program {
   std::vector<int> by_peer;  // the links' indices, by increasing peer
   std::vector<ring> scratch;
   std::uint64_t scratch_bytes = 0;
+  link border{other_sites};  // it is not among the links
 
   std::size_t position_of(int peer) const {
     const auto before = [&](int index) { return links[index].peer < peer; };

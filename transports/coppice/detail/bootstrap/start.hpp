@@ -68,7 +68,7 @@ class starter {
     auto pipes = make_table(opened, net);
     const auto running = job_group::of_job(rank_, net, here_.settings, std::move(pipes));
     communicator comm(running);
-    survey(comm, wishes_, ranks_, !job_.network_name.empty());
+    survey(*running, wishes_, ranks_, !job_.network_name.empty());
     sites_known_ = true;
     move_to_fabrics(*running);
     if (here_.settings.progress_thread) comm.use_progress_thread();

@@ -1,15 +1,14 @@
 // The last part of start-up: finding out about the network, as far as the environment asks.
 #pragma once
 
-#include <coppice/communicator.hpp>
 #include <coppice/detail/io/variable.hpp>
-#include <coppice/detail/probe/adapter.hpp>
+#include <coppice/detail/job/job_group.hpp>
 #include <coppice/detail/probe/live_instruments.hpp>
 #include <coppice/detail/survey/measurement.hpp>
 #include <coppice/detail/survey/sketch.hpp>
 
 #include <algorithm>
-#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,7 +22,7 @@ struct survey_wishes {
   std::uint64_t bytes = default_survey_bytes;
   bool measure = false;  // COPPICE_NETWORK names no file
   bool ping = true;
-  bool adapt = false;
+  bool adapt = true;
   bool slurm = false;
 };
 
@@ -55,7 +54,7 @@ inline survey_wishes read_survey_wishes(bool measure, bool heeds_launcher) {
   survey_wishes wishes;
   wishes.measure = measure;
   wishes.ping = variable("COPPICE_DISCOVER").flag(true);
-  wishes.adapt = variable("COPPICE_ADAPT").flag(false);
+  wishes.adapt = variable("COPPICE_ADAPT").flag(true);
   wishes.slurm = heeds_launcher && !read_slurm_place().empty();
   if (const variable time("COPPICE_MEASURE_TIME"); time) wishes.time = time.parsed(parse_duration);
   if (const variable bytes("COPPICE_MEASURE_BYTES"); bytes) wishes.bytes = bytes.parsed(parse_size);
@@ -92,25 +91,44 @@ inline void measure_and_use(backend& job, instruments& tools, duration time, std
   job.use_network({made.found, made.job});
 }
 
-/// `comm` has the file's network, or else the assumed one.
-inline void survey(communicator& comm, const survey_wishes& wishes, std::span<const location> job,
+/// The sites that were found, without all that varies from run to run: the latencies, the rates,
+/// and the smaller places unless they were `named`. Nothing if there is only one site.
+inline std::optional<network> bare_sites(const topology& found, bool named) {
+  const std::vector<int> homes = homes_of(found);
+  std::vector<location> job = locations_in(found);
+  bool several = false;
+  for (int rank = 0; rank < found.size(); ++rank) {
+    const int home = homes[found.place_of(rank)];
+    const std::size_t length = found.places()[home].name.size();
+    std::string& place = job[rank].place;
+    std::replace(place.begin(), place.begin() + length, '/', '.');
+    if (!named) place.resize(length);
+    several |= home != homes[found.place_of(0)];
+  }
+  return several ? std::optional(assumed_network(std::move(job))) : std::nullopt;
+}
+
+/// `running` has the file's network, or else the assumed one.
+inline void survey(job_group& running, const survey_wishes& wishes, std::span<const location> job,
                    bool has_file) {
-  backend& running = backend_of(comm);
   bool one_host = true;
   for (const location& where : job) {
     one_host &= where.host == job.front().host && where.machine == job.front().machine;
   }
   if (!has_file && (!one_host || wishes.measure)) {
-    live_instruments tools(running, comm.rank());
+    live_instruments tools(running, running.rank());
     if (wishes.slurm) {
       std::vector<location> placed(job.begin(), job.end());
-      place_by_slurm(tools, comm.rank(), placed);
+      place_by_slurm(tools, running.rank(), placed);
       running.use_network(assumed_network(std::move(placed)));
     }
+    const bool named = topology_of(running.job_network()).places().size() > 2;
     if (wishes.ping) running.use_network(discover(running.job_network(), tools));
     if (wishes.measure) measure_and_use(running, tools, wishes.time, wishes.bytes);
+    if (std::optional<network> bare = bare_sites(topology_of(running.job_network()), named))
+      running.use_network_for_inexact(std::move(*bare));
   }
-  if (wishes.adapt) running.adapt(std::make_unique<adapter>(running, comm.rank()));
+  running.steer(wishes.adapt);
 }
 
 }  // namespace coppice::detail

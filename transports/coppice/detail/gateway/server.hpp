@@ -282,7 +282,7 @@ class server {
 
   splice::side side_for(connection_ptr socket, party from, party to, const message& call) {
     if (from.site != here_) {
-      socket->prefer_bbr();
+      socket->tune_for_wide_area();
     } else if (socket->state().round_trip < std::chrono::microseconds(250)) {
       // Little is in flight from so near, and what waits here delays whatever is urgent.
       io::set_option(socket->descriptor(), SOL_SOCKET, SO_RCVBUF, 1 << 17);

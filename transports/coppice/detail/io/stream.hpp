@@ -106,10 +106,13 @@ class stream {
     set_option(descriptor(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, static_cast<int>(bytes));
   }
 
-  /// BBR keeps its rate under loss. A host that does not allow it keeps its default.
-  void prefer_bbr() const {
+  /// BBR keeps its rate under loss. A host that does not allow it keeps its default, whose bursts
+  /// would overflow a short queue. Any cap on the rate makes TCP spread them over the round trip.
+  void tune_for_wide_area() const {
     constexpr std::string_view name = "bbr";
+    const std::uint64_t cap = std::uint64_t{1} << 40U;
     ::setsockopt(descriptor(), IPPROTO_TCP, TCP_CONGESTION, name.data(), name.size());
+    ::setsockopt(descriptor(), SOL_SOCKET, SO_MAX_PACING_RATE, &cap, sizeof cap);
   }
 
   /// Makes closing send a reset, which the other end cannot take for the end of this process.

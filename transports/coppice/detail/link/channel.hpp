@@ -7,11 +7,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <memory>
 #include <span>
 #include <utility>
+#include <vector>
 
 namespace coppice::detail::tcp {
 
@@ -22,23 +24,26 @@ struct segment_header {
   static constexpr std::uint32_t last = 2;  // the sender closes in good order
   static constexpr std::uint32_t has_offset = 4;
   static constexpr std::uint32_t has_acknowledgement = 8;
+  static constexpr std::uint32_t begins_write = 16;
+  static constexpr std::uint32_t ends_write = 32;
 
   std::uint32_t size : 24 = 0;
   std::uint32_t flags : 8 = 0;
-  std::uint32_t ahead = 0;  // how far beyond `acknowledged` the furthest byte is that has come
+  std::uint32_t ahead = 0;   // how far beyond `acknowledged` the furthest byte is that has come
+  std::uint64_t offset = 0;  // without it, a segment follows the last on its connection
   std::uint64_t acknowledged = 0;  // of the stream the other way
-  std::uint64_t offset = 0;        // without it, a segment follows the last on its connection
+  std::uint64_t count = 0;         // of the payload that has come on this connection
 
   /// Each optional part comes with those before it.
   std::size_t length() const {
-    if ((flags & has_offset) != 0) return sizeof *this;
-    return (flags & has_acknowledgement) != 0 ? sizeof *this - sizeof offset : shortest;
+    if ((flags & has_acknowledgement) != 0) return sizeof *this;
+    return (flags & has_offset) != 0 ? offsetof(segment_header, acknowledged) : shortest;
   }
 
   static constexpr std::size_t shortest = 4;
 };
 
-static_assert(sizeof(segment_header) == 24);
+static_assert(sizeof(segment_header) == 32);
 
 class channel {
  public:
@@ -55,17 +60,50 @@ class channel {
   /// Writing has failed. Reading goes on until all that came has been taken.
   bool has_failed() const { return failed_; }
 
+  /// Payload that is not known to have come, and that no acknowledgement has been asked for.
+  std::uint64_t outstanding() const { return sent_ - arrived_; }
+  std::uint64_t unasked() const { return sent_ - asked_; }
+
+  /// The other host has all but these, which TCP knows sooner than an acknowledgement can say.
+  void note_in_kernel(std::uint64_t bytes) {
+    if (!writing_) note_arrived(sent_ - std::min(bytes, sent_));
+  }
+
+  /// When the oldest acknowledgement that is outstanding was asked for.
+  instant awaited_since() const {
+    const auto first = std::find_if(under_way_.begin(), under_way_.end(),
+                                    [](const segment& one) { return one.asks; });
+    return first == under_way_.end() ? instant::max() : first->sent;
+  }
+
+  /// Hands over the outstanding segments, once.
+  template <class Take>
+  void give_up_outstanding(Take take) {
+    for (segment& one : under_way_) {
+      if (!std::exchange(one.given_up, true)) take(one.bytes);
+    }
+  }
+
   bool owes_acknowledgement() const { return owes_acknowledgement_; }
   bool has_heard_last() const { return heard_last_; }
 
   /// Only while it is not writing. With no bytes, the segment only acknowledges.
   void send(byte_range bytes, std::uint32_t flags) {
+    if (!bytes.empty() && out_.begins_write(bytes)) flags |= segment_header::begins_write;
+    if (!bytes.empty() && out_.ends_write(bytes)) flags |= segment_header::ends_write;
     if (bytes.empty()) bytes = {unsent_.end, unsent_.end};
     if (bytes.begin != unsent_.end) flags |= segment_header::has_offset;
     if (owes_acknowledgement_ || bytes.empty()) flags |= segment_header::has_acknowledgement;
     outgoing_ = {.ahead = static_cast<std::uint32_t>(in_.furthest() - in_.delivered()),
+                 .offset = bytes.begin,
                  .acknowledged = in_.delivered(),
-                 .offset = bytes.begin};
+                 .count = received_};
+    sent_ += bytes.size();
+    if (!bytes.empty()) note_sent(bytes);
+    if ((flags & segment_header::wants_acknowledgement) != 0) {
+      asked_ = sent_;
+      if (!under_way_.empty()) under_way_.back().asks = true;
+    }
     outgoing_.size = bytes.size() & 0xffffffU;
     outgoing_.flags = flags & 0xffU;
     unsent_header_ = std::as_bytes(std::span(&outgoing_, 1)).first(outgoing_.length());
@@ -125,6 +163,31 @@ class channel {
  private:
   static constexpr std::size_t short_read = 16384;
 
+  struct segment {
+    byte_range bytes;
+    std::uint64_t count = 0;  // with it
+    instant sent{};
+    bool asks = false;
+    bool given_up = false;
+  };
+
+  void note_arrived(std::uint64_t count) {
+    arrived_ = std::clamp(count, arrived_, sent_);
+    std::erase_if(under_way_, [&](const segment& one) { return one.count <= arrived_; });
+  }
+
+  /// Short ones that follow each other are kept as one.
+  void note_sent(byte_range bytes) {
+    segment* const last = under_way_.empty() ? nullptr : &under_way_.back();
+    if (last && last->bytes.end == bytes.begin && !last->asks && !last->given_up) {
+      last->bytes.end = bytes.end;
+      last->count = sent_;
+      last->sent = clock::now();
+    } else {
+      under_way_.push_back({bytes, sent_, clock::now()});
+    }
+  }
+
   bool is_in_order() const { return unread_.empty() || unread_.begin == in_.delivered(); }
 
   /// Returns whether the bytes could have come from a peer that follows the protocol.
@@ -152,7 +215,7 @@ class channel {
 
   bool take_header() {
     const segment_header& head = incoming_;
-    const bool acknowledges = std::exchange(header_read_, 0) > segment_header::shortest;
+    const bool acknowledges = std::exchange(header_read_, 0) == sizeof head;
     const std::uint64_t offset =
         (head.flags & segment_header::has_offset) != 0 ? head.offset : unread_.end;
     const std::uint64_t limit = in_.delivered() + send_window::most;
@@ -161,14 +224,18 @@ class channel {
       if (head.acknowledged > out_.end() || head.ahead > out_.end() - head.acknowledged)
         return false;
       out_.acknowledge(head.acknowledged, head.acknowledged + head.ahead, clock::now());
+      note_arrived(head.count);
     }
     unread_ = {offset, offset + head.size};
+    in_.note_edges(unread_, (head.flags & segment_header::begins_write) != 0,
+                   (head.flags & segment_header::ends_write) != 0);
     heard_last_ |= (head.flags & segment_header::last) != 0;
     return true;
   }
 
   void note_payload(std::size_t bytes) {
     unread_.begin += bytes;
+    received_ += bytes;
     owes_acknowledgement_ |=
         unread_.empty() && (incoming_.flags & segment_header::wants_acknowledgement) != 0;
   }
@@ -182,9 +249,14 @@ class channel {
   byte_range unsent_;
   bool writing_ = false;
   bool failed_ = false;
+  std::uint64_t sent_ = 0;  // these count payload
+  std::uint64_t asked_ = 0;
+  std::uint64_t arrived_ = 0;
+  std::vector<segment> under_way_;
 
   segment_header incoming_;
   std::size_t header_read_ = 0;
+  std::uint64_t received_ = 0;
   byte_range unread_;
   bool owes_acknowledgement_ = false;
   bool heard_last_ = false;

@@ -9,6 +9,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -244,6 +245,7 @@ class link {
   struct survey {
     int busy = 0;
     int with_full_window = 0;
+    int with_unsent = 0;
     duration round_trips{0};
 
     duration round_trip() const { return round_trips / std::max(busy, 1); }
@@ -307,11 +309,19 @@ class link {
   bool pump(instant now) {
     const std::size_t fit = std::count_if(pool_.begin(), pool_.end(), is_fit);
     const std::size_t in_use = std::min(size_.wanted(), std::max<std::size_t>(fit, 1));
-    std::size_t left = in_use;
+    std::array<member*, pool_size::most> turns;  // NOLINT(*-member-init)
+    std::size_t count = 0;
+    std::uint64_t outstanding = 0;
     for (member& one : pool_) {
-      if (left == 0 || !(fit > 0 ? is_fit(one) : works(one))) continue;
-      --left;
-      feed(one, in_use, now);
+      if (count == in_use || !(fit > 0 ? is_fit(one) : works(one))) continue;
+      turns[count++] = &one;
+      outstanding += one.outstanding();
+    }
+    // Room in a socket says little where a gateway has taken the bytes, or a window is shut.
+    std::sort(turns.begin(), turns.begin() + count,
+              [](const member* a, const member* b) { return a->outstanding() < b->outstanding(); });
+    for (member* const one : std::span(turns).first(count)) {
+      if (one->outstanding() <= 2 * outstanding / count + shortest_segment) feed(*one, in_use, now);
     }
     bool finished = out_.is_all_sent();
     for (member& one : pool_) {
@@ -333,8 +343,9 @@ class link {
       if (in_use > 1) one.room -= bytes.size();
       // Acknowledgements steer a pool. A lone connection needs them only to free memory.
       const std::size_t lone = send_window::assured / (hint_.between_sites ? 8 : 2);
-      const std::size_t every = pool_.size() > 1 ? shortest_segment : lone;
-      const bool asks = bytes.end <= end || bytes.begin / every != bytes.end / every;
+      const std::size_t every = pool_.size() > 1 ? shortest_segment / 2 : lone;
+      const bool asks = bytes.end <= end || one.unasked() + bytes.size() >= every ||
+                        (in_use > 1 && out_.ends_write(bytes) && bytes.size() > 1024);
       const bool times = hint_.relayed && timed_ < 8;
       timed_ += times ? 1 : 0;
       if (one.is_detour()) await_acknowledgement(one, bytes.end, now);
@@ -376,7 +387,6 @@ class link {
     if (timer_.was_due_before(now - io::milliseconds(20))) meter_.note_absence();
     meter_.note_acknowledged(out_.acknowledged(), now);
     if (!pump(now) || !std::exchange(writing_, false)) return;
-    held_up_ += now - held_up_since_;
     shared_.events->writable(peer_);
   }
 
@@ -413,20 +423,39 @@ class link {
     return std::clamp<duration>(round_trip() / 2, io::milliseconds(10), longest);
   }
 
-  duration round_trip() const { return std::max(hint_.round_trip, survey_.round_trip()); }
+  duration round_trip() const {
+    return std::max({hint_.round_trip, survey_.round_trip(),
+                     hint_.relayed && out_.least_latency() < io::seconds(1) ? out_.least_latency()
+                                                                            : duration{0}});
+  }
 
-  /// Through gateways TCP knows only the first leg, whose window is never the limit.
-  bool is_window_limited() const {
-    return 2 * survey_.with_full_window > survey_.busy &&
-           survey_.round_trip() < least_round_trip_ + least_round_trip_ / 8;
+  /// A steered call keeps its queues short, so the writer is seldom held up.
+  bool has_backlog() const {
+    if (writing_ || 3 * survey_.with_unsent >= std::max<int>(size_.wanted(), 1)) return true;
+    return hint_.relayed && 4 * out_.latency() > 5 * out_.least_latency();
+  }
+
+  pool_size::reading reading_at(instant now) const {
+    return {.now = now,
+            .sent = out_.end(),
+            .has_backlog = has_backlog(),
+            .is_relayed = hint_.relayed,
+            .has_full_windows = 2 * survey_.with_full_window > survey_.busy,
+            .queueing = survey_.busy > 0 ? survey_.round_trip() - least_round_trip_ : duration{0},
+            .least_round_trip =
+                hint_.relayed ? round_trip() : std::min(least_round_trip_, round_trip()),
+            .packets = sent_.packets,
+            .resent = sent_.resent};
   }
 
   /// One of a pool holds at most half of its window unsent, so a slow one holds little.
   void tune(member& one, const io::tcp_state& state) const {
     const std::size_t share = hint_.unsent / size_.wanted();
-    const std::size_t unsent = std::max(
-        size_.wanted() > 1 ? std::min(share, state.window / 2) : share, 2 * shortest_segment);
-    if (one.tuned_for == 0 && hint_.between_sites) one.socket().prefer_bbr();
+    const std::size_t unsent =
+        std::max(size_.wanted() > 1 ? std::min(share, state.window / 2) : share,
+                 size_.wanted() > 1 ? shortest_segment : 2 * shortest_segment);
+    if (one.tuned_for == 0 && hint_.between_sites && !hint_.relayed)
+      one.socket().tune_for_wide_area();
     if (std::exchange(one.tuned_for, unsent) != unsent) one.socket().limit_unsent(unsent);
     one.segment_size = std::min<std::size_t>(
         unsent / 2, one.is_detour() ? 2 * shortest_segment : segment_header::longest);
@@ -444,15 +473,10 @@ class link {
     for (auto next = pool_.begin(); next != pool_.end();) active |= inspect(*next++, now, around);
     if (has_gone_dark()) shun_direct_ones();
     if (survey_.busy > 0) report_symptoms();
-    const duration overdue = std::max<duration>(3 * round_trip(), io::milliseconds(50));
-    const int straggler = out_.straggler(now, overdue);
-    for (member& one : pool_) {
-      if (one.id == straggler) rest(one, now + overdue);
-    }
-    if (writing_) held_up_ += now - std::exchange(held_up_since_, now);
+    relieve_late_ones(now);
+    if (writing_) held_up_since_ = now;
     if (hint_.between_sites && detour() == no_relay)
-      size_.observe({now, out_.end(), held_up_, is_window_limited()}, round_trip(), working(),
-                    allowed());
+      size_.observe(reading_at(now), round_trip(), working(), allowed());
     // Through gateways, bytes may be on their way though no socket here holds any.
     const std::uint64_t acknowledged = out_.acknowledged();
     active |= std::exchange(acknowledged_at_tick_, acknowledged) != acknowledged || out_.has_gap();
@@ -501,12 +525,14 @@ class link {
   bool inspect(member& one, instant now, const symptoms::circumstances& around) {
     const io::tcp_state state = one.socket().state();
     sent_.add(one.seen.totals, state.totals);
+    if (!hint_.relayed && !one.is_detour()) one.note_in_kernel(state.in_flight + state.unsent);
     symptoms_.add(std::exchange(one.seen, state), state, around);
     one.silent = state.is_silent() || one.shunned || has_stalled(one, now);
     if (now >= one.rests_until) one.rests_until = {};
     if (!one.silent && state.has_unacknowledged) {
       ++survey_.busy;
       survey_.with_full_window += state.fills_window ? 1 : 0;
+      survey_.with_unsent += state.unsent > 0 ? 1 : 0;
       survey_.round_trips += state.round_trip;
       least_round_trip_ = std::min(least_round_trip_, state.round_trip);
     }
@@ -521,11 +547,29 @@ class link {
     return state.has_unacknowledged || one.silent || owes_word(one) || one.rests_until != instant{};
   }
 
+  void relieve_late_ones(instant now) {
+    const duration usual = std::max<duration>({out_.latency(), round_trip(), io::milliseconds(16)});
+    const int straggler = out_.straggler(now, 3 * usual);
+    // With nothing else to send, a second copy costs little, and the end of a call waits for it.
+    const bool is_idle = !writing_ && now - held_up_since_ > round_trip();
+    // Copies must not make the congestion that delays the next ones.
+    constexpr std::uint64_t most_saved = 262144;
+    spare_copies_ = std::min(
+        spare_copies_ + (out_.end() - std::exchange(end_at_tick_, out_.end())) / 32, most_saved);
+    for (member& one : pool_) {
+      const bool is_late = is_idle && one.outstanding() <= spare_copies_ && is_fit(one) &&
+                           out_.is_overtaken(one.awaited_since(), now, usual * 3 / 2);
+      if (is_late) spare_copies_ -= one.outstanding();
+      if (is_late || one.id == straggler) rest(one, now + usual);
+    }
+  }
+
   /// Others take its bytes, and it gets no more for a while.
   void rest(member& one, instant until) {
     const auto can_help = [&](const member& other) { return &other != &one && is_fit(other); };
     if (std::none_of(pool_.begin(), pool_.end(), can_help)) return;
-    relieve(one);
+    one.give_up_outstanding([&](byte_range bytes) { out_.send_again(bytes); });
+    one.relieved = true;
     one.rests_until = until;
   }
 
@@ -545,9 +589,10 @@ class link {
   pool_size size_;
   survey survey_;
   duration least_round_trip_ = forever;
-  duration held_up_{0};
   instant held_up_since_{};
   std::uint64_t acknowledged_at_tick_ = 0;
+  std::uint64_t end_at_tick_ = 0;
+  std::uint64_t spare_copies_ = 0;  // in bytes
 
   delivery_meter meter_;
   int timed_ = 0;  // segments that were to show the round trip

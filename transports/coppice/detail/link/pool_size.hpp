@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -11,18 +12,26 @@
 namespace coppice::detail::tcp {
 
 /// How many connections a link should write to. Loss, a cap on each flow and a long fat path all
-/// limit a connection and not the route. So while the writer is held up, the number doubles for as
-/// long as TCP shows such a limit, or as a trial raises the rate.
+/// limit a connection and not the route. So under a backlog the number grows for as long as TCP
+/// shows such a limit, or as a trial raises the rate. It shrinks while the route has a queue, since
+/// connections that overflow one only make each other lose packets.
 class pool_size {
  public:
   static constexpr std::size_t most = 32;
 
-  /// Running totals.
+  /// Counts are running totals.
   struct reading {
     instant now{};
-    std::uint64_t sent = 0;       // steadier than what is acknowledged, which waits for each gap
-    duration held_up{0};          // the time in which a write was unfinished
-    bool window_limited = false;  // just now: windows are full, and yet no queue has built up
+    std::uint64_t sent = 0;    // steadier than what is acknowledged, which waits for each gap
+    bool has_backlog = false;  // bytes wait to be sent
+    bool is_relayed = false;   // so TCP knows only the first leg, and shows nothing
+    bool has_full_windows = false;
+    duration queueing{0};
+    duration least_round_trip{0};
+    std::uint64_t packets = 0;
+    std::uint64_t resent = 0;
+
+    bool queues_under(int percent) const { return 100 * queueing < percent * least_round_trip; }
   };
 
   std::size_t wanted() const { return wanted_; }
@@ -33,46 +42,130 @@ class pool_size {
     wanted_ = connections;
   }
 
-  /// More do not help, or cannot be had. The next trial comes later each time.
+  /// More cannot be had just now.
   void settle_for(std::size_t connections, instant now) {
+    end_trial(connections, now);
+    refused_until_ = next_trial_;
+  }
+
+  /// `open` connections work now, and there may be up to `allowed`.
+  void observe(const reading& latest, duration round_trip, std::size_t open, std::size_t allowed) {
+    wanted_ = std::min(wanted_, allowed);
+    note_loss(latest);
+    follow_signs(latest, round_trip, open, allowed);
+    ++period_.looks;
+    period_.backlogs += latest.has_backlog ? 1 : 0;
+    period_.queues +=
+        !latest.is_relayed && latest.queueing > duration{0} && !latest.queues_under(30) ? 1 : 0;
+
+    const duration length = std::max<duration>(3 * round_trip, std::chrono::milliseconds(30));
+    const duration elapsed = latest.now - period_.began;
+    if (elapsed < length) return;
+    const period last = std::exchange(period_, {latest.now, latest.sent});
+    const bool has_sent = elapsed < 4 * length && latest.sent > last.sent;
+    if (has_sent && before_ == 0 && 3 * last.queues > 2 * last.looks && wanted_ > fewest(latest))
+      wanted_ -= ceil_div(wanted_, 6);
+    // The first period after a change or a pause is slow start's.
+    const bool saturated = has_sent && 3 * last.backlogs > 2 * last.looks && open >= wanted_;
+    if (std::exchange(warm_, saturated) && warm_)
+      try_more(static_cast<double>(latest.sent - last.sent) / seconds(elapsed), latest.now,
+               allowed);
+  }
+
+ private:
+  struct period {
+    instant began{};
+    std::uint64_t sent = 0;  // before it
+    int looks = 0;
+    int backlogs = 0;
+    int queues = 0;
+  };
+
+  /// Loss with no queue is the route's own, and not of the pool's making.
+  void note_loss(const reading& latest) {
+    const reading before = std::exchange(previous_, latest);
+    if (!before.queues_under(15) || !latest.queues_under(15) || before.now == instant{}) return;
+    const double kept = std::pow(1 - 1e-4, static_cast<double>(latest.packets - before.packets));
+    packets_ = kept * packets_ + static_cast<double>(latest.packets - before.packets);
+    resent_ = kept * resent_ + static_cast<double>(latest.resent - before.resent);
+  }
+
+  bool is_lossy() const { return resent_ > 2 && resent_ > 0.002 * packets_; }
+
+  /// What a route of that length is likely to need.
+  std::size_t likely(const reading& latest) const {
+    const bool doubtful = is_lossy() || latest.is_relayed;
+    return 1 + latest.least_round_trip / std::chrono::milliseconds(doubtful ? 4 : 16);
+  }
+
+  /// What a trial has proved holds only for a while, since the route's rate may have risen just
+  /// then.
+  std::size_t fewest(const reading& latest) const {
+    return std::max(likely(latest), latest.now < proven_until_ ? proven_ : 0);
+  }
+
+  /// Without a trial, it grows only to as many as would each have a few packets in flight.
+  void follow_signs(const reading& latest, duration round_trip, std::size_t open,
+                    std::size_t allowed) {
+    constexpr std::size_t least_window = 16000;
+    if (const duration elapsed = latest.now - mark_.now; elapsed >= round_trip) {
+      in_flight_ = mul_div(latest.sent - mark_.sent, round_trip.count(), elapsed.count() + 1);
+      mark_ = latest;
+    }
+    const bool limited =
+        latest.is_relayed ||
+        (is_lossy() ? latest.queues_under(20) : latest.has_full_windows && latest.queues_under(12));
+    signs_ = latest.has_backlog && limited && 4 * open >= 3 * wanted_ ? signs_ + 1 : 0;
+    if (signs_ < 2 || latest.now < refused_until_) return;
+    const std::size_t justified = std::min(2 * wanted_, in_flight_ / least_window);
+    const std::size_t more = std::min(std::max(likely(latest), justified), allowed);
+    if (more <= wanted_) return;
+    wanted_ = more;
+    before_ = 0;
+    warm_ = false;
+  }
+
+  void try_more(double rate, instant now, std::size_t allowed) {
+    if (before_ > 0 && rate < 1.3 * rate_before_) {
+      // One period may have been unlucky.
+      if (std::exchange(doubtful_, true)) end_trial(before_, now);
+      return;
+    }
+    if (std::exchange(before_, 0) > 0) {
+      proven_ = wanted_;
+      proven_until_ = now + std::chrono::seconds(10);
+    }
+    if (now < next_trial_ || wanted_ >= allowed) return;
+    before_ = std::exchange(wanted_, std::min(2 * wanted_, allowed));
+    rate_before_ = rate;
+    warm_ = doubtful_ = false;
+  }
+
+  /// The next trial comes later each time.
+  void end_trial(std::size_t connections, instant now) {
     wanted_ = connections;
     before_ = 0;
     if (now >= next_trial_) rest_ = std::min<duration>(2 * rest_, std::chrono::minutes(1));
     next_trial_ = now + rest_;
   }
 
-  /// `open` connections work now, and there may be up to `allowed`.
-  void observe(const reading& latest, duration round_trip, std::size_t open, std::size_t allowed) {
-    const duration period = std::max<duration>(3 * round_trip, std::chrono::milliseconds(30));
-    const duration elapsed = latest.now - last_.now;
-    if (elapsed < period) return;
-    const bool saturated = elapsed < 4 * period && latest.sent > last_.sent &&
-                           4 * (latest.held_up - last_.held_up) > 3 * elapsed;
-    const double rate = static_cast<double>(latest.sent - last_.sent) /
-                        std::chrono::duration<double>(elapsed).count();
-    last_ = latest;
-    wanted_ = std::min(wanted_, allowed);
-    // The first period after a change or a pause is slow start's.
-    if (!std::exchange(warm_, saturated && open >= wanted_) || !warm_) return;
-    if (before_ > 0 && rate < 1.2 * rate_before_ && !latest.window_limited) {
-      // One period may have been unlucky.
-      if (std::exchange(doubtful_, true)) settle_for(before_, latest.now);
-    } else if (latest.now >= next_trial_ && wanted_ < allowed) {
-      before_ = std::exchange(wanted_, std::min(2 * wanted_, allowed));
-      rate_before_ = rate;
-      warm_ = doubtful_ = false;
-    } else {
-      before_ = 0;
-    }
-  }
-
- private:
   std::size_t wanted_ = 1;
-  reading last_;
+  period period_;
+  instant refused_until_{};
+
+  reading previous_;
+  double packets_ = 0;  // of the last ten thousand or so that met no queue
+  double resent_ = 0;
+  int signs_ = 0;  // looks in a row
+  reading mark_;
+  std::size_t in_flight_ = 0;  // what was sent in the round trip before that
+
   bool warm_ = false;
   bool doubtful_ = false;
   std::size_t before_ = 0;  // the number before a trial; 0 if there is none
   double rate_before_ = 0;
+  std::size_t proven_ = 0;
+  instant proven_until_{};
   duration rest_ = std::chrono::seconds(1);  // after a trial that failed
   instant next_trial_{};
 };

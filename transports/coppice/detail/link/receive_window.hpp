@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -33,6 +34,13 @@ class receive_window {
     advance(bytes);
   }
 
+  /// Before a segment's bytes: whether one of the peer's writes begins or ends with it.
+  void note_edges(byte_range segment, bool begins, bool ends) {
+    if (segment.begin <= delivered_ || segment.empty()) return;
+    if (begins) write_begins_.insert(segment.begin);
+    if (ends) write_ends_.insert(segment.end);
+  }
+
   void receive(std::uint64_t offset, const_bytes bytes) {
     const std::uint64_t end = offset + bytes.size();
     if (end <= delivered_) return;
@@ -53,6 +61,27 @@ class receive_window {
       fresh = {std::min(fresh.begin, last->begin), std::max(fresh.end, last->end)};
     held_.insert(held_.erase(first, last), fresh);
     report_held();
+    preview_within(fresh);
+  }
+
+  /// Longer writes belong to streams, which are of use only in order.
+  void preview_within(byte_range run) {
+    constexpr std::size_t longest = 160U << 10U;
+    write_begins_.erase(write_begins_.begin(), write_begins_.upper_bound(delivered_));
+    write_ends_.erase(write_ends_.begin(), write_ends_.upper_bound(delivered_));
+    for (auto begin = write_begins_.lower_bound(run.begin); begin != write_begins_.end();) {
+      const auto end = write_ends_.upper_bound(*begin);
+      if (end == write_ends_.end() || *end > run.end) return;
+      whole_.clear();
+      for (byte_range rest{*begin, *end}; !rest.empty() && rest.size() <= longest;) {
+        const const_bytes part = early_.at(rest);
+        whole_.insert(whole_.end(), part.begin(), part.end());
+        rest.begin += part.size();
+      }
+      if (!whole_.empty()) events_.previewed(peer_, whole_);
+      begin = write_begins_.erase(begin, write_begins_.lower_bound(*end));
+      write_ends_.erase(end);
+    }
   }
 
   void report_held() {
@@ -78,7 +107,10 @@ class receive_window {
   }
 
   stream_buffer early_;
-  std::vector<byte_range> held_;  // in order, with gaps before each
+  std::vector<byte_range> held_;          // in order, with gaps before each
+  std::set<std::uint64_t> write_begins_;  // of writes that are held, and have not been previewed
+  std::set<std::uint64_t> write_ends_;
+  std::vector<std::byte> whole_;
   std::uint64_t delivered_ = 0;
   transport_events& events_;
   int peer_;

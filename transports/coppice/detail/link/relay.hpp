@@ -104,7 +104,7 @@ class relay {
 
   gateways::splice::side side_for(std::unique_ptr<io::connection> socket) const {
     gateways::probe_often(*socket);
-    if (socket->state().least_round_trip >= io::milliseconds(1)) socket->prefer_bbr();
+    if (socket->state().least_round_trip >= io::milliseconds(1)) socket->tune_for_wide_area();
     return {std::move(socket), 0, std::make_shared<gateways::throttle::meter>(), {forwarded_}};
   }
 

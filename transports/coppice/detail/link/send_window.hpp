@@ -29,6 +29,7 @@ class send_window {
 
   std::uint64_t acknowledged() const { return acknowledged_; }
   std::uint64_t end() const { return end_; }
+  duration latency() const { return latency_; }
   bool has_gap() const { return furthest_ > acknowledged_; }
 
   /// From sending to hearing of it. It is a second until that has happened.
@@ -39,7 +40,11 @@ class send_window {
   void write(std::span<const const_bytes> pieces) {
     unsent_ = pieces;
     skip_ = 0;
+    write_began_ = end_;
   }
+
+  bool begins_write(byte_range bytes) const { return bytes.begin == write_began_; }
+  bool ends_write(byte_range bytes) const { return bytes.end == end_ && unsent_.empty(); }
 
   /// Whether every byte has been given to a connection that is still trusted with it.
   bool is_all_sent() const { return unsent_.empty() && !has_orphans_; }
@@ -107,13 +112,35 @@ class send_window {
     }
   }
 
-  /// The connection that holds up the stream: its bytes are long overdue, and later ones have
-  /// arrived. A receiver that merely does not read gives no such sign.
-  int straggler(instant now, duration least) const {
-    if (flights_.empty()) return nobody;
-    const flight& first = flights_.front();
-    const bool late = now - first.sent > std::max(3 * latency_, least);
-    return late && first.sent < latest_arrived_ ? first.connection : nobody;
+  /// Likewise, only those bytes.
+  void send_again(byte_range bytes) {
+    const auto split_at = [&](std::uint64_t offset) {
+      const auto one = flight_with(offset);
+      if (one == flights_.end() || one->bytes.begin >= offset) return;
+      flight rest = *one;
+      rest.bytes.begin = one->bytes.end = offset;
+      flights_.insert(one + 1, rest);
+    };
+    split_at(bytes.begin);
+    split_at(bytes.end);
+    for (auto one = flight_with(bytes.begin); one != flights_.end() && one->bytes.end <= bytes.end;
+         ++one) {
+      one->connection = nobody;
+      has_orphans_ = true;
+    }
+  }
+
+  /// Whether bytes that were sent then are overdue, and later ones have arrived. A receiver that
+  /// merely does not read gives no such sign.
+  bool is_overtaken(instant sent, instant now, duration patience) const {
+    return sent < latest_arrived_ && now - sent > patience;
+  }
+
+  /// The connection that holds up the stream.
+  int straggler(instant now, duration patience) const {
+    return !flights_.empty() && is_overtaken(flights_.front().sent, now, patience)
+               ? flights_.front().connection
+               : nobody;
   }
 
  private:
@@ -159,6 +186,7 @@ class send_window {
   bool has_orphans_ = false;     // flights of nobody's
   std::span<const const_bytes> unsent_;
   std::size_t skip_ = 0;  // of its first piece
+  std::uint64_t write_began_ = 0;
   std::uint64_t acknowledged_ = 0;
   std::uint64_t furthest_ = 0;
   std::uint64_t end_ = 0;

@@ -211,8 +211,9 @@ class tcp_transport final : public coppice::transport, private switchboard {
   route_hint hint_for(int peer) const {
     const network& net = job_.net;
     if ((job_.one_host && !is_relayed(peer)) || !net.reaches(rank_, peer)) return {};
-    const bool apart = topology_of(net).site_of(peer) != topology_of(net).site_of(rank_);
     const duration round_trip = 2 * net.latency(rank_, peer);
+    const bool apart = topology_of(net).site_of(peer) != topology_of(net).site_of(rank_) ||
+                       round_trip >= io::milliseconds(2);
     const rate speed = net.bandwidth(rank_, peer);
     const std::uint64_t extra = apart ? bytes_in(round_trip, speed) >> 20U : 0;
     const std::uint64_t connections = 1 + std::min<std::uint64_t>(extra, 15);

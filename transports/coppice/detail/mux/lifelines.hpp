@@ -26,10 +26,7 @@ class with_lifelines final : public coppice::transport {
         tcp_(tcp),
         engine_(engine),
         vouching_(loop, tcp, routes.size(), timeout) {
-    // Even no bytes would end the loan of a room that the fabric may still write to.
-    vouching_.on_vouched = [this](int peer) {
-      if (!lines_[peer].has_room) engine_.received(peer, {});
-    };
+    vouching_.on_vouched = [this](int peer) { engine_.vouched_for(peer); };
     for (const route_choice& route : routes) lines_.push_back({.needed = is_fabric(route.kind)});
   }
 
@@ -91,7 +88,6 @@ class with_lifelines final : public coppice::transport {
     bool tcp_open = false;
     bool fabric_open = false;
     bool parted = false;
-    bool has_room = false;         // that the fabric was lent
     instant due = instant::max();  // for reporting its end
     std::string how{};
   };
@@ -121,20 +117,17 @@ class with_lifelines final : public coppice::transport {
     }
 
     std::span<std::byte> room(int peer) override {
-      if (is_lifeline(peer)) return {};
-      const std::span<std::byte> lent = owner_.engine_.room(peer);
-      owner_.lines_[peer].has_room = !lent.empty();
-      return lent;
+      return is_lifeline(peer) ? std::span<std::byte>() : owner_.engine_.room(peer);
     }
 
     void filled(int peer, std::size_t bytes) override {
-      note_bytes(peer);
+      owner_.vouching_.note_heard(peer);
       owner_.engine_.filled(peer, bytes);
     }
 
     void received(int peer, const_bytes bytes) override {
       if (is_lifeline(peer)) return owner_.vouching_.take(peer, bytes);
-      note_bytes(peer);
+      owner_.vouching_.note_heard(peer);
       owner_.engine_.received(peer, bytes);
     }
 
@@ -142,15 +135,14 @@ class with_lifelines final : public coppice::transport {
       if (!is_lifeline(peer)) owner_.engine_.holding(peer, bytes);
     }
 
+    void previewed(int peer, const_bytes bytes) override {
+      if (!is_lifeline(peer)) owner_.engine_.previewed(peer, bytes);
+    }
+
     void broken(std::string_view cause) override { owner_.engine_.broken(cause); }
 
    private:
     bool is_lifeline(int peer) const { return !of_fabric_ && owner_.lines_[peer].needed; }
-
-    void note_bytes(int peer) {
-      owner_.lines_[peer].has_room = false;
-      owner_.vouching_.note_heard(peer);
-    }
 
     with_lifelines& owner_;
     bool of_fabric_;

@@ -249,10 +249,7 @@ class live_instruments : public instruments, traffic_observer {
     return readings;
   }
 
-  void sent(int /*peer*/, std::uint64_t /*bytes*/) override {}
-  void held_up(int /*peer*/) override {}
-
-  void received(int peer, std::uint64_t bytes, bool /*early*/) override {
+  void received(int peer, std::uint64_t bytes) override {
     if (source_of_[peer] == 0) return;
     source& other = sources_[source_of_[peer] - 1];
     const std::int64_t before = other.total;
