@@ -136,9 +136,9 @@ TEST_CASE("a meter finds a link's rate and its queue, whatever the sender's cloc
   // Chunks are ready each 0.9 ms, and take 1 ms each.
   for (int chunk = 1; chunk <= 200; ++chunk) {
     meter.note_chunk(10s + 7ms + chunk * 1ms, offset + 900 * chunk, 1000, 20ms);
-    if (chunk == 199) meter.take();
+    if (chunk == 199) meter.take(10s);
   }
-  const detail::link_sample seen = meter.take();
+  const detail::link_sample seen = meter.take(10s);
   CHECK(seen.capacity == doctest::Approx(1e6).epsilon(0.01));
   CHECK(seen.queueing * 1e3 == doctest::Approx(20).epsilon(0.01));
 }

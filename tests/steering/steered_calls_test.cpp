@@ -188,6 +188,21 @@ TEST_CASE(
   }
 }
 
+TEST_CASE("ranks that only poll now and then still move many chunks each time") {
+  dice roll(1);
+  simulated_job job(network(without_rates(sites_with({{0, 9, 9}, {9, 0, 9}, {9, 9, 0}}, 2ms))),
+                    roll);
+  job.longest_delay = 0ms;
+  REQUIRE(job.run([&](communicator& comm) {
+    std::vector<int> data(1U << 20U, 1);
+    request pending = comm.iallreduce(data, std::plus{});
+    int polls = 0;
+    for (; !pending.test(); ++polls) job.compute(50ms);
+    CHECK(polls < 60);
+    CHECK(data.back() == 3);
+  }));
+}
+
 TEST_CASE("with steering off, or a planner named, a call follows its plan") {
   dice roll(1);
   simulated_job job(network(without_rates(sites_with({{0, 9}, {9, 0}}, 2ms))), roll);

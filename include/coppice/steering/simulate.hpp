@@ -211,13 +211,13 @@ class steering_simulator {
     reporting_[site] = false;
     std::vector<link_sample> samples;
     for (int pair = site; pair < std::ssize(meters_); pair += call_.size()) {
-      samples.push_back(meters_[pair].take());
+      samples.push_back(meters_[pair].take(now_));
       samples.back().delivered = static_cast<std::uint32_t>(delivered_[pair] >> 10U);
       samples.back().offered =
           static_cast<std::uint32_t>(offered_[site * call_.size() + pair / call_.size()] >> 10U);
     }
     tell(site, call_.dealer, [this, site, samples] {
-      if (dealer_->bytes_left() > 0) dealer_->hear(site, samples, 0, now_);
+      if (dealer_->bytes_left() > 0) dealer_->hear(site, samples, {}, now_);
     });
   }
 

@@ -117,7 +117,7 @@ class backend {
   /// Whether long calls are steered. All ranks must change between the same two calls.
   virtual void steer(bool on) = 0;
 
-  virtual const network& job_network() const = 0;
+  virtual network job_network() const = 0;
   virtual plan_summary last_plan() const = 0;
   virtual transport_choice transport_to(int peer) const = 0;
   virtual std::vector<link_reading> links() const = 0;

@@ -44,6 +44,8 @@ class engine_context {
   instant now{};  // and this
   // And this: its last absence that was long enough for others to give up on it, and a moment more.
   std::pair<instant, instant> away{instant::max(), instant::max()};
+  // And this: for how long it stays away at a time, if it only polls now and then.
+  duration absence{0};
 
   /// How long a quiet peer is left alone.
   duration patience() const {

@@ -53,11 +53,15 @@ class engine final : engine_events, control_handler {
     const instant due = std::max(context_.now, std::exchange(listening_until_, {}));
     if (due != instant{} && now - due >= context_.settings.timeout - context_.patience())
       context_.away = {context_.now, now + context_.patience()};
+    if (steerer_.is_busy()) note_absence(now - due, now);
     context_.now = now;
   }
 
   /// Whatever comes until then wakes this rank, so that time is no absence.
-  void listen_until(instant until) { listening_until_ = until; }
+  void listen_until(instant until) {
+    listening_until_ = until;
+    context_.absence = {};
+  }
 
   /// Null for none.
   void trace(tracer* recorder) { tracer_ = recorder; }
@@ -212,6 +216,13 @@ class engine final : engine_events, control_handler {
   bool is_stopped() const { return state_ == state::stopped; }
 
  private:
+  void note_absence(duration latest, instant now) {
+    constexpr duration longest = std::chrono::milliseconds(500);
+    if (latest < context_.absence && now - returned_ < 2 * context_.absence) return;
+    context_.absence = std::clamp(latest, duration{0}, longest);
+    returned_ = now;
+  }
+
   void begin(operation& op, void* owner, instant deadline) {
     op.owner = owner;
     op.deadline = deadline;
@@ -461,6 +472,7 @@ class engine final : engine_events, control_handler {
   transport_set& pipes_;
   state state_ = state::running;
   instant listening_until_{};
+  instant returned_{};  // from that absence
   operation_table operations_{context_};
   peer_table peers_{context_, pipes_};
   group_table groups_{context_, peers_};

@@ -115,6 +115,9 @@ class sender {
   instant next_paced() const { return next_paced_; }
 
  private:
+  /// A late wake-up may be made up for, but an idle spell earns no long burst.
+  static constexpr duration slack = std::chrono::milliseconds(4);
+
   struct choice {
     operation* op = nullptr;
     int task = 0;
@@ -241,8 +244,6 @@ class sender {
       const task& work = op->task_at(id);
       const operation_link mine{op, work.link};
       const rate pace = pace_of(mine.code());
-      // A late wake-up may be made up for, but an idle spell earns no long burst.
-      constexpr duration slack = std::chrono::milliseconds(4);
       const instant due = std::max({to.out.pace.next_for(pace), context_.now - slack, op->started});
       const std::uint64_t limit = frame_limit(to, pace, work.segment, context_.now - due);
       if (!to.out.frames.has_room() || (total > 0 && total + std::min(ready, limit) > limit))
@@ -271,7 +272,7 @@ class sender {
       if (!frames.has_room() || total >= 16384) return true;
       const rate pace = to.out.chunks.begin()->second.from.state().chunk_pace;
       const instant due =
-          std::max(to.out.pace.next_for(pace), context_.now - std::chrono::milliseconds(4));
+          std::max(to.out.pace.next_for(pace), context_.now - slack - context_.absence);
       if (due > context_.now) {
         next_paced_ = std::min(next_paced_, due);
         return false;

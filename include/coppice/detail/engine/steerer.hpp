@@ -1,5 +1,5 @@
-// The conversation among the leaders of steered calls. Each greets the others and tells the dealer
-// that it has begun. The dealer then orders chunks, and the others report what has come. A leader
+// The conversation among the leaders of steered calls. Each tells the dealer that it has begun.
+// The dealer then orders chunks, and the others report what has come. A leader
 // that has all its chunks, and has passed them on, says that it is done.
 #pragma once
 
@@ -31,6 +31,8 @@ class steerer {
 
   const link_model& model() const { return model_; }
 
+  bool is_busy() const { return !calls_.empty(); }
+
   instant next_deadline() const {
     return std::min(dealing_.empty() ? instant::max() : next_deal_,
                     alarms_.empty() ? instant::max() : alarms_.begin()->first);
@@ -38,9 +40,6 @@ class steerer {
 
   void begin(operation& op) {
     state& call = calls_.try_emplace(op.serial, *this, op).first->second;
-    for (int site = 0; site < call.sites.size(); ++site) {
-      if (site != call.site) say(call, site, steering_verb::greeting, {});
-    }
     // A grant is kept for a call that has not begun.
     if (!call.deals())
       peers_.post(call.leader_of(call.sites.dealer),
@@ -52,6 +51,7 @@ class steerer {
     if (found == calls_.end()) return;
     state& call = found->second;
     for (const operation::link_state& link : op.links) peers_.withdraw_chunks(*link.other, op);
+    held_ -= call.held;
     alarms_.erase({call.alarm, op.serial});
     if (call.deal) dealing_.erase({call.deal->bytes_left(), op.serial});
     calls_.erase(found);
@@ -91,6 +91,7 @@ class steerer {
       if (call.deals() && !call.deal && call.have_all_begun()) begin_dealing(call);
       if (call.chunks.run([&] { return peers_.queued_chunk_bytes() < dealer::most_held / 2; }))
         set_alarm(call, context_.now + call.status.horizon / 8);
+      held_ += call.chunks.held() - std::exchange(call.held, call.chunks.held());
       if (call.status.arrivals == steering_status::still_dealing) return report(call);
       if (call.arrivals == call.status.arrivals && call.chunks.is_finished()) finish(call);
     });
@@ -125,8 +126,10 @@ class steerer {
     std::vector<std::uint64_t> delivered;  // by the site that sent it
     std::vector<std::uint32_t> reports;    // the number of each site's latest that is known here
     std::uint64_t arrivals = 0;
+    std::uint64_t held = 0;  // as counted in the total
     std::uint64_t reported_held = 0;
     bool has_news = false;
+    bool has_greeted = false;
     bool finished = false;
     instant next_report{};
     instant alarm = instant::max();
@@ -197,7 +200,7 @@ class steerer {
     if (verb_of(header) != steering_verb::chunk)
       meters_[came.from.rank].note_message(now, header.stream);
     const operation_link mine = came.from.business(header.id());
-    if (!mine.op) return;  // a greeting may be early, and a report late
+    if (!mine.op) return;  // a greeting or a report may be late
     const auto found = calls_.find(mine.op->serial);
     if (found == calls_.end() || header.value != mine.op->entry.record.signature)
       return control_.dispute(came.from, header.id());
@@ -209,16 +212,26 @@ class steerer {
     call.wake();
   }
 
+  /// Once all have begun, so that it is read at once, and shows the base delay of its link.
+  void greet(state& call) {
+    if (std::exchange(call.has_greeted, true)) return;
+    for (int site = 0; site < call.sites.size(); ++site) {
+      if (site != call.site && site != call.sites.dealer)
+        say(call, site, steering_verb::greeting, {});
+    }
+  }
+
   /// Returns whether the message is well formed.
   bool take(state& call, int site, const message& came, duration now) {
     std::string_view text = came.text;
     switch (verb_of(came.header)) {
       case steering_verb::greeting:
-        return true;
+        return call.has_news = true;
       case steering_verb::status:
         if (text.size() != sizeof call.status || site != call.sites.dealer) return false;
         call.status = take_plain<steering_status>(text);
         call.has_news = true;
+        greet(call);
         return call.status.horizon > duration{0} && call.status.horizon < std::chrono::hours(1);
       case steering_verb::orders:
         return take_orders(call, text);
@@ -270,13 +283,17 @@ class steerer {
     for (int from = 0; from < call.sites.size(); ++from) {
       if (from != site) samples[from] = take_plain<link_sample>(text);
     }
-    call.deal->hear(site, samples, std::uint64_t{label.held_kib} << 10U, now);
+    call.deal->hear(
+        site, samples,
+        {std::uint64_t{label.held_kib} << 10U, std::chrono::microseconds(label.absence_us)}, now);
     return true;
   }
 
   void report(state& call) {
-    if (call.deals() && !call.deal) return;
-    const std::uint64_t held = (call.chunks.held() + peers_.queued_chunk_bytes()) / 1024 * 1024;
+    if (!call.deal && !call.has_greeted) return;
+    // A call that holds nothing goes on, since those that do may be waiting for it to end.
+    const std::uint64_t held =
+        ((call.held > 0 ? held_ : 0) + peers_.queued_chunk_bytes()) / 1024 * 1024;
     // Nothing else wakes a call when the queues have drained.
     const bool stops_dealer = call.reported_held > dealer::most_held;
     const duration interval = report_interval(call.status.horizon);
@@ -287,11 +304,12 @@ class steerer {
     call.next_report = context_.now + interval;
     std::string text;
     call.reported_held = held;
-    append_plain(
-        text, report_label{call.reports[call.site] + 1, static_cast<std::uint32_t>(held >> 10U)});
+    append_plain(text,
+                 report_label{call.reports[call.site] + 1, static_cast<std::uint32_t>(held >> 10U),
+                              timestamp_of(context_.absence)});
     for (int from = 0; from < call.sites.size(); ++from) {
       if (from == call.site) continue;
-      link_sample sample = meters_[call.leader_of(from).rank].take();
+      link_sample sample = meters_[call.leader_of(from).rank].take(context_.now.time_since_epoch());
       sample.delivered = static_cast<std::uint32_t>(call.delivered[from] >> 10U);
       sample.offered = static_cast<std::uint32_t>(call.offered[from] >> 10U);
       append_plain(text, sample);
@@ -397,6 +415,7 @@ class steerer {
   std::set<std::pair<instant, std::uint64_t>> alarms_;
   std::set<std::pair<std::uint64_t, std::uint64_t>> dealing_;  // by the bytes left
   instant next_deal_{};
+  std::uint64_t held_ = 0;  // by all calls
 };
 
 }  // namespace coppice::detail

@@ -51,6 +51,7 @@ struct order_label {
 struct report_label {
   std::uint32_t number = 0;
   std::uint32_t held_kib = 0;
+  std::uint32_t absence_us = 0;
 };
 
 /// A chunk's bytes come first, so that they are aligned, then its tree, and then this.

@@ -31,11 +31,12 @@ class group_plans {
   struct parts {
     std::vector<ready_call> all{};
     std::shared_ptr<rate_table> rates{};  // which one of them shares, and which is yet to be filled
+    bool learns = false;                  // so the same call may have other parts next time
   };
 
   group_plans(int rank, network net) : rank_(rank), stated_{std::move(net)} {}
 
-  std::mutex& mutex() { return mutex_; }
+  std::mutex& mutex() const { return mutex_; }
 
   const network& stated() const { return stated_.net; }
   const network& believed() const { return learnt_ ? learnt_->net : stated_.net; }
@@ -89,6 +90,7 @@ class group_plans {
               kept_plan* kept) {
     parts_.all.clear();
     parts_.rates.reset();
+    parts_.learns = false;
     for (const invocation& made : calls) {
       if (kept) refresh(*kept, settings, made, how);
       std::optional<ready_call> next =
@@ -97,7 +99,7 @@ class group_plans {
     }
     if (calls.size() != 1 || !is_for_all(calls.front())) return parts_;
     const std::shared_ptr<const prepared> own = parts_.all.back().plan;
-    const bool learns = own->among_sites && how.key == 0 && steers_;
+    const bool learns = parts_.learns = own->among_sites && how.key == 0 && steers_;
     const bool is_steered = !learns || !may_trust_plan(*own->among_sites, calls.front(), how);
     if (!is_steered)
       parts_.all.back() =
@@ -155,7 +157,7 @@ class group_plans {
     return planner_of(learnt_ && how.key == 0 && is_for_all(made) ? *learnt_ : stated_, settings);
   }
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   int rank_;
   plans_for stated_;
   std::optional<plans_for> learnt_;

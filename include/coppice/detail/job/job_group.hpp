@@ -223,7 +223,11 @@ class job_group final : public backend,
     replan([&] { return plans_.steer(on), true; });
   }
 
-  const network& job_network() const override { return plans_.believed(); }
+  network job_network() const override {
+    std::unique_lock planning(plans_.mutex(), std::defer_lock);
+    if (!driver_->is_inherited()) planning.lock();
+    return plans_.believed();
+  }
 
   plan_summary last_plan() const override {
     const driver::inspection held(driver_->mutex());
@@ -397,7 +401,7 @@ class job_group final : public backend,
       // A call that is checked or traced never takes the short path, which so needs no
       // test for those.
       if (blocking && calls.size() == 1 && parts.all.size() == 1 && !calls.front().multicast &&
-          !job_->recorder) {
+          !parts.learns && !job_->recorder) {
         core().shortcuts().learn(group_, calls.front(), how, parts.all.front());
       }
       last_plan_ = parts.all.empty() ? nullptr : parts.all.back().plan;

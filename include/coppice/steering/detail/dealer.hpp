@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -48,7 +47,7 @@ class dealer {
         sites_(call.size()),
         lanes_(sites_ * (sites_ + 2)),
         dealt_(call.flows.size()),
-        held_(sites_),
+        leaders_(sites_),
         arrivals_(sites_),
         began_(seconds(now)) {
     view_ = {sites_, std::vector<steering::outlook::link>(call.links.size()),
@@ -86,10 +85,16 @@ class dealer {
   /// How many chunks and parts have been dealt to links into that site.
   std::uint64_t arrivals_at(int site) const { return arrivals_[site]; }
 
-  /// `samples` has one for each site that sends to `site`, and `held` is what waits there.
-  void hear(int site, std::span<const link_sample> samples, std::uint64_t held, duration time) {
+  /// Of a site's leader.
+  struct standing {
+    std::uint64_t held = 0;  // the bytes that wait there
+    duration absence{0};     // between its polls
+  };
+
+  /// `samples` has one for each site that sends to `site`.
+  void hear(int site, std::span<const link_sample> samples, standing leader, duration time) {
     const double now = seconds(time);
-    held_[site] = held;
+    leaders_[site] = leader;
     for (int from = 0; from < sites_; ++from) {
       if (from == site) continue;
       lane& in = link(from, site);
@@ -97,8 +102,10 @@ class dealer {
       in.delivered = in.up_to(samples[from].delivered);
       link(site, from).offered = link(site, from).up_to(samples[from].offered);
       in.base = samples[from].base;
-      if (const std::optional<timestamp> back = link(site, from).base)
-        *in.round_trip = std::chrono::microseconds(std::min(*in.base + *back, 2'000'000U));
+      const timestamp back = link(site, from).base;
+      if (const auto sum = static_cast<std::int32_t>(in.base + back);
+          in.base != 0 && back != 0 && sum > 0)
+        *in.round_trip = std::chrono::microseconds(std::min(sum, 2'000'000));
       if (samples[from].capacity > 0)
         observe_shared(uplink(from), now, [&](int to) -> lane& { return link(from, to); });
     }
@@ -116,7 +123,8 @@ class dealer {
   template <class Take>
   outcome deal(duration time, Take take) {
     const double now = seconds(time);
-    if (*std::max_element(held_.begin(), held_.end()) > most_held) return outcome::stalled;
+    if (std::ranges::any_of(leaders_, [](const standing& one) { return one.held > most_held; }))
+      return outcome::stalled;
     while (bytes_left() > 0) {
       look(now);
       const int flow = least_advanced();
@@ -151,7 +159,7 @@ class dealer {
     bottleneck* state = nullptr;
     rate hint{};
     duration* round_trip = nullptr;  // only links have this
-    std::optional<timestamp> base{};
+    timestamp base = 0;
     bool is_new = false;  // it had not been measured when the call began
     std::uint64_t dealt = 0;
     std::uint64_t offered = 0;  // by its sender
@@ -176,7 +184,8 @@ class dealer {
   lane& uplink(int site) { return lanes_[sites_ * sites_ + site]; }
   lane& downlink(int site) { return lanes_[sites_ * (sites_ + 1) + site]; }
 
-  /// Long enough for news of a link to come back, and for a few chunks on slow ones.
+  /// Long enough for news of a link to come back, for a few chunks on slow ones, and for
+  /// the links to stay busy while a leader is away.
   void fit_horizon() {
     double sum = 0;
     for (int pair = 0; pair < sites_ * sites_; ++pair) {
@@ -186,6 +195,7 @@ class dealer {
       sum += 2 * seconds(view_.links[pair].latency);
     }
     horizon_ = std::max(1.5 * sum / (sites_ * (sites_ - 1)), 0.02);
+    for (const standing& one : leaders_) horizon_ = std::max(horizon_, 2 * seconds(one.absence));
     view_.horizon = horizon();
   }
 
@@ -312,7 +322,7 @@ class dealer {
   int sites_;
   std::vector<lane> lanes_;           // the links, then the uplinks, then the downlinks
   std::vector<std::uint64_t> dealt_;  // by flow
-  std::vector<std::uint64_t> held_;   // by site
+  std::vector<standing> leaders_;
   std::vector<std::uint64_t> arrivals_;
   std::uint64_t total_ = 0;
   std::uint64_t total_dealt_ = 0;

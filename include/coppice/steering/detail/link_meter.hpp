@@ -23,7 +23,7 @@ struct link_sample {
   float capacity = 0;  // what came, over the time in which more was waiting; 0 if nothing has come
   float throughput = 0;  // the same, over all the time
   float queueing = 0;    // the least since the last sample, which is the standing queue
-  timestamp base = 0;    // with that of the other direction, it adds up to the round trip
+  timestamp base = 0;    // with that of the other direction, it adds up to the round trip; or 0
   // Of one call, in KiB, which wrap around.
   std::uint32_t delivered = 0;
   std::uint32_t offered = 0;  // to the link the other way
@@ -64,11 +64,13 @@ class link_meter {
     elapsed_ = kept * elapsed_ + weight * gap;
   }
 
-  link_sample take() {
+  link_sample take(duration now) {
+    const bool is_fresh = is_set_ && seconds(now - last_message_) < 1;
+    const timestamp base = is_fresh ? std::max<timestamp>(base_, 1) : 0;
     const double queueing = std::exchange(least_queued_, none);
-    if (queueing == none || bytes_ <= 0 || elapsed_ < 0.3 * span_) return {.base = base_};
+    if (queueing == none || bytes_ <= 0 || elapsed_ < 0.3 * span_) return {.base = base};
     return {static_cast<float>(bytes_ / busy_), static_cast<float>(bytes_ / elapsed_),
-            static_cast<float>(std::max(0.0, queueing - jitter_)), base_};
+            static_cast<float>(std::max(0.0, queueing - jitter_)), base};
   }
 
  private:

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <coppice/detail/link/channel.hpp>
 #include <coppice/detail/link/delivery_meter.hpp>
 #include <coppice/detail/link/host_limits.hpp>
+#include <coppice/detail/link/pool_member.hpp>
 #include <coppice/detail/link/pool_size.hpp>
+#include <coppice/detail/link/resources.hpp>
 #include <coppice/link_reading.hpp>
 
 #include <poll.h>
@@ -21,36 +22,13 @@
 
 namespace coppice::detail::tcp {
 
-inline constexpr std::uint64_t most_spare_descriptors = 512;
-
-/// What all of a rank's links share.
-struct link_resources {
-  io::event_loop& loop;
-  transport_events* events = nullptr;
-  block_pool blocks{};
-  std::vector<std::byte> staging = std::vector<std::byte>(65536);
-  /// For connections beyond each link's first.
-  std::ptrdiff_t spare_descriptors = std::min(most_spare_descriptors, descriptor_limit() / 4);
-  /// Hears of each two seconds in which a link was busy.
-  std::function<void(int peer, const symptoms&)> on_symptoms{};
-};
-
-/// What the network says of a link's route.
-struct route_hint {
-  bool between_sites = false;  // only then is there more than one connection
-  duration round_trip{0};
-  std::size_t connections = 1;
-  std::size_t unsent = send_window::per_connection;  // what may wait, ahead of something urgent
-  bool relayed = false;                              // so TCP knows only the first leg
-};
-
 /// An ordered stream of bytes each way between two ranks, over a pool of connections. Each segment
 /// goes to a connection that has room, and is sent again on another if that breaks or stalls.
 /// Either side may add a connection, and both may write to it. It does not dial.
 /// A detour is a connection that other ranks splice, and it serves only while no direct one does.
 class link {
  public:
-  static constexpr int no_relay = -1;
+  static constexpr int no_relay = pool_member::no_relay;
 
   /// Called when `missing` may have changed, or the peer may have ended. It may close the link.
   std::function<void()> on_change;
@@ -186,7 +164,7 @@ class link {
       if (&other != &one && (resumes || other.silent)) relieve(other);
     }
     count_descriptors();
-    tune(one, one.socket().state());
+    one.tune(one.socket().state(), hint_, size_.wanted());
     one.socket().want(true, false);
     if (first) shared_.events->writable(peer_);
     go_on();
@@ -215,31 +193,8 @@ class link {
   }
 
  private:
-  static constexpr std::size_t shortest_segment = 16384;
-
-  struct member : channel {
-    member(std::unique_ptr<io::connection> opened, send_window& out, receive_window& in, int number,
-           bool ours, int through)
-        : channel(std::move(opened), out, in), id(number), dialled(ours), relay(through) {}
-
-    bool is_detour() const { return relay != no_relay; }
-
-    int id;
-    bool dialled;
-    int relay;
-    bool shunned = false;  // it counts as silent, whatever comes on it
-    bool excused = false;  // it fell silent while others worked
-    instant heard_at = clock::now();
-    instant asked_at{};           // for the oldest acknowledgement that a detour owes
-    std::uint64_t asked_for = 0;  // the newest
-    bool silent = false;          // its host does not acknowledge. It is kept, since that may pass.
-    bool relieved = false;        // what it is writing has been given to another too
-    instant rests_until{};        // after a stall; the epoch otherwise
-    std::size_t tuned_for = 0;
-    std::size_t segment_size = shortest_segment;
-    std::size_t room = shortest_segment;  // what it may be given before it is next writable
-    io::tcp_state seen{};                 // at the last tick
-  };
+  using member = pool_member;
+  static constexpr std::size_t shortest_segment = member::shortest_segment;
 
   /// Of the connections that had data under way at the last tick.
   struct survey {
@@ -348,24 +303,11 @@ class link {
                         (in_use > 1 && out_.ends_write(bytes) && bytes.size() > 1024);
       const bool times = hint_.relayed && timed_ < 8;
       timed_ += times ? 1 : 0;
-      if (one.is_detour()) await_acknowledgement(one, bytes.end, now);
+      if (one.is_detour()) one.await_acknowledgement(bytes.end, out_.acknowledged(), now);
       one.relieved = false;
       one.send(bytes, asks || times || one.is_detour() ? segment_header::wants_acknowledgement : 0);
       if (!timer_.is_set()) timer_.set(now + tick_interval());
     }
-  }
-
-  /// A relay's kernel acknowledges even while the relay computes, so only the peer's word counts.
-  void await_acknowledgement(member& one, std::uint64_t position, instant now) const {
-    if (!owes_word(one)) one.asked_at = now;
-    one.asked_for = std::max(one.asked_for, position);
-  }
-
-  bool owes_word(const member& one) const { return one.asked_for > out_.acknowledged(); }
-
-  bool has_stalled(const member& one, instant now) const {
-    return owes_word(one) &&
-           now - std::max(one.asked_at, one.heard_at) > io::seconds(1) + 2 * round_trip();
   }
 
   /// A write must not wait for a connection that is stuck in a segment, while another is idle.
@@ -448,22 +390,6 @@ class link {
             .resent = sent_.resent};
   }
 
-  /// One of a pool holds at most half of its window unsent, so a slow one holds little.
-  void tune(member& one, const io::tcp_state& state) const {
-    const std::size_t share = hint_.unsent / size_.wanted();
-    const std::size_t unsent =
-        std::max(size_.wanted() > 1 ? std::min(share, state.window / 2) : share,
-                 size_.wanted() > 1 ? shortest_segment : 2 * shortest_segment);
-    if (one.tuned_for == 0 && hint_.between_sites && !hint_.relayed)
-      one.socket().tune_for_wide_area();
-    if (std::exchange(one.tuned_for, unsent) != unsent) one.socket().limit_unsent(unsent);
-    one.segment_size = std::min<std::size_t>(
-        unsent / 2, one.is_detour() ? 2 * shortest_segment : segment_header::longest);
-    if (io::tls_stream* const tls = one.socket().tls();
-        tls != nullptr && state.round_trip > duration{0})
-      tls->limit_records(state.window * io::milliseconds(1) / state.round_trip);
-  }
-
   /// It runs only while something is under way.
   void tick() {
     const instant now = clock::now();
@@ -527,7 +453,8 @@ class link {
     sent_.add(one.seen.totals, state.totals);
     if (!hint_.relayed && !one.is_detour()) one.note_in_kernel(state.in_flight + state.unsent);
     symptoms_.add(std::exchange(one.seen, state), state, around);
-    one.silent = state.is_silent() || one.shunned || has_stalled(one, now);
+    one.silent = state.is_silent() || one.shunned ||
+                 one.has_stalled(out_.acknowledged(), now - 2 * round_trip());
     if (now >= one.rests_until) one.rests_until = {};
     if (!one.silent && state.has_unacknowledged) {
       ++survey_.busy;
@@ -536,7 +463,7 @@ class link {
       survey_.round_trips += state.round_trip;
       least_round_trip_ = std::min(least_round_trip_, state.round_trip);
     }
-    tune(one, state);
+    one.tune(state, hint_, size_.wanted());
     if (one.silent && working() > 0) {
       relieve(one);
       const duration quiet = one.shunned ? now - one.heard_at : state.since_acknowledged;
@@ -544,7 +471,8 @@ class link {
     } else if (state.is_retransmitting) {
       rest(one, now + round_trip());
     }
-    return state.has_unacknowledged || one.silent || owes_word(one) || one.rests_until != instant{};
+    return state.has_unacknowledged || one.silent || one.owes_word(out_.acknowledged()) ||
+           one.rests_until != instant{};
   }
 
   void relieve_late_ones(instant now) {
