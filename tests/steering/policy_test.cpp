@@ -39,10 +39,12 @@ TEST_CASE("knowing no rate, a long call comes near the bound of a random network
                                   collective::reduce, collective::allreduce}) {
       INFO(name_of(kind));
       const call what{kind, 24 * mebibyte / (detail::has_blocks(kind) ? sites : 1), 1, 1};
-      const steering::outcome seen =
-          steering::simulate(network(without_rates(truth)), what, {{{0s, actual}}});
-      CHECK(over_bound(actual, what, seen.time) >= 1);
-      CHECK(over_bound(actual, what, seen.time) < (detail::reduces(kind) ? 1.5 : 1.25));
+      for (const int calls : {1, 2}) {
+        const steering::conditions world{.actual = {{0s, actual}}, .calls = calls};
+        const duration time = steering::simulate(network(without_rates(truth)), what, world).time;
+        CHECK(over_bound(actual, what, time) >= 1);
+        CHECK(over_bound(actual, what, time) < (calls == 1 || detail::reduces(kind) ? 1.5 : 1.2));
+      }
     }
   });
 }
