@@ -173,7 +173,7 @@ class bench_run {
   }
 
  private:
-  const network& net() const { return backend_of(comm_).job_network(); }
+  network net() const { return backend_of(comm_).job_network(); }
 
   int checked(const char* role, int rank) const {
     if (rank < comm_.size()) return rank;
