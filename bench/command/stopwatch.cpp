@@ -25,7 +25,8 @@ struct clock_reading {
 /// Clocks are set along a tree that enters each place once, so neighbours agree closely.
 stopwatch::stopwatch(communicator& comm)
     : comm_(comm), crowded_(comm.size() > static_cast<int>(std::thread::hardware_concurrency())) {
-  const detail::topology& net = topology_of(backend_of(comm).job_network());
+  const network whole = backend_of(comm).job_network();
+  const detail::topology& net = topology_of(whole);
   std::map<int, std::vector<int>> places;
   std::vector<int> leaders;
   for (int rank = 0; rank < comm.size(); ++rank) {

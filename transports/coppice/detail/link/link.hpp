@@ -199,7 +199,7 @@ class link {
   /// Of the connections that had data under way at the last tick.
   struct survey {
     int busy = 0;
-    int with_full_window = 0;
+    int with_full_window = 0;  // after slow start
     int with_unsent = 0;
     duration round_trips{0};
 
@@ -458,7 +458,7 @@ class link {
     if (now >= one.rests_until) one.rests_until = {};
     if (!one.silent && state.has_unacknowledged) {
       ++survey_.busy;
-      survey_.with_full_window += state.fills_window ? 1 : 0;
+      survey_.with_full_window += state.fills_window && !state.in_slow_start ? 1 : 0;
       survey_.with_unsent += state.unsent > 0 ? 1 : 0;
       survey_.round_trips += state.round_trip;
       least_round_trip_ = std::min(least_round_trip_, state.round_trip);
