@@ -78,7 +78,8 @@ TEST_CASE("uneven calls, multicasts and streams are steered") {
   REQUIRE(job.run([](communicator& comm) {
     const options how{.steering = wandering{dice(2)}};
     const std::vector<std::uint64_t> counts{9000, 0, 1, 40000, 0, 7};
-    const std::uint64_t before = std::accumulate(counts.begin(), counts.begin() + comm.rank(), 0U);
+    const std::uint64_t before =
+        std::accumulate(counts.begin(), counts.begin() + comm.rank(), std::uint64_t{0});
     std::vector<int> whole(49008);
     std::iota(whole.begin(), whole.end(), 0);
     const std::vector<int> block(&whole[before], &whole[before] + counts[comm.rank()]);

@@ -67,7 +67,7 @@ class steering_simulator {
   steering::outcome run(const steering::any_policy& policy) {
     const int sites = call_.size();
     const duration began = now_;
-    dealer_.emplace(call_, model_, policy, now_);
+    dealer_ = std::make_unique<dealer>(call_, model_, policy, now_);
     delivered_.assign(call_.links.size(), 0);
     offered_ = delivered_;
     reporting_.assign(sites, false);
@@ -225,7 +225,7 @@ class steering_simulator {
   network believed_;
   site_call call_;
   link_model model_;
-  std::optional<dealer> dealer_;
+  std::unique_ptr<dealer> dealer_;
   std::multimap<duration, std::function<void()>> events_;
   duration now_{0};
   duration ended_{0};
@@ -246,7 +246,7 @@ namespace coppice::steering {
 /// Throws errc::unsupported if the call cannot be steered on that network.
 template <policy Policy = cheapest<>>
 outcome simulate(const network& believed, const call& what, const conditions& world = {},
-                 Policy choose = {}) {
+                 const Policy& choose = {}) {
   for (const auto& [time, net] : world.actual) {
     if (net.size() != believed.size() ||
         detail::site_teams(topology_of(net), detail::barrier_call) !=

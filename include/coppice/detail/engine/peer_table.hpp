@@ -66,10 +66,10 @@ class peer_table {
     if (to.messages.size() < most_messages) post(to, std::move(next));
   }
 
-  void queue_chunk(queued_chunk next) {
+  void queue_chunk(const queued_chunk& next) {
     peer& to = *next.from.state().other;
     queued_chunk_bytes_ += next.header.length();
-    to.out.chunks.emplace(next.from.op->serial, std::move(next));
+    to.out.chunks.emplace(next.from.op->serial, next);
     want_write(to);
   }
 

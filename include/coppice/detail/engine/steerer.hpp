@@ -120,7 +120,7 @@ class steerer {
     const site_call& sites;
     const int site;
     chunk_exchange chunks;
-    std::optional<dealer> deal{};
+    std::unique_ptr<dealer> deal{};
     steering_status status{};
     std::vector<std::uint64_t> offered;    // bytes, by the site that they are for
     std::vector<std::uint64_t> delivered;  // by the site that sent it
@@ -252,7 +252,7 @@ class steerer {
     if (text.size() < size) return false;
     std::string_view paces = text.substr(text.size() - size);
     for (int to = 0; to < call.sites.size(); ++to) {
-      const float pace = take_plain<float>(paces);
+      const auto pace = take_plain<float>(paces);
       if (to != call.site)
         call.link_to(to).state().chunk_pace = {
             static_cast<std::uint64_t>(8 * (pace > 1e4F ? std::min(pace, 1e12F) : 1e4F))};
@@ -339,8 +339,9 @@ class steerer {
 
   void begin_dealing(state& call) {
     const std::shared_ptr<const steering::any_policy>& chosen = call.op.policy;
-    call.deal.emplace(call.sites, model_, chosen ? *chosen : steering::cheapest<>{},
-                      context_.now.time_since_epoch());
+    call.deal =
+        std::make_unique<dealer>(call.sites, model_, chosen ? *chosen : steering::cheapest<>{},
+                                 context_.now.time_since_epoch());
     dealing_.emplace(call.deal->bytes_left(), call.op.serial);
     next_deal_ = context_.now;
     tell_status(call);

@@ -7,7 +7,6 @@
 #include <coppice/tree.hpp>
 
 #include <cstdint>
-#include <cstring>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -79,7 +78,7 @@ void append_plain(std::string& text, const Plain& value) {
 template <class Plain>
 Plain take_plain(std::string_view& text) {
   Plain value;
-  std::memcpy(&value, text.data(), sizeof value);
+  text.copy(reinterpret_cast<char*>(&value), sizeof value);
   text.remove_prefix(sizeof value);
   return value;
 }

@@ -476,7 +476,7 @@ class link {
   }
 
   void relieve_late_ones(instant now) {
-    const duration usual = std::max<duration>({out_.latency(), round_trip(), io::milliseconds(16)});
+    const auto usual = std::max<duration>({out_.latency(), round_trip(), io::milliseconds(16)});
     const int straggler = out_.straggler(now, 3 * usual);
     // With nothing else to send, a second copy costs little, and the end of a call waits for it.
     const bool is_idle = !writing_ && now - held_up_since_ > round_trip();
