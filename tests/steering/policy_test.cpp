@@ -78,6 +78,8 @@ steering::route star(const steering::outlook& links, steering::demand chunk) {
   return way;
 }
 
+static_assert(steering::policy<steering::cheapest<>> && steering::policy<decltype(&star)>);
+
 TEST_CASE("a policy of the user's is followed, unless its routes would lose data") {
   const network net(uneven_four());
   const call what{collective::broadcast, mebibyte};

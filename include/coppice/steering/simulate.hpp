@@ -244,9 +244,8 @@ class steering_simulator {
 namespace coppice::steering {
 
 /// Throws errc::unsupported if the call cannot be steered on that network.
-template <policy Policy = cheapest<>>
-outcome simulate(const network& believed, const call& what, const conditions& world = {},
-                 const Policy& choose = {}) {
+inline outcome simulate(const network& believed, const call& what, const conditions& world = {},
+                        const any_policy& choose = cheapest<>{}) {
   for (const auto& [time, net] : world.actual) {
     if (net.size() != believed.size() ||
         detail::site_teams(topology_of(net), detail::barrier_call) !=
