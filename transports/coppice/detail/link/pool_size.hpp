@@ -126,7 +126,9 @@ class pool_size {
   }
 
   void try_more(double rate, instant now, std::size_t allowed) {
-    if (before_ > 0 && rate < 1.3 * rate_before_) {
+    // The new connections must each add three tenths of what an old one carried.
+    const double added = static_cast<double>(wanted_) - static_cast<double>(before_);
+    if (before_ > 0 && rate < rate_before_ * (1 + 0.3 * added / static_cast<double>(before_))) {
       // One period may have been unlucky.
       if (std::exchange(doubtful_, true)) end_trial(before_, now);
       return;
