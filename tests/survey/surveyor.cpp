@@ -23,8 +23,8 @@ std::string first_rate(const communicator& comm) {
   return std::to_string(network_of(comm).bandwidth(0, 1).bits_per_second);
 }
 
-void checked_broadcast(communicator& comm, int salt) {
-  std::vector<int> wanted(1 << 18);
+void checked_broadcast(communicator& comm, int salt, std::size_t count = 1 << 16) {
+  std::vector<int> wanted(count);
   std::iota(wanted.begin(), wanted.end(), salt);
   std::vector<int> data = comm.rank() == 0 ? wanted : std::vector<int>(wanted.size());
   comm.broadcast(data, 0);
@@ -66,7 +66,7 @@ void learn(communicator& comm) {
   const std::uint64_t half = network_of(comm).bandwidth(0, 1).bits_per_second / 2;
   int calls = 0;
   while (calls < most_calls && network_of(comm).bandwidth(0, 1).bits_per_second > half) {
-    checked_broadcast(comm, ++calls);
+    checked_broadcast(comm, ++calls, 1 << 18);
     comm.barrier();
   }
   checked_broadcast(comm, 0);

@@ -89,7 +89,7 @@ class plan_cache {
       latency = std::max(latency, home.latency.value_or(latency));
     for (const network_link& link : net.graph().links()) latency = std::max(latency, link.latency);
     const rate port = net.resources()[net.port_of(0)].capacity;
-    return std::clamp<std::uint64_t>(bytes_in(times(16, latency), port), 2U << 20U, 32U << 20U);
+    return std::clamp<std::uint64_t>(bytes_in(times(16, latency), port), 2U << 20U, 24U << 20U);
   }
 
   std::shared_ptr<const prepared> prepare(const checked_call& made, const any_planner& how,

@@ -48,7 +48,9 @@ static_assert(sizeof(segment_header) == 32);
 class channel {
  public:
   channel(std::unique_ptr<io::connection> opened, send_window& out, receive_window& in)
-      : socket_(std::move(opened)), out_(out), in_(in) {}
+      : socket_(std::move(opened)), out_(out), in_(in) {
+    under_way_.reserve(64);  // so that a steady job allocates nothing
+  }
 
   io::connection& socket() const { return *socket_; }
 
