@@ -1,5 +1,6 @@
 """Starts ranks by hand, so that a test decides each one's environment and moment."""
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -71,11 +72,11 @@ class Job:
             self.start(rank)
 
     def release(self, rank: int) -> None:
-        """Gives a line to a rank that waits for one."""
+        """Gives a line to a rank that waits for one, unless it has ended."""
         pipe = self.ranks[rank].stdin
         assert pipe
-        pipe.write("\n")
-        pipe.flush()
+        with contextlib.suppress(BrokenPipeError):
+            os.write(pipe.fileno(), b"\n")
 
     def outcome(self, rank: int) -> Outcome:
         text, _ = self.ranks[rank].communicate(timeout=240)
