@@ -49,7 +49,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   if (how == as_early_data) {
     caller.tls()->send_early_data(said);
   } else {
-    while (caller.tls() && caller.tls()->shake() == boost::asio::error::would_block) loop.poll();
+    while (caller.tls() != nullptr && caller.tls()->shake() == boost::asio::error::would_block)
+      loop.poll();
     coppice::detail::const_bytes bytes = std::as_bytes(std::span(said));
     fuzz::require(!caller.write(bytes), "the caller is written");
   }
