@@ -4,6 +4,7 @@ endif
 
 if wanted['benchmarks'].allowed()
   json_dep = dependency('nlohmann_json', required: wanted['benchmarks'], disabler: true)
+  can_time = get_option('b_sanitize') == 'none'
   subdir('overlap')
   subdir('packing')
   subdir('papers')

@@ -90,8 +90,8 @@ class experiment {
 
 int main(int argc, char** argv) try {
   const std::uint64_t bytes = coppice::detail::parse_size(argc > 1 ? argv[1] : "4M");
-  const int turns = argc > 2 ? std::atoi(argv[2]) : 7;
-  const int computing = argc > 3 ? std::atoi(argv[3]) : std::numeric_limits<int>::max();
+  const int turns = argc > 2 ? std::stoi(argv[2]) : 7;
+  const int computing = argc > 3 ? std::stoi(argv[3]) : std::numeric_limits<int>::max();
   if (argc > 4 || turns < 1 || computing < 1)
     throw std::invalid_argument("usage: overlap [SIZE [TURNS [RANKS]]]");
   coppice::communicator comm = coppice::connect();

@@ -3,4 +3,5 @@ executable(
   'main.cpp',
   include_directories: include_directories('../../tests'),
   dependencies: coppice_core_dep,
+  build_by_default: can_time,
 )

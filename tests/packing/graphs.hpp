@@ -25,7 +25,9 @@ struct site {
 
 using matrix = std::vector<std::vector<int>>;
 
-inline matrix filled(int size, int value) { return {std::size_t(size), std::vector(size, value)}; }
+inline matrix filled(int size, int value) {
+  return {static_cast<std::size_t>(size), std::vector(size, value)};
+}
 
 /// A node for each host. A hop's delay is 1, plus its entry in `delays` if there are any.
 inline resource_graph graph_of(const std::vector<site>& sites, const matrix& links,

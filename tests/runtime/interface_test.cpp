@@ -59,7 +59,7 @@ void check_kernels() {
   Operator op;
   std::vector<detail::kernel*> kernels{detail::reducer_of<T>(op).apply,
                                        detail::vector_kernels<T, what>::baseline};
-#if defined(__x86_64__)
+#ifdef __x86_64__
   if (__builtin_cpu_supports("avx2")) kernels.push_back(detail::vector_kernels<T, what>::avx2);
 #endif
   support::dice roll(sizeof(T));

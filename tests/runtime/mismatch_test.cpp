@@ -31,7 +31,7 @@ std::vector<std::error_code> endings(int ranks, const std::function<void(communi
 }
 
 std::vector<std::error_code> all(int ranks, std::error_code code) {
-  return {std::size_t(ranks), code};
+  return {static_cast<std::size_t>(ranks), code};
 }
 
 /// Rank 1 differs only in its second call, when the others take the short path.

@@ -106,7 +106,7 @@ struct vector_kernels {
     combine_vectors<T, What, 16>(left, right, out, bytes);
   }
 
-#if defined(__x86_64__)
+#ifdef __x86_64__
   [[gnu::target("avx2")]] static void avx2(void* /*state*/, const std::byte* left,
                                            const std::byte* right, std::byte* out,
                                            std::size_t bytes) {

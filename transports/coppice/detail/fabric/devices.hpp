@@ -7,6 +7,8 @@
 
 #include <array>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <span>
 #include <vector>
 
@@ -108,31 +110,24 @@ class device_choice {
     return true;
   }
 
-  static std::string first_word(const std::string& path) {
-    std::array<char, 64> word{};
-    if (std::FILE* const file = std::fopen(path.c_str(), "re")) {
-      if (std::fscanf(file, "%63s", word.data()) != 1) word[0] = '\0';
-      std::fclose(file);
-    }
-    return word.data();
+  template <class Word>
+  static Word first_word(const std::string& path) {
+    Word word{};
+    std::ifstream(path) >> word;
+    return word;
   }
 
   /// RoCE ports name their interface. An InfiniBand interface names its device and port.
   void add_interface(const char* name) {
     names_.emplace_back(name);
     const std::string own = concat({"/sys/class/net/", name, "/"});
-    const int own_port = std::atoi(first_word(concat({own, "dev_port"})).c_str()) + 1;
-    for (const std::string& path : paths_like("/sys/class/infiniband/*/ports/*")) {
-      std::array<char, 64> device{};
-      int port = 0;
-      if (std::sscanf(path.c_str(), "/sys/class/infiniband/%63[^/]/ports/%d", device.data(),
-                      &port) != 2) {
-        continue;
-      }
-      if (first_word(concat({path, "/gid_attrs/ndevs/0"})) == name ||
-          (port == own_port &&
-           !paths_like(concat({own, "device/infiniband/", device.data()})).empty())) {
-        names_.push_back(concat({device.data(), ":", port}));
+    const std::string own_port = std::to_string(first_word<int>(own + "dev_port") + 1);
+    for (const std::filesystem::path path : paths_like("/sys/class/infiniband/*/ports/*")) {
+      const std::string device = path.parent_path().parent_path().filename();
+      const std::string port = path.filename();
+      if (first_word<std::string>(path / "gid_attrs/ndevs/0") == name ||
+          (port == own_port && !paths_like(concat({own, "device/infiniband/", device})).empty())) {
+        names_.push_back(concat({device, ":", port}));
       }
     }
   }
