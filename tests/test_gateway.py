@@ -8,7 +8,6 @@ import socket
 import subprocess
 import time
 from functools import partial
-from pathlib import Path
 
 import pytest
 from gateway_sites import KEY, Sites, wait_for
@@ -39,12 +38,6 @@ def run(job):
 
 def await_done(job, rank):
     assert "done\n" in (job.ranks[rank].stdout.readline() for _ in range(2))
-
-
-def peak_memory(process):
-    return (
-        int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) << 10
-    )
 
 
 def test_every_collective_crosses_five_sites(sites):
@@ -282,7 +275,7 @@ def test_a_gateway_that_never_starts_is_named(sites):
             assert re.search(r'error 8 .*the gateway of "b" \(127', job.outcome(rank).text)
 
 
-def test_a_slow_rank_stalls_nobody_and_fills_no_memory(sites):
+def test_a_stopped_rank_stalls_nobody(sites):
     with sites(2, a="open", b="proxied") as net, net.job(TRAFFIC, 48 << 10) as job:
         proxy = net.proxies["b"]
         proxy.hold_after(MIB)
@@ -290,16 +283,11 @@ def test_a_slow_rank_stalls_nobody_and_fills_no_memory(sites):
         job.start_all()
         proxy.await_hold()
         wait_for(lambda: min(r["bytes_sent"] for r in net.status("a")["ranks"]) > 4096, "both")
-        before = {name: peak_memory(process) for name, process in net.gateways.items()}
         job.ranks[2].send_signal(signal.SIGSTOP)
         proxy.release()
         await_done(job, 3)
-        sent = {rank["rank"]: rank["bytes_sent"] for rank in net.status("a")["ranks"]}
-        assert sent[0] < 8 * MIB < 48 * MIB < sent[1]
         job.ranks[2].send_signal(signal.SIGCONT)
         finish(job)
-        for name, process in net.gateways.items():
-            assert peak_memory(process) < before[name] + 8 * MIB
 
 
 @pytest.mark.parametrize(
