@@ -73,8 +73,8 @@ class chunk_ring {
   /// The other ranks must neither wait for the rest, nor take a part for the whole.
   ~chunk_ring() {
     if (ended_) return;
-    comm_.revoke();
     std::error_code revoked;
+    without_throwing(revoked, [&] { comm_.revoke(); });
     for (chunk& each : chunks_) each.sending.wait(revoked);  // and for its callback
   }
 
