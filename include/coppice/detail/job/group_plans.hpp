@@ -98,15 +98,15 @@ class group_plans {
       if (next) parts_.all.push_back(std::move(*next));
     }
     if (calls.size() != 1 || !is_for_all(calls.front())) return parts_;
-    const std::shared_ptr<const prepared> own = parts_.all.back().plan;
-    const bool learns = parts_.learns = own->among_sites && how.key == 0 && steers_;
-    const bool is_steered = !learns || !may_trust_plan(*own->among_sites, calls.front(), how);
+    const auto among_sites = parts_.all.back().plan->among_sites;  // null for most calls
+    const bool learns = parts_.learns = among_sites && how.key == 0 && steers_;
+    const bool is_steered = !learns || !may_trust_plan(*among_sites, calls.front(), how);
     if (!is_steered)
       parts_.all.back() =
           planner_of(stated_, settings).plan(calls.front(), how, false).value_or(ready_call{});
     if (settings.checked)
       add_first(planner_of(stated_, settings).confirmation_of(parts_.all.back(), how.key));
-    if (learns) share_rates(settings, *own->among_sites, is_steered);
+    if (learns) share_rates(settings, *among_sites, is_steered);
     return parts_;
   }
 

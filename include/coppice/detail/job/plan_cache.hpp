@@ -94,9 +94,11 @@ class plan_cache {
 
   std::shared_ptr<const prepared> prepare(const checked_call& made, const any_planner& how,
                                           std::span<const int> group) {
-    if (auto steered = prepare_steered(made, how, group)) return steered;
+    const bool is_multicast = !group.empty() && made.what.kind != collective::send_receive;
+    const network members = is_multicast ? net_.among(group) : net_;
+    if (auto steered = prepare_steered(made, how, members, group)) return steered;
     const bool own_counts = made.what.kind == collective::alltoallv;
-    planned part = own_counts ? plan_alltoallv(made, how) : plan_call(made, how, group);
+    planned part = own_counts ? plan_alltoallv(made, how) : plan_call(made, how, members, group);
     rank_schedule& mine = part.plan.ranks.front();
     const bool near = stays_in_site(mine);
     if (near) copy_remover(mine, made.in_place).run();
@@ -118,7 +120,7 @@ class plan_cache {
 
   /// Null if the call is to follow a plan.
   std::shared_ptr<const prepared> prepare_steered(const checked_call& made,
-                                                  const any_planner& asked,
+                                                  const any_planner& asked, const network& members,
                                                   std::span<const int> group) const {
     if (made.steer == steer_when::never || made.what.kind == collective::send_receive ||
         planner_for(made.what, asked) || defaults_.segment > 0) {
@@ -126,9 +128,9 @@ class plan_cache {
     }
     const bool forced = made.steer == steer_when::possible;
     std::optional<steered_part> part =
-        group.empty() ? plan_steered(net_, made.what, rank_, forced)
-                      : plan_steered(net_.among(group), within(group, made.what),
-                                     index_in(group, rank_), forced);
+        group.empty()
+            ? plan_steered(net_, made.what, rank_, forced)
+            : plan_steered(members, within(group, made.what), index_in(group, rank_), forced);
     if (!part) return nullptr;
     if (!group.empty()) {
       renumber(part->steps, group);
@@ -159,21 +161,21 @@ class plan_cache {
     return true;
   }
 
-  const any_planner& planner_for(const call& what, const any_planner& asked) const {
+  any_planner planner_for(const call& what, const any_planner& asked) const {
     const auto kind = static_cast<unsigned>(planned_as(what.kind));
     const bool forced = (defaults_.forced_for >> kind & 1U) != 0;
     return forced && !asked && what.order == operand_order::any ? defaults_.forced : asked;
   }
 
-  planned plan_call(const checked_call& made, const any_planner& asked,
+  planned plan_call(const checked_call& made, const any_planner& asked, const network& members,
                     std::span<const int> group) {
     const call& what = made.what;
     if (what.kind == collective::send_receive) return plan_pair(what, group, made.sends);
-    return group.empty() ? plan_all(what, asked) : plan_group(what, asked, group);
+    return group.empty() ? plan_all(what, asked) : plan_group(what, asked, members, group);
   }
 
   planned plan_all(const call& what, const any_planner& asked) {
-    const any_planner& how = planner_for(what, asked);
+    const any_planner how = planner_for(what, asked);
     if (!how) return chooser_.plan(normalized(what, net_.size()), rank_);
     planned part;
     plan_with(how, net_, normalized(what, net_.size()), rank_, part);
@@ -215,13 +217,12 @@ class plan_cache {
     for (rank_schedule::pace& pace : mine.paces) pace.peer = group[pace.peer];
   }
 
-  planned plan_group(const call& given, const any_planner& asked,
+  planned plan_group(const call& given, const any_planner& asked, const network& among,
                      std::span<const int> group) const {
-    const network among = net_.among(group);
     const call what = within(group, given);
     planned part;
     try {
-      if (const any_planner& how = planner_for(what, asked)) {
+      if (const any_planner how = planner_for(what, asked)) {
         plan_with(how, among, what, index_in(group, rank_), part);
       } else {
         part = chooser(among, {}, defaults_.segment).plan(what, index_in(group, rank_));
