@@ -90,7 +90,7 @@ class channel {
   bool has_heard_last() const { return heard_last_; }
 
   /// Only while it is not writing. With no bytes, the segment only acknowledges.
-  void send(byte_range bytes, std::uint32_t flags) {
+  void send(byte_range bytes, std::uint32_t flags, instant now) {
     if (!bytes.empty() && out_.begins_write(bytes)) flags |= segment_header::begins_write;
     if (!bytes.empty() && out_.ends_write(bytes)) flags |= segment_header::ends_write;
     if (bytes.empty()) bytes = {unsent_.end, unsent_.end};
@@ -101,7 +101,7 @@ class channel {
                  .acknowledged = in_.delivered(),
                  .count = received_};
     sent_ += bytes.size();
-    if (!bytes.empty()) note_sent(bytes);
+    if (!bytes.empty()) note_sent(bytes, now);
     if ((flags & segment_header::wants_acknowledgement) != 0) {
       asked_ = sent_;
       if (!under_way_.empty()) under_way_.back().asks = true;
@@ -179,14 +179,14 @@ class channel {
   }
 
   /// Short ones that follow each other are kept as one.
-  void note_sent(byte_range bytes) {
+  void note_sent(byte_range bytes, instant now) {
     segment* const last = under_way_.empty() ? nullptr : &under_way_.back();
     if (last && last->bytes.end == bytes.begin && !last->asks && !last->given_up) {
       last->bytes.end = bytes.end;
       last->count = sent_;
-      last->sent = clock::now();
+      last->sent = now;
     } else {
-      under_way_.push_back({bytes, sent_, clock::now()});
+      under_way_.push_back({bytes, sent_, now});
     }
   }
 

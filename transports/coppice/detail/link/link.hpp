@@ -188,7 +188,7 @@ class link {
   /// Says so to the peer where that can be done at once.
   void part() {
     for (member& one : pool_) {
-      if (!one.is_writing()) one.send({}, segment_header::last);
+      if (!one.is_writing()) one.send({}, segment_header::last, clock::now());
     }
   }
 
@@ -280,7 +280,7 @@ class link {
     }
     bool finished = out_.is_all_sent();
     for (member& one : pool_) {
-      if (one.owes_acknowledgement() && !one.is_writing()) one.send({}, 0);
+      if (one.owes_acknowledgement() && !one.is_writing()) one.send({}, 0, now);
       finished &= one.relieved || !one.is_writing_data();
       one.socket().want(true, !one.has_failed() && (one.is_writing() || one.room == 0));
     }
@@ -305,7 +305,8 @@ class link {
       timed_ += times ? 1 : 0;
       if (one.is_detour()) one.await_acknowledgement(bytes.end, out_.acknowledged(), now);
       one.relieved = false;
-      one.send(bytes, asks || times || one.is_detour() ? segment_header::wants_acknowledgement : 0);
+      one.send(bytes, asks || times || one.is_detour() ? segment_header::wants_acknowledgement : 0,
+               now);
       if (!timer_.is_set()) timer_.set(now + tick_interval());
     }
   }
