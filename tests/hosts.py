@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -19,6 +20,10 @@ def obstacle() -> str | None:
     command = ["unshare", "--net", "--uts", "--mount", "--pid", "--fork", "bash", "-c", probe]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     return f"no namespaces with bridges: {done.stderr.strip()}" if done.returncode else None
+
+
+def sshd() -> str | None:
+    return shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 
 
 class Hosts:
@@ -64,6 +69,17 @@ class Hosts:
 
     def prefix(self, host: int) -> list[str]:
         return ["nsenter", "-t", str(self._pids[host]), "-n", "-u", "-m", f"--wdns={self.folder}"]
+
+    def processes(self, host: int) -> dict[int, list[str]]:
+        """The command lines of all that has been started on a host."""
+        network = os.readlink(f"/proc/{self._pids[host]}/ns/net")
+        found = {}
+        for folder in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if os.readlink(folder / "ns/net") == network:
+                    found[int(folder.name)] = (folder / "cmdline").read_text().split("\0")
+        del found[self._pids[host]]
+        return found
 
     def start(self, host: int, *command: object, **env: str) -> "subprocess.Popen[str]":
         return self._popen([*self.prefix(host), *map(str, command)], **env)
@@ -119,6 +135,30 @@ class Hosts:
         path.write_text(f"#!/bin/sh\nhost=$1\nshift\ncase $host in\n{cases}esac\nexit 255\n")
         path.chmod(0o755)
         return path
+
+    def serve_ssh(self, *hosts: int) -> Path:
+        """Starts sshd on these hosts, and returns a configuration for ssh that logs in there."""
+        key = self.folder / "ssh-key"
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+        (self.folder / "known").write_text("* " + key.with_suffix(".pub").read_text())
+        (self.folder / "sshd.conf").write_text(
+            f"HostKey {key}\nAuthorizedKeysFile {key}.pub\nStrictModes no\nPidFile none\n"
+            "LogLevel ERROR\nPort 22\nPort 2222\nPermitUserRC no\nPasswordAuthentication yes\n"
+            f"SetEnv HOME={self.folder}\n"
+        )
+        config = self.folder / "ssh.conf"
+        config.write_text(
+            f"IdentityFile {key}\nIdentityAgent none\nKexAlgorithms curve25519-sha256\n"
+            f"UserKnownHostsFile {self.folder}/known\nUpdateHostKeys no\n"
+        )
+        # sshd insists on an empty folder in /run, which is the host's own from here on.
+        script = 'mount -t tmpfs -o mode=755 none /run; mkdir /run/sshd; exec "$@"'
+        server = ["sh", "-ec", script, "sh", sshd(), "-De", "-f", self.folder / "sshd.conf"]
+        for host in hosts:
+            self.start_family(host, *server)
+        for host in hosts:
+            self.shell(host, "until ss -Hltn | grep -q ':22 '; do sleep 0.01; done")
+        return config
 
 
 def outcome_of(process: "subprocess.Popen[str]") -> Outcome:

@@ -74,6 +74,9 @@ def test_version_and_help(coppice):
         (["run", "-n", "many", "true"], "many"),
         (["run", "-n", "2", "--grace", "5", "true"], "has no unit"),
         (["run", "-n", "2", "--fast", "true"], "--fast"),
+        (["run", "-n", "2", "--rsh", "false", "true"], "--rsh requires --hosts"),
+        (["run", "-n", "2", "-x", "A B=1", "true"], "not a variable's name"),
+        (["run", "-n", "2", "-x", "NOT_SET_HERE", "true"], "NOT_SET_HERE is not set"),
     ],
 )
 def test_usage_errors_name_the_cause(coppice, arguments, cause):
@@ -208,3 +211,10 @@ def test_survivors_may_go_on(coppice):
     command = [coppice, "run", "-n", "3", "--keep-going", "--grace", "1ms", "sh", "-c", script]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     assert (done.returncode, done.stdout) == (7, "survived\n" * 2)
+
+
+def test_labels_can_be_asked_for(coppice):
+    script = "echo $LOCAL_RANK of $LOCAL_WORLD_SIZE $A; printf unended >&2"
+    result = run(coppice, "run", "-n", "2", "--label", "-x", "A=b", "sh", "-c", script)
+    assert sorted(result.stdout.splitlines()) == ["[0] 0 of 2 b", "[1] 1 of 2 b"]
+    assert sorted(result.stderr.splitlines()) == ["[0] unended", "[1] unended"]

@@ -11,8 +11,11 @@
 #include <vector>
 
 #include "bench.hpp"
+#include "hosts.hpp"
+#include "job_variables.hpp"
 #include "plan.hpp"
 #include "probe.hpp"
+#include "remote_shell.hpp"
 #include "run.hpp"
 
 namespace coppice::command {
@@ -41,15 +44,43 @@ std::uint64_t parse_segment(std::string_view text) {
   return bytes;
 }
 
+duration parse_timeout(std::string_view text) {
+  const duration time = detail::parse_duration(text);
+  if (time < std::chrono::seconds{1}) detail::fail(errc::invalid_argument, {"the least is 1s"});
+  return time;
+}
+
 void complain(std::string_view cause) {
   std::fprintf(stderr, "coppice: %s\n", detail::printable(cause).c_str());
 }
 
 CLI::App& add_run(CLI::App& app, run_options& options) {
-  CLI::App& command = *app.add_subcommand("run", "Run a program as several ranks on this machine");
-  command.add_option("-n,--ranks", options.ranks, "How many ranks")
-      ->required()
-      ->check(CLI::Range(1, 4096));
+  CLI::App& command =
+      *app.add_subcommand("run", "Run a program as several ranks, here or on other hosts");
+  command
+      .add_option("-n,--ranks", options.ranks, "How many ranks (one for each slot of the hosts)")
+      ->check(CLI::Range(1, most_started));
+  CLI::Option* hosts = add_parsed(command, "-H,--hosts", options.hosts, parse_hosts,
+                                  "As a,user@b,node[1-4]:8, where 8 counts slots")
+                           ->type_name("LIST");
+  add_parsed(command, "--hostfile", options.hosts, read_hostfile, "Open MPI's or MPICH's")
+      ->type_name("FILE")
+      ->excludes(hosts);
+  add_parsed(command, "--rsh", options.rsh, split_command,
+             "Reaches a host as COMMAND HOST sh (ssh)")
+      ->type_name("COMMAND");
+  command.add_option("--wdir", options.folder, "Where ranks start on the hosts (as here)")
+      ->type_name("FOLDER");
+  command.add_option("-x,--export", options.exported, "A variable for the ranks, beside COPPICE_*")
+      ->type_name("NAME[=VALUE]")
+      ->allow_extra_args(false)
+      ->check(fault_of_export);
+  command.add_flag_function(
+      "--label,!--no-label", [&options](std::int64_t count) { options.label = count > 0; },
+      "Begin each line of output with its rank (with hosts)");
+  add_parsed(command, "--timeout", options.timeout, parse_timeout,
+             "How long a host may take to answer, or stay silent (60s)")
+      ->type_name("TIME");
   command.add_flag("--keep-going", options.keep_going, "Let the other ranks go on when one fails");
   add_parsed(command, "--grace", options.grace, detail::parse_duration,
              "How long ranks get to end by themselves after a failure or a signal (2s)")
@@ -169,6 +200,12 @@ int dispatch(std::vector<std::string> words) {
   CLI::App& run_command = add_run(app, to_run);
   if (!words.empty() && words.front() == "run") to_run.program = take_program(run_command, words);
   run_command.callback([&] {
+    if (to_run.hosts.empty()) {
+      for (const char* name : {"--rsh", "--wdir", "--timeout"}) {
+        if (run_command.count(name) > 0) throw CLI::RequiresError(name, "--hosts or --hostfile");
+      }
+      if (to_run.ranks == 0) throw CLI::RequiredError("Without hosts, --ranks");
+    }
     if (to_run.program.empty()) throw CLI::RequiredError("PROGRAM");
     code = run(to_run);
   });

@@ -1,8 +1,10 @@
 coppice_command = executable(
   'coppice',
-  files('algorithms.cpp', 'json.cpp', 'main.cpp', 'run.cpp', 'text.cpp'),
+  files('algorithms.cpp', 'json.cpp', 'main.cpp', 'output.cpp', 'text.cpp'),
   files('bench.cpp', 'bench_text.cpp', 'pattern.cpp', 'sampler.cpp', 'stopwatch.cpp', 'workload.cpp'),
-  files('plan.cpp', 'plan_text.cpp', 'probe.cpp'),
+  files('plan.cpp', 'plan_text.cpp', 'probe.cpp', 'hosts.cpp'),
+  files('job_variables.cpp', 'remote_job.cpp', 'remote_script.cpp', 'remote_shell.cpp', 'run.cpp'),
+  files('process.cpp'),
   cpp_args: '-DCOPPICE_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [
     coppice_compiled_dep,

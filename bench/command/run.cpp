@@ -1,47 +1,34 @@
 // A process cannot tidy up after its own SIGKILL, so there are two. The one that the user started
 // only relays signals. Its child, the supervisor, starts the ranks, adopts whatever they orphan,
 // and ends it all when the job or its parent ends.
+//
+// Each rank is one child of the supervisor: the program itself, or a remote shell that runs it.
 #include "run.hpp"
 
-#include <coppice/detail/io/security.hpp>
-#include <coppice/error.hpp>
-
-#include <fcntl.h>
 #include <netinet/in.h>
+#include <poll.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <csignal>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
-#include <filesystem>
-#include <fstream>
-#include <optional>
+#include <memory>
+#include <set>
+
+#include "job_variables.hpp"
+#include "output.hpp"
+#include "process.hpp"
+#include "remote_job.hpp"
 
 namespace coppice::command {
 namespace {
 
-using clock = std::chrono::steady_clock;
-
-constexpr std::array relayed_signals{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-
-template <class Result>
-Result checked(Result result, const char* action) {
-  if (result < 0) detail::fail(errc::system, {"cannot ", action, ": ", std::strerror(errno)});
-  return result;
-}
-
-void report(const std::string& message) { std::fprintf(stderr, "coppice: %s\n", message.c_str()); }
-
-int exit_code(int status) {
-  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-}
+/// For hosts to confirm that nothing is left, and for a reader to take the last output.
+constexpr std::chrono::seconds last_wait{5};
 
 /// Keeps a free port until this process ends. The socket doesn't listen, so rank 0 can bind beside
 /// it with SO_REUSEADDR, while the kernel gives the port to nobody who asks for a free one.
@@ -58,83 +45,17 @@ int reserve_port() {
   return ntohs(address.sin_port);
 }
 
-void set_variable(const std::string& name, const std::string& value) {
-  checked(setenv(name.c_str(), value.c_str(), 1), "set a variable");
-  unsetenv(("COPPICE_" + name).c_str());  // it would override ours
-}
-
-/// Other users of the machine can reach the ranks' ports, but cannot read their environment.
-void provide_key() {
-  for (const char* name : {"COPPICE_KEY", "COPPICE_KEY_FILE"}) {
-    if (const char* value = std::getenv(name); value && *value != '\0') return;
-  }
-  checked(setenv("COPPICE_KEY", detail::io::make_key().c_str(), 1), "set a variable");
-  checked(setenv("COPPICE_GATEWAYS", "off", 0), "set a variable");  // none can have this key
-}
-
-std::vector<pid_t> children() {
-  std::vector<pid_t> found;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
-    const pid_t pid = std::atoi(entry.path().filename().c_str());
-    std::string stat;  // "pid (name) state parent ...", where the name may hold anything
-    if (pid <= 0 || !std::getline(std::ifstream(entry.path() / "stat"), stat, '\0')) continue;
-    const std::size_t parent = stat.rfind(')') + std::strlen(") S ");
-    if (parent < stat.size() && std::atoi(&stat[parent]) == getpid()) found.push_back(pid);
-  }
-  return found;
-}
-
-/// For a subreaper: as each generation dies, the next becomes its children.
-void kill_descendants() {
-  for (bool any = true; any;) {
-    std::vector<pid_t> killed;
-    for (const pid_t pid : children()) {
-      if (kill(pid, SIGKILL) == 0) killed.push_back(pid);
-    }
-    for (const pid_t pid : killed) waitpid(pid, nullptr, 0);
-    any = !killed.empty();
-  }
-}
-
-/// Blocks the signals that both processes wait for.
-class signal_queue {
+class supervisor final : public remote_job::owner {
  public:
-  signal_queue() {
-    sigemptyset(&awaited_);
-    sigaddset(&awaited_, SIGCHLD);
-    for (const int number : relayed_signals) sigaddset(&awaited_, number);
-    sigprocmask(SIG_BLOCK, &awaited_, &original_);
-    std::signal(SIGCHLD, SIG_DFL);
-    for (const int number : relayed_signals) {
-      const bool under_nohup = std::signal(number, SIG_DFL) == SIG_IGN && number == SIGHUP;
-      if (under_nohup) std::signal(number, SIG_IGN);
-      if (under_nohup) sigdelset(&awaited_, number);
-    }
-  }
-
-  /// The next signal. Its number is 0 if the wait ended without one.
-  siginfo_t next(std::optional<clock::time_point> deadline = {}) const {
-    timespec wait{};
-    if (deadline) {
-      const duration left = std::max<duration>(*deadline - clock::now(), duration{0});
-      wait = {left.count() / 1'000'000'000, left.count() % 1'000'000'000};
-    }
-    siginfo_t info{};
-    return sigtimedwait(&awaited_, &info, deadline ? &wait : nullptr) > 0 ? info : siginfo_t{};
-  }
-
-  void restore() const { sigprocmask(SIG_SETMASK, &original_, nullptr); }
-
- private:
-  sigset_t awaited_{};
-  sigset_t original_{};
-};
-
-class supervisor {
- public:
-  supervisor(const run_options& options, const signal_queue& signals, pid_t parent)
-      : options_(options), signals_(signals), parent_(parent) {
+  supervisor(const run_options& options, const launcher_state& launcher, pid_t parent)
+      : options_(options),
+        launcher_(launcher),
+        parent_(parent),
+        hosts_(place_ranks(options.hosts, options.ranks)),
+        ranks_(hosts_.empty() ? options.ranks : hosts_.size()),
+        labels_(options.label.value_or(!hosts_.empty())),
+        signals_(checked(signalfd(-1, &launcher.awaited(), SFD_CLOEXEC | SFD_NONBLOCK),
+                         "wait for signals")) {
     checked(prctl(PR_SET_CHILD_SUBREAPER, 1), "adopt orphans");
     checked(prctl(PR_SET_PDEATHSIG, SIGCHLD), "watch the parent process");
     setpgid(0, 0);  // out of reach of a SIGKILL for the job's whole group
@@ -146,142 +67,247 @@ class supervisor {
   }
 
   int run() {
-    set_variable("WORLD_SIZE", std::to_string(options_.ranks));
-    set_variable("MASTER_ADDR", "127.0.0.1");
-    set_variable("MASTER_PORT", std::to_string(reserve_port()));
-    // It shows a rank that RANK comes from here, and not from a script.
-    checked(setenv("COPPICE_RUN_ID", std::to_string(getpid()).c_str(), 1), "set a variable");
-    // Either would have the ranks meet elsewhere.
-    unsetenv("TORCHELASTIC_USE_AGENT_STORE");
-    unsetenv("COPPICE_MEETING_FILE");
-    provide_key();
-    for (int rank = 0; rank < options_.ranks && getppid() == parent_; ++rank) start(rank);
-    while (running_ > 0 && getppid() == parent_) {
-      const siginfo_t info = signals_.next(deadline_);
-      if (info.si_signo == SIGCHLD) {
-        reap(info.si_pid);  // of several that have ended, the signal names the first
-        reap(-1);
-      } else if (info.si_signo != 0) {
-        pass_on(info);
-      } else if (deadline_ && clock::now() >= *deadline_) {
-        if (ending_signal_ != 0) return code_ != 0 ? code_ : 128 + ending_signal_;
-        signal_ranks(SIGTERM);
-        await_end(SIGTERM);
-      }
+    const variables job = job_variables(options_, size());
+    if (hosts_.empty()) {
+      start_here(job);
+    } else {
+      remote_ = std::make_unique<remote_job>(options_, hosts_, job, *this);
     }
+    while (is_wanted()) {
+      const run_clock::time_point due = remote_ ? remote_->tend(out_.full()) : no_deadline;
+      if (running_ == 0) break;
+      wait(std::min(due, deadline_));
+      if (run_clock::now() >= deadline_) escalate();
+    }
+    finish();
     return code_;
   }
 
- private:
-  void start(int rank) {
-    set_variable("RANK", std::to_string(rank));
-    std::array<int, 2> failure{};  // closes at a successful exec, and carries errno otherwise
-    checked(pipe2(failure.data(), O_CLOEXEC), "make a pipe");
-    const pid_t pid = checked(fork(), "start a process");
-    int cause = 0;
-    if (pid == 0) {
-      become_rank(rank);
-      cause = errno;
-      _exit(write(failure[1], &cause, sizeof cause) < 0 ? 126 : 127);
-    }
-    close(failure[1]);
-    const bool failed = read(failure[0], &cause, sizeof cause) > 0;
-    close(failure[0]);
-    if (failed) {
-      detail::fail(errc::system,
-                   {"cannot run \"", options_.program.front(), "\": ", std::strerror(cause)});
-    }
-    pids_.push_back(pid);
+  detail::owned_descriptor start(int rank, const child_wishes& wishes) override {
+    child_process child = start_child(wishes, launcher_);
+    const std::string host = remote_ ? "@" + hosts_[rank].name : "";
+    const std::string label = labels_ ? detail::concat({"[", rank, host, "] "}) : "";
+    ranks_[rank] = {
+        child.pid,
+        {std::move(child.output), STDOUT_FILENO, label},
+        {std::move(child.errors), STDERR_FILENO, label, remote_ ? remote_->mark(rank) : ""}};
     ++running_;
+    return std::move(child.input);
   }
 
-  /// Returns only if it fails.
-  void become_rank(int rank) const {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    setpgid(0, job_group_);  // so that the terminal treats it as part of the command
-    if (rank > 0 && !std::freopen("/dev/null", "r", stdin)) return;
-    signals_.restore();
-    std::vector<std::string> words = options_.program;
-    std::vector<char*> arguments(words.size() + 1);
-    for (std::size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
-    execvp(arguments.front(), arguments.data());
+  void kill_child(int rank) override {
+    if (ranks_[rank].pid != 0) kill(ranks_[rank].pid, SIGKILL);
+  }
+
+  void note_failure(int code, const std::string& message) override {
+    const bool is_first = code_ == 0;
+    if (is_first) code_ = code;
+    if (phase_ != phase::working) return;
+    if (is_first && !options_.keep_going) deadline_ = after(options_.grace);
+    if (is_first || options_.keep_going) report_once(message);
+  }
+
+  void report_once(const std::string& message) override {
+    if (reported_.insert(message).second) out_.report(message);
+  }
+
+ private:
+  /// How far the job has got in ending.
+  enum class phase { working, signalled, killed, over };
+
+  struct rank_child {
+    pid_t pid = 0;  // 0 unless it is running
+    line_relay output{};
+    line_relay errors{};
+  };
+
+  int size() const { return static_cast<int>(ranks_.size()); }
+  bool is_wanted() const { return getppid() == parent_ && phase_ != phase::over; }
+
+  void start_here(const variables& job) {
+    set_variables(job);
+    set_variables(meeting_variables("127.0.0.1", std::to_string(reserve_port())));
+    for (int rank = 0; rank < size() && is_wanted(); ++rank) {
+      set_variables(rank_variables(rank, size(), hosts_));
+      start(rank, {.command = options_.program, .reads_input = rank == 0, .piped_output = labels_});
+    }
+  }
+
+  std::vector<pollfd> awaited() const {
+    std::vector<pollfd> all;
+    const auto watch = [&](int descriptor, short events) {
+      if (descriptor >= 0) all.push_back({descriptor, events, 0});
+    };
+    watch(signals_, POLLIN);
+    watch(out_.awaited(), POLLOUT);
+    if (remote_ && remote_->wants_input()) watch(STDIN_FILENO, POLLIN);
+    // Ranks that have been killed can say no more, and their hosts' last words are awaited.
+    const bool reads = !out_.full() || phase_ == phase::killed;
+    for (int rank = 0; rank < size(); ++rank) {
+      // A shell gets no beats until it is known to have started its rank.
+      const bool starts = remote_ && remote_->shell(rank).now() == remote_shell::stage::starting;
+      if (remote_) watch(remote_->shell(rank).awaited(), POLLOUT);
+      if (reads) watch(ranks_[rank].output.descriptor(), POLLIN);
+      if (reads || starts) watch(ranks_[rank].errors.descriptor(), POLLIN);
+    }
+    return all;
+  }
+
+  /// Sleeps until something happens, and deals with it.
+  void wait(run_clock::time_point until) {
+    std::vector<pollfd> watched = awaited();
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(until - run_clock::now());
+    poll(watched.data(), watched.size(), std::clamp<std::int64_t>(left.count(), 0, 3'600'000));
+    std::set<int> ready;
+    for (const pollfd& one : watched) {
+      if (one.revents != 0) ready.insert(one.fd);
+    }
+    if (remote_ && ready.contains(STDIN_FILENO)) remote_->forward_input();
+    for (int rank = 0; rank < size(); ++rank) {
+      if (ready.contains(ranks_[rank].output.descriptor())) ranks_[rank].output.relay(out_, false);
+      if (ready.contains(ranks_[rank].errors.descriptor())) relay_errors(rank, false);
+    }
+    take_signals();
+    if (const int cause = out_.write_some(); cause != 0) lose_output(cause);
+  }
+
+  void relay_errors(int rank, bool all) {
+    for (const std::string& message : ranks_[rank].errors.relay(out_, all)) {
+      remote_->hear(rank, message);
+    }
+  }
+
+  void take_signals() {
+    for (signalfd_siginfo info{}; read(signals_, &info, sizeof info) > 0;) {
+      const auto number = static_cast<int>(info.ssi_signo);
+      if (number == SIGCHLD) {
+        reap(static_cast<pid_t>(info.ssi_pid));  // of several that have ended, it names the first
+        reap(-1);
+        continue;
+      }
+      const bool ranks_have_it = info.ssi_code == SI_QUEUE && info.ssi_int != 0 && !remote_;
+      if (!ranks_have_it) signal_ranks(number);
+      if (!ends_job(number)) continue;
+      interrupted_ = true;
+      if (phase_ == phase::working) await_end(number);
+      if (phase_ == phase::over) deadline_ = run_clock::now();
+    }
   }
 
   void reap(pid_t which) {
     int status = 0;
     for (pid_t pid = 0; (pid = waitpid(which, &status, WNOHANG)) > 0;) {
-      const auto found = std::ranges::find(pids_, pid);
-      if (found == pids_.end()) continue;  // an adopted orphan
-      *found = 0;
+      const auto found = std::ranges::find(ranks_, pid, &rank_child::pid);
+      if (found == ranks_.end()) continue;  // an adopted orphan
+      const auto rank = static_cast<int>(found - ranks_.begin());
+      found->pid = 0;
       --running_;
-      if (code_ == 0 && exit_code(status) != 0) note_failure(found - pids_.begin(), status);
+      found->output.relay(out_, true);
+      relay_errors(rank, true);
+      if (remote_) {
+        remote_->note_end(rank, status);
+      } else if (exit_code(status) != 0) {
+        note_failure(exit_code(status), detail::concat({"rank ", rank, " ", ending_of(status)}));
+      }
     }
   }
 
-  void note_failure(std::ptrdiff_t rank, int status) {
-    code_ = exit_code(status);
-    if (ending_signal_ != 0) return;
-    if (!options_.keep_going) deadline_ = clock::now() + options_.grace;
-    report(WIFSIGNALED(status)
-               ? detail::concat({"rank ", rank, " was ended by signal ", WTERMSIG(status), " (",
-                                 strsignal(WTERMSIG(status)), ")"})
-               : detail::concat({"rank ", rank, " exited with code ", code_}));
+  /// Ranks that wrote there themselves would get an error or SIGPIPE.
+  void lose_output(int cause) {
+    if (cause != EPIPE)
+      report_once(detail::concat({"cannot write the output: ", std::strerror(cause)}));
+    if (code_ == 0) code_ = cause == EPIPE ? 128 + SIGPIPE : 1;
+    if (phase_ == phase::working) escalate();
   }
 
-  void pass_on(const siginfo_t& info) {
-    const bool ranks_have_it = info.si_code == SI_QUEUE && info.si_value.sival_int != 0;
-    if (!ranks_have_it) signal_ranks(info.si_signo);
-    const bool ends = info.si_signo != SIGUSR1 && info.si_signo != SIGUSR2;
-    if (ends && ending_signal_ == 0) await_end(info.si_signo);
-  }
-
-  void signal_ranks(int number) const {
-    for (const pid_t pid : pids_) {
-      if (pid != 0) kill(pid, number);
+  void signal_ranks(int number) {
+    if (remote_) {
+      if (!remote_->signal(number) && code_ == 0) code_ = 128 + number;
+      return;
+    }
+    for (const rank_child& child : ranks_) {
+      if (child.pid != 0) kill(child.pid, number);
     }
   }
 
   void await_end(int number) {
+    phase_ = phase::signalled;
     ending_signal_ = number;
-    deadline_ = clock::now() + options_.grace;
+    deadline_ = after(options_.grace);
+  }
+
+  void escalate() {
+    if (phase_ == phase::working) {
+      signal_ranks(SIGTERM);
+      return await_end(SIGTERM);
+    }
+    if (code_ == 0) code_ = 128 + ending_signal_;
+    phase_ = remote_ && phase_ == phase::signalled ? phase::killed : phase::over;
+    deadline_ = after(last_wait);
+    if (remote_) remote_->hang_up();
+  }
+
+  /// Ends what is left, and then waits for the reader of the output.
+  void finish() {
+    remote_.reset();
+    kill_descendants();
+    for (rank_child& child : ranks_) {
+      child.pid = 0;
+      for (line_relay* stream : {&child.output, &child.errors}) {
+        stream->relay(out_, true);
+        stream->close(out_);
+      }
+    }
+    phase_ = phase::over;
+    deadline_ = interrupted_ ? after(last_wait) : no_deadline;
+    while (!out_.empty() && getppid() == parent_ && run_clock::now() < deadline_) wait(deadline_);
+    if (!out_.empty() && code_ == 0) code_ = 1;
   }
 
   const run_options& options_;
-  const signal_queue& signals_;
+  const launcher_state& launcher_;
   pid_t parent_;
-  pid_t job_group_ = getpgrp();
-  std::vector<pid_t> pids_;  // by rank, and 0 once it has ended
+  std::vector<run_host> hosts_;  // by rank, or empty
+  std::vector<rank_child> ranks_;
+  bool labels_;
+  int signals_;
+  std::unique_ptr<remote_job> remote_;
+  output_queue out_;
+  std::set<std::string> reported_;
   int running_ = 0;
   int code_ = 0;
+  phase phase_ = phase::working;
   int ending_signal_ = 0;
-  std::optional<clock::time_point> deadline_;
+  bool interrupted_ = false;
+  run_clock::time_point deadline_ = no_deadline;
 };
 
-[[noreturn]] void supervise(const run_options& options, const signal_queue& signals, pid_t parent) {
+[[noreturn]] void supervise(const run_options& options, const launcher_state& launcher,
+                            pid_t parent) {
   int code = 1;
   try {
-    code = supervisor(options, signals, parent).run();
+    code = supervisor(options, launcher, parent).run();
   } catch (const std::exception& failure) {
-    report(failure.what());
+    std::fprintf(stderr, "coppice: %s\n", failure.what());
+    kill_descendants();
   }
-  kill_descendants();
   _exit(code);
 }
 
 }  // namespace
 
 int run(const run_options& options) {
-  const signal_queue signals;
+  const launcher_state launcher;
   checked(prctl(PR_SET_CHILD_SUBREAPER, 1), "adopt orphans");
   const pid_t self = getpid();
   const pid_t child = checked(fork(), "start a process");
-  if (child == 0) supervise(options, signals, self);
+  if (child == 0) supervise(options, launcher, self);
 
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
-    const siginfo_t info = signals.next();
-    if (info.si_signo == 0 || info.si_signo == SIGCHLD) continue;
-    // The terminal sends Ctrl-C and Ctrl-\ to the ranks too, and they should get it once.
+    siginfo_t info{};
+    if (sigwaitinfo(&launcher.awaited(), &info) <= 0 || info.si_signo == SIGCHLD) continue;
+    // The terminal sends Ctrl-C and Ctrl-\ to local ranks too, and they should get it once.
     const bool from_keyboard = info.si_code == SI_KERNEL && info.si_signo != SIGHUP;
     sigqueue(child, info.si_signo, {.sival_int = from_keyboard ? 1 : 0});
   }

@@ -13,13 +13,28 @@ namespace coppice::detail {
 
 class hostfile_reader {
  public:
+  /// A line, as a launcher needs it. A setting that the line lacks has no value.
+  struct login {
+    field host{};
+    field user{};
+    field port{};
+    int slots = -1;
+  };
+
   explicit hostfile_reader(const import_draft& draft) : draft_(draft) {}
 
-  [[gnu::cold]] void read(std::string& text) {
-    blank_c_comments(text);
-    std::string_view rest = text;
-    for (int line = 1; !rest.empty(); ++line) read_line(take_line(rest), line);
+  /// The lines in their order, without those of excluded hosts.
+  [[gnu::cold]] std::vector<login> read_logins(std::string& text) {
+    std::vector<login> logins;
+    read_lines(text, &logins);
+    std::erase_if(logins, [&](const login& one) {
+      return hosts_[names_.find(lower_case(one.host.value))].excluded;
+    });
+    return logins;
+  }
 
+  [[gnu::cold]] void read(std::string& text) {
+    read_lines(text, nullptr);
     place& all = draft_.add_place("cluster", 0);
     all.latency = std::chrono::microseconds(20);
     draft_.net.default_place = all.name;
@@ -43,6 +58,15 @@ class hostfile_reader {
     int slots = 0;
     bool excluded = false;
   };
+
+  [[gnu::cold]] void read_lines(std::string& text, std::vector<login>* logins) {
+    blank_c_comments(text);
+    std::string_view rest = text;
+    for (int line = 1; !rest.empty(); ++line) {
+      const login found = read_line(take_line(rest), line);
+      if (logins && found.slots > 0) logins->push_back(found);
+    }
+  }
 
   [[gnu::cold]] void blank_c_comments(std::string& text) const {
     int line = 1;
@@ -84,7 +108,7 @@ class hostfile_reader {
   }
 
   /// The slots that the rest of a line gives, or -1.
-  [[gnu::cold]] int read_settings(std::string_view rest, int line, int slots) const {
+  [[gnu::cold]] int read_settings(std::string_view rest, int line, int slots, login& found) const {
     int most = -1;
     while (!rest.empty()) {
       const field item = take_setting(rest, line);
@@ -95,20 +119,28 @@ class hostfile_reader {
         most = count_of(item);
       } else if (!is_among(item.key, "user username binding ifhn port") || item.value.empty()) {
         draft_.refuse_key(item, R"(a hostfile's lines are like "node1 slots=8" or "node1:8")");
+      } else if (is_among(item.key, "user username")) {
+        found.user = item;
+      } else if (is_among(item.key, "port")) {
+        found.port = item;
       }
     }
     return slots >= 0 ? slots : most;
   }
 
-  [[gnu::cold]] void read_line(std::string_view rest, int line) {
-    if (rest.empty()) return;
+  [[gnu::cold]] login read_line(std::string_view rest, int line) {
+    login found;
+    if (rest.empty()) return found;
     const bool excluded = skip(rest, '^');
     // One colon starts a count, and more make an IPv6 address.
     std::string_view word = rest;
     word = take_until(word, " \t");
     const bool is_ipv6 = word.find(':') != word.rfind(':');
     field name{"host", take_until(rest, is_ipv6 ? " \t" : ": \t"), line};
-    name.value.remove_prefix(name.value.find('@') + 1);
+    if (const std::size_t at = name.value.find('@'); at != std::string_view::npos) {
+      found.user = {"user", name.value.substr(0, at), line};
+      name.value.remove_prefix(at + 1);
+    }
     for (const char c : name.value) {
       if (!is_letter(c) && !is_digit(c) &&
           std::string_view("-_.:%").find(c) == std::string_view::npos) {
@@ -127,14 +159,14 @@ class hostfile_reader {
                       {"these are MPICH's coordinates, which name no hosts and are not read"});
       }
     }
-    slots = read_settings(rest, line, slots);
+    slots = read_settings(rest, line, slots, found);
 
     const auto id = static_cast<std::size_t>(names_.number(lower_case(name.value)));
     if (id == most_hosts) draft_.refuse(name, "passes the limit of 1048576 hosts");
     counted_ = counted_ || (!excluded && (slots >= 0 || id < hosts_.size()));
     if (id == hosts_.size()) hosts_.push_back({name.value});
     hosts_[id].excluded = hosts_[id].excluded || excluded;
-    if (excluded) return;
+    if (excluded) return found;
     if (slots < 0) {
       draft_.assume_of("a line with no count, such as that of {}, is one slot", name.value);
       slots = 1;
@@ -142,6 +174,9 @@ class hostfile_reader {
     hosts_[id].slots += slots;
     total_ += slots;
     if (total_ > most_ranks) draft_.refuse(name, "passes the limit of 4194304 slots");
+    found.host = name;
+    found.slots = slots;
+    return found;
   }
 
   const import_draft& draft_;
