@@ -20,6 +20,7 @@ RSH = """#!/bin/sh
 echo "$@" >>{folder}/calls
 case $1 in
   down) echo "no route to $1" >&2; exit 255 ;;
+  lossy) PATH={folder}/bin:$PATH sh | sed -n 1p; exit 255 ;;
   mute) exec sleep 120 ;;
 esac
 cd {folder}/home
@@ -28,7 +29,10 @@ exec env -i PATH={folder}/bin:/usr/bin:/bin HOST="$1" COPPICE_RANK=77 COPPICE_KE
 
 # Besides its own id, a rank prints those of a child that has left its session and of one that has
 # dropped its environment.
-FAMILY = "setsid sleep 120 & a=$!; env -i sleep 120 & echo $$ $a $!; "
+FAMILY = (
+    "setsid sleep 120 & a=$!; until grep -q ^sleep /proc/$a/cmdline; do :; done; "
+    "env -i sleep 120 & echo $$ $a $!; "
+)
 
 
 def write_script(path, text):
@@ -230,6 +234,12 @@ def test_output_that_cannot_be_written_is_a_failure(launcher):
         done = launcher.run("-H", "a", "echo", stdout=full)
     assert done.returncode == 1
     assert "cannot write the output: No space left" in done.stderr
+
+
+def test_output_that_a_connection_loses_is_a_failure(launcher):
+    done = launcher.run("-H", "lossy", "sh", "-c", "echo kept; echo lost")
+    assert (done.returncode, done.stdout) == (1, "[0@lossy] kept\n")
+    assert "lost output of rank 0 on host lossy" in done.stderr
 
 
 def test_a_reader_that_waits_holds_up_no_signal(launcher):

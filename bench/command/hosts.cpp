@@ -29,8 +29,7 @@ void check_login(const detail::hostfile_reader::login& line, const detail::impor
   const std::string_view digits = line.port.value;
   if (digits.empty()) return;
   std::uint16_t port = 0;
-  const char* const end = digits.data() + digits.size();
-  if (std::from_chars(digits.data(), end, port).ptr != end || port == 0) {
+  if (std::from_chars(digits.begin(), digits.end(), port).ptr != digits.end() || port == 0) {
     draft.refuse(line.port, "must be a whole number from 1 to 65535");
   }
 }

@@ -61,12 +61,12 @@ void provide_key(variables& all, bool for_hosts) {
 std::string fault_of_export(const std::string& word) {
   const std::string name = word.substr(0, word.find('='));
   if (!is_variable_name(name)) return detail::in_quotes(name) + " is not a variable's name";
-  return name == word && !std::getenv(name.c_str()) ? name + " is not set" : "";
+  return name == word && std::getenv(name.c_str()) == nullptr ? name + " is not set" : "";
 }
 
 void set_variables(const variables& all) {
   for (const auto& [name, value] : all) {
-    checked(value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str()),
+    checked(value ? setenv(name.c_str(), value.value_or("").c_str(), 1) : unsetenv(name.c_str()),
             "set a variable");
   }
 }

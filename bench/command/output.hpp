@@ -41,7 +41,7 @@ class line_relay {
  public:
   line_relay() = default;
   /// What lies between `mark` and the end of its line is a message, and no output.
-  line_relay(detail::owned_descriptor from, int to, std::string label, std::string mark = {});
+  line_relay(detail::owned_descriptor from, int to, std::string label, std::string mark);
 
   /// Reads once, or all that a pipe can hold. Returns the messages.
   std::vector<std::string> relay(output_queue& out, bool all);

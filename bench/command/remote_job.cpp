@@ -164,13 +164,15 @@ void remote_job::check_host(int rank) {
 void remote_job::note_end(int rank, int status) {
   ranks_[rank].deadline = no_deadline;
   const stage last = shell(rank).now();
-  if (last == stage::over) return;
+  const bool is_cut_short = shell(rank).code().has_value() && !shell(rank).has_whole_output();
+  if (last == stage::over && !is_cut_short) return;
   const std::string cause =
       detail::concat({"host ", hosts_[rank].login(), ": ",
                       shell_command(options_, hosts_[rank]).front(), " ", ending_of(status)});
   if (last < stage::starting) return give_up(rank, "cannot reach " + cause);
   ranks_[rank].shell.hang_up();
-  owner_.note_failure(1, detail::concat({"lost rank ", rank, " on ", cause}));
+  owner_.note_failure(
+      1, detail::concat({"lost ", is_cut_short ? "output of " : "", "rank ", rank, " on ", cause}));
 }
 
 void remote_job::time_out(int rank) {

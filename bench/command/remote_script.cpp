@@ -24,12 +24,13 @@ coppice_say ports $(sed -n 's/^[^:]*: [^:]*:\([0-9A-F]*\) [^ ]* 0A .*/\1/p' /pro
 
 // The rank runs in the foreground, since a shell's background jobs ignore SIGINT for good. A shell
 // cannot adopt orphans, so they are known by a variable that they inherit, or by their group.
+// A process shows no variables in the middle of an exec, so it looks at least twice.
 constexpr std::string_view start_and_watch = R"sh(
 coppice_end() {
   [ -z "$coppice_pid" ] || kill -s KILL "$coppice_pid"
   for coppice_round in 1 2 3 4 5 6 7 8; do
     set -- $(grep -l "COPPICE_RUN_RANK=$coppice_tag" /proc/[0-9]*/environ </dev/null)
-    [ $# != 0 ] || break
+    [ $# != 0 ] || [ "$coppice_round" = 1 ] || break
     for coppice_path do
       coppice_path=${coppice_path#/proc/}
       kill -s KILL "${coppice_path%/environ}"
@@ -77,7 +78,9 @@ coppice_watch | coppice_feed | {
     export COPPICE_RUN_RANK="$coppice_tag"
     exec "$@" 2>&3 3>&-
   )
-  coppice_say ended $?
+  coppice_code=$?
+  coppice_say output-whole 3>&1
+  coppice_say ended "$coppice_code"
 }
 exit
 )sh";
@@ -96,7 +99,8 @@ std::string assignment(std::string_view name, std::string_view value) {
 std::string exporter(const char* function, const variables& all) {
   std::string text = detail::concat({function, "() {\n"});
   for (const auto& [name, value] : all) {
-    text += value ? "export " + assignment(name, *value) : "unset " + name + "\n";
+    text += value ? "export " + assignment(name, value.value_or(""))
+                  : detail::concat({"unset ", name, "\n"});
   }
   return text + "}\n";
 }

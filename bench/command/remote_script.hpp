@@ -7,6 +7,7 @@
 //   no-folder, no-program              it lacks the working folder, or the program
 //   ready                              it waits for the second script
 //   started PID, ended CODE            of the rank
+//   output-whole                       on the standard output, after all that the rank wrote
 //   fed                                the rank's pipe has taken the last input
 //
 // A shell reads ahead, so the launcher says no more until the rank has started. Then it sends:

@@ -91,7 +91,9 @@ void remote_shell::open(detail::owned_descriptor input, std::string script, bool
 void remote_shell::hear(std::string_view message) {
   const std::string_view kind = message.substr(0, message.find(' '));
   const std::string value(message.substr(std::min(kind.size() + 1, message.size())));
-  if (stage_ == stage::connecting) {
+  if (kind == "output-whole") {
+    whole_output_ = true;
+  } else if (stage_ == stage::connecting) {
     note_fact(kind, value);
   } else if (stage_ == stage::starting && kind == "started") {
     unsent_ += "rank " + value + "\n" + early_signals_;

@@ -57,6 +57,7 @@ class remote_shell {
   const host_facts& facts() const { return facts_; }
   /// The rank's exit code, once the shell has told it.
   std::optional<int> code() const { return code_; }
+  bool has_whole_output() const { return whole_output_; }
   bool is_hungry() const { return stage_ == stage::running && hungry_; }
   /// The descriptor that it waits to write to, or -1.
   int awaited() const { return unsent_.empty() ? -1 : input_.get(); }
@@ -71,6 +72,7 @@ class remote_shell {
   host_facts facts_;
   std::optional<int> code_;
   bool by_ssh_ = false;
+  bool whole_output_ = false;
   bool hungry_ = true;
 };
 

@@ -52,7 +52,7 @@ class supervisor final : public remote_job::owner {
         launcher_(launcher),
         parent_(parent),
         hosts_(place_ranks(options.hosts, options.ranks)),
-        ranks_(hosts_.empty() ? options.ranks : hosts_.size()),
+        ranks_(hosts_.empty() ? static_cast<std::size_t>(options.ranks) : hosts_.size()),
         labels_(options.label.value_or(!hosts_.empty())),
         signals_(checked(signalfd(-1, &launcher.awaited(), SFD_CLOEXEC | SFD_NONBLOCK),
                          "wait for signals")) {
@@ -87,10 +87,10 @@ class supervisor final : public remote_job::owner {
     child_process child = start_child(wishes, launcher_);
     const std::string host = remote_ ? "@" + hosts_[rank].name : "";
     const std::string label = labels_ ? detail::concat({"[", rank, host, "] "}) : "";
-    ranks_[rank] = {
-        child.pid,
-        {std::move(child.output), STDOUT_FILENO, label},
-        {std::move(child.errors), STDERR_FILENO, label, remote_ ? remote_->mark(rank) : ""}};
+    const std::string mark = remote_ ? remote_->mark(rank) : "";
+    ranks_[rank] = {child.pid,
+                    {std::move(child.output), STDOUT_FILENO, label, mark},
+                    {std::move(child.errors), STDERR_FILENO, label, mark}};
     ++running_;
     return std::move(child.input);
   }
@@ -164,17 +164,16 @@ class supervisor final : public remote_job::owner {
     }
     if (remote_ && ready.contains(STDIN_FILENO)) remote_->forward_input();
     for (int rank = 0; rank < size(); ++rank) {
-      if (ready.contains(ranks_[rank].output.descriptor())) ranks_[rank].output.relay(out_, false);
-      if (ready.contains(ranks_[rank].errors.descriptor())) relay_errors(rank, false);
+      for (line_relay* stream : {&ranks_[rank].output, &ranks_[rank].errors}) {
+        if (ready.contains(stream->descriptor())) relay(rank, *stream, false);
+      }
     }
     take_signals();
     if (const int cause = out_.write_some(); cause != 0) lose_output(cause);
   }
 
-  void relay_errors(int rank, bool all) {
-    for (const std::string& message : ranks_[rank].errors.relay(out_, all)) {
-      remote_->hear(rank, message);
-    }
+  void relay(int rank, line_relay& stream, bool all) {
+    for (const std::string& message : stream.relay(out_, all)) remote_->hear(rank, message);
   }
 
   void take_signals() {
@@ -202,8 +201,8 @@ class supervisor final : public remote_job::owner {
       const auto rank = static_cast<int>(found - ranks_.begin());
       found->pid = 0;
       --running_;
-      found->output.relay(out_, true);
-      relay_errors(rank, true);
+      relay(rank, found->output, true);
+      relay(rank, found->errors, true);
       if (remote_) {
         remote_->note_end(rank, status);
       } else if (exit_code(status) != 0) {
