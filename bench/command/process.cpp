@@ -1,5 +1,7 @@
 #include "process.hpp"
 
+#include <coppice/detail/base/quantities.hpp>
+
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -17,11 +19,15 @@ std::vector<pid_t> children() {
   std::vector<pid_t> found;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
-    const pid_t pid = std::atoi(entry.path().filename().c_str());
+    const std::string pid = entry.path().filename();
     std::string stat;  // "pid (name) state parent ...", where the name may hold anything
-    if (pid <= 0 || !std::getline(std::ifstream(entry.path() / "stat"), stat, '\0')) continue;
+    if (!detail::is_digit(pid.front()) ||
+        !std::getline(std::ifstream(entry.path() / "stat"), stat, '\0')) {
+      continue;
+    }
     const std::size_t parent = stat.rfind(')') + std::strlen(") S ");
-    if (parent < stat.size() && std::atoi(&stat[parent]) == getpid()) found.push_back(pid);
+    if (parent < stat.size() && std::stoi(stat.substr(parent)) == getpid())
+      found.push_back(std::stoi(pid));
   }
   return found;
 }

@@ -7,8 +7,8 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <charconv>
 #include <csignal>
-#include <cstdlib>
 #include <filesystem>
 #include <sstream>
 #include <utility>
@@ -101,7 +101,7 @@ void remote_shell::hear(std::string_view message) {
   } else if (stage_ == stage::running && kind == "fed") {
     hungry_ = true;
   } else if (stage_ == stage::running && kind == "ended") {
-    code_ = std::atoi(value.c_str());
+    std::from_chars(value.data(), value.data() + value.size(), code_.emplace(1));
     unsent_ += "done\n";  // the rank's process id may be another's now
     hang_up();
   }
