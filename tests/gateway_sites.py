@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import re
+import shutil
 import signal
 import socket
 import struct
@@ -30,6 +32,11 @@ def reserve_port() -> socket.socket:
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.bind(("127.0.0.1", 0))
     return holder
+
+
+def write_key(path: Path, key: str) -> None:
+    path.touch(0o600)
+    path.write_text(key + "\n", encoding="utf-8")
 
 
 class Proxy:
@@ -111,6 +118,7 @@ class Sites:
         self.size = ranks_each * len(kinds)
         self.network = folder / "sites.toml"
         self.gateways: dict[str, subprocess.Popen[bytes]] = {}
+        self.options: dict[str, list[str | Path]] = {name: [] for name in kinds}
         self._holders = {name: reserve_port() for name, kind in kinds.items() if kind != "bare"}
         self.ports: dict[str, int] = {n: s.getsockname()[1] for n, s in self._holders.items()}
         self.proxies = {n: Proxy(self.ports[n]) for n, kind in kinds.items() if kind == "proxied"}
@@ -145,14 +153,39 @@ class Sites:
             command = self.build / "transports/gateway/coppice-gateway"
             report = self._report(name)
             report.unlink(missing_ok=True)
+            options: list[str | Path] = ["--status", report, *self.options[name]]
             with (self.folder / f"{name}.log").open("a") as log:
                 self.gateways[name] = subprocess.Popen(
-                    [command, "--network", self.network, "--place", name, "--status", report],
+                    [command, "--network", self.network, "--place", name, *options],
                     env={**clean_environment(), "COPPICE_KEY": KEY, **env},
                     stderr=log,
                 )
         for name in names or self.ports:
             wait_for(self._report(name).exists, f"the gateway of {name}")
+
+    def give_keys(self, name: str, **teams: list[str]) -> None:
+        """Replaces the gateway's folder of keys."""
+        folder = self.folder / f"{name}.keys"
+        if folder.exists():
+            shutil.rmtree(folder)
+        else:
+            self.options[name] += ["--keys", folder]
+        folder.mkdir(0o700)
+        for team, keys in teams.items():
+            (folder / team).mkdir(0o700)
+            for index, key in enumerate(keys):
+                write_key(folder / team / f"{index}.key", key)
+
+    def reload(self, name: str) -> str:
+        """Returns the line that says how it went."""
+
+        def outcomes() -> list[str]:
+            return re.findall(r"Z ((?:warning: not )?reloaded.*)\n", self.log(name))
+
+        before = len(outcomes())
+        self.gateways[name].send_signal(signal.SIGHUP)
+        wait_for(lambda: len(outcomes()) > before, f"{name} to reload")
+        return outcomes()[-1]
 
     def kill(self, name: str) -> None:
         self.gateways[name].kill()

@@ -16,7 +16,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   fuzz::require(heard.what == gateways::verb::refusal || heard.wrapped().body == bytes,
                 "a message has one encoding");
   fuzz::require(heard.job.size() <= gateways::longest_name, "names are short");
-  const std::string text = gateways::quoted(bytes);
+  const std::string text = gateways::json_quoted(bytes);
   for (std::string_view rest = std::string_view(text).substr(1, text.size() - 2); !rest.empty();) {
     const std::size_t length = rest.front() == '\\' ? 2 : gateways::character_length(rest);
     fuzz::require(length > 0 && length <= rest.size(), "a quoted name is UTF-8");

@@ -19,6 +19,7 @@ namespace coppice::detail::gateways {
 namespace {
 
 constexpr const char* gateway_test_key = "a key for one test";
+constexpr const char* second_test_key = "another key for one test";
 
 /// An embedded gateway at site "a", on a thread, and a loop for those who talk to it.
 struct served_site {
@@ -59,6 +60,9 @@ struct served_site {
     call.on_end = nullptr;
     return reply.value_or(message{});
   }
+
+  /// For those who dial from now on.
+  void use_key(const char* key) { context = io::context(loop, {key}); }
 
   static identity rank(int number, const char* job = "job") {
     return {job, number, {.place = "a"}, seconds(60)};
@@ -126,6 +130,83 @@ TEST_CASE("a post stays inside its job") {
   site.run_until([&] { return delivered == 2; });
   outsider.ask_for_confirmation();
   site.run_until([&] { return outsider.is_confirmed(); });
+}
+
+TEST_CASE("a team cannot reach another's job, though it knows its name and its ranks' numbers") {
+  served_site site;
+  site.service.reload(site.net, {{"ours", gateway_test_key}, {"theirs", second_test_key}});
+  client ours(site.context, site.net, served_site::rank(0));
+  ours.on_post = [](message&) { FAIL_CHECK("it crossed into another team"); };
+  REQUIRE(site.ask({.what = verb::hello, .gateway = "b", .to = {"a"}}).what == verb::welcome);
+
+  site.use_key(second_test_key);
+  client theirs(site.context, site.net, served_site::rank(1));
+  theirs.post(subject::knock, std::vector<member_address>{ours.address()}, "");
+  theirs.post(subject::knock, std::vector<member_address>{{"a", first_rank}}, "");
+  theirs.ask_for_confirmation();
+  site.run_until([&] { return theirs.is_confirmed(); });
+  message call{.what = verb::call, .job = "job", .from = theirs.address(), .to = ours.address()};
+  CHECK(site.ask(call).body.ends_with("does not know that rank"));
+  call.gateway = "b";
+  CHECK(site.ask(call).body.ends_with("does not know that rank"));
+  // In one team, each of these would take the place of a connection.
+  CHECK(site.ask({.what = verb::hello, .gateway = "b", .to = {"a"}}).what == verb::welcome);
+  CHECK(site.ask({.what = verb::attach, .job = "job", .from = ours.address(), .to = {"a"}}).what ==
+        verb::welcome);
+  ours.ask_for_confirmation();
+  site.run_until([&] { return ours.is_confirmed(); });
+
+  const auto report = nlohmann::json::parse(site.service.status("ours"));
+  REQUIRE(report["ranks"].size() == 1);
+  CHECK(report["ranks"][0]["state"] == "attached");
+  CHECK(report.dump().find("theirs") == std::string::npos);
+  CHECK(nlohmann::json::parse(site.service.status())["ranks"].size() == 3);
+  CHECK(nlohmann::json::parse(site.service.status("nobody"))["ranks"].empty());
+}
+
+TEST_CASE("a key that was removed serves only the ranks that came with it") {
+  served_site site;
+  const auto attach = [&](std::uint64_t id) {
+    return site.ask({.what = verb::attach, .job = "job", .from = {"a", id}, .to = {"a"}});
+  };
+  const auto removed_keys = [&] {
+    return nlohmann::json::parse(site.service.status())["teams"][0]["removed_keys"].get<int>();
+  };
+  REQUIRE(attach(1).what == verb::welcome);
+  site.service.reload(site.net, {{default_team, second_test_key}});
+  site.service.reload(site.net);
+  const std::string refused = "no longer takes this key (COPPICE_KEY)";
+  CHECK(attach(2).body == refused);
+  CHECK(site.ask({.what = verb::hello, .from = {"a", 1}, .to = {"a"}}).body == refused);
+  CHECK(site.ask({.what = verb::call, .job = "job", .gateway = "b", .from = {"a", 1}}).body ==
+        refused);
+  CHECK(attach(1).what == verb::welcome);
+  CHECK(removed_keys() == 1);
+  say(site.calls.back(), {.what = verb::leave});
+  site.run_until([&] { return removed_keys() == 0; });
+  CHECK(attach(1).body == "closed");
+  site.use_key(second_test_key);
+  CHECK(attach(2).what == verb::welcome);
+}
+
+TEST_CASE("a key that moves to another team takes no rank of the first with it") {
+  served_site site;
+  REQUIRE(site.ask({.what = verb::attach, .from = {"a", 1}, .to = {"a"}}).what == verb::welcome);
+  CHECK_THROWS_WITH_AS(
+      site.service.reload(site.net, {{"x", gateway_test_key}, {"y", gateway_test_key}}),
+      "teams \"x\" and \"y\" have the same key", error);
+  CHECK(nlohmann::json::parse(site.service.status())["ranks"].size() == 1);
+  site.service.reload(site.net, {{default_team, second_test_key}, {"x", gateway_test_key}});
+  CHECK(nlohmann::json::parse(site.service.status())["ranks"].empty());
+  REQUIRE(site.ask({.what = verb::attach, .from = {"a", 1}, .to = {"a"}}).what == verb::welcome);
+  CHECK(nlohmann::json::parse(site.service.status("x"))["ranks"].size() == 1);
+}
+
+TEST_CASE("a team's name stays text in a label") {
+  served_site site;
+  site.service.reload(site.net, {{"a\"} 1\n\\\xff", gateway_test_key}});
+  CHECK(site.service.metrics().find("\ncoppice_gateway_keys{place=\"a\",team="
+                                    "\"a\\\"} 1\\n\\\\\xEF\xBF\xBD\"} 1\n") != std::string::npos);
 }
 
 TEST_CASE("a gateway survives messages in any order") {
@@ -242,6 +323,35 @@ TEST_CASE("limits hold over any second, and chains take turns") {
   CHECK(busiest_uplink < 3e6 * 1.05);
   CHECK(totals[0] == doctest::Approx(totals[1]).epsilon(0.3));
   CHECK(totals[2] == doctest::Approx(totals[4]).epsilon(0.3));
+}
+
+TEST_CASE("a chain that waits for a limit follows a new network") {
+  const auto places_of = [](const char* list) {
+    return place_graph(parse_network(concat({"version = 1\nplace = [", list, "]"}), "limits"));
+  };
+  place_graph places = places_of("{ name = 'a', uplink_limit = '8 kbit/s' }, { name = 'b' }");
+  io::event_loop loop;
+  throttle limits(loop, places);
+  const auto meter = std::make_shared<throttle::meter>();
+  bool resumed = false;
+  meter->resume = [&] { resumed = true; };
+  limits.add_leg(*meter, places.find("a"), places.find("b"));
+  throttle::charge(*meter, 1 << 30);
+  REQUIRE(!limits.admits(meter));
+
+  places = places_of("{ name = 'b' }, { name = 'c' }, { name = 'a', uplink_limit = '8 Mbit/s' }");
+  limits.read_limits();
+  limits.renew(*meter);
+  CHECK(meter->portion == 10'000);
+  for (const instant end = clock::now() + seconds(60); !resumed && clock::now() < end;)
+    loop.wait(end);
+  CHECK(resumed);
+  CHECK(limits.admits(meter));
+
+  places = places_of("{ name = 'a', uplink_limit = '8 Mbit/s' }");
+  limits.read_limits();
+  limits.renew(*meter);
+  CHECK(meter->budgets.empty());
 }
 
 TEST_CASE("TCP through a gateway conforms, with one connection or with several") {

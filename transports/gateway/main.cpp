@@ -18,6 +18,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
 namespace {
 
@@ -29,6 +30,8 @@ struct arguments {
   std::string place;
   std::string listen;
   std::string status;
+  std::string keys;
+  std::string metrics;
 };
 
 void log_line(coppice::log_level level, std::string_view line) {
@@ -69,19 +72,39 @@ void allow_many_descriptors() {
 /// They are then taken one at a time, by `sigwait`.
 sigset_t hold_signals() {
   std::signal(SIGPIPE, SIG_IGN);  // a closed log must not end the jobs
-  std::signal(SIGHUP, SIG_IGN);   // nor must a closed terminal, or a rotation of logs
   sigset_t held;
   ::sigemptyset(&held);
-  for (const int number : {SIGTERM, SIGINT, SIGUSR1}) ::sigaddset(&held, number);
+  for (const int number : {SIGTERM, SIGINT, SIGUSR1, SIGHUP}) ::sigaddset(&held, number);
   ::pthread_sigmask(SIG_BLOCK, &held, nullptr);
   return held;
+}
+
+std::vector<coppice::gateway_key> read_keys(const arguments& given) {
+  if (given.keys.empty()) return {};
+  return coppice::read_gateway_keys(given.keys);
+}
+
+/// A network that came through a pipe stays as it is.
+void reload(coppice::gateway& gateway, const arguments& given,
+            const coppice::network_description& first) try {
+  const bool is_pipe = coppice::detail::gateways::is_special_file(given.network);
+  gateway.reload(is_pipe ? first : coppice::read_any_network(given.network).description,
+                 read_keys(given));
+} catch (const coppice::error& failure) {
+  log_line(
+      coppice::log_level::warning,
+      std::string("not reloaded, so the old network and keys stay in force: ") + failure.what());
 }
 
 int serve(const arguments& given) {
   const sigset_t signals = hold_signals();
   allow_many_descriptors();
-  coppice::gateway gateway(coppice::read_any_network(given.network).description, given.place,
-                           {.listen = given.listen, .log = log_line});
+  const coppice::network_description network = coppice::read_any_network(given.network).description;
+  coppice::gateway gateway(network, given.place,
+                           {.listen = given.listen,
+                            .log = log_line,
+                            .keys = read_keys(given),
+                            .metrics = given.metrics});
   if (!given.status.empty() && !report(gateway, given.status)) return failure_code;
   std::future<void> serving = std::async(std::launch::async, [&gateway] {
     try {
@@ -91,8 +114,10 @@ int serve(const arguments& given) {
       throw;
     }
   });
-  for (int caught = 0; ::sigwait(&signals, &caught) == 0 && caught == SIGUSR1;) {
-    report(gateway, given.status);
+  for (int caught = 0;
+       ::sigwait(&signals, &caught) == 0 && caught != SIGTERM && caught != SIGINT;) {
+    if (caught == SIGUSR1) report(gateway, given.status);
+    if (caught == SIGHUP) reload(gateway, given, network);
   }
   gateway.stop();
   serving.get();
@@ -113,7 +138,15 @@ int main(int argc, char** argv) try {
   app.add_option("--status", given.status,
                  "Where to write the JSON report, on SIGUSR1 and at exit (default: stdout)")
       ->type_name("FILE");
-  app.footer("The key is COPPICE_KEY, COPPICE_KEY_FILE or ~/.coppice.key. SIGTERM stops it.");
+  app.add_option("--keys", given.keys, "The keys of one or more teams, in files like TEAM/NAME.key")
+      ->type_name("FOLDER")
+      ->check([](const std::string& path) { return path.empty() ? "it is empty" : ""; });
+  app.add_option("--metrics", given.metrics,
+                 "Where to serve /metrics and /healthz, on loopback unless a host is named")
+      ->type_name("[HOST:]PORT");
+  app.footer(
+      "Without --keys, the key is COPPICE_KEY, COPPICE_KEY_FILE or ~/.coppice.key.\n"
+      "SIGHUP rereads the network file and the keys. SIGTERM stops it.");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& outcome) {

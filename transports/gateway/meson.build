@@ -6,3 +6,10 @@ tested_programs += executable(
   install: true,
   override_options: 'optimization=1',  # its time goes to the kernel and to OpenSSL
 )
+
+configure_file(
+  input: 'coppice-gateway@.service.in',
+  output: 'coppice-gateway@.service',
+  configuration: {'bindir': get_option('prefix') / get_option('bindir')},
+  install_dir: 'lib/systemd/system',  # not libdir, which may name an architecture
+)

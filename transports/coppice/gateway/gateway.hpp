@@ -1,6 +1,8 @@
 // A site's gateway, for a service to embed. docs/reference/gateways.md says how gateways are used.
 #pragma once
 
+#include <coppice/detail/gateway/keys.hpp>
+#include <coppice/detail/gateway/monitor.hpp>
 #include <coppice/detail/gateway/server.hpp>
 #include <coppice/detail/io/security.hpp>
 #include <coppice/error.hpp>
@@ -11,7 +13,9 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -22,6 +26,8 @@ struct gateway_options {
   bool encrypt_all = false;  ///< Inside the site too. COPPICE_ENCRYPT=all has the same effect.
   std::string listen{};      ///< "host:port" or ":port", in place of the network's.
   log_sink log{};            ///< It must not call the gateway, but for `stop`.
+  std::vector<gateway_key> keys{};  ///< In place of `key`: those of several teams, or a rotation's.
+  std::string metrics{};            ///< To serve HTTP: "host:port", or a port of loopback.
 };
 
 /// Carries all that one site's ranks exchange with other sites, for any number of jobs. It works
@@ -30,18 +36,32 @@ class gateway {
  public:
   /// Listens at once. Throws if there is no key, the site has no gateway, or the port is taken.
   gateway(const network_description& network, const std::string& site,
-          gateway_options options = {}) try {
-    detail::io::context with(loop_, security_of(options));
-    detail::gateways::site_map map(network);
-    const int here = map.places().find(site);
-    if (!map.has_gateway(here)) {
-      const char* const lack = here < 0 ? "there is no place " : "there is no gateway at ";
-      detail::reject(network, 0, {lack, detail::in_quotes(site), sites_with_gateways(map)});
+          gateway_options options = {}) try
+      : site_(site), listen_(std::move(options.listen)) {
+    namespace gateways = detail::gateways;
+    if (!options.key.empty() && !options.keys.empty())
+      detail::fail(errc::invalid_argument, {"a gateway takes `key` or `keys`, and not both"});
+    if (options.keys.empty()) options.keys = lone_key_.emplace(options.key).current();
+    keys_ = gateways::sort_into_teams(options.keys);
+    detail::io::context with(loop_);
+    with.encrypt_all =
+        detail::io::read_security(options.keys.front().key).encrypt_all || options.encrypt_all;
+    gateways::site_map map(network);
+    const int here = find_site(network, map);
+    bound_ = address_to_bind(map.at(here), listen_);
+    detail::owned_descriptor listening = listen_at(bound_);
+    if (!options.metrics.empty()) {
+      monitor_ =
+          std::make_unique<gateways::monitor>(loop_, listen_at(address_of_metrics(options.metrics)),
+                                              [this] { return as_metrics(server_->report()); });
     }
-    const detail::host_and_port listen = address_to_bind(map.at(here), options.listen);
-    server_ = std::make_unique<detail::gateways::server>(std::move(with), std::move(map), here,
-                                                         listen_at(listen), std::move(options.log));
+    server_ = std::make_unique<gateways::server>(with, std::move(map), here, keys_,
+                                                 std::move(listening), std::move(options.log));
     port_ = server_->where().port();
+    if (monitor_) {
+      server_->log().inform(
+          {"serves http://", detail::io::text_of(monitor_->where()), "/metrics and /healthz"});
+    }
   } catch (const boost::system::system_error& why) {
     detail::fail(errc::system, {why.what()});
   }
@@ -71,12 +91,44 @@ class gateway {
 
   std::uint16_t port() const { return port_; }
 
-  /// Bytes, peers and ranks, as a JSON object. Any thread may call it.
-  std::string status() {
-    const std::scoped_lock next(queue_);
-    loop_.wake();
-    const std::scoped_lock lock(busy_);
-    return server_->status();
+  /// Bytes, peers and ranks, as a JSON object: of all teams, or only of the one that is named. Any
+  /// thread may call it.
+  std::string status(std::string_view team = {}) {
+    const std::unique_lock lock = interrupt();
+    server_->measure();
+    return as_json(server_->report(team));
+  }
+
+  /// The same figures in Prometheus's text format, without jobs and ranks. Any thread may call it.
+  std::string metrics() {
+    const std::unique_lock lock = interrupt();
+    return as_metrics(server_->report());
+  }
+
+  /// Takes a new network and new keys, while jobs go on. Given no keys, it keeps those that it was
+  /// last given, or reads its key file again. If it throws, nothing has changed. Any thread may
+  /// call it.
+  void reload(const network_description& network, const std::vector<gateway_key>& keys = {}) {
+    namespace gateways = detail::gateways;
+    const std::scoped_lock alone(reloading_);
+    gateways::site_map map(network);
+    const int here = find_site(network, map);
+    if (const auto wanted = address_to_bind(map.at(here), listen_); wanted != bound_) {
+      detail::reject(network, 0,
+                     {"to listen on ", gateways::text_of(wanted), " in place of ",
+                      gateways::text_of(bound_), ", the gateway must be restarted"});
+    }
+    gateways::keys_by_team teams = keys_;
+    if (!keys.empty()) {
+      teams = gateways::sort_into_teams(keys);
+      lone_key_.reset();
+    } else if (lone_key_) {
+      teams = gateways::sort_into_teams(lone_key_->read_again());
+    }
+    keys_ = std::move(teams);
+    const std::unique_lock lock = interrupt();
+    server_->reload(std::move(map), here, keys_);
+    loop_.wake();  // for a loop that waits on `descriptor`
   }
 
  private:
@@ -86,10 +138,24 @@ class gateway {
     return std::unique_lock(busy_);
   }
 
-  static detail::io::security security_of(const gateway_options& options) {
-    detail::io::security found = detail::io::read_gateway_security(options.key);
-    found.encrypt_all |= options.encrypt_all;
-    return found;
+  /// Likewise, for a thread that does not run the loop.
+  std::unique_lock<std::mutex> interrupt() {
+    const std::scoped_lock next(queue_);
+    loop_.wake();
+    return std::unique_lock(busy_);
+  }
+
+  /// Throws unless the network can be served from here.
+  int find_site(const network_description& network, detail::gateways::site_map& map) const {
+    const int here = map.places().find(site_);
+    if (!map.has_gateway(here)) {
+      const char* const lack = here < 0 ? "there is no place " : "there is no gateway at ";
+      detail::reject(network, 0, {lack, detail::in_quotes(site_), sites_with_gateways(map)});
+    }
+    for (const int site : map.sites()) {
+      if (map.has_gateway(site)) detail::addresses_of(map.at(site));
+    }
+    return here;
   }
 
   static std::string sites_with_gateways(const detail::gateways::site_map& map) {
@@ -115,6 +181,18 @@ class gateway {
     return local && site.gateway_listen.empty() ? known.inside : known.listen;
   }
 
+  static detail::host_and_port address_of_metrics(const std::string& wish) {
+    const std::size_t before_port = wish.find_last_not_of("0123456789");
+    const bool is_port = before_port == std::string::npos;
+    auto parts = detail::split_address(is_port ? ":" + wish : wish);
+    if (!parts || (!is_port && wish[before_port] != ':')) {
+      detail::fail(errc::invalid_argument, {"the address of the metrics, ", detail::in_quotes(wish),
+                                            R"(, must be like "9400" or "10.0.0.1:9400")"});
+    }
+    if (parts->host.empty()) parts->host = "127.0.0.1";
+    return *parts;
+  }
+
   static detail::owned_descriptor listen_at(const detail::host_and_port& where) {
     detail::io::error_code result;
     const std::vector<detail::io::address> found = where.host.empty()
@@ -128,7 +206,14 @@ class gateway {
                   found.empty() ? "the name does not resolve" : detail::io::text_of(result)});
   }
 
+  std::string site_;
+  std::string listen_;
+  detail::host_and_port bound_;
+  std::mutex reloading_;  // guards the next two, so that reading a file holds up no traffic
+  std::optional<detail::gateways::lone_key> lone_key_;
+  detail::gateways::keys_by_team keys_;
   detail::io::event_loop loop_;
+  std::unique_ptr<detail::gateways::monitor> monitor_;
   std::unique_ptr<detail::gateways::server> server_;
   std::uint16_t port_ = 0;
   std::mutex queue_;

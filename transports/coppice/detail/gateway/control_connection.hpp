@@ -57,7 +57,10 @@ class control_connection {
     if (open_ && open_->state().is_cut_off()) cut();
   }
 
-  void cut() { redial(silent, false); }
+  void cut(const char* cause = silent) { redial(cause, false); }
+
+  /// After a refusal, if the next attempt will be another.
+  void hurry() { dialler_.retry(); }
 
  private:
   static constexpr const char* silent = "does not answer";

@@ -21,6 +21,7 @@ struct member {
   member_address address;
   bool visitor = false;  // from a site without a gateway
   bool plain = false;    // its chains need no encryption
+  std::string key{};     // its identity
   std::string remote{};
   connection_ptr control{};
   connection_ptr lifeline{};
@@ -31,7 +32,7 @@ struct member {
   byte_count sent = std::make_shared<std::uint64_t>();
   byte_count received = std::make_shared<std::uint64_t>();
 
-  std::string name() const { return concat({"rank ", rank, " of job ", quoted(job)}); }
+  std::string name() const { return concat({"rank ", rank, " of job ", json_quoted(job)}); }
 
   const char* state() const {
     constexpr std::array names{"away", "refused", "died", "failed", "closed"};
@@ -69,13 +70,23 @@ class directory {
     return ids;
   }
 
-  void admit(connection_ptr fresh, const message& greeting, bool visitor, bool may_be_plain) {
+  /// Whether a rank that came with that key may yet need it.
+  bool has_use_for(const std::string& key) const {
+    for (const auto& [id, one] : members_) {
+      if (one.key == key && one.fate == verdict::try_again) return true;
+    }
+    return false;
+  }
+
+  void admit(connection_ptr fresh, const message& greeting, const std::string& key, bool visitor,
+             bool may_be_plain) {
     const std::uint64_t id = greeting.from.id;
     member& one =
         members_.try_emplace(id, member{greeting.job, greeting.number, greeting.from, visitor})
             .first->second;
     if (one.job != greeting.job || one.rank != greeting.number || one.address != greeting.from)
       return say(*fresh, refusal_of(verdict::never, "knows another rank by that number"));
+    one.key = key;
     one.plain = may_be_plain && greeting.plain;
     one.fate = verdict::try_again;
     one.last_seen = clock::now();
@@ -90,7 +101,8 @@ class directory {
     };
     one.control = std::move(fresh);
     if (one.rank == 0) first_ranks_.emplace(one.job, id);
-    log_.inform({one.name(), " attached from ", one.remote, " in ", quoted(one.address.place)});
+    log_.inform(
+        {one.name(), " attached from ", one.remote, " in ", json_quoted(one.address.place)});
   }
 
   /// A broken network resets or drops a connection, and only a process's end closes it in order.

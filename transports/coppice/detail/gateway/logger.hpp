@@ -33,7 +33,7 @@ inline std::size_t character_length(std::string_view text) {
 }
 
 /// As a JSON string, which is also safe in a line of a log.
-inline std::string quoted(std::string_view text) {
+inline std::string json_quoted(std::string_view text) {
   constexpr std::string_view digits = "0123456789abcdef";
   std::string out = "\"";
   while (!text.empty()) {
@@ -60,6 +60,12 @@ inline void add_item(std::string& items, std::initializer_list<text_piece> item)
 class logger {
  public:
   explicit logger(log_sink sink) : sink_(std::move(sink)) {}
+
+  /// Writes to another, which must outlast it.
+  logger(const logger& whole, std::string prefix)
+      : sink_([&whole, start = std::move(prefix)](log_level level, std::string_view line) {
+          whole.write(level, {start, line});
+        }) {}
 
   void inform(std::initializer_list<text_piece> line) const { write(log_level::info, line); }
   void warn(std::initializer_list<text_piece> line) const { write(log_level::warning, line); }

@@ -2,12 +2,9 @@
 
 #include <coppice/detail/io/recent_rate.hpp>
 #include <coppice/detail/io/tcp_state.hpp>
-#include <coppice/error.hpp>
 
 #include <algorithm>
 #include <cstdint>
-#include <string>
-#include <utility>
 
 namespace coppice::detail::gateways {
 
@@ -31,14 +28,8 @@ class site_gauge {
     busy_ = {};
   }
 
-  /// As members of a JSON object.
-  std::string json() const {
-    // Whole numbers and an exponent, since the locale may have a decimal comma.
-    return concat({"\"bits_per_second\": ", rate_.get().bits_per_second,
-                   ", \"round_trip_seconds\": ", round_trip.count() / 1000,
-                   "e-6, \"loss\": ", static_cast<std::uint64_t>(1e6 * totals_.loss()),
-                   "e-6, \"connections\": ", connections});
-  }
+  std::uint64_t bits_per_second() const { return rate_.get().bits_per_second; }
+  double loss() const { return totals_.loss(); }
 
   duration round_trip{0};
   int connections = 0;

@@ -68,6 +68,13 @@ class splice {
     }
   }
 
+  void renew_limits() {
+    for (side& one : sides_) {
+      limits_->renew(*one.meter);
+      other(one).socket->limit_unsent(one.meter->portion);
+    }
+  }
+
   bool is_cut_off() const {
     return sides_[0].socket->state().is_cut_off() || sides_[1].socket->state().is_cut_off();
   }

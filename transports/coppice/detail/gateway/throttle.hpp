@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <functional>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -20,10 +21,13 @@ class throttle {
   };
 
  public:
+  static constexpr std::size_t largest_portion = std::size_t{1} << 16U;
+
   /// One chain's share of it.
   struct meter {
+    std::vector<std::pair<std::string, std::string>> legs;  // by name, which outlasts a number
     std::vector<budget*> budgets;
-    std::size_t portion = std::size_t{1} << 16U;  // of one turn
+    std::size_t portion = largest_portion;  // of one turn
     std::function<void()> resume;
     bool queued = false;
     bool has_turn = false;
@@ -31,15 +35,29 @@ class throttle {
 
   throttle(io::event_loop& loop, place_graph& places)
       : places_(places), alarm_(loop, [this] { serve(); }) {
-    for (const auto& link : places.links()) links_.push_back({link.limit});
-    for (const auto& place : places.nodes()) uplinks_.push_back({place.uplink_limit});
+    read_limits();
+  }
+
+  /// For when the places have changed. Every chain's meter must then be renewed.
+  void read_limits() {
+    for (const auto& chain : queue_) chain->budgets.clear();
+    if (!queue_.empty()) alarm_.set(clock::now());
+    links_.clear();
+    uplinks_.clear();
+    for (const auto& link : places_.links()) links_.push_back({link.limit});
+    for (const auto& place : places_.nodes()) uplinks_.push_back({place.uplink_limit});
   }
 
   /// Charges the chain for the way from one place to another.
   void add_leg(meter& chain, int from, int to) {
-    const place_graph::way way = places_.find_way(from, to);
-    for (const int link : way.links) add(chain, links_[link]);
-    for (; from != way.common; from = places_.nodes()[from].parent) add(chain, uplinks_[from]);
+    chain.legs.emplace_back(places_.nodes()[from].name, places_.nodes()[to].name);
+    add_way(chain, from, to);
+  }
+
+  void renew(meter& chain) {
+    chain.budgets.clear();
+    chain.portion = largest_portion;
+    for (const auto& [from, to] : chain.legs) add_way(chain, nearest(from), nearest(to));
   }
 
   /// Whether the chain may move a portion now. If not, it is resumed when it may.
@@ -69,9 +87,23 @@ class throttle {
   static constexpr milliseconds turn{10};
   static constexpr milliseconds slack{15};  // to make up for a late wake-up
 
+  /// The place; or if it has gone, its site; or -1.
+  int nearest(const std::string& name) const {
+    const int place = places_.find(name);
+    return place >= 0 ? place : places_.find(name.substr(0, name.find('/')));
+  }
+
+  void add_way(meter& chain, int from, int to) {
+    if (from < 0 || to < 0) return;
+    const place_graph::way way = places_.find_way(from, to);
+    for (const int link : way.links) add(chain, links_[link]);
+    for (; from != way.common; from = places_.nodes()[from].parent) add(chain, uplinks_[from]);
+  }
+
   static void add(meter& chain, budget& one) {
     if (!one.limit.limited()) return;
     chain.budgets.push_back(&one);
+    one.waiting += chain.queued ? 1 : 0;
     chain.portion = std::clamp<std::uint64_t>(bytes_in(turn, one.limit), 1, chain.portion);
   }
 

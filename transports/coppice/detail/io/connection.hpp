@@ -59,8 +59,11 @@ class connection : public stream {
   bool is_in_mid_message() const { return read_ > 0; }
   std::size_t queued() const { return queued_; }
 
-  /// Whether the caller's first bytes were made with the key, if perhaps not just now.
-  bool has_shown_key() const { return tls() != nullptr && tls()->has_seen_key(); }
+  /// How long a real caller may need for its first message. It speaks at once, and is done a round
+  /// trip later. Its first bytes were made with the key, though a stranger can repeat those.
+  duration fair_chance() const {
+    return milliseconds(tls() != nullptr && tls()->has_seen_key() ? 1000 : 50);
+  }
 
   /// It waits for the handshake. On a new connection, the kernel takes a short one whole.
   void send(const message& said) { send(std::make_shared<const std::string>(said.encoded())); }

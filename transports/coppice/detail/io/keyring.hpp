@@ -1,4 +1,4 @@
-// All that is derived from a job's key.
+// All that is derived from a job's key, or from a gateway's keys.
 #pragma once
 
 #include <coppice/error.hpp>
@@ -9,8 +9,10 @@
 
 #include <array>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace coppice::detail::io {
 
@@ -44,13 +46,66 @@ inline const unsigned char* octets_of(std::string_view text) {
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 }
 
-/// Any number of threads may share one.
+/// A caller offers its first key, and an answerer takes any. Any number of threads may share one.
 class keyring {
  public:
   using secret = std::array<unsigned char, 32>;
 
   explicit keyring(std::string_view key) {
-    shared_ = derive(key, "tls");
+    const secret name = derive(key, "identity");
+    keys_.push_back({std::string(name.begin(), name.begin() + 16), derive(key, "tls")});
+    make_context();
+  }
+
+  /// With the first key of each. There must be some.
+  explicit keyring(std::span<const std::shared_ptr<const keyring>> others) {
+    keys_.reserve(others.size());  // so that no copy of a secret is left behind
+    for (const auto& other : others) keys_.push_back(other->keys_.front());
+    make_context();
+  }
+
+  keyring(const keyring&) = delete;
+  keyring& operator=(const keyring&) = delete;
+
+  ~keyring() {
+    for (entry& one : keys_) OPENSSL_cleanse(one.shared.data(), one.shared.size());
+  }
+
+  /// Of the first key. It names that key in a handshake, and is no secret.
+  const std::string& identity() const { return keys_.front().identity; }
+
+  /// An answerer's handshake sets `chosen` to the identity of the key that the caller must prove.
+  openssl_ptr<SSL> new_tls(std::string_view& chosen) const {
+    openssl_ptr<SSL> made(SSL_new(context_.get()));
+    require_of_openssl(made && SSL_set_app_data(made.get(), &chosen) == 1);
+    return made;
+  }
+
+  /// HKDF-SHA256 of the key, with `coppice` for a salt and `use` for its info.
+  static secret derive(std::string_view key, std::string_view use) {
+    const openssl_ptr<EVP_PKEY_CTX> owner(EVP_PKEY_CTX_new_id(EVP_PKEY_HKDF, nullptr));
+    EVP_PKEY_CTX* const hkdf = owner.get();
+    const auto length = [](std::string_view text) { return static_cast<int>(text.size()); };
+    secret out{};
+    std::size_t size = out.size();
+    require_of_openssl(hkdf != nullptr && EVP_PKEY_derive_init(hkdf) == 1 &&
+                       EVP_PKEY_CTX_set_hkdf_md(hkdf, EVP_sha256()) == 1 &&
+                       EVP_PKEY_CTX_set1_hkdf_salt(hkdf, octets_of(salt), length(salt)) == 1 &&
+                       EVP_PKEY_CTX_set1_hkdf_key(hkdf, octets_of(key), length(key)) == 1 &&
+                       EVP_PKEY_CTX_add1_hkdf_info(hkdf, octets_of(use), length(use)) == 1 &&
+                       EVP_PKEY_derive(hkdf, out.data(), &size) == 1);
+    return out;
+  }
+
+ private:
+  static constexpr std::string_view salt = "coppice";
+
+  struct entry {
+    std::string identity;
+    secret shared;
+  };
+
+  void make_context() {
     context_.reset(SSL_CTX_new(TLS_method()));
     SSL_CTX* const context = context_.get();
     require_of_openssl(
@@ -63,37 +118,13 @@ class keyring {
     SSL_CTX_set_psk_find_session_callback(context, find_key);
   }
 
-  keyring(const keyring&) = delete;
-  keyring& operator=(const keyring&) = delete;
-  ~keyring() { OPENSSL_cleanse(shared_.data(), shared_.size()); }
-
-  SSL_CTX* context() const { return context_.get(); }
-
-  /// HKDF-SHA256 of the key, with `coppice` for a salt and `use` for its info.
-  static secret derive(std::string_view key, std::string_view use) {
-    const openssl_ptr<EVP_PKEY_CTX> owner(EVP_PKEY_CTX_new_id(EVP_PKEY_HKDF, nullptr));
-    EVP_PKEY_CTX* const hkdf = owner.get();
-    const auto length = [](std::string_view text) { return static_cast<int>(text.size()); };
-    secret out{};
-    std::size_t size = out.size();
-    require_of_openssl(hkdf != nullptr && EVP_PKEY_derive_init(hkdf) == 1 &&
-                       EVP_PKEY_CTX_set_hkdf_md(hkdf, EVP_sha256()) == 1 &&
-                       EVP_PKEY_CTX_set1_hkdf_salt(hkdf, octets_of(identity), length(identity)) ==
-                           1 &&
-                       EVP_PKEY_CTX_set1_hkdf_key(hkdf, octets_of(key), length(key)) == 1 &&
-                       EVP_PKEY_CTX_add1_hkdf_info(hkdf, octets_of(use), length(use)) == 1 &&
-                       EVP_PKEY_derive(hkdf, out.data(), &size) == 1);
-    return out;
+  static const std::vector<entry>& keys_of(const SSL* tls) {
+    return static_cast<const keyring*>(SSL_CTX_get_app_data(SSL_get_SSL_CTX(tls)))->keys_;
   }
 
- private:
-  static constexpr std::string_view identity = "coppice";
-
   /// OpenSSL takes a pre-shared key in the form of a session to resume. It calls this from C.
-  static int make_session(SSL* tls, SSL_SESSION** made) noexcept try {
+  static int make_session(SSL* tls, const secret& shared, SSL_SESSION** made) noexcept {
     constexpr std::array<unsigned char, 2> aes_128_gcm_sha256{0x13, 0x01};
-    const auto* self = static_cast<const keyring*>(SSL_CTX_get_app_data(SSL_get_SSL_CTX(tls)));
-    const secret& shared = self->shared_;
     SSL_SESSION* const session = SSL_SESSION_new();
     if (session && SSL_SESSION_set1_master_key(session, shared.data(), shared.size()) == 1 &&
         SSL_SESSION_set_cipher(session, SSL_CIPHER_find(tls, aes_128_gcm_sha256.data())) == 1 &&
@@ -104,25 +135,30 @@ class keyring {
     }
     SSL_SESSION_free(session);
     return 0;
-  } catch (const std::exception&) {
-    return 0;
   }
 
   static int offer_key(SSL* tls, const EVP_MD* /*digest*/, const unsigned char** name,
                        std::size_t* name_size, SSL_SESSION** session) {
-    *name = octets_of(identity);
-    *name_size = identity.size();
-    return make_session(tls, session);
+    const entry& first = keys_of(tls).front();
+    *name = octets_of(first.identity);
+    *name_size = first.identity.size();
+    return make_session(tls, first.shared, session);
   }
 
+  /// A caller with an unknown key is tried against the first, so that TLS tells it what is wrong.
   static int find_key(SSL* tls, const unsigned char* name, std::size_t name_size,
                       SSL_SESSION** session) {
+    const std::string_view offered(reinterpret_cast<const char*>(name), name_size);
+    const entry* found = &keys_of(tls).front();
+    for (const entry& one : keys_of(tls)) {
+      if (one.identity == offered) found = &one;
+    }
+    *static_cast<std::string_view*>(SSL_get_app_data(tls)) = found->identity;
     *session = nullptr;
-    if (std::string_view(reinterpret_cast<const char*>(name), name_size) != identity) return 1;
-    return make_session(tls, session);
+    return make_session(tls, found->shared, session);
   }
 
-  secret shared_{};
+  std::vector<entry> keys_;
   openssl_ptr<SSL_CTX> context_;
 };
 

@@ -40,6 +40,8 @@ inline std::string make_key() {
 
 /// So that a file and `$(cat file)` are the same key, whatever an editor added.
 inline std::string trimmed_key(std::string text) {
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
   text.erase(text.find_last_not_of(" \t\r\n") + 1);
   return text;
 }
@@ -132,21 +134,6 @@ inline security read_security(const std::string& given = {}) {
     reject("COPPICE_ENCRYPT: expected between-sites or all");
   if (!encrypt.empty() && made.off) reject("COPPICE_ENCRYPT needs a key, and COPPICE_KEY is none");
   return made;
-}
-
-/// A gateway faces the world for months, and one recorded handshake allows guesses offline.
-inline security read_gateway_security(const std::string& given) {
-  constexpr std::size_t shortest = 16;
-  security found = read_security(given);
-  if (found.off)
-    fail(errc::invalid_environment, {"a gateway needs a key, and COPPICE_KEY is none"});
-  if (found.key.empty()) found.key = own_key(own_key_path());
-  if (found.key.size() < shortest) {
-    fail(errc::invalid_environment,
-         {"a gateway's key is too short to be a secret: it needs at least ", shortest,
-          " bytes, as from `openssl rand -hex 32`"});
-  }
-  return found;
 }
 
 }  // namespace coppice::detail::io
