@@ -281,8 +281,8 @@ def test_a_bad_option_is_named(sites, build_dir, tmp_path, arguments, complaint)
 
 
 def test_systemd_takes_the_unit(build_dir, tmp_path):
-    if not shutil.which("systemd-analyze"):
-        pytest.skip("systemd-analyze is not installed")
+    if not (shutil.which("systemd-analyze") and shutil.which("kill")):
+        pytest.skip("systemd-analyze or kill is not installed")
     text = (build_dir / f"{COMMAND}@.service").read_text()
     unit = tmp_path / "coppice-gateway@lab.service"
     unit.write_text(re.sub('(?<=ExecStart=)"[^"]*"', f'"{build_dir / COMMAND}"', text))

@@ -35,9 +35,8 @@ struct gateway_options {
 class gateway {
  public:
   /// Listens at once. Throws if there is no key, the site has no gateway, or the port is taken.
-  gateway(const network_description& network, const std::string& site,
-          gateway_options options = {}) try
-      : site_(site), listen_(std::move(options.listen)) {
+  gateway(const network_description& network, std::string site, gateway_options options = {}) try
+      : site_(std::move(site)), listen_(std::move(options.listen)) {
     namespace gateways = detail::gateways;
     if (!options.key.empty() && !options.keys.empty())
       detail::fail(errc::invalid_argument, {"a gateway takes `key` or `keys`, and not both"});
