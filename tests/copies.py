@@ -5,7 +5,10 @@ import fcntl
 import json
 import os
 import random
+import shutil
 import stat
+import subprocess
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from subprocess import Popen
@@ -21,6 +24,7 @@ PARTIAL_DATA = ".coppice-cp-v1-3a6eb0790f39ac87c94f3856b2dd2c5d.part"
 # Permissions must bind the program even if the tests run as root.
 OVERRIDES = "-dac_override,-dac_read_search,-fowner"
 AS_USER = ["setpriv", f"--bounding-set={OVERRIDES}", f"--inh-caps={OVERRIDES}"] * (os.getuid() == 0)
+OTHER_HOST = "mount --bind boot_id /proc/sys/kernel/random/boot_id"
 
 
 class Copy(Job):
@@ -33,18 +37,20 @@ class Copy(Job):
     ) -> None:
         super().__init__(len(destinations) + 1, **env)
         self.words = [str(self.program), *options]
+        self.own_options: Mapping[int, Sequence[str]] = {}
         self.sources = [source] * self.size
         self.destinations = ["unused", *destinations]
 
     def launch(self, rank: int, under: Sequence[str] = AS_USER) -> None:
-        self.command = [*under, *self.words, self.sources[rank], self.destinations[rank]]
+        words = [*self.words, *self.own_options.get(rank, ())]
+        self.command = [*under, *words, self.sources[rank], self.destinations[rank]]
         self.start(rank)
 
     def finish(self, *ranks: int) -> "Copy":
         outcomes = [self.outcome(rank) for rank in ranks or range(self.size)]
         self.codes = [outcome.code for outcome in outcomes]
         self.texts = [outcome.text for outcome in outcomes]
-        lines = [line for line in self.texts[0].splitlines() if line.startswith("{")]
+        lines = [line for line in self.texts[0].splitlines() if line.startswith('{"version"')]
         self.summary: Any = json.loads(lines[0]) if lines else None
         return self
 
@@ -82,11 +88,33 @@ def copy(
     *destinations: str,
     options: Sequence[str] = (),
     under: Mapping[int, Sequence[str]] | None = None,
+    own_options: Mapping[int, Sequence[str]] | None = None,
 ) -> Copy:
     with Copy(source, *destinations, options=options) as job:
+        job.own_options = own_options or {}
         for rank in range(job.size):
             job.launch(rank, (under or {}).get(rank, AS_USER))
         return job.finish()
+
+
+def after(mounts: str) -> list[str]:
+    """A prefix that runs a command with mounts of its own."""
+    Path("boot_id").write_text(f"{uuid.uuid4()}\n")
+    rights = "-m" if os.getuid() == 0 else "-Urm"
+    prefix = ["unshare", rights, "sh", "-ec", f'{mounts}; exec "$@"', "sh"]
+    if subprocess.run([*prefix, "true"], capture_output=True).returncode != 0:
+        pytest.skip(f"this needs the right to run: {mounts}")
+    return prefix
+
+
+def rsync(*words: str) -> str:
+    if not shutil.which("rsync"):
+        pytest.skip("rsync is not installed")
+    return subprocess.run(["rsync", *words], capture_output=True, text=True, check=True).stdout
+
+
+def paths(top: str) -> set[str]:
+    return {str(path.relative_to(top)) for path in Path(top).rglob("*")}
 
 
 def noise(size: int, seed: int = 0) -> bytes:
@@ -124,5 +152,5 @@ def picture(name: str, parent: int | None = None) -> tuple[Any, ...]:
     return oct(status.st_mode), status.st_mtime_ns, inside
 
 
-def causes(part: Mapping[str, Any]) -> dict[str, str]:
-    return {problem["path"]: problem["cause"] for problem in part["problems"]}
+def causes(part: Mapping[str, Any], kind: str = "problems") -> dict[str, str]:
+    return {problem["path"]: problem["cause"] for problem in part[kind]}

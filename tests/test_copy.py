@@ -115,6 +115,22 @@ def test_a_partial_file_of_version_1_is_used_only_where_it_is_right():
     assert picture("one") == picture("src")
 
 
+@pytest.mark.parametrize("options", [[], ["--delete"], ["--atomic"]], ids=str)
+def test_a_copy_that_the_first_release_left_unfinished_resumes(options):
+    """It kept a file's first bytes, a link about to be renamed, and a claim of four bytes."""
+    data = noise(6 * BLOCK)
+    make("src", {"a": b"whole", "dir/data": data, "z": b"not begun"})
+    os.symlink("a", "src/data")
+    claim = ".coppice-cp-v1-cdb4ee2aea69cc6a83331bbe96dc2caa-9175.claim"
+    make("one", {"a": b"whole", f"dir/{PARTIAL_DATA}": data[: 4 * BLOCK + 7], claim: b"\1\0\0\0"})
+    os.symlink("a", f"one/{PARTIAL_DATA}")
+    for name, bits in {".": 0o700, "dir": 0o700, f"dir/{PARTIAL_DATA}": 0o600}.items():
+        os.chmod(f"one/{name}", bits)
+    run = copy("src", "one", options=options).assert_complete()
+    assert run.summary["bytes_sent"] == 2 * BLOCK + len(b"not begun")
+    assert picture("one") == picture("src")
+
+
 def test_what_earlier_runs_left_is_removed():
     make("src", {"dir/file": b"data"})
     claim = PARTIAL_DATA.replace(".part", "-123.claim")
@@ -395,7 +411,8 @@ def test_a_terminal_gets_a_progress_bar_and_no_json():
         (["--help"], COMPLETE, "Usage: coppice-cp"),
         (["--version"], COMPLETE, "coppice-cp 0."),
         (["only"], USAGE, "one SOURCE and one DESTINATION"),
-        (["--delete", "a", "b"], USAGE, "--delete"),
+        (["--compress", "a", "b"], USAGE, "--compress"),
+        (["--exclude=a[b", "a", "b"], USAGE, '"a[b" has a [ with no ]'),
         (["--start-after=soon", "a", "b"], USAGE, '"soon"'),
         ([".", "b"], FAILED, "this is the only rank"),
     ],

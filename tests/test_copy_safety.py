@@ -7,7 +7,6 @@ import shutil
 import signal
 import stat
 import struct
-import subprocess
 import uuid
 from pathlib import Path
 
@@ -16,9 +15,11 @@ from copies import (
     BLOCK,
     COMPLETE,
     FAILED,
+    OTHER_HOST,
     PARTIAL,
     PARTIAL_DATA,
     Copy,
+    after,
     causes,
     copy,
     make,
@@ -28,18 +29,7 @@ from copies import (
 
 pytestmark = pytest.mark.usefixtures("copying")
 as_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can act as other users")
-OTHER_HOST = "mount --bind boot_id /proc/sys/kernel/random/boot_id"
 OWNER, USER, GROUP, MASK, OTHERS = 0x01, 0x02, 0x04, 0x10, 0x20
-
-
-def after(mounts):
-    """A prefix that runs a command with mounts of its own."""
-    Path("boot_id").write_text(f"{uuid.uuid4()}\n")
-    rights = "-m" if os.getuid() == 0 else "-Urm"
-    prefix = ["unshare", rights, "sh", "-ec", f'{mounts}; exec "$@"', "sh"]
-    if subprocess.run([*prefix, "true"], capture_output=True).returncode != 0:
-        pytest.skip(f"this needs the right to run: {mounts}")
-    return prefix
 
 
 def set_acl(path, kind, *entries):

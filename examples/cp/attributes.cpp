@@ -87,6 +87,18 @@ void check_not_exposed(const file_status& found, bool has_acl, const entry& want
 
 }  // namespace
 
+entry entry_of(const file_status& status) {
+  entry result{.seconds = status.st_mtim.tv_sec,
+               .nanoseconds = static_cast<std::uint32_t>(status.st_mtim.tv_nsec),
+               .owner = status.st_uid,
+               .group = status.st_gid,
+               .mode = static_cast<std::uint16_t>(status.st_mode & ALLPERMS)};
+  if (S_ISREG(status.st_mode)) result.size = status.st_size;
+  if (S_ISDIR(status.st_mode)) result.kind = entry_kind::directory;
+  if (S_ISLNK(status.st_mode)) result.kind = entry_kind::link;
+  return result;
+}
+
 unsigned mode_within_acl(int file, unsigned mode) {
   std::vector<char> acl(acl_size(file));
   if (acl.empty()) return mode;
@@ -159,6 +171,17 @@ bool unlock_directory(int parent, const std::string& name, const file_status& fo
   return (found.st_mode & S_IRWXU) != S_IRWXU &&
          ::fchmodat(parent, name.c_str(), (found.st_mode & ALLPERMS) | S_IRWXU,
                     AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+quiet_change::quiet_change(int directory)
+    : directory_(directory),
+      before_(status_of(directory)),
+      unlocked_(unlock_directory(directory, ".", before_)) {}
+
+quiet_change::~quiet_change() {
+  const std::array times{timespec{0, UTIME_OMIT}, before_.st_mtim};
+  ::utimensat(directory_, ".", times.data(), 0);
+  if (unlocked_) ::fchmodat(directory_, ".", before_.st_mode & ALLPERMS, 0);
 }
 
 }  // namespace cp

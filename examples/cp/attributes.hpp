@@ -8,6 +8,9 @@
 
 namespace cp {
 
+/// With no name or target yet.
+entry entry_of(const file_status& status);
+
 /// At the source: a mode that gives nobody more than the file's mode and ACL do together.
 unsigned mode_within_acl(int file, unsigned mode);
 
@@ -30,5 +33,20 @@ void narrow_directory(int directory, const entry& wanted);
 
 /// Lets a directory's owner write in it. Returns whether that changed its mode.
 bool unlock_directory(int parent, const std::string& name, const file_status& found);
+
+/// Lets a directory's owner write in it for a while, and then puts back its mode and time.
+class quiet_change {
+ public:
+  /// The descriptor must outlive this.
+  explicit quiet_change(int directory);
+  quiet_change(const quiet_change&) = delete;
+  quiet_change& operator=(const quiet_change&) = delete;
+  ~quiet_change();
+
+ private:
+  int directory_;
+  file_status before_;
+  bool unlocked_;
+};
 
 }  // namespace cp

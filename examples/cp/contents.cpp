@@ -70,11 +70,12 @@ void read_all(coppice::broadcast_reader& stream, Data&& data) {
 
 }  // namespace
 
-block_set find_lacking(coppice::communicator& comm, const manifest& tree, bool trust_times,
-                       source* from, holdings* held) {
+block_set find_lacking(coppice::communicator& comm, const manifest& tree,
+                       const shared_options& options, source* from, holdings* held,
+                       meter& progress) {
   block_set lacking(tree.blocks());
   block_set doubtful(tree.blocks());
-  if (held) held->survey(trust_times, lacking, doubtful);
+  if (held) held->survey(options.trust_times, lacking, doubtful);
   coppice::request first = comm.iallreduce(lacking.words(), std::bit_or{});
   comm.allreduce(doubtful.words(), std::bit_or{});
   first.wait();
@@ -83,9 +84,9 @@ block_set find_lacking(coppice::communicator& comm, const manifest& tree, bool t
   constexpr std::uint64_t round_bytes = std::uint64_t{256} << 20U;
   constexpr std::size_t round_blocks = 16384;
   const auto undecided = [&](std::uint64_t number) {
-    return doubtful.contains(number) && !lacking.contains(number);
+    return doubtful.contains(number) && (options.dry_run || !lacking.contains(number));
   };
-  progress_bar bar(from != nullptr, "comparing", bytes_of(tree, undecided));
+  progress_bar bar(progress, phase::comparing, bytes_of(tree, undecided));
   std::vector<block_address> round;
   std::uint64_t bytes = 0;
   const auto decide = [&] {
@@ -106,10 +107,10 @@ block_set find_lacking(coppice::communicator& comm, const manifest& tree, bool t
 }
 
 void send_blocks(coppice::communicator& comm, source& from, const block_set& lacking,
-                 problem_list& problems, std::atomic<std::uint64_t>& bytes_sent) {
+                 problem_list& problems, std::atomic<std::uint64_t>& bytes_sent, meter& progress) {
   const manifest& tree = from.tree();
   const auto is_lacking = [&](std::uint64_t number) { return lacking.contains(number); };
-  progress_bar bar(true, "sending", bytes_of(tree, is_lacking));
+  progress_bar bar(progress, phase::sending, bytes_of(tree, is_lacking));
   sent_counter counter(bytes_sent);
   coppice::broadcast_writer stream(comm, {}, [&](std::size_t bytes) { counter.note_sent(bytes); });
   std::optional<snapshot> file;  // empty once it is withdrawn
@@ -134,7 +135,9 @@ void send_blocks(coppice::communicator& comm, source& from, const block_set& lac
 }
 
 void receive_blocks(coppice::communicator& comm, const manifest& tree, const block_set& lacking,
-                    tree_writer* writer, std::uint64_t& bytes_received) {
+                    tree_writer* writer, std::uint64_t& bytes_received, meter& progress) {
+  const auto is_lacking = [&](std::uint64_t number) { return lacking.contains(number); };
+  progress.begin(phase::receiving, bytes_of(tree, is_lacking));
   coppice::broadcast_reader stream(comm, 0);
   std::vector<std::byte> buffer(block_size);
   const auto take = [&](std::size_t index, std::uint64_t block) {
@@ -149,6 +152,7 @@ void receive_blocks(coppice::communicator& comm, const manifest& tree, const blo
     read_all(stream, data);
     bytes_received += data.size();
     if (writer) writer->add_sent_block(data, hash);
+    progress.advance(data.size());
     return true;
   };
   for (std::size_t index = 0; index < tree.size(); ++index) {

@@ -8,8 +8,15 @@
 
 namespace cp {
 
-destination::destination(const std::string& path, const manifest& tree) : tree_(tree) {
+destination::destination(const std::string& path, const manifest& tree, bool by_name)
+    : tree_(tree) {
   split(path);
+  if (by_name && top_name_ == ".") {
+    std::error_code failure;
+    const std::filesystem::path real = std::filesystem::canonical(path, failure);
+    if (failure) throw file_error("cannot find its parent directory: " + failure.message());
+    split(real);
+  }
   const std::optional<file_status> found = status_at(outside(), top_name_);
   if (!found) return;
   if (!S_ISLNK(found->st_mode)) {
@@ -25,6 +32,11 @@ destination::destination(const std::string& path, const manifest& tree) : tree_(
   if (dangling) check_not_refused(0);
   split(real);
 }
+
+destination::destination(int directory, std::string name, const manifest& tree)
+    : tree_(tree),
+      outside_(checked(::fcntl(directory, F_DUPFD_CLOEXEC, 0), "open its parent directory")),
+      top_name_(std::move(name)) {}
 
 void destination::split(std::string path) {
   constexpr int as_directory = O_PATH | O_DIRECTORY | O_CLOEXEC;
@@ -43,12 +55,14 @@ void destination::split(std::string path) {
 }
 
 cursor destination::existing_directories() const {
-  return {tree_, [this](int parent, std::size_t index) {
-            descriptor result =
-                try_open(index == 0 ? outside() : parent, name_of(index), O_PATH | O_DIRECTORY);
-            if (!result) cannot("open it");
-            return result;
-          }};
+  return {tree_, [this](int parent, std::size_t index) { return open_directory(parent, index); }};
+}
+
+descriptor destination::open_directory(int parent, std::size_t index) const {
+  descriptor result =
+      try_open(index == 0 ? outside() : parent, name_of(index), O_PATH | O_DIRECTORY);
+  if (!result) cannot("open it");
+  return result;
 }
 
 void destination::check_not_refused(std::size_t index) const {
@@ -64,7 +78,7 @@ bool may_replace(const entry& wanted, const file_status& found) {
 
 void check_may_replace(const entry& wanted, const file_status& found) {
   if (may_replace(wanted, found)) return;
-  constexpr std::array names{"a file", "a directory", "a symbolic link"};
+  constexpr std::array names{"a file", "a directory", "a symbolic link", "a file"};
   throw file_error(std::string("refused: ") + kind_of(found) + " is in the way of " +
                    names.at(static_cast<std::size_t>(wanted.kind)));
 }

@@ -1,7 +1,6 @@
 #include "file_builder.hpp"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -9,14 +8,10 @@
 #include <cstring>
 
 #include "attributes.hpp"
+#include "holes.hpp"
 #include "own_files.hpp"
 
 namespace cp {
-namespace {
-
-[[noreturn]] void written_by_another() { throw file_error("another coppice-cp is writing it"); }
-
-}  // namespace
 
 file_builder::file_builder(int directory, std::string name, const entry& wanted,
                            const holding& held)
@@ -45,10 +40,19 @@ std::span<const std::byte> file_builder::read_block(const descriptor& file, std:
   return buffer_;
 }
 
+void file_builder::write_block(std::uint64_t block, std::span<const std::byte> data) {
+  (wanted_.sparse ? write_sparsely : write_at)(partial_.get(), block * block_size, data);
+}
+
+void file_builder::make_hole(std::uint64_t block) {
+  if (resumed_) clear_range(partial_.get(), block * block_size, wanted_.length_of(block));
+}
+
 void file_builder::copy_old_block(std::uint64_t block) {
+  if (wanted_.is_hole(block)) return make_hole(block);
   const std::span data = read_block(old_, block);
   if (sums_[block] == 0) sums_[block] = checksum_of(data);
-  write_at(partial_.get(), block * block_size, data);
+  write_block(block, data);
 }
 
 void file_builder::add(std::span<const std::byte> block) {
@@ -62,7 +66,7 @@ void file_builder::add(std::span<const std::byte> block) {
   }
   if (!same) {
     diverge();
-    write_at(partial_.get(), next * block_size, block);
+    write_block(next, block);
     worth_keeping_ = wanted_.blocks() > 1;
   }
   sums_.push_back(checksum_of(block));
@@ -72,9 +76,17 @@ void file_builder::add(const held_block& block) {
   const bool is_old = block.from == origin::old_file;
   if (block.from == origin::nowhere || (is_old && !old_)) changed_here();
   if (!is_old || !old_file_will_do()) diverge();
-  if (!is_old && !resumed_) changed_here();
+  if (block.from == origin::partial_file && !resumed_) changed_here();
   sums_.push_back(block.sum);
+  if (block.from == origin::hole) make_hole(sums_.size() - 1);
   if (is_old && partial_) copy_old_block(sums_.size() - 1);
+}
+
+void file_builder::add_all_of(const descriptor& file) {
+  for (std::uint64_t block = 0; block < wanted_.blocks(); ++block) {
+    read_block(file, block);
+    add(std::exchange(buffer_, {}));
+  }
 }
 
 void file_builder::diverge() {
@@ -102,9 +114,9 @@ void file_builder::open_partial() {
   worth_keeping_ = resumed_;
 }
 
-/// Keeps out another job, and a rank that was given up and then woke. Not all file systems lock.
+/// Keeps out another job, and a rank that was given up and then woke.
 void file_builder::lock(const descriptor& file) const {
-  if (::flock(file.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) written_by_another();
+  if (!try_lock(file)) written_by_another();
   const std::optional<file_status> named = status_at(directory_, partial_name_);
   if (!named || named->st_ino != status_of(file.get()).st_ino) written_by_another();
 }
@@ -126,7 +138,11 @@ bool file_builder::keep_old_file() {
 /// The lock binds only this program, so another may have cut, changed or replaced the file.
 void file_builder::check_partial() {
   for (std::uint64_t block = 0; block < sums_.size(); ++block) {
-    if (checksum_of(read_block(partial_, block)) != sums_[block]) changed_here();
+    const bool is_right =
+        wanted_.is_hole(block)
+            ? reads_as_zeros(partial_.get(), block * block_size, wanted_.length_of(block))
+            : checksum_of(read_block(partial_, block)) == sums_[block];
+    if (!is_right) changed_here();
   }
   const file_status own = status_of(partial_.get());
   const std::optional<file_status> named = status_at(directory_, partial_name_);
@@ -137,7 +153,7 @@ bool file_builder::finish(const std::function<void()>& before_change) {
   if (old_file_will_do() && keep_old_file()) return false;
   diverge();
   if (old_ && stamp::of(status_of(old_.get())) != held_.old_file) changed_here();
-  if (resumed_) {
+  if (resumed_ || wanted_.sparse) {
     checked(::ftruncate(partial_.get(), static_cast<off_t>(wanted_.size)), "write");
   }
   // A network file system may report a full disk only on closing. The original keeps the lock.

@@ -28,6 +28,9 @@ class file_builder {
   void add(std::span<const std::byte> block);
   void add(const held_block& block);
 
+  /// All blocks at once.
+  void add_all_of(const descriptor& file);
+
   /// Returns whether the file had to be written. If so, `before_change` is called just before
   /// readers can see it.
   bool finish(const std::function<void()>& before_change);
@@ -38,6 +41,8 @@ class file_builder {
  private:
   bool old_file_will_do() const;
   std::span<const std::byte> read_block(const descriptor& file, std::uint64_t block);
+  void write_block(std::uint64_t block, std::span<const std::byte> data);
+  void make_hole(std::uint64_t block);
   void copy_old_block(std::uint64_t block);
   void diverge();
   void open_partial();

@@ -2,11 +2,14 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <system_error>
@@ -35,8 +38,16 @@ stamp stamp::of(const file_status& status) {
 }
 
 descriptor try_open(int directory, const std::string& name, int flags) {
-  flags |= O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY;
+  return try_follow(directory, name, flags | O_NOFOLLOW);
+}
+
+descriptor try_follow(int directory, const std::string& name, int flags) {
+  flags |= O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
   return descriptor(::openat(directory, name.c_str(), flags, S_IRUSR | S_IWUSR));
+}
+
+bool try_lock(const descriptor& file) {
+  return ::flock(file.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
 file_status status_of(int file) {
@@ -56,6 +67,14 @@ bool has_other_name(int file) {
   struct statx status{};
   return ::statx(file, "", AT_EMPTY_PATH, STATX_NLINK, &status) != 0 || status.stx_nlink > 1 ||
          (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+}
+
+bool is_mount_point(int directory, const std::string& name) {
+  struct statx status{};
+  checked(::statx(directory, name.c_str(), AT_SYMLINK_NOFOLLOW, 0, &status), "examine it");
+  const std::optional<file_status> found = status_at(directory, name);
+  return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0 ||
+         (found && found->st_dev != status_of(directory).st_dev);
 }
 
 std::string link_target(int directory, const std::string& name) {
@@ -78,6 +97,14 @@ std::vector<std::string> names_in(int directory) {
     if (name != "." && name != "..") names.emplace_back(name);
   }
   if (errno != 0) cannot("list it");
+  return names;
+}
+
+std::vector<std::string> sorted_names_in(int directory) {
+  std::vector<std::string> names = names_in(directory);
+  // A directory that changes while it is listed may give a name twice.
+  std::ranges::sort(names, std::greater{});
+  names.erase(std::unique(names.begin(), names.end()), names.end());
   return names;
 }
 

@@ -32,6 +32,13 @@ class file_error : public std::runtime_error {
 
 [[noreturn]] inline void changed_here() { throw file_error("changed here during the copy"); }
 
+[[noreturn]] inline void written_by_another() {
+  throw file_error("another coppice-cp is writing it");
+}
+
+/// How many links Linux follows in one path.
+inline constexpr int longest_link_chain = 40;
+
 inline int checked(int result, const char* action) {
   if (result < 0) cannot(action);
   return result;
@@ -72,6 +79,12 @@ std::uint64_t nanoseconds_of(const timespec& time);
 /// Never follows a link and never waits for a pipe. A failure is empty, and leaves errno.
 descriptor try_open(int directory, const std::string& name, int flags);
 
+/// The same, but it follows links.
+descriptor try_follow(int directory, const std::string& name, int flags);
+
+/// Returns false only if another holds the lock. Not all file systems have locks.
+bool try_lock(const descriptor& file);
+
 file_status status_of(int file);
 
 /// Of a link itself. Empty if there is no such name.
@@ -80,9 +93,15 @@ std::optional<file_status> status_at(int directory, const std::string& name);
 /// Whether the file may also be reached by another path: a hard link, or a bind mount.
 bool has_other_name(int file);
 
+/// Of a directory.
+bool is_mount_point(int directory, const std::string& name);
+
 std::string link_target(int directory, const std::string& name);
 
 std::vector<std::string> names_in(int directory);
+
+/// The last in order comes first.
+std::vector<std::string> sorted_names_in(int directory);
 
 /// Returns how many bytes there were, which is less than asked for only at the file's end.
 std::size_t read_at(int file, std::uint64_t offset, std::span<std::byte> room);

@@ -2,6 +2,8 @@
 
 #include <filesystem>
 
+#include "files.hpp"
+
 namespace cp {
 
 gaps::gaps(const manifest& tree) : tree_(tree) {
@@ -17,9 +19,8 @@ std::string gaps::key_of(std::size_t index) const {
 void gaps::add(std::size_t index) { keys_.insert(key_of(index)); }
 
 void gaps::spread(std::span<const std::size_t> signs) {
-  constexpr int longest_chain = 40;  // that Linux follows
   std::size_t known = 0;
-  for (int round = 0; round < longest_chain && known < keys_.size(); ++round) {
+  for (int round = 0; round < longest_link_chain && known < keys_.size(); ++round) {
     known = keys_.size();
     for (const std::size_t index : signs) {
       if (hold_back(index)) add(index);

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "attributes.hpp"
+#include "holes.hpp"
 #include "own_files.hpp"
 
 namespace cp {
@@ -30,13 +31,14 @@ holdings::holdings(const destination& place)
 
 /// Returns whether the entry is there.
 bool holdings::examine(std::size_t index) {
+  if (place_.is_to_be_cleared(index)) return false;
   try {
     const int directory = place_.parent_of(index, cursor_);
     const std::string& name = place_.name_of(index);
     const std::optional<file_status> found = status_at(directory, name);
     refused_[index] = place_.is_refused(index) || (found && !may_replace(tree_[index], *found));
     if (refused_[index]) return false;
-    if (tree_[index].kind == entry_kind::file) {
+    if (tree_.file_of(index).kind == entry_kind::file) {
       if (found && S_ISREG(found->st_mode)) files_[index].old_file = stamp::of(*found);
       const std::optional<file_status> partial = status_at(directory, partial_name(name));
       if (partial && can_be_resumed(*partial)) files_[index].partial_file = stamp::of(*partial);
@@ -63,6 +65,9 @@ void holdings::survey(bool trust_times, block_set& lacking, block_set& doubtful)
       const std::uint64_t end = block * block_size + wanted.length_of(block);
       if (trusted) {
         blocks_[number].from = origin::old_file;
+      } else if (wanted.is_hole(block)) {
+        const bool has_it = end <= old.size && has_zeros(index, block);
+        blocks_[number].from = has_it ? origin::old_file : origin::hole;
       } else {
         (any && end <= std::max(old.size, partial.size) ? doubtful : lacking).add(number);
       }
@@ -77,19 +82,32 @@ holdings::reading holdings::hash_in(const descriptor& file, std::size_t index,
   return {digest_of(data), checksum_of(data)};
 }
 
+void holdings::open_files(std::size_t index) {
+  if (open_index_ == index) return;
+  const auto open = [&](const stamp& seen, const std::string& name) {
+    if (seen.inode == 0) return descriptor();
+    descriptor file = try_open(place_.parent_of(index, cursor_), name, O_RDONLY);
+    return file && stamp::of(status_of(file.get())) == seen ? std::move(file) : descriptor();
+  };
+  open_index_.reset();
+  old_file_ = open(files_[index].old_file, place_.name_of(index));
+  partial_file_ = open(files_[index].partial_file, partial_name(place_.name_of(index)));
+  open_index_ = index;
+}
+
+bool holdings::has_zeros(std::size_t index, std::uint64_t block) {
+  try {
+    open_files(index);
+    return old_file_ &&
+           reads_as_zeros(old_file_.get(), block * block_size, tree_[index].length_of(block));
+  } catch (const file_error&) {
+    return false;
+  }
+}
+
 holdings::hashes holdings::hash(std::size_t index, std::uint64_t block) {
   try {
-    if (open_index_ != index) {
-      const auto open = [&](const stamp& seen, const std::string& name) {
-        if (seen.inode == 0) return descriptor();
-        descriptor file = try_open(place_.parent_of(index, cursor_), name, O_RDONLY);
-        return file && stamp::of(status_of(file.get())) == seen ? std::move(file) : descriptor();
-      };
-      open_index_.reset();
-      old_file_ = open(files_[index].old_file, place_.name_of(index));
-      partial_file_ = open(files_[index].partial_file, partial_name(place_.name_of(index)));
-      open_index_ = index;
-    }
+    open_files(index);
     return {hash_in(old_file_, index, block), hash_in(partial_file_, index, block)};
   } catch (const file_error&) {
     return {};
@@ -103,6 +121,21 @@ bool holdings::lacks(std::size_t index, std::uint64_t block, const hashes& here,
   if (matches(here.partial_file.hash, right)) found = {origin::partial_file, here.partial_file.sum};
   if (matches(here.old_file.hash, right)) found = {origin::old_file, here.old_file.sum};
   return found.from == origin::nowhere && !refused_[index];
+}
+
+bool holdings::has_whole(std::size_t index) const {
+  for (std::uint64_t block = 0; block < tree_[index].blocks(); ++block) {
+    if (block_of(index, block).from != origin::old_file) return false;
+  }
+  return files_[index].old_file.size == tree_[index].size;
+}
+
+std::uint64_t holdings::bytes_lacking(std::size_t index) const {
+  std::uint64_t bytes = 0;
+  for (std::uint64_t block = 0; block < tree_[index].blocks(); ++block) {
+    if (block_of(index, block).from == origin::nowhere) bytes += tree_[index].length_of(block);
+  }
+  return bytes;
 }
 
 }  // namespace cp

@@ -13,8 +13,8 @@
 
 namespace cp {
 
-/// Where a destination has a block already.
-enum class origin : std::uint8_t { nowhere, old_file, partial_file };
+/// Where a destination has a block already. A hole has to be made, but not sent.
+enum class origin : std::uint8_t { nowhere, old_file, partial_file, hole };
 
 struct held_block {
   origin from = origin::nowhere;
@@ -58,8 +58,14 @@ class holdings {
     return blocks_[tree_.first_block_of(index) + block];
   }
 
+  /// These two count a block that was not compared as lacking.
+  bool has_whole(std::size_t index) const;
+  std::uint64_t bytes_lacking(std::size_t index) const;
+
  private:
   bool examine(std::size_t index);
+  void open_files(std::size_t index);
+  bool has_zeros(std::size_t index, std::uint64_t block);
   reading hash_in(const descriptor& file, std::size_t index, std::uint64_t block);
 
   const destination& place_;

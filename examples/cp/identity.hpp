@@ -12,6 +12,7 @@ struct identity {
   std::uint64_t inode = 0;
   std::uint64_t changed = 0;
   std::uint64_t indirect = 0;  // seen through a network or an overlay, which may renumber inodes
+  std::uint64_t holds_target = 0;  // of a followed link, and is otherwise no part of the source
 
   static identity of(int file);
 

@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "attempt.hpp"
+#include "hook.hpp"
+#include "progress_lines.hpp"
 #include "source.hpp"
 #include "text.hpp"
 
@@ -33,6 +35,8 @@ class job {
     mine_.host = printable(me_.host.data());
     mine_.path = printable(is_root_ ? asked.source : asked.destination);
     if (is_root_) {
+      progress_.has_bar = asked.progress && ::isatty(STDERR_FILENO) == 1;
+      all_.dry_run = asked.options.dry_run;
       all_.ranks.resize(comm_.job_size());
       all_.ranks[0] = mine_;
       const std::vector<bool> came = job_ranks_in(comm_);
@@ -63,15 +67,15 @@ class job {
       return all_.result;
     }
     if (mine_.result == outcome::complete) return outcome::complete;
-    say(mine_.host + ": " + mine_.path + ": " +
-        (mine_.error.empty() ? "the copy is incomplete" : mine_.error));
+    const std::string& cause = mine_.error.empty() ? mine_.hook_error : mine_.error;
+    say(mine_.host + ": " + mine_.path + ": " + (cause.empty() ? "the copy is incomplete" : cause));
     return all_.result;
   }
 
  private:
   /// Its form is the same in every version.
   struct greeting {
-    std::uint32_t version = 2;
+    std::uint32_t version = 3;
     std::array<char, 68> host{};
   };
 
@@ -81,23 +85,49 @@ class job {
     std::int32_t written_by = -1;
     bool given_up = false;
     bool has_problems = false;
-    std::array<char, 2> padding{};
+    bool hook_waits = false;
+    bool hook_failed = false;
   };
 
   void attempt() {
     greet();
     count_received();
-    if (is_root_) {
-      list_source();
-      out_.update(all_);
-      give(comm_, asked_, source_ ? &*source_ : nullptr, mine_, out_.bytes_sent);
-    } else {
-      take(comm_, asked_, mine_, bytes_received_);
+    copy();
+    if (collect_reports()) {
+      // Only now do the ranks that did not write their copies know that those are whole.
+      if (mine_.result == outcome::complete) call_hook();
+      collect_reports();
     }
-    collect_reports();
     // Rank 0 joins this once it has printed the summary. Until then it may need another attempt,
     // and a launcher would end the job if a rank left with an error.
     if (!is_root_) comm_.barrier();
+  }
+
+  void copy() {
+    bool has_lines = asked_.progress && !progress_.has_bar;
+    comm_.broadcast(has_lines, 0);
+    progress_.begin(phase::preparing, 0);
+    std::optional<progress_lines> lines;
+    if (has_lines) lines.emplace(comm_, progress_, all_);
+    if (is_root_) {
+      list_source();
+      out_.update(all_);
+      give(comm_, asked_, source_ ? &*source_ : nullptr, mine_, out_.bytes_sent, progress_);
+    } else {
+      taken_ = take(comm_, asked_, mine_, bytes_received_, progress_);
+      if (taken_.in_place) call_hook();
+    }
+  }
+
+  bool hook_waits() const {
+    return !is_root_ && !asked_.hook.empty() && !taken_.dry_run && !hook_ran_;
+  }
+
+  void call_hook() {
+    if (!hook_waits()) return;
+    hook_ran_ = true;
+    progress_.enter(phase::hook);
+    mine_.hook_error = run_hook(asked_, taken_.source);
   }
 
   void greet() {
@@ -128,16 +158,21 @@ class job {
         throw file_error(
             "nothing was copied, since this is the only rank: start one on each machine");
       }
-      all_.count(source_.emplace(asked_.source).tree());
+      all_.count(source_.emplace(asked_).tree());
     } catch (const file_error& failure) {
       mine_.error = failure.what();
     }
   }
 
-  void collect_reports() {
+  /// Returns whether some rank's hook is yet to run.
+  bool collect_reports() {
     const std::string text = mine_.encode();
-    const standing own{static_cast<std::uint32_t>(text.size()), mine_.written_by,
-                       !mine_.error.empty(), mine_.problems.count > 0};
+    const standing own{static_cast<std::uint32_t>(text.size()),
+                       mine_.written_by,
+                       !mine_.error.empty(),
+                       mine_.problems.count > 0,
+                       hook_waits(),
+                       !mine_.hook_error.empty()};
     std::vector<standing> standings(comm_.size());
     comm_.allgather(own, standings);
     const std::vector<outcome> results = judge(standings);
@@ -155,6 +190,7 @@ class job {
       report.result = results[rank];
       rest.remove_prefix(sizes[rank]);
     }
+    return std::ranges::any_of(standings, &standing::hook_waits);
   }
 
   /// Returns each rank's outcome, and sets the job's.
@@ -168,6 +204,8 @@ class job {
     std::vector<outcome> results{by_job_rank[0]};
     for (const standing& each : std::span(standings).subspan(1)) {
       results.push_back(each.given_up ? outcome::failed : by_job_rank.at(each.written_by));
+      if (each.hook_failed && results.back() == outcome::complete)
+        results.back() = outcome::partial;
     }
     const auto count = [&](outcome kind) {
       return std::count(results.begin() + 1, results.end(), kind);
@@ -249,6 +287,9 @@ class job {
   rank_report mine_;
   summary all_;  // the other ranks know only its result
   std::uint64_t bytes_received_ = 0;
+  meter progress_;
+  taken taken_;
+  bool hook_ran_ = false;
   int fruitless_ = 0;
 };
 

@@ -30,10 +30,19 @@ Run it on every rank of a job. Rank 0 reads SOURCE, a file or a directory, and e
 other rank's DESTINATION becomes the copy. Run it again to send only what is lacking.
 The other ranks name the same SOURCE, or - to take any.
 
+  --exclude PATTERN      Leave out what matches, as rsync does, and never delete it
+  --include PATTERN      Copy what matches, in spite of a later --exclude
+  -L, --copy-links       Copy what each symbolic link leads to
+  --delete               Delete what the source lacks
+  -n, --dry-run          Change nothing, and list what each rank would get or lose
+  --atomic               Make the copy beside DESTINATION, and switch to it at once
+  --hook COMMAND         Run this once this rank's copy is in place, with its path
+                         in $COPPICE_CP_DESTINATION
   --start-after SECONDS  Start then with the ranks that have come, and report the rest
   --trust-times          Take a file of the right size and time as right, unread
   --sync                 Flush each copy to its disk before it counts as complete
   --json                 Print the JSON summary even if standard output is a terminal
+  --no-progress          Show no bar, and print no progress as JSON lines
   -h, --help             Print this
   --version              Print the version
 
@@ -58,23 +67,54 @@ coppice::duration parse_seconds(const std::string& text) {
   return std::chrono::ceil<coppice::duration>(std::chrono::duration<double>(seconds));
 }
 
+void add_rule(filter& rules, const char* text, bool include) {
+  try {
+    rules.add(text, include);
+  } catch (const bad_pattern& mistake) {
+    throw usage_error(mistake.what());
+  }
+}
+
+void apply_option(int letter, settings& asked) {
+  if (letter == 'e' || letter == 'i') add_rule(asked.rules, optarg, letter == 'i');
+  if (letter == 'L') asked.copy_links = true;
+  if (letter == 'd') asked.options.deletes = true;
+  if (letter == 'n') asked.options.dry_run = true;
+  if (letter == 'A') asked.options.atomic = true;
+  if (letter == 'k') {
+    if (!asked.hook.empty()) throw usage_error("give one --hook, and join commands with &&");
+    asked.hook = optarg;
+  }
+  if (letter == 't') asked.options.trust_times = true;
+  if (letter == 's') asked.options.sync = true;
+  if (letter == 'j') asked.json = true;
+  if (letter == 'q') asked.progress = false;
+}
+
 /// Empty if there is nothing more to do.
 std::optional<settings> parse(int count, char** words, coppice::connect_options& meeting) {
-  constexpr std::array<option, 7> known{{{"start-after", required_argument, nullptr, 'a'},
-                                         {"trust-times", no_argument, nullptr, 't'},
-                                         {"sync", no_argument, nullptr, 's'},
-                                         {"json", no_argument, nullptr, 'j'},
-                                         {"help", no_argument, nullptr, 'h'},
-                                         {"version", no_argument, nullptr, 'v'},
-                                         {}}};
+  constexpr std::array<option, 15> known{{{"exclude", required_argument, nullptr, 'e'},
+                                          {"include", required_argument, nullptr, 'i'},
+                                          {"copy-links", no_argument, nullptr, 'L'},
+                                          {"delete", no_argument, nullptr, 'd'},
+                                          {"dry-run", no_argument, nullptr, 'n'},
+                                          {"atomic", no_argument, nullptr, 'A'},
+                                          {"hook", required_argument, nullptr, 'k'},
+                                          {"start-after", required_argument, nullptr, 'a'},
+                                          {"trust-times", no_argument, nullptr, 't'},
+                                          {"sync", no_argument, nullptr, 's'},
+                                          {"json", no_argument, nullptr, 'j'},
+                                          {"no-progress", no_argument, nullptr, 'q'},
+                                          {"help", no_argument, nullptr, 'h'},
+                                          {"version", no_argument, nullptr, 'v'},
+                                          {}}};
   settings asked;
   asked.json = ::isatty(STDOUT_FILENO) == 0;
-  for (int letter = 0; (letter = ::getopt_long(count, words, "h", known.data(), nullptr)) != -1;) {
+  for (int letter = 0;
+       (letter = ::getopt_long(count, words, "hLn", known.data(), nullptr)) != -1;) {
     if (letter == '?') throw usage_error("");  // getopt_long has said what is wrong
     if (letter == 'a') meeting.start_after = parse_seconds(optarg);
-    if (letter == 't') asked.trust_times = true;
-    if (letter == 's') asked.sync = true;
-    if (letter == 'j') asked.json = true;
+    apply_option(letter, asked);
     if (letter == 'h' || letter == 'v') {
       std::fputs(letter == 'h' ? help : "coppice-cp " COPPICE_VERSION "\n", stdout);
       return std::nullopt;
@@ -84,6 +124,8 @@ std::optional<settings> parse(int count, char** words, coppice::connect_options&
   asked.source = words[optind];
   asked.destination = words[optind + 1];
   if (asked.source.empty() || asked.destination.empty()) throw usage_error("a path is empty");
+  std::error_code removed;  // and then no relative path leads anywhere
+  asked.directory = std::filesystem::current_path(removed);
   return asked;
 }
 

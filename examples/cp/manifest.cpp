@@ -3,9 +3,11 @@
 //
 //   depth, mode × 4 + kind, length of the name's start that the previous name has too, rest of the
 //   name, seconds, owner and group, each XOR the previous entry's, nanoseconds
-//   of a file: size
+//   of a file: size; 0, or if it is sparse 1 + the number of holes; for each, the blocks before it
+//   since the last one, and its own
 //   of a directory: 1 if it is incomplete, or 0
 //   of a link: target
+//   of a hard link: the index of its file
 #include "manifest.hpp"
 
 #include <limits>
@@ -63,6 +65,34 @@ bool is_target(std::string_view target) {
          target.find('\0') == std::string_view::npos;
 }
 
+bool has_valid_holes(const entry& file) {
+  std::uint64_t reached = 0;
+  for (const block_range& hole : file.holes) {
+    if (!file.sparse || hole.first < reached || hole.end <= hole.first) return false;
+    reached = hole.end;
+  }
+  return reached <= (file.size == 0 ? 0 : file.blocks());
+}
+
+void put_holes(std::string& out, const entry& file) {
+  put_number(out, file.sparse ? file.holes.size() + 1 : 0);
+  std::uint64_t reached = 0;
+  for (const block_range& hole : file.holes) {
+    put_number(out, hole.first - std::exchange(reached, hole.end));
+    put_number(out, hole.end - hole.first);
+  }
+}
+
+void take_holes(std::string_view& in, entry& file) {
+  std::uint64_t left = take_number(in);
+  file.sparse = left > 0;
+  for (std::uint64_t reached = 0; left > 1; --left) {
+    const std::uint64_t first = reached + take_number(in, file.blocks() - reached);
+    reached = first + take_number(in, file.blocks() - first);
+    file.holes.push_back({first, reached});
+  }
+}
+
 }  // namespace
 
 void manifest::add(entry next, std::size_t depth) {
@@ -81,6 +111,11 @@ void manifest::add(entry next, std::size_t depth) {
   if (next.kind == entry_kind::link && !is_target(next.target)) {
     throw bad_manifest("a link has no valid target");
   }
+  if (next.kind == entry_kind::hard_link &&
+      (next.same_as >= size() || (*this)[next.same_as].kind != entry_kind::file)) {
+    throw bad_manifest("a hard link names no earlier file");
+  }
+  if (!has_valid_holes(next)) throw bad_manifest("a hole is empty or out of place");
   if (next.size > most_bytes - bytes_) throw bad_manifest("its files exceed 4 PiB");
 
   lineage_.resize(depth);
@@ -120,7 +155,11 @@ std::string manifest::encode() const {
     put_number(out, next.group ^ previous->group);
     put_number(out, next.nanoseconds);
     if (next.kind == entry_kind::link) put_text(out, next.target);
-    if (next.kind == entry_kind::file) put_number(out, next.size);
+    if (next.kind == entry_kind::hard_link) put_number(out, next.same_as);
+    if (next.kind == entry_kind::file) {
+      put_number(out, next.size);
+      put_holes(out, next);
+    }
     if (next.kind == entry_kind::directory) put_number(out, next.incomplete ? 1 : 0);
     previous = &next;
   }
@@ -135,7 +174,6 @@ manifest manifest::decode(std::string_view bytes) {
     entry next;
     const std::uint64_t depth = take_number(bytes);
     const std::uint64_t mode_and_kind = take_number(bytes, all_mode_bits * 4 + 3);
-    if (mode_and_kind % 4 == 3) throw bad_manifest("an entry is of no known kind");
     next.mode = static_cast<std::uint16_t>(mode_and_kind / 4);
     next.kind = static_cast<entry_kind>(mode_and_kind % 4);
     next.name = previous.name.substr(0, take_number(bytes, previous.name.size()));
@@ -145,7 +183,11 @@ manifest manifest::decode(std::string_view bytes) {
     next.group = static_cast<std::uint32_t>(take_number(bytes, no_id)) ^ previous.group;
     next.nanoseconds = static_cast<std::uint32_t>(take_number(bytes, 999'999'999));
     if (next.kind == entry_kind::link) next.target = take_text(bytes);
-    if (next.kind == entry_kind::file) next.size = take_number(bytes);
+    if (next.kind == entry_kind::hard_link) next.same_as = take_number(bytes, result.size());
+    if (next.kind == entry_kind::file) {
+      next.size = take_number(bytes);
+      take_holes(bytes, next);
+    }
     if (next.kind == entry_kind::directory) next.incomplete = take_number(bytes, 1) == 1;
     result.add(std::move(next), depth);
   } while (!bytes.empty());

@@ -20,12 +20,21 @@ inline constexpr std::string_view own_prefix = ".coppice-cp-v";
 /// A user or group that this host does not have. It leaves the owner as it is in `chown`.
 inline constexpr std::uint32_t no_id = ~std::uint32_t{0};
 
-enum class entry_kind : std::uint8_t { file, directory, link };
+enum class entry_kind : std::uint8_t { file, directory, link, hard_link };
+
+struct block_range {
+  std::uint64_t first = 0;
+  std::uint64_t end = 0;
+
+  bool operator==(const block_range&) const = default;
+};
 
 struct entry {
-  std::string name{};    // empty for the top, which each rank names for itself
-  std::string target{};  // of a link
+  std::string name{};                // empty for the top, which each rank names for itself
+  std::string target{};              // of a link
+  std::vector<block_range> holes{};  // the blocks with no data, in order
   std::uint64_t size = 0;
+  std::size_t same_as = 0;   // of a hard link: the earlier file that it is another name of
   std::int64_t seconds = 0;  // of the last modification
   std::uint32_t nanoseconds = 0;
   std::uint32_t owner = 0;
@@ -33,6 +42,7 @@ struct entry {
   std::uint16_t mode = 0;
   entry_kind kind = entry_kind::file;
   bool incomplete = false;  // of a directory: not all of its files could be listed
+  bool sparse = false;      // of a file: it has a hole, which may be less than a block
 
   bool operator==(const entry&) const = default;
 
@@ -42,6 +52,10 @@ struct entry {
   }
   std::size_t length_of(std::uint64_t block) const {
     return std::min<std::uint64_t>(block_size, size - block * block_size);
+  }
+  bool is_hole(std::uint64_t block) const {
+    const auto next = std::ranges::upper_bound(holes, block, {}, &block_range::end);
+    return next != holes.end() && next->first <= block;
   }
 };
 
@@ -66,11 +80,18 @@ class manifest {
 
   std::size_t size() const { return nodes_.size(); }
   const entry& operator[](std::size_t index) const { return nodes_[index].what; }
+  /// The entry itself, or the file that a hard link names.
+  const entry& file_of(std::size_t index) const {
+    return (*this)[(*this)[index].kind == entry_kind::hard_link ? (*this)[index].same_as : index];
+  }
   std::size_t parent_of(std::size_t index) const { return nodes_[index].parent; }
   std::size_t depth_of(std::size_t index) const { return nodes_[index].depth; }
 
-  /// Relative to the top, which is ".". It is for people to read.
+  /// Relative to the top, which is ".". It is for people and patterns, and is never opened.
   std::string path_of(std::size_t index) const;
+  std::string path_in(std::size_t directory, const std::string& name) const {
+    return directory == 0 ? name : path_of(directory) + "/" + name;
+  }
 
   /// The blocks of all files are numbered in a row.
   std::uint64_t first_block_of(std::size_t index) const { return nodes_[index].first_block; }

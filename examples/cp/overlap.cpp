@@ -7,6 +7,7 @@
 #include <array>
 #include <cerrno>
 #include <functional>
+#include <list>
 #include <map>
 #include <optional>
 #include <ranges>
@@ -25,48 +26,91 @@ namespace {
 struct sightings {
   claimant at_top;
   std::vector<claimant> beneath;
+  std::vector<claimant> by_targets;  // of followed links
   bool reliable = true;
 
   void share(coppice::communicator& comm) {
     comm.broadcast(at_top, 0);
     share_all(comm, beneath);
+    share_all(comm, by_targets);
     comm.broadcast(reliable, 0);
   }
 };
 
 sightings search(source& from, std::uint64_t token) {
   sightings found;
-  for (std::size_t index = 0; index < from.tree().size(); ++index) {
-    if (index > 0 && from.tree()[index].kind != entry_kind::directory) continue;
+  const auto look = [&](auto step) {
     try {
-      const auto [directory, name] = from.location_of(index);
-      const std::optional<claimant> who = read_claim(directory, claim_name(name, token));
-      if (who && index == 0) found.at_top = *who;
-      if (who && index > 0) found.beneath.push_back(*who);
+      step();
     } catch (const file_error& failure) {
       // What is gone or closed is not copied.
       if (failure.number() != ENOENT && failure.number() != EACCES) found.reliable = false;
     }
+  };
+  for (std::size_t index = 0; index < from.tree().size(); ++index) {
+    if (index > 0 && from.tree()[index].kind != entry_kind::directory) continue;
+    look([&] {
+      const auto [directory, name] = from.location_of(index);
+      const std::optional<claimant> who = read_claim(directory, claim_name(name, token));
+      if (who && index == 0) found.at_top = *who;
+      if (who && index > 0) found.beneath.push_back(*who);
+    });
+  }
+  for (const source::outlier& each : from.outliers()) {
+    look([&] {
+      const descriptor directory = from.open_outlier(each);
+      checked(::faccessat(directory.get(), ".", X_OK, AT_EACCESS), "read it");
+      const std::optional<claimant> who = read_claim(directory.get(), claim_name(".", token));
+      if (who) (each.holds_target ? found.by_targets : found.beneath).push_back(*who);
+    });
   }
   std::ranges::sort(found.beneath);
+  std::ranges::sort(found.by_targets);
   return found;
 }
+
+/// The source's directories, as another rank knows them.
+class source_parts {
+ public:
+  explicit source_parts(std::span<const identity> parts) : top_(parts.front()) {
+    for (const identity& each : parts) {
+      by_inode_.emplace(each.inode, each);
+      is_indirect_ = is_indirect_ || each.indirect != 0;
+    }
+  }
+
+  bool seems_top(const identity& here) const { return here.seems_to_be(top_); }
+
+  bool seems_among(const identity& here, bool holders_of_targets = false) const {
+    const auto [first, last] = by_inode_.equal_range(here.inode);
+    return std::any_of(first, last, [&](const auto& each) {
+      return (each.second.holds_target != 0) == holders_of_targets && here.seems_to_be(each.second);
+    });
+  }
+
+  bool is_apart(const identity& here) const {
+    return here.indirect == 0 && !is_indirect_ && !by_inode_.contains(here.inode);
+  }
+
+ private:
+  identity top_;
+  std::multimap<std::uint64_t, identity> by_inode_;
+  bool is_indirect_ = false;
+};
 
 /// Examines the directories that a destination has already. Its claims last as long as it does.
 class inspection {
  public:
-  inspection(destination& place, std::span<const identity> source, std::uint64_t token, int rank)
+  /// `next_claim` is counted up.
+  inspection(destination& place, const source_parts& source, leeway may, std::uint64_t token,
+             claimant& next_claim)
       : place_(place),
         tree_(place.tree()),
-        top_(source.front()),
+        source_(source),
+        may_(may),
         token_(token),
-        rank_(rank),
-        cursor_(place.existing_directories()) {
-    for (const identity& each : source) {
-      by_inode_.emplace(each.inode, each);
-      source_is_indirect_ = source_is_indirect_ || each.indirect != 0;
-    }
-  }
+        next_claim_(next_claim),
+        cursor_(place.existing_directories()) {}
   inspection(const inspection&) = delete;
   inspection& operator=(const inspection&) = delete;
 
@@ -74,12 +118,17 @@ class inspection {
     for (const probe& each : probes_ | std::views::reverse) remove(each);
   }
 
-  /// Returns whether rank 0 has to look for claims.
-  bool examine() {
+  /// Returns whether rank 0 has to look for claims. If the place is that of `extra`, the
+  /// directories that it shares with its copy have been examined with that.
+  bool examine(const surplus* extra = nullptr) {
     std::vector<bool> present(tree_.size());
     for (std::size_t index = 0; index < tree_.size() && !place_.is_source(); ++index) {
       const bool is_directory = tree_[index].kind == entry_kind::directory;
       if (index > 0 && (!is_directory || !present[tree_.parent_of(index)])) continue;
+      if (extra && (extra->is_refused(index) || (*extra)[index].what == surplus::role::shared)) {
+        present[index] = !extra->is_refused(index);
+        continue;
+      }
       try {
         present[index] = index == 0 ? examine_top() : examine_directory(index);
       } catch (const file_error& failure) {
@@ -97,6 +146,7 @@ class inspection {
         const bool is_top = *first == seen.at_top;
         if (is_top && each.index == 0 && !each.stands_in) return place_.mark_as_source();
         if (is_top || std::ranges::binary_search(seen.beneath, *first)) refuse(each.index, is_top);
+        if (!each.stands_in && std::ranges::binary_search(seen.by_targets, *first)) refuse_holder();
       } catch (const file_error& failure) {
         place_.refuse(each.index, failure);
       }
@@ -119,14 +169,8 @@ class inspection {
     throw file_error(is_top ? "refused: it is the source" : "refused: it lies inside the source");
   }
 
-  bool seems_in_source(const identity& here) const {
-    const auto [first, last] = by_inode_.equal_range(here.inode);
-    return std::any_of(first, last,
-                       [&](const auto& each) { return here.seems_to_be(each.second); });
-  }
-
-  bool is_apart(const identity& here) const {
-    return here.indirect == 0 && !source_is_indirect_ && !by_inode_.contains(here.inode);
+  [[noreturn]] static void refuse_holder() {
+    throw file_error("refused: it holds a file that a link of the source leads to");
   }
 
   int parent_of(std::size_t index) { return place_.parent_of(index, cursor_); }
@@ -139,13 +183,14 @@ class inspection {
   bool examine_top() {
     const descriptor top = try_open(place_.outside(), place_.name_of(0), O_PATH);
     if (!top && errno != ENOENT) cannot("examine it");
-    const bool seems_so = top && identity::of(top.get()).seems_to_be(top_);
-    if (seems_so && looks_like_source()) {
+    const bool seems_so = top && source_.seems_top(identity::of(top.get()));
+    if (seems_so && (may_ == leeway::read || looks_like_source())) {
       place_.mark_as_source();
       return false;
     }
     if (tree_[0].kind == entry_kind::file) {
-      if (top && (seems_so || !place_.is_refused(0)) && !is_apart(identity::of(top.get()))) {
+      if (top && (seems_so || !place_.is_refused(0)) &&
+          !source_.is_apart(identity::of(top.get()))) {
         plant({.outside = true, .claim = claim_name(place_.name_of(0), token_)});
       }
       return false;
@@ -157,7 +202,7 @@ class inspection {
     place_.check_not_refused(0);
     check_ancestors();
     if (top) return examine_directory(0);
-    if (!is_apart(identity::of(place_.outside()))) {
+    if (!source_.is_apart(identity::of(place_.outside()))) {
       plant({.outside = true, .stands_in = true, .claim = claim_name(".", token_)});
     }
     return false;
@@ -184,7 +229,7 @@ class inspection {
     descriptor above = try_open(place_.outside(), ".", O_PATH);
     for (identity below; above; above = try_open(above.get(), "..", O_PATH)) {
       const identity here = identity::of(above.get());
-      if (seems_in_source(here)) refuse(0, false);
+      if (source_.seems_among(here)) refuse(0, false);
       if (here.device == below.device && here.inode == below.inode) return;
       below = here;
     }
@@ -194,21 +239,24 @@ class inspection {
     const std::optional<file_status> found = status_at(parent_of(index), place_.name_of(index));
     if (!found || !S_ISDIR(found->st_mode)) return false;
     const identity here = identity::of(cursor_.enter(index));
-    if (seems_in_source(here)) refuse(index, here.seems_to_be(top_));
-    if (is_apart(here)) {
-      unlock_directory(parent_of(index), place_.name_of(index), *found);
-    } else {
+    if (source_.seems_among(here)) refuse(index, source_.seems_top(here));
+    if (source_.seems_among(here, true)) refuse_holder();
+    if (!source_.is_apart(here)) {
       plant({.index = index, .claim = claim_name(".", token_)});
+    } else if (may_ == leeway::write) {
+      unlock_directory(parent_of(index), place_.name_of(index), *found);
     }
     return true;
   }
 
   void plant(probe next) {
+    if (may_ == leeway::read) return;
     next.before = status_of(directory_of(next));
     next.unlocked = !next.outside && unlock_directory(parent_of(next.index),
                                                       place_.name_of(next.index), next.before);
     probe& one = probes_.emplace_back(std::move(next));
-    make_claim(directory_of(one), one.claim, {rank_, one.index});
+    ++next_claim_.index;
+    make_claim(directory_of(one), one.claim, next_claim_);
     one.claimed_at = stamp::of(status_of(directory_of(one))).modified;
   }
 
@@ -227,11 +275,10 @@ class inspection {
 
   destination& place_;
   const manifest& tree_;
-  identity top_;
-  std::multimap<std::uint64_t, identity> by_inode_;
-  bool source_is_indirect_ = false;
+  const source_parts& source_;
+  leeway may_;
   std::uint64_t token_;
-  int rank_;
+  claimant& next_claim_;
   cursor cursor_;
   std::vector<probe> probes_;
 };
@@ -253,17 +300,28 @@ void look_for_overlap(coppice::communicator& comm, source& from, std::uint64_t t
   comm.barrier();
 }
 
-void find_overlap(coppice::communicator& comm, destination* place, std::uint64_t token) {
-  std::vector<identity> parts;
-  share_all(comm, parts);
-  std::optional<inspection> mine;
-  if (place) mine.emplace(*place, parts, token, comm.job_rank(comm.rank()));
-  if (!at_any_rank(comm, mine && mine->examine())) return;
+void find_overlap(coppice::communicator& comm, std::span<const suspect> suspects, leeway may,
+                  std::uint64_t token) {
+  std::vector<identity> identities;
+  share_all(comm, identities);
+  const source_parts parts(identities);
+  claimant next_claim{.rank = comm.job_rank(comm.rank())};
+  std::list<inspection> mine;
+  bool has_claims = false;
+  for (const auto& [place, extra] : suspects) {
+    if (mine.emplace_back(*place, parts, may, token, next_claim).examine()) has_claims = true;
+    if (place->is_source()) break;
+    if (!extra) continue;
+    inspection& next =
+        mine.emplace_back(extra->place(), parts, std::min(may, leeway::claim), token, next_claim);
+    if (next.examine(extra)) has_claims = true;
+  }
+  if (!at_any_rank(comm, has_claims)) return;
   sightings seen;
   seen.share(comm);
-  if (mine) mine->judge(seen);
+  for (inspection& each : mine) each.judge(seen);
   comm.barrier();  // ranks that share a directory have all read its claim
-  mine.reset();
+  mine.clear();
   comm.barrier();  // and have all put back its mode
 }
 

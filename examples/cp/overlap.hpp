@@ -8,16 +8,32 @@
 #include <coppice/communicator.hpp>
 
 #include <cstdint>
+#include <span>
 
 #include "destination.hpp"
 #include "source.hpp"
+#include "surplus.hpp"
 
 namespace cp {
 
 /// Rank 0's part.
 void look_for_overlap(coppice::communicator& comm, source& from, std::uint64_t token);
 
-/// Every other rank's part. It marks what of `place` must not be written.
-void find_overlap(coppice::communicator& comm, destination* place, std::uint64_t token);
+/// A tree that is to be written, and what of it may be deleted or moved, if anything.
+struct suspect {
+  destination* place = nullptr;
+  surplus* extra = nullptr;
+};
+
+/// What may be done to a suspect's directories.
+enum class leeway : std::uint8_t {
+  read,   // so one that only a claim could tell of counts as apart
+  claim,  // and leave them as they were
+  write,  // so those that are apart are made writable at once
+};
+
+/// Every other rank's part. It marks what of the suspects must not be touched.
+void find_overlap(coppice::communicator& comm, std::span<const suspect> suspects, leeway may,
+                  std::uint64_t token);
 
 }  // namespace cp

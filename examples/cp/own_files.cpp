@@ -1,10 +1,8 @@
 #include "own_files.hpp"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <span>
 #include <string_view>
 
@@ -28,13 +26,10 @@ std::string stem_for(const std::string& name) {
   return result;
 }
 
-void remove_unlocked(int directory, const std::string& prefix) try {
+void remove_unlocked(int directory, const std::string& prefix, bool claims_too = true) try {
   for (const std::string& name : names_in(directory)) {
-    if (!name.starts_with(prefix) || !(name.ends_with(".part") || name.ends_with(".claim")))
-      continue;
-    const descriptor file = try_open(directory, name, O_RDWR);
-    if (file && ::flock(file.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) continue;
-    ::unlinkat(directory, name.c_str(), 0);
+    const bool goes = name.ends_with(".part") || (claims_too && name.ends_with(".claim"));
+    if (goes && name.starts_with(prefix)) remove_unless_locked(directory, name);
   }
 } catch (const file_error&) {
   return;  // a directory may be open to writing and closed to listing
@@ -46,6 +41,17 @@ std::string partial_name(const std::string& name) { return stem_for(name) + ".pa
 
 std::string claim_name(const std::string& top_name, std::uint64_t token) {
   return stem_for(top_name) + "-" + std::to_string(token) + ".claim";
+}
+
+std::string versions_name(const std::string& top_name) { return stem_for(top_name) + ".versions"; }
+
+void remove_unless_locked(int directory, const std::string& name) {
+  const descriptor file = try_open(directory, name, O_RDWR);
+  if (!file || try_lock(file)) ::unlinkat(directory, name.c_str(), 0);
+}
+
+void remove_abandoned_partials(int directory) {
+  remove_unlocked(directory, versioned_prefix(), false);
 }
 
 void remove_claims(int directory, const std::string& top_name) {

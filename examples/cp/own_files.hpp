@@ -12,7 +12,16 @@ std::string partial_name(const std::string& name);
 
 std::string claim_name(const std::string& top_name, std::uint64_t token);
 
-// These two remove what they can, and report nothing.
+/// The directory beside a top that holds its next and previous versions.
+std::string versions_name(const std::string& top_name);
+
+// These remove what they can, and report nothing.
+
+/// A partial file, unless someone is writing it.
+void remove_unless_locked(int directory, const std::string& name);
+
+/// All partial files that nobody is writing.
+void remove_abandoned_partials(int directory);
 
 /// Those that earlier runs left for this top.
 void remove_claims(int directory, const std::string& top_name);

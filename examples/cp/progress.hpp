@@ -10,15 +10,21 @@
 #include <cstdio>
 #include <string>
 
+#include "meter.hpp"
 #include "text.hpp"
 
 namespace cp {
 
-/// One line on standard error, if that is a terminal, which is wiped at the end.
+/// Moves a meter through a phase. If that has a bar, it is one line on standard error, which is
+/// wiped at the end.
 class progress_bar {
  public:
-  progress_bar(bool wanted, const char* verb, std::uint64_t total)
-      : shown_(wanted && total > 0 && ::isatty(STDERR_FILENO) == 1), verb_(verb), total_(total) {
+  progress_bar(meter& progress, phase step, std::uint64_t total)
+      : progress_(progress),
+        shown_(progress.has_bar && total > 0),
+        verb_(name_of(step)),
+        total_(total) {
+    progress.begin(step, total);
     advance(0);
   }
   progress_bar(const progress_bar&) = delete;
@@ -28,6 +34,7 @@ class progress_bar {
   }
 
   void advance(std::uint64_t bytes) {
+    progress_.advance(bytes);
     done_ += bytes;
     if (!shown_ || clock::now() < next_drawing_) return;
     next_drawing_ = clock::now() + std::chrono::milliseconds(100);
@@ -55,6 +62,7 @@ class progress_bar {
     return text + ", " + size_text(static_cast<std::uint64_t>(done_ / seconds)) + time.data();
   }
 
+  meter& progress_;
   bool shown_;
   const char* verb_;
   std::uint64_t total_;

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,18 @@ namespace cp {
 
 /// The values are the exit codes.
 enum class outcome : std::uint8_t { complete = 0, failed = 1, partial = 3 };
+
+/// What a dry run found to do at one destination.
+struct preview {
+  struct change {
+    std::string action;
+    std::string path;
+  };
+
+  std::uint64_t bytes = 0;  // that it lacks
+  std::uint64_t count = 0;
+  std::vector<change> first{};
+};
 
 /// Texts are printable.
 struct rank_report {
@@ -27,7 +40,11 @@ struct rank_report {
   int written_by = -1;  // the rank that writes here: this one, one that shares it, or 0 if source
   std::uint64_t files_written = 0;
   std::uint64_t bytes_written = 0;
+  std::uint64_t deleted = 0;
   problem_list problems{};
+  problem_list warnings{};  // which leave the copy complete
+  std::string hook_error{};
+  std::optional<preview> would{};
 
   std::string encode() const;
   static rank_report decode(std::string_view bytes);
@@ -38,6 +55,7 @@ struct summary {
 
   clock::time_point began = clock::now();
   outcome result = outcome::failed;
+  bool dry_run = false;
   double seconds = 0;
   std::uint64_t files = 0;
   std::uint64_t directories = 0;
@@ -45,6 +63,9 @@ struct summary {
   std::uint64_t bytes = 0;
   std::uint64_t bytes_sent = 0;
   std::vector<rank_report> ranks{};  // by their numbers at launch; rank 0's is of the source
+
+  /// In seconds, to the millisecond.
+  double elapsed() const;
 
   void count(const manifest& tree);
 

@@ -83,7 +83,7 @@ void reporter::await_signal() {
 
 void reporter::print(summary whole) const {
   whole.bytes_sent = bytes_sent;
-  whole.seconds = std::chrono::duration<double>(summary::clock::now() - whole.began).count();
+  whole.seconds = whole.elapsed();
   whole.print();
   if (json_ && (std::puts(whole.json().c_str()) < 0 || std::fflush(stdout) != 0)) {
     say("cannot write the summary to standard output");

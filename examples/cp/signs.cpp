@@ -44,6 +44,12 @@ sign sign_of(const entry& wanted) {
   return points && wanted.size <= longest_pointer ? sign::pointer : sign::none;
 }
 
+sign sign_of(const manifest& tree, std::size_t index) {
+  if (tree[index].kind != entry_kind::hard_link) return sign_of(tree[index]);
+  const entry& file = tree.file_of(index);
+  return sign_of({.name = tree[index].name, .size = file.size, .mode = file.mode});
+}
+
 pointer_finder::pointer_finder(const manifest& tree) : tree_(tree) {
   for (std::size_t index = 1; index < tree.size(); ++index) {
     if (tree[index].kind != entry_kind::directory) continue;

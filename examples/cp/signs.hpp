@@ -22,6 +22,9 @@ enum class sign : std::uint8_t {
 /// As far as its name and size tell.
 sign sign_of(const entry& wanted);
 
+/// A hard link goes by its own name, and its file's size.
+sign sign_of(const manifest& tree, std::size_t index);
+
 /// Tells a pointer of any name by its text.
 class pointer_finder {
  public:

@@ -3,24 +3,15 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <filesystem>
-#include <functional>
 
 #include "attributes.hpp"
+#include "holes.hpp"
+#include "links.hpp"
 
 namespace cp {
 namespace {
-
-/// The last in order comes first.
-std::vector<std::string> sorted_names_in(int directory) {
-  std::vector<std::string> names = names_in(directory);
-  // A directory that changes while it is listed may give a name twice.
-  std::ranges::sort(names, std::greater{});
-  names.erase(std::unique(names.begin(), names.end()), names.end());
-  return names;
-}
 
 [[noreturn]] void changed_at_source() { throw file_error("changed during the copy"); }
 
@@ -32,21 +23,14 @@ std::string why_not_copied(const file_status& status) {
   return std::string("is ") + kind_of(status) + ", which is not copied";
 }
 
+bool may_have_holes(const file_status& status) {
+  constexpr off_t unit = 512;
+  return S_ISREG(status.st_mode) && status.st_blocks * unit < status.st_size;
+}
+
 /// What cannot be opened has no known ACL, and stays its owner's alone.
 void narrow_to_acl(entry& next, const descriptor& file) {
   next.mode = file ? mode_within_acl(file.get(), next.mode) : next.mode & S_IRWXU;
-}
-
-entry entry_of(const file_status& status) {
-  entry result{.seconds = status.st_mtim.tv_sec,
-               .nanoseconds = static_cast<std::uint32_t>(status.st_mtim.tv_nsec),
-               .owner = status.st_uid,
-               .group = status.st_gid,
-               .mode = static_cast<std::uint16_t>(status.st_mode & ALLPERMS)};
-  if (S_ISREG(status.st_mode)) result.size = status.st_size;
-  if (S_ISDIR(status.st_mode)) result.kind = entry_kind::directory;
-  if (S_ISLNK(status.st_mode)) result.kind = entry_kind::link;
-  return result;
 }
 
 }  // namespace
@@ -56,23 +40,26 @@ source::version source::version::of(const file_status& status) {
   return {stamp::of(status), status.st_size == 0 ? 0 : nanoseconds_of(status.st_ctim)};
 }
 
-source::source(const std::string& path)
-    : path_(path),
+source::source(const settings& asked)
+    : asked_(asked),
       cursor_(tree_, [this](int parent, std::size_t index) { return open(parent, index); }),
       block_(block_size),
       again_(block_size) {
   file_status status{};
-  checked(::stat(path.c_str(), &status), "read it");
+  checked(::stat(asked.source.c_str(), &status), "read it");
   // Merely opening a device may do something.
   if (!is_copied(status)) throw file_error(why_not_copied(status));
-  top_ = descriptor(checked(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), "read it"));
+  top_ = descriptor(
+      checked(::open(asked.source.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), "read it"));
   status = status_of(top_.get());
   entry top = entry_of(status);
   narrow_to_acl(top, top_);
+  if (may_have_holes(status)) find_holes(top_.get(), top);
   tree_.add(std::move(top), 0);
   identities_.push_back(identity::of(top_.get()));
   versions_.push_back(version::of(status));
   if (S_ISDIR(status.st_mode)) list_beneath_top();
+  first_names_.clear();
   checksums_.resize(tree_.blocks());
 }
 
@@ -83,11 +70,27 @@ std::pair<int, std::string> source::location_of(std::size_t index) {
     return {directory, "."};
   }
   std::error_code failure;
-  const std::filesystem::path real = std::filesystem::canonical(path_, failure);
+  const std::filesystem::path real = std::filesystem::canonical(asked_.source, failure);
   if (failure) throw file_error("cannot find it: " + failure.message(), failure.value());
   beside_top_ = try_open(AT_FDCWD, real.parent_path(), O_PATH);
   if (!beside_top_) cannot("find it");
   return {beside_top_.get(), real.filename()};
+}
+
+descriptor source::open_outlier(const outlier& which) {
+  const int directory = cursor_.enter(which.directory);
+  if (which.holds_target) return holder_of(directory, which.name);
+  descriptor found = open_name(directory, which.name, O_PATH | O_DIRECTORY);
+  if (!found) cannot("read it");
+  return found;
+}
+
+void source::add_outlier(outlier next) {
+  identity found = identity::of(open_outlier(next).get());
+  found.holds_target = next.holds_target ? 1 : 0;
+  if (next.holds_target && !holders_.emplace(found.device, found.inode).second) return;
+  identities_.push_back(found);
+  outliers_.push_back(std::move(next));
 }
 
 void source::list_beneath_top() {
@@ -106,53 +109,98 @@ void source::list_beneath_top() {
     names.pop_back();
     const std::size_t above = parent;
     const std::size_t index = tree_.size();
-    const auto leave_out = [&](const std::string& cause) {
-      left_out_.add(above == 0 ? name : tree_.path_of(above) + "/" + name, cause);
-    };
     try {
-      if (name.starts_with(own_prefix)) throw file_error("belongs to an unfinished coppice-cp");
-      const std::optional<file_status> status = status_at(cursor_.enter(above), name);
-      if (!status) throw file_error("was removed during the copy");
+      const std::optional<file_status> status = examine(above, name);
+      if (!status) continue;
       if (!is_copied(*status)) {
-        leave_out(why_not_copied(*status));
+        left_out_.add(tree_.path_in(above, name), why_not_copied(*status));
         continue;
       }
-      list(cursor_.enter(above), name, *status, levels.size());
+      list(above, name, *status);
       if (tree_[index].kind != entry_kind::directory) continue;
       levels.push_back({index, sorted_names_in(cursor_.enter(index))});
     } catch (const file_error& failure) {
-      leave_out(failure.what());
+      left_out_.add(tree_.path_in(above, name), failure.what());
       tree_.mark_incomplete(index < tree_.size() ? index : above);
     }
   }
 }
 
-void source::list(int directory, const std::string& name, const file_status& status,
-                  std::size_t depth) {
+/// The status of what is to be copied under this name. Empty if it is excluded.
+std::optional<file_status> source::examine(std::size_t parent, const std::string& name) {
+  const int directory = cursor_.enter(parent);
+  std::string cause = "was removed during the copy";
+  std::optional<file_status> status = status_at(directory, name);
+  const bool follows = asked_.copy_links && status && S_ISLNK(status->st_mode);
+  if (follows) status = status_through(directory, name, cause);
+  const bool is_directory = status && S_ISDIR(status->st_mode);
+  if (!asked_.rules.empty() && asked_.rules.excludes(tree_.path_in(parent, name), is_directory)) {
+    if (is_directory) add_outlier({parent, name, false});
+    return std::nullopt;
+  }
+  if (name.starts_with(own_prefix)) throw file_error("belongs to an unfinished coppice-cp");
+  if (!status) throw file_error(cause);
+  if (follows && S_ISREG(status->st_mode)) add_outlier({parent, name, true});
+  if (asked_.copy_links && is_directory) check_no_loop(parent, *status);
+  return status;
+}
+
+void source::check_no_loop(std::size_t parent, const file_status& directory) {
+  for (std::size_t above = parent;; above = tree_.parent_of(above)) {
+    if (versions_[above].contents.inode == directory.st_ino &&
+        status_of(cursor_.enter(above)).st_dev == directory.st_dev) {
+      throw file_error("leads round in a loop, to a directory above it");
+    }
+    if (above == 0) return;
+  }
+}
+
+void source::list(std::size_t parent, const std::string& name, const file_status& status) {
+  const int directory = cursor_.enter(parent);
   entry next = entry_of(status);
   next.name = name;
   if (next.kind == entry_kind::link) {
     next.target = link_target(directory, name);
-  } else if ((next.mode & (S_IRWXG | S_IRWXO)) != 0) {
-    narrow_to_acl(next, try_open(directory, name, O_RDONLY));
+  } else if ((next.mode & (S_IRWXG | S_IRWXO)) != 0 || may_have_holes(status)) {
+    const descriptor file = open_name(directory, name, O_RDONLY);
+    narrow_to_acl(next, file);
+    if (file && may_have_holes(status)) find_holes(file.get(), next);
+    // Nothing of a file that is all hole is read later.
+    if (next.sparse && version::of(status_of(file.get())) != version::of(status)) {
+      changed_at_source();
+    }
   }
   if (next.kind == entry_kind::directory) {
-    const descriptor found = try_open(directory, name, O_PATH);
+    const descriptor found = open_name(directory, name, O_PATH);
     if (!found) cannot("read it");
     identities_.push_back(identity::of(found.get()));
   }
+  const bool has_names = next.kind == entry_kind::file && status.st_nlink > 1;
+  const auto first = first_names_.find({status.st_dev, status.st_ino});
+  if (has_names && first != first_names_.end() && versions_[first->second] == version::of(status)) {
+    next.kind = entry_kind::hard_link;
+    next.same_as = first->second;
+    next.holes.clear();
+    next.size = 0;
+    next.sparse = false;
+  }
   try {
-    tree_.add(std::move(next), depth);
+    tree_.add(std::move(next), tree_.depth_of(parent) + 1);
   } catch (const bad_manifest& refusal) {
     throw file_error(refusal.what());
   }
+  if (has_names) first_names_.try_emplace({status.st_dev, status.st_ino}, tree_.size() - 1);
   versions_.push_back(version::of(status));
+}
+
+descriptor source::open_name(int directory, const std::string& name, int flags) const {
+  return asked_.copy_links ? try_follow(directory, name, flags) : try_open(directory, name, flags);
 }
 
 descriptor source::open(int directory, std::size_t index) const {
   if (index == 0) return descriptor(checked(::fcntl(top_.get(), F_DUPFD_CLOEXEC, 0), "read it"));
   const int only = tree_[index].kind == entry_kind::directory ? O_DIRECTORY : 0;
-  descriptor result = try_open(directory, tree_[index].name, O_RDONLY | only);
+  descriptor result = open_name(directory, tree_[index].name, O_RDONLY | only);
   if (!result) cannot("read it");
   return result;
 }

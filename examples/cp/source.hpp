@@ -2,6 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -13,21 +16,33 @@
 #include "identity.hpp"
 #include "manifest.hpp"
 #include "problems.hpp"
+#include "settings.hpp"
 
 namespace cp {
 
 /// What rank 0 reads.
 class source {
  public:
-  /// Lists the tree, and reads no file. Throws file_error if there is nothing to copy at `path`.
-  explicit source(const std::string& path);
+  /// A directory that is not copied, and must not be harmed either: one that is excluded, or one
+  /// that holds the file to which a followed link leads.
+  struct outlier {
+    std::size_t directory;  // in which it or the link lies
+    std::string name;
+    bool holds_target;
+  };
+
+  /// Lists the tree, and reads no file. Throws file_error if there is nothing to copy.
+  explicit source(const settings& asked);
   source(const source&) = delete;
   source& operator=(const source&) = delete;
 
   const manifest& tree() const { return tree_; }
 
-  /// Of the top, and then of each directory beneath it.
+  /// Of the top, and then of each directory beneath it and each outlier.
   const std::vector<identity>& identities() const { return identities_; }
+
+  const std::vector<outlier>& outliers() const { return outliers_; }
+  descriptor open_outlier(const outlier& which);
 
   /// A directory and ".", or the directory of a single file and its name there.
   std::pair<int, std::string> location_of(std::size_t index);
@@ -58,19 +73,28 @@ class source {
     bool operator==(const version&) const = default;
   };
 
+  using inode_key = std::pair<std::uint64_t, std::uint64_t>;  // with its device first
+
   void list_beneath_top();
-  void list(int directory, const std::string& name, const file_status& status, std::size_t depth);
+  std::optional<file_status> examine(std::size_t parent, const std::string& name);
+  void add_outlier(outlier next);
+  void check_no_loop(std::size_t parent, const file_status& directory);
+  void list(std::size_t parent, const std::string& name, const file_status& status);
+  descriptor open_name(int directory, const std::string& name, int flags) const;
   descriptor open(int directory, std::size_t index) const;
   void read_into(std::span<std::byte> data, std::size_t index, std::uint64_t block);
   void check_version(std::size_t index) const;
 
-  std::string path_;
+  const settings& asked_;
   descriptor top_;
   descriptor beside_top_;
   manifest tree_;
   std::vector<version> versions_;
   std::vector<identity> identities_;
-  std::vector<checksum> checksums_;  // by block; 0 until it is read
+  std::vector<outlier> outliers_;
+  std::set<inode_key> holders_;
+  std::map<inode_key, std::size_t> first_names_;  // of files that have several
+  std::vector<checksum> checksums_;               // by block; 0 until it is read
   problem_list left_out_;
   cursor cursor_;
   descriptor file_;

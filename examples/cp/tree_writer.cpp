@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "attributes.hpp"
+#include "link_maker.hpp"
 #include "own_files.hpp"
 #include "text.hpp"
 
@@ -18,31 +19,6 @@ namespace {
 
 bool dooms_all_writes(const file_error& failure) {
   return failure.number() == ENOSPC || failure.number() == EDQUOT || failure.number() == EROFS;
-}
-
-bool has_link(int directory, const std::string& name, const entry& wanted) {
-  const std::optional<file_status> found = status_at(directory, name);
-  return found && S_ISLNK(found->st_mode) && link_target(directory, name) == wanted.target;
-}
-
-void make_link(int directory, const std::string& name, const entry& wanted) {
-  if (const std::optional<file_status> found = status_at(directory, name)) {
-    check_may_replace(wanted, *found);
-    if (has_time(*found, wanted) && has_link(directory, name, wanted)) {
-      if (found->st_nlink == 1) set_link_attributes(directory, name, wanted);
-      return;
-    }
-  }
-  const std::string partial = partial_name(name);
-  ::unlinkat(directory, partial.c_str(), 0);
-  checked(::symlinkat(wanted.target.c_str(), directory, partial.c_str()), "create it");
-  try {
-    set_link_attributes(directory, partial, wanted);
-    checked(::renameat(directory, partial.c_str(), directory, name.c_str()), "put it in place");
-  } catch (const file_error&) {
-    ::unlinkat(directory, partial.c_str(), 0);
-    throw;
-  }
 }
 
 }  // namespace
@@ -67,11 +43,12 @@ descriptor make_directory(const destination& place, int parent, std::size_t inde
 }
 
 tree_writer::tree_writer(const destination& place, const holdings& held, bool sync,
-                         rank_report& report)
+                         deleter* remover, rank_report& report)
     : place_(place),
       tree_(place.tree()),
       held_(held),
       sync_(sync),
+      remover_(remover),
       report_(report),
       cursor_(tree_, [&place](int parent,
                               std::size_t index) { return make_directory(place, parent, index); }),
@@ -79,12 +56,13 @@ tree_writer::tree_writer(const destination& place, const holdings& held, bool sy
       placed_(tree_.size()),
       signs_(tree_.size()),
       pointers_(tree_),
-      to_markers_(place.existing_directories()),
+      waiting_(tree_.size()),
+      aside_(place.existing_directories()),
       gaps_(tree_) {
   for (std::size_t index = 0; index < tree_.size(); ++index) {
-    signs_[index] = sign_of(tree_[index]);
+    signs_[index] = sign_of(tree_, index);
     const stamp& old = held.of(index).old_file;
-    const bool was_data = tree_[index].size == 0 && old.size > 0;
+    const bool was_data = tree_.file_of(index).size == 0 && old.size > 0;
     if (index > 0 && signs_[index] == sign::marker && old.inode != 0 && !was_data) {
       old_markers_.emplace(tree_.parent_of(index), index);
     }
@@ -113,15 +91,31 @@ bool tree_writer::is_wanted(std::size_t index) const {
   return report_.error.empty() && (index == 0 || made_[tree_.parent_of(index)]);
 }
 
+bool tree_writer::is_whole() const {
+  return !withdrawn_ && report_.error.empty() && report_.problems.count == 0;
+}
+
 void tree_writer::begin(std::size_t index) {
   index_ = index;
   const entry& wanted = tree_[index];
-  if (!is_wanted(index) || signs_[index] != sign::none) return;
+  if (!is_wanted(index)) return;
+  if (remover_ && place_.is_to_be_cleared(index) && !withdrawn_) {
+    attempt([&] {
+      remove_markers_from(tree_.parent_of(index));
+      remover_->clear_way_for(index);
+    });
+  }
+  const bool is_hard_link = wanted.kind == entry_kind::hard_link;
+  if (is_hard_link && waiting_[wanted.same_as] && signs_[index] == sign::none) {
+    signs_[index] = sign::pointer;  // since it cannot come before its file
+  }
+  if (signs_[index] != sign::none) return;
   if (wanted.kind == entry_kind::directory) {
     made_[index] = attempt([&] { note_disk(cursor_.enter(index)); });
     return;
   }
   attempt([&] {
+    if (is_hard_link) return put_hard_link();
     file_.emplace(place_.parent_of(index, cursor_), place_.name_of(index), wanted, held_.of(index));
   });
 }
@@ -147,25 +141,46 @@ void tree_writer::add_held_block(std::uint64_t block) {
 }
 
 void tree_writer::end() {
-  if (is_wanted(index_) && signs_[index_] != sign::none) last_.push_back(index_);
+  waiting_[index_] = is_wanted(index_) && signs_[index_] != sign::none;
+  if (waiting_[index_]) last_.push_back(index_);
   if (file_) attempt([&] { finish_file(); });
 }
 
+void tree_writer::announce_change() {
+  if (signs_[index_] != sign::marker) remove_markers_from(tree_.parent_of(index_));
+}
+
 void tree_writer::finish_file() {
-  const auto before_change = [&] {
-    if (signs_[index_] != sign::marker) remove_markers_over(index_);
-  };
-  if (file_ && file_->finish(before_change)) {
+  const std::uint64_t size = tree_.file_of(index_).size;
+  if (file_ && file_->finish([&] { announce_change(); })) {
     ++report_.files_written;
-    report_.bytes_written += tree_[index_].size;
+    report_.bytes_written += size;
   }
   file_.reset();
   const auto placed = status_at(place_.parent_of(index_, cursor_), place_.name_of(index_));
-  if (!placed || stamp::of(*placed).size != tree_[index_].size) changed_here();
+  if (!placed || stamp::of(*placed).size != size) changed_here();
   placed_[index_] = stamp::of(*placed);
 }
 
+/// Where the file system cannot make one, the name gets a file of its own.
+void tree_writer::put_hard_link() {
+  const entry& wanted = tree_[index_];
+  const std::size_t first = wanted.same_as;
+  if (placed_[first].inode == 0) {
+    throw file_error("is a hard link to " + printable(tree_.path_of(first)) + ", which is missing");
+  }
+  const int directory = place_.parent_of(index_, cursor_);
+  const placed_file original{place_.parent_of(first, aside_), tree_[first].name, placed_[first]};
+  if (!make_hard_link(original, directory, wanted, [&] { announce_change(); })) {
+    const descriptor file = try_open(original.directory, original.name, O_RDONLY);
+    if (!file) cannot("read its other name");
+    file_.emplace(directory, wanted.name, tree_[first], held_.of(index_)).add_all_of(file);
+  }
+  finish_file();
+}
+
 void tree_writer::withdraw() {
+  withdrawn_ = true;
   if (file_) file_->discard();
   file_.reset();
   gaps_.add(index_);
@@ -186,19 +201,19 @@ void tree_writer::check_files_stayed() {
 }
 
 /// They were true of the old data, and will be of the new, but not of a mixture.
-void tree_writer::remove_markers_over(std::size_t index) {
-  while (index != 0 && !old_markers_.empty()) {
-    index = tree_.parent_of(index);
-    for (auto next = old_markers_.find(index); next != old_markers_.end();
-         next = old_markers_.find(index)) {
-      remove_marker(next->second);
+void tree_writer::remove_markers_from(std::size_t directory) {
+  for (; !old_markers_.empty(); directory = tree_.parent_of(directory)) {
+    for (auto next = old_markers_.find(directory); next != old_markers_.end();
+         next = old_markers_.find(directory)) {
+      if (placed_[next->second].inode == 0) remove_marker(next->second);
       old_markers_.erase(next);
     }
+    if (directory == 0) return;
   }
 }
 
 void tree_writer::remove_marker(std::size_t index) {
-  const int directory = place_.parent_of(index, to_markers_);
+  const int directory = place_.parent_of(index, aside_);
   const entry& marker = tree_[index];
   if (marker.size > 0 && !texts_.contains(index) &&
       held_.block_of(index, 0).from == origin::old_file) {  // so it may not be sent
@@ -220,6 +235,9 @@ bool tree_writer::is_there(int directory, std::size_t index) const {
   const std::string& name = place_.name_of(index);
   if (wanted.kind == entry_kind::link) return has_link(directory, name, wanted);
   const std::optional<file_status> found = status_at(directory, name);
+  if (wanted.kind == entry_kind::hard_link) {
+    return found && stamp::of(*found) == placed_[wanted.same_as];
+  }
   return found && S_ISREG(found->st_mode) && stamp::of(*found).size == wanted.size &&
          (wanted.size == 0 || held_.block_of(index, 0).from == origin::old_file);
 }
@@ -234,9 +252,10 @@ void tree_writer::put_sign() {
                          : "held back, since its directory is incomplete");
   }
   if (wanted.kind == entry_kind::link) {
-    if (!old_markers_.empty() && !is_there(directory, index_)) remove_markers_over(index_);
+    if (!old_markers_.empty() && !is_there(directory, index_)) announce_change();
     return make_link(directory, name, wanted);
   }
+  if (wanted.kind == entry_kind::hard_link) return put_hard_link();
   file_.emplace(directory, name, wanted, held_.of(index_));
   if (const auto text = texts_.find(index_); text != texts_.end()) {
     file_->add(text->second);
@@ -246,6 +265,29 @@ void tree_writer::put_sign() {
     file_->add(held_.block_of(index_, 0));
   }
   finish_file();
+}
+
+void tree_writer::put_if_waiting(std::size_t index) {
+  if (!waiting_[index]) return;
+  waiting_[index] = false;
+  if (tree_[index].kind == entry_kind::hard_link) put_if_waiting(tree_[index].same_as);
+  index_ = index;
+  if (is_wanted(index)) attempt([&] { put_sign(); });
+}
+
+/// A marker must not speak for old files. The others go last, when no pointer leads to them.
+void tree_writer::delete_beneath_markers() {
+  std::vector<bool> marked(tree_.size());
+  for (const std::size_t index : last_) {
+    if (signs_[index] == sign::marker) marked[tree_.parent_of(index)] = true;
+  }
+  for (std::size_t index = 1; index < tree_.size(); ++index) {
+    if (marked[tree_.parent_of(index)]) marked[index] = true;
+  }
+  remover_->remove([&](std::size_t directory) {
+    index_ = directory;
+    return marked[directory] && attempt([&] { remove_markers_from(directory); });
+  });
 }
 
 void tree_writer::note_disk(int directory) {
@@ -266,6 +308,9 @@ void tree_writer::flush() {
 
 void tree_writer::finish() {
   check_files_stayed();
+  const bool deletes = remover_ != nullptr && is_whole();
+  if (deletes) delete_beneath_markers();
+  const std::uint64_t problems_so_far = report_.problems.count;
   if (!last_.empty()) flush();
   gaps_.spread(last_);
   if (tree_[0].kind == entry_kind::file) remove_claims(place_.outside(), place_.name_of(0));
@@ -289,9 +334,12 @@ void tree_writer::finish() {
         if (nothing_to_resume) remove_leftovers(cursor_.enter(index));
         set_attributes(cursor_.enter(index), tree_[index]);
       });
-    } else if (is_wanted(index)) {
-      attempt([&] { put_sign(); });
+    } else {
+      put_if_waiting(index);
     }
+  }
+  if (deletes && report_.problems.count == problems_so_far) {
+    remover_->remove([](std::size_t /*directory*/) { return true; });
   }
   flush();
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cursor.hpp"
+#include "deleter.hpp"
 #include "destination.hpp"
 #include "digest.hpp"
 #include "file_builder.hpp"
@@ -23,7 +24,9 @@ namespace cp {
 /// the report and is never thrown, since the rank must go on relaying for the others.
 class tree_writer {
  public:
-  tree_writer(const destination& place, const holdings& held, bool sync, rank_report& report);
+  /// With no `remover`, it deletes nothing.
+  tree_writer(const destination& place, const holdings& held, bool sync, deleter* remover,
+              rank_report& report);
   tree_writer(const tree_writer&) = delete;
   tree_writer& operator=(const tree_writer&) = delete;
 
@@ -36,20 +39,27 @@ class tree_writer {
   /// Instead of the rest of a file that the source could not give.
   void withdraw();
 
-  /// Puts the signs in place, and gives the directories their attributes.
+  /// Puts the signs in place, deletes, and gives the directories their attributes.
   void finish();
+
+  /// So far, nothing was withdrawn and nothing failed.
+  bool is_whole() const;
 
  private:
   template <class Step>
   bool attempt(Step step);
 
   bool is_wanted(std::size_t index) const;
+  void announce_change();
   void finish_file();
+  void put_hard_link();
   void check_files_stayed();
-  void remove_markers_over(std::size_t index);
+  void remove_markers_from(std::size_t directory);
   void remove_marker(std::size_t index);
   bool is_there(int directory, std::size_t index) const;
   void put_sign();
+  void put_if_waiting(std::size_t index);
+  void delete_beneath_markers();
   void note_disk(int directory);
   void flush();
 
@@ -57,6 +67,8 @@ class tree_writer {
   const manifest& tree_;
   const holdings& held_;
   bool sync_;
+  deleter* remover_;
+  bool withdrawn_ = false;
   rank_report& report_;
   cursor cursor_;
   std::vector<bool> made_;     // of directories
@@ -64,10 +76,11 @@ class tree_writer {
   std::vector<sign> signs_;
   pointer_finder pointers_;
   std::vector<std::size_t> last_;
+  std::vector<bool> waiting_;  // of signs
   std::map<std::size_t, std::vector<std::byte>>
       texts_;  // of signs, unless the destination has them
   std::multimap<std::size_t, std::size_t> old_markers_;  // by their directories
-  cursor to_markers_;                                    // which leaves the other's files open
+  cursor aside_;                                         // which leaves the other's files open
   gaps gaps_;
   std::map<dev_t, descriptor> disks_;
   std::size_t index_ = 0;

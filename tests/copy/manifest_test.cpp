@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include <string>
+#include <vector>
 
 namespace manifest_test {
 
@@ -50,6 +51,27 @@ TEST_CASE("a manifest cannot name anything outside its top") {
   CHECK_THROWS_AS(tree.add({.name = "link", .kind = entry_kind::directory}, 1), cp::bad_manifest);
   CHECK_THROWS_AS(tree.add({.name = "second top"}, 0), cp::bad_manifest);
   CHECK_THROWS_AS(tree.add({.name = "vast", .size = ~0ULL}, 1), cp::bad_manifest);
+}
+
+TEST_CASE("a manifest's hard links name earlier files, and its holes lie within theirs") {
+  manifest tree = with_top();
+  tree.add({.name = "a", .holes = {{0, 1}, {3, 5}}, .size = 5 * cp::block_size, .sparse = true}, 1);
+  tree.add({.name = "b", .same_as = 1, .kind = entry_kind::hard_link}, 1);
+  tree.add({.name = "c", .target = "/elsewhere", .kind = entry_kind::link}, 1);
+  CHECK(manifest::decode(tree.encode()) == tree);
+  CHECK(tree.blocks() == 5);
+  for (const unsigned block : {0, 1, 2, 3, 4}) {
+    CHECK(tree[1].is_hole(block) == (block == 0 || block >= 3));
+  }
+  for (const std::size_t other : {0, 2, 3, 4, 5}) {
+    CHECK_THROWS_AS(tree.add({.name = "d", .same_as = other, .kind = entry_kind::hard_link}, 1),
+                    cp::bad_manifest);
+  }
+  using holes = std::vector<cp::block_range>;
+  for (const holes& wrong : {holes{{1, 1}}, holes{{1, 3}}, holes{{1, 2}, {0, 1}}}) {
+    const cp::entry file{.name = "d", .holes = wrong, .size = 2 * cp::block_size, .sparse = true};
+    CHECK_THROWS_AS(tree.add(file, 1), cp::bad_manifest);
+  }
 }
 
 }  // namespace manifest_test

@@ -24,6 +24,17 @@ void check(const cp::manifest& tree) {
       fuzz::require(last * cp::block_size + next.length_of(last) == next.size,
                     "a file's blocks make up its size");
     }
+    std::uint64_t reached = 0;
+    for (const cp::block_range& hole : next.holes) {
+      fuzz::require(reached <= hole.first && hole.first < hole.end && hole.end <= next.blocks(),
+                    "holes lie in order within their file");
+      fuzz::require(next.is_hole(hole.first) && next.is_hole(hole.end - 1), "a hole is found");
+      reached = hole.end;
+    }
+    if (next.kind == cp::entry_kind::hard_link) {
+      fuzz::require(next.same_as < index && tree.file_of(index).kind == cp::entry_kind::file,
+                    "a hard link names a file that came before it");
+    }
     if (index == 0) continue;
     const std::size_t parent = tree.parent_of(index);
     fuzz::require(parent < index && tree[parent].kind == cp::entry_kind::directory,
