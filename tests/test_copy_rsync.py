@@ -181,6 +181,25 @@ def test_holes_are_kept_and_not_sent():
         assert os.stat(f"{top}/zeros").st_blocks * 512 >= BLOCK
 
 
+@pytest.mark.parametrize("more", [[], ["--atomic"]], ids=["in place", "atomic"])
+def test_an_earlier_copy_lends_what_is_unchanged_and_stays_as_it_is(more):
+    big = noise(4 * BLOCK)
+    make("src", {"dir/same": big, "dir/_SUCCESS": b"ok", "edited": big, "mode": b"1"})
+    copy("src", "v1").assert_complete()
+    old = picture("v1")
+    make("src", {"edited": big[:-1] + b"!", "dir/new": b"23"})
+    os.chmod("src/mode", 0o600)
+    rsync("-ac", "--link-dest=../v1", "src/", "theirs")
+    run = copy("src", "v2/", options=["--link-dest=../v1", *more]).assert_complete()
+    assert run.summary["bytes_sent"] == BLOCK + 2
+    assert (picture("v2"), picture("v1")) == (picture("src"), old)
+    for top in ("v2", "theirs"):
+        shared = {path for path in paths("v1") if os.path.samefile(f"v1/{path}", f"{top}/{path}")}
+        assert shared == {"dir/same", "dir/_SUCCESS"}
+    run = copy("src", "v3", options=["--link-dest=../v0", *more]).assert_complete()
+    assert "--link-dest ../v0 is no directory" in run.texts[0]
+
+
 def changes_of_all(top="."):
     return {path: os.lstat(path).st_ctime_ns for path in [".", *paths(top)]}
 

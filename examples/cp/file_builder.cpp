@@ -9,21 +9,25 @@
 
 #include "attributes.hpp"
 #include "holes.hpp"
+#include "link_maker.hpp"
 #include "own_files.hpp"
 
 namespace cp {
 
 file_builder::file_builder(int directory, std::string name, const entry& wanted,
-                           const holding& held)
+                           const holding& held, int old_directory)
     : directory_(directory),
+      old_directory_(old_directory),
       name_(std::move(name)),
       partial_name_(partial_name(name_)),
       wanted_(wanted),
       held_(held) {
   if (const std::optional<file_status> found = status_at(directory, name_)) {
     check_may_replace(wanted, *found);
-    if (stamp::of(*found) == held.old_file) old_ = try_open(directory, name_, O_RDONLY);
   }
+  if (held.old_file.inode == 0) return;
+  const std::optional<file_status> old = status_at(old_directory, name_);
+  if (old && stamp::of(*old) == held.old_file) old_ = try_open(old_directory, name_, O_RDONLY);
 }
 
 file_builder::~file_builder() {
@@ -135,6 +139,12 @@ bool file_builder::keep_old_file() {
   return true;
 }
 
+bool file_builder::link_lent_file(const std::function<void()>& before_change) {
+  return has_attributes(old_.get(), wanted_) &&
+         make_hard_link({old_directory_, name_, held_.old_file}, directory_, wanted_,
+                        before_change);
+}
+
 /// The lock binds only this program, so another may have cut, changed or replaced the file.
 void file_builder::check_partial() {
   for (std::uint64_t block = 0; block < sums_.size(); ++block) {
@@ -150,7 +160,8 @@ void file_builder::check_partial() {
 }
 
 bool file_builder::finish(const std::function<void()>& before_change) {
-  if (old_file_will_do() && keep_old_file()) return false;
+  if (old_file_will_do() && (held_.is_lent ? link_lent_file(before_change) : keep_old_file()))
+    return false;
   diverge();
   if (old_ && stamp::of(status_of(old_.get())) != held_.old_file) changed_here();
   if (resumed_ || wanted_.sparse) {

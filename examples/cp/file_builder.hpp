@@ -18,7 +18,9 @@ namespace cp {
 /// old file. From the first difference on they go to a partial file, which replaces it when whole.
 class file_builder {
  public:
-  file_builder(int directory, std::string name, const entry& wanted, const holding& held);
+  /// The old file lies in `old_directory`, which is another only if that is lent.
+  file_builder(int directory, std::string name, const entry& wanted, const holding& held,
+               int old_directory);
   file_builder(const file_builder&) = delete;
   file_builder& operator=(const file_builder&) = delete;
 
@@ -48,9 +50,11 @@ class file_builder {
   void open_partial();
   void lock(const descriptor& file) const;
   bool keep_old_file();
+  bool link_lent_file(const std::function<void()>& before_change);
   void check_partial();
 
   int directory_;
+  int old_directory_;
   std::string name_;
   std::string partial_name_;
   const entry& wanted_;

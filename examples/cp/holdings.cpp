@@ -20,10 +20,12 @@ bool can_be_resumed(const file_status& partial) {
 
 }  // namespace
 
-holdings::holdings(const destination& place)
+holdings::holdings(const destination& place, const destination* lender)
     : place_(place),
       tree_(place.tree()),
+      lender_(lender ? *lender : place),
       cursor_(place.existing_directories()),
+      in_lender_(lender_.existing_directories()),
       files_(tree_.size()),
       refused_(tree_.size()),
       blocks_(tree_.blocks()),
@@ -49,28 +51,53 @@ bool holdings::examine(std::size_t index) {
   }
 }
 
+/// Returns whether the lender has the entry.
+bool holdings::borrow(std::size_t index) {
+  try {
+    const auto found = status_at(lender_.parent_of(index, in_lender_), lender_.name_of(index));
+    holding& held = files_[index];
+    if (found && S_ISREG(found->st_mode) && tree_[index].kind == entry_kind::file &&
+        held.old_file.inode == 0) {
+      held.old_file = stamp::of(*found);
+      held.is_lent = true;
+    }
+    return found.has_value();
+  } catch (const file_error&) {
+    return false;
+  }
+}
+
 void holdings::survey(bool trust_times, block_set& lacking, block_set& doubtful) {
   std::vector<bool> present(tree_.size());
+  std::vector<bool> lent(tree_.size());
   for (std::size_t index = 0; index < tree_.size(); ++index) {
-    const entry& wanted = tree_[index];
     refused_[index] = refused_[tree_.parent_of(index)];
     if (index == 0 || present[tree_.parent_of(index)]) present[index] = examine(index);
     if (refused_[index]) continue;
-    const auto& [old, partial] = files_[index];
-    const bool any = old.inode != 0 || partial.inode != 0;
-    const bool trusted = trust_times && old.inode != 0 && old.size == wanted.size &&
-                         old.modified == nanoseconds_of(time_of(wanted));
-    for (std::uint64_t block = 0; block < wanted.blocks(); ++block) {
-      const std::uint64_t number = tree_.first_block_of(index) + block;
-      const std::uint64_t end = block * block_size + wanted.length_of(block);
-      if (trusted) {
-        blocks_[number].from = origin::old_file;
-      } else if (wanted.is_hole(block)) {
-        const bool has_it = end <= old.size && has_zeros(index, block);
-        blocks_[number].from = has_it ? origin::old_file : origin::hole;
-      } else {
-        (any && end <= std::max(old.size, partial.size) ? doubtful : lacking).add(number);
-      }
+    if (index == 0 ? &lender_ != &place_ : lent[tree_.parent_of(index)])
+      lent[index] = borrow(index);
+    survey_blocks(index, trust_times, lacking, doubtful);
+  }
+}
+
+void holdings::survey_blocks(std::size_t index, bool trust_times, block_set& lacking,
+                             block_set& doubtful) {
+  const entry& wanted = tree_[index];
+  const stamp& old = files_[index].old_file;
+  const stamp& partial = files_[index].partial_file;
+  const bool any = old.inode != 0 || partial.inode != 0;
+  const bool trusted = trust_times && old.inode != 0 && old.size == wanted.size &&
+                       old.modified == nanoseconds_of(time_of(wanted));
+  for (std::uint64_t block = 0; block < wanted.blocks(); ++block) {
+    const std::uint64_t number = tree_.first_block_of(index) + block;
+    const std::uint64_t end = block * block_size + wanted.length_of(block);
+    if (trusted) {
+      blocks_[number].from = origin::old_file;
+    } else if (wanted.is_hole(block)) {
+      const bool has_it = end <= old.size && has_zeros(index, block);
+      blocks_[number].from = has_it ? origin::old_file : origin::hole;
+    } else {
+      (any && end <= std::max(old.size, partial.size) ? doubtful : lacking).add(number);
     }
   }
 }
@@ -84,14 +111,16 @@ holdings::reading holdings::hash_in(const descriptor& file, std::size_t index,
 
 void holdings::open_files(std::size_t index) {
   if (open_index_ == index) return;
-  const auto open = [&](const stamp& seen, const std::string& name) {
+  const auto open = [&](const stamp& seen, const std::string& name, bool is_lent) {
     if (seen.inode == 0) return descriptor();
-    descriptor file = try_open(place_.parent_of(index, cursor_), name, O_RDONLY);
+    const int directory =
+        is_lent ? lender_.parent_of(index, in_lender_) : place_.parent_of(index, cursor_);
+    descriptor file = try_open(directory, name, O_RDONLY);
     return file && stamp::of(status_of(file.get())) == seen ? std::move(file) : descriptor();
   };
   open_index_.reset();
-  old_file_ = open(files_[index].old_file, place_.name_of(index));
-  partial_file_ = open(files_[index].partial_file, partial_name(place_.name_of(index)));
+  old_file_ = open(files_[index].old_file, place_.name_of(index), files_[index].is_lent);
+  partial_file_ = open(files_[index].partial_file, partial_name(place_.name_of(index)), false);
   open_index_ = index;
 }
 

@@ -25,6 +25,7 @@ struct held_block {
 struct holding {
   stamp old_file;
   stamp partial_file;
+  bool is_lent = false;  // the old file is not the destination's, but an earlier copy's
 };
 
 /// What a destination has already. It only reads, and what it cannot read counts as lacking.
@@ -40,7 +41,8 @@ class holdings {
     reading partial_file{};
   };
 
-  explicit holdings(const destination& place);
+  /// A `lender` is an earlier copy, whose files stand in for those that the place lacks.
+  holdings(const destination& place, const destination* lender);
   holdings(const holdings&) = delete;
   holdings& operator=(const holdings&) = delete;
 
@@ -53,6 +55,7 @@ class holdings {
   /// Notes where the block is, if anywhere. Returns whether it has to be sent.
   bool lacks(std::size_t index, std::uint64_t block, const hashes& here, const digest& right);
 
+  const destination& lender() const { return lender_; }
   const holding& of(std::size_t index) const { return files_[index]; }
   const held_block& block_of(std::size_t index, std::uint64_t block) const {
     return blocks_[tree_.first_block_of(index) + block];
@@ -64,13 +67,17 @@ class holdings {
 
  private:
   bool examine(std::size_t index);
+  bool borrow(std::size_t index);
+  void survey_blocks(std::size_t index, bool trust_times, block_set& lacking, block_set& doubtful);
   void open_files(std::size_t index);
   bool has_zeros(std::size_t index, std::uint64_t block);
   reading hash_in(const descriptor& file, std::size_t index, std::uint64_t block);
 
   const destination& place_;
   const manifest& tree_;
+  const destination& lender_;  // the place itself, if there is no other
   cursor cursor_;
+  cursor in_lender_;
   std::vector<holding> files_;
   std::vector<bool> refused_;  // something is in the way, so sending the entry would be in vain
   std::vector<held_block> blocks_;

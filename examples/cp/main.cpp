@@ -35,6 +35,7 @@ The other ranks name the same SOURCE, or - to take any.
   -L, --copy-links       Copy what each symbolic link leads to
   --delete               Delete what the source lacks
   -n, --dry-run          Change nothing, and list what each rank would get or lose
+  --link-dest DIR        Link to this rank's earlier copy in DIR where a file is the same
   --atomic               Make the copy beside DESTINATION, and switch to it at once
   --hook COMMAND         Run this once this rank's copy is in place, with its path
                          in $COPPICE_CP_DESTINATION
@@ -81,6 +82,10 @@ void apply_option(int letter, settings& asked) {
   if (letter == 'd') asked.options.deletes = true;
   if (letter == 'n') asked.options.dry_run = true;
   if (letter == 'A') asked.options.atomic = true;
+  if (letter == 'l') {
+    if (!asked.link_dest.empty()) throw usage_error("give one --link-dest");
+    asked.link_dest = optarg;
+  }
   if (letter == 'k') {
     if (!asked.hook.empty()) throw usage_error("give one --hook, and join commands with &&");
     asked.hook = optarg;
@@ -93,11 +98,12 @@ void apply_option(int letter, settings& asked) {
 
 /// Empty if there is nothing more to do.
 std::optional<settings> parse(int count, char** words, coppice::connect_options& meeting) {
-  constexpr std::array<option, 15> known{{{"exclude", required_argument, nullptr, 'e'},
+  constexpr std::array<option, 16> known{{{"exclude", required_argument, nullptr, 'e'},
                                           {"include", required_argument, nullptr, 'i'},
                                           {"copy-links", no_argument, nullptr, 'L'},
                                           {"delete", no_argument, nullptr, 'd'},
                                           {"dry-run", no_argument, nullptr, 'n'},
+                                          {"link-dest", required_argument, nullptr, 'l'},
                                           {"atomic", no_argument, nullptr, 'A'},
                                           {"hook", required_argument, nullptr, 'k'},
                                           {"start-after", required_argument, nullptr, 'a'},

@@ -1,5 +1,7 @@
 #include "receiver.hpp"
 
+#include <fcntl.h>
+
 #include <filesystem>
 #include <string>
 
@@ -56,6 +58,7 @@ bool receiver::run(std::uint64_t& bytes_received) {
   unless_given_up([&] {
     check_offer();
     examine();
+    find_lender();
   });
   spare_source();
   pick_writer();
@@ -64,7 +67,7 @@ bool receiver::run(std::uint64_t& bytes_received) {
   if (place && !options_.dry_run) return write(*place, bytes_received);
 
   std::optional<holdings> held;
-  if (place) held.emplace(*place);
+  if (place) held.emplace(*place, lender_.get());
   const block_set lacking =
       find_lacking(comm_, tree_, options_, nullptr, held ? &*held : nullptr, progress_);
   if (!options_.dry_run) {
@@ -100,6 +103,23 @@ void receiver::examine() {
       tree_, options_.atomic);
   if (options_.deletes || options_.atomic) extra_.emplace(place, filters_, options_.atomic);
   if (options_.atomic) stage_.emplace(place);
+}
+
+/// As with rsync, its path starts from the destination, and it need not exist.
+void receiver::find_lender() {
+  if (asked_.link_dest.empty() || tree_[0].kind != entry_kind::directory) return;
+  std::error_code failure;
+  std::filesystem::path path =
+      std::filesystem::weakly_canonical(asked_.directory / asked_.destination, failure);
+  path /= asked_.link_dest;
+  descriptor top = try_follow(AT_FDCWD, path, O_PATH | O_DIRECTORY);
+  // The destination may be yet to be made.
+  if (!top) top = try_follow(AT_FDCWD, path.lexically_normal(), O_PATH | O_DIRECTORY);
+  if (top && !failure) {
+    lender_ = std::make_unique<destination>(top.get(), ".", tree_);
+  } else {
+    report_.warnings.add(".", "--link-dest " + printable(asked_.link_dest) + " is no directory");
+  }
 }
 
 void receiver::spare_source() {
@@ -150,7 +170,7 @@ const destination* receiver::prepare() {
 }
 
 bool receiver::write(const destination& place, std::uint64_t& bytes_received) {
-  holdings held(place);
+  holdings held(place, lender_.get());
   const block_set lacking = find_lacking(comm_, tree_, options_, nullptr, &held, progress_);
   tree_writer writer(place, held, options_.sync, deleter_ ? &*deleter_ : nullptr, report_);
   receive_blocks(comm_, tree_, lacking, &writer, bytes_received, progress_);

@@ -3,6 +3,7 @@
 #include <coppice/communicator.hpp>
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -45,6 +46,7 @@ class receiver {
 
   void check_offer() const;
   void examine();
+  void find_lender();
   void spare_source();
   void pick_writer();
   const destination* prepare();
@@ -59,6 +61,7 @@ class receiver {
   shared_options options_;
   std::vector<filter> filters_;
   std::optional<destination> place_;
+  std::unique_ptr<destination> lender_;
   std::optional<surplus> extra_;
   std::optional<staging> stage_;
   std::optional<deleter> deleter_;

@@ -26,7 +26,8 @@ struct settings {
   std::filesystem::path directory;  // the working one, as it was named at the start
   shared_options options;
   filter rules;
-  std::string hook;  // which is never sent
+  std::string link_dest;  // these two are never sent
+  std::string hook;
   bool copy_links = false;
   bool json = false;
   bool progress = true;

@@ -58,6 +58,7 @@ tree_writer::tree_writer(const destination& place, const holdings& held, bool sy
       pointers_(tree_),
       waiting_(tree_.size()),
       aside_(place.existing_directories()),
+      in_lender_(held.lender().existing_directories()),
       gaps_(tree_) {
   for (std::size_t index = 0; index < tree_.size(); ++index) {
     signs_[index] = sign_of(tree_, index);
@@ -116,8 +117,15 @@ void tree_writer::begin(std::size_t index) {
   }
   attempt([&] {
     if (is_hard_link) return put_hard_link();
-    file_.emplace(place_.parent_of(index, cursor_), place_.name_of(index), wanted, held_.of(index));
+    begin_file();
   });
+}
+
+file_builder& tree_writer::begin_file() {
+  const holding& held = held_.of(index_);
+  const int directory = place_.parent_of(index_, cursor_);
+  return file_.emplace(directory, place_.name_of(index_), tree_.file_of(index_), held,
+                       held.is_lent ? held_.lender().parent_of(index_, in_lender_) : directory);
 }
 
 void tree_writer::add_sent_block(std::span<const std::byte> data, const digest& hash) {
@@ -174,7 +182,7 @@ void tree_writer::put_hard_link() {
   if (!make_hard_link(original, directory, wanted, [&] { announce_change(); })) {
     const descriptor file = try_open(original.directory, original.name, O_RDONLY);
     if (!file) cannot("read its other name");
-    file_.emplace(directory, wanted.name, tree_[first], held_.of(index_)).add_all_of(file);
+    begin_file().add_all_of(file);
   }
   finish_file();
 }
@@ -256,13 +264,13 @@ void tree_writer::put_sign() {
     return make_link(directory, name, wanted);
   }
   if (wanted.kind == entry_kind::hard_link) return put_hard_link();
-  file_.emplace(directory, name, wanted, held_.of(index_));
+  file_builder& file = begin_file();
   if (const auto text = texts_.find(index_); text != texts_.end()) {
-    file_->add(text->second);
+    file.add(text->second);
   } else if (wanted.size == 0) {
-    file_->add(std::span<const std::byte>());
+    file.add(std::span<const std::byte>());
   } else {
-    file_->add(held_.block_of(index_, 0));
+    file.add(held_.block_of(index_, 0));
   }
   finish_file();
 }

@@ -50,6 +50,7 @@ class tree_writer {
   bool attempt(Step step);
 
   bool is_wanted(std::size_t index) const;
+  file_builder& begin_file();
   void announce_change();
   void finish_file();
   void put_hard_link();
@@ -81,6 +82,7 @@ class tree_writer {
       texts_;  // of signs, unless the destination has them
   std::multimap<std::size_t, std::size_t> old_markers_;  // by their directories
   cursor aside_;                                         // which leaves the other's files open
+  cursor in_lender_;
   gaps gaps_;
   std::map<dev_t, descriptor> disks_;
   std::size_t index_ = 0;
