@@ -44,13 +44,27 @@ def test_the_copy_becomes_the_source_and_no_link_is_followed():
 @pytest.mark.parametrize("closed", ["dir", "dir/file"])
 def test_nothing_is_deleted_unless_all_of_the_source_was_read(closed):
     make(".", {"src/dir/file": b"new", "one/dir/old": b"old", "one/old": b"old"})
+    make(".", {"src/a": b"new", "one/a/in-the-way": b"old"})
     os.chmod(f"src/{closed}", 0)
+    dry = copy("src", "one", options=["-n", *DELETE])
+    assert (set(causes(dry.summary["source"])), "would delete" in dry.texts[0]) == ({closed}, False)
     run = copy("src", "one", options=DELETE)
     for top in ("src", "one"):
         os.chmod(f"{top}/dir", 0o700)
     assert run.codes == [PARTIAL, PARTIAL], run.texts
-    assert paths("one") == {"dir", "dir/old", "old"}
+    assert paths("one") == {"a", "a/in-the-way", "dir", "dir/old", "old"}
     assert "incomplete" in causes(run.summary["destinations"][0], "warnings")["."]
+
+
+@pytest.mark.parametrize("more", [[], ["--atomic"]], ids=["in place", "atomic"])
+def test_nothing_is_deleted_if_a_file_changes_while_it_is_read(more):
+    make(".", {"src/dir/data": noise(3 * BLOCK), "one/dir/old": b"old"})
+    with Copy("src", "one", options=[*DELETE, *more]) as job:
+        with job.signalled(1, signal.SIGSTOP, "one/dir", fcntl.DN_ACCESS) as writer:
+            make("src", {"dir/data": b"changed"})
+            writer.send_signal(signal.SIGCONT)
+        assert COMPLETE not in job.finish().codes, job.texts
+    assert paths("one") == {"dir", "dir/old"}
 
 
 @pytest.mark.parametrize("mode", ["--delete", "--atomic"])

@@ -97,7 +97,7 @@ def test_what_the_source_lacks_is_carried_over_unless_it_is_to_be_deleted():
 @pytest.mark.parametrize(
     ("spoil", "said"),
     [
-        (lambda: os.chmod("src/a", 0), "the copy is incomplete"),
+        (lambda: os.chmod("src/a", 0), "the source is incomplete"),
         (lambda: os.mkfifo("src/pipe"), "the source is incomplete"),
         (lambda: make("data", {"b/mine": b"mine"}), "b: it is in the way"),
         (lambda: os.chmod(VERSIONS, 0o755), "not private"),

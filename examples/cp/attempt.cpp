@@ -36,12 +36,13 @@ void give(coppice::communicator& comm, const settings& asked, source* from, rank
   std::string text = from ? from->tree().encode() : report.path + ": " + report.error;
   std::random_device random;
   std::uniform_int_distribution<std::uint64_t> any_number;
-  opening first{.text_hash = digest_of(std::as_bytes(std::span(text))),
-                .overlap_token = any_number(random),
-                .writer_token = any_number(random),
-                .options = asked.options,
-                .has_source = from != nullptr,
-                .is_whole = from != nullptr && from->left_out().count == 0};
+  opening first{
+      .text_hash = digest_of(std::as_bytes(std::span(text))),
+      .overlap_token = any_number(random),
+      .writer_token = any_number(random),
+      .options = asked.options,
+      .has_source = from != nullptr,
+      .is_whole = from != nullptr && from->left_out().count == 0 && from->closed_files().empty()};
   comm.broadcast(first, 0);
   share_all(comm, text);
   if (!from) return;
@@ -57,8 +58,12 @@ void give(coppice::communicator& comm, const settings& asked, source* from, rank
   if (!asked.options.dry_run) choose_writer(comm, {}, first.writer_token, report);
   const block_set lacking =
       find_lacking(comm, from->tree(), asked.options, from, nullptr, progress);
-  if (asked.options.dry_run) return;
-  send_blocks(comm, *from, lacking, report.problems, bytes_sent, progress);
+  if (!asked.options.dry_run) {
+    return send_blocks(comm, *from, lacking, report.problems, bytes_sent, progress);
+  }
+  for (const std::size_t index : from->closed_files()) {
+    report.problems.add(from->tree().path_of(index), "cannot read it: Permission denied");
+  }
 }
 
 taken take(coppice::communicator& comm, const settings& asked, rank_report& report,

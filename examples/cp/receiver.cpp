@@ -126,7 +126,7 @@ void receiver::spare_source() {
   std::vector<suspect> suspects;
   if (place_ && report_.error.empty()) {
     suspects.push_back({&*place_, extra_ ? &*extra_ : nullptr});
-    if (const auto left = stage_ ? stage_->leftovers() : std::nullopt) suspects.push_back(*left);
+    if (stage_) stage_->add_leftovers(suspects);
   }
   const leeway to_write = options_.atomic ? leeway::claim : leeway::write;
   find_overlap(comm_, suspects, options_.dry_run ? leeway::read : to_write, given_.overlap_token);

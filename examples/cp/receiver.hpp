@@ -25,7 +25,7 @@ struct offer {
   shared_options options;
   std::string source;  // its argument
   filter rules;
-  bool is_whole = false;  // the listing left nothing out but what is excluded
+  bool is_whole = false;  // all that is not excluded was listed, and may be read
   std::uint64_t overlap_token = 0;
   std::uint64_t writer_token = 0;
 };

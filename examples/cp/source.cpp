@@ -191,6 +191,10 @@ void source::list(std::size_t parent, const std::string& name, const file_status
   }
   if (has_names) first_names_.try_emplace({status.st_dev, status.st_ino}, tree_.size() - 1);
   versions_.push_back(version::of(status));
+  if (S_ISREG(status.st_mode) && ::faccessat(directory, name.c_str(), R_OK, AT_EACCESS) < 0 &&
+      errno == EACCES && !open_name(directory, name, O_RDONLY)) {
+    closed_files_.push_back(tree_.size() - 1);
+  }
 }
 
 descriptor source::open_name(int directory, const std::string& name, int flags) const {

@@ -50,6 +50,9 @@ class source {
   /// What could not be listed, or is of a kind that is not copied.
   const problem_list& left_out() const { return left_out_; }
 
+  /// The listed files that this user may not read. Reading them reports that.
+  const std::vector<std::size_t>& closed_files() const { return closed_files_; }
+
   /// A block of a file, until the next call. Throws file_error unless the file is still as it was
   /// listed, and the block as it was first read.
   std::span<const std::byte> read(std::size_t index, std::uint64_t block);
@@ -96,6 +99,7 @@ class source {
   std::map<inode_key, std::size_t> first_names_;  // of files that have several
   std::vector<checksum> checksums_;               // by block; 0 until it is read
   problem_list left_out_;
+  std::vector<std::size_t> closed_files_;
   cursor cursor_;
   descriptor file_;
   std::size_t file_index_ = 0;

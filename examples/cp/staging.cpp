@@ -104,9 +104,8 @@ staging::~staging() {
   if (store_) ::unlinkat(live_.outside(), store_name_.c_str(), AT_REMOVEDIR);  // if it is empty
 }
 
-std::optional<suspect> staging::leftovers() {
-  if (!found_store_ || !found_in_store_) return std::nullopt;
-  return suspect{&*found_store_, &*found_in_store_};
+void staging::add_leftovers(std::vector<suspect>& suspects) {
+  if (found_store_ && found_in_store_) suspects.push_back({&*found_store_, &*found_in_store_});
 }
 
 void staging::check(const surplus& extra, bool deletes) const {
@@ -164,13 +163,15 @@ bool staging::link_old_files(const destination& next) const {
   std::vector<bool> present(tree.size());
   for (std::size_t index = 0; index < tree.size(); ++index) {
     const entry& wanted = tree[index];
-    const bool may_be_there = index == 0 || present[tree.parent_of(index)];
-    const int directory = may_be_there ? live_.parent_of(index, from) : -1;
-    const auto old = may_be_there ? status_at(directory, live_.name_of(index)) : std::nullopt;
+    if (index > 0 && !present[tree.parent_of(index)]) {
+      all_seem_right = false;
+      continue;
+    }
+    const int directory = live_.parent_of(index, from);
+    const std::optional<file_status> old = status_at(directory, live_.name_of(index));
     present[index] = old && S_ISDIR(old->st_mode);
     if (wanted.kind != entry_kind::file) continue;
     all_seem_right = all_seem_right && seems_right(old, wanted);
-    if (!may_be_there) continue;
     const int there = next.parent_of(index, to);
     if (wanted.blocks() > 1) take_over_partial(directory, there, partial_name(wanted.name));
     if (!old || !S_ISREG(old->st_mode)) continue;

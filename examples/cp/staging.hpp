@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "destination.hpp"
 #include "files.hpp"
@@ -28,7 +29,7 @@ class staging {
   ~staging();
 
   /// What earlier runs left, which has to be examined for the source as the destination is.
-  std::optional<suspect> leftovers();
+  void add_leftovers(std::vector<suspect>& suspects);
 
   /// Changes nothing. Throws unless all of the destination, with this surplus, may be moved away.
   void check(const surplus& extra, bool deletes) const;

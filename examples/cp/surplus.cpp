@@ -76,7 +76,8 @@ std::vector<std::string> surplus::names_to_examine(int directory, std::size_t in
     }
   }
   std::erase_if(names, [&](const std::string& name) {
-    const auto found = respelt.empty() ? std::nullopt : status_at(directory, name);
+    if (respelt.empty()) return false;
+    const std::optional<file_status> found = status_at(directory, name);
     return found && respelt.contains(found->st_ino);
   });
   return names;
