@@ -1,0 +1,418 @@
+// Chooses what one rank fetches, and from whom. It has no I/O and no clock.
+//
+// What a neighbour has comes from there. For the rest, a rank first claims the chunk before its
+// neighbours, and then asks another site, for the chunk that the fewest sites have. Each chunk has
+// a home among the site's ranks, which need not wait. Any other waits out a grace, in which it
+// would hear of a rival, as in Fischer's lock. So duties go to whoever has room, and nobody hands
+// them out.
+#pragma once
+
+#include <coppice/detail/base/hash.hpp>
+#include <coppice/detail/swarm/census.hpp>
+#include <coppice/detail/swarm/chunk_set.hpp>
+#include <coppice/detail/swarm/request_window.hpp>
+#include <coppice/units.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace coppice::detail::swarm {
+
+struct picker_settings {
+  struct site {
+    duration round_trip{0};
+    duration first_wait{0};  // what its first chunk may be expected to take
+  };
+
+  chunk_id chunks = 0;
+  int me = 0;
+  std::vector<int> site_of{};
+  std::vector<site> sites{};
+  std::size_t most_requests = 1;  // but for those that have stalled
+  duration patience{0};
+  duration grace{0};  // longer than a claim's way to a neighbour, and a rival's way back
+};
+
+struct decision {
+  enum class verb : std::uint8_t { request, claim, release };
+
+  verb what = verb::request;
+  chunk_id chunk = 0;
+  int source = -1;  // of a request
+};
+
+class picker {
+ public:
+  explicit picker(picker_settings given)
+      : how_(std::move(given)),
+        census_(how_.chunks, how_.me, how_.site_of),
+        pending_(how_.chunks),
+        random_(how_.me) {
+    for (const picker_settings::site& each : how_.sites)
+      routes_.push_back({{2, each.round_trip}, each.first_wait});
+    for (const int site : how_.site_of)
+      sources_.push_back({{1, how_.sites[site].round_trip}, chunk_set(pending_.words())});
+  }
+
+  const chunk_set& held(int rank) const { return census_.held(rank); }
+  const chunk_set& mine() const { return held(how_.me); }
+  bool is_near(int rank) const { return census_.is_near(rank); }
+
+  /// All that follows happens at this time, which starts at 0.
+  void set_time(duration now) { now_ = now; }
+
+  // What ranks say. The first two are for this rank as well.
+
+  void gain(int rank, chunk_id chunk) {
+    census_.gain(rank, chunk);
+    if (!mine().contains(chunk)) sources_[rank].leads.add(chunk / chunk_set::word_size);
+  }
+
+  void drop(int rank, chunk_id chunk) {
+    census_.drop(rank, chunk);
+    look_again(chunk / chunk_set::word_size);
+  }
+
+  void claim(int rank, chunk_id chunk) { census_.claim(rank, chunk); }
+
+  void release(int rank, chunk_id chunk) {
+    if (census_.release(rank, chunk) && !census_.covered().contains(chunk))
+      look_again(chunk / chunk_set::word_size);
+  }
+
+  void hear(int rank) { sources_[rank].heard = now_; }
+
+  /// It has named all that it began with.
+  void introduce(int rank) { sources_[rank].introduced = true; }
+
+  /// It fetches no more, but still serves. It may be this rank.
+  void retire(int rank) {
+    if (std::exchange(sources_[rank].retired, true) || !is_near(rank)) return;
+    const chunk_set& claims = census_.claims(rank);
+    for (chunk_id chunk = claims.next(0); chunk < claims.size(); chunk = claims.next(chunk))
+      release(rank, chunk);
+  }
+
+  void lose(int rank) {
+    source& from = sources_[rank];
+    from.lost = true;
+    for (const asked& each : std::exchange(from.requests, {})) {
+      if (each.counted_on) give_up(each.chunk);
+    }
+    judge(rank);
+  }
+
+  // What becomes of requests, which each source answers in order.
+
+  /// The answer is here, so any further delay is this rank's own.
+  void excuse(int rank) { sources_[rank].excused = now_; }
+
+  /// The oldest request is answered. If that was of use, `gain` has come first.
+  void deliver(int rank) {
+    source& from = sources_[rank];
+    route& way = routes_[census_.site_of(rank)];
+    const asked oldest = from.requests.front();
+    from.requests.pop_front();
+    if (oldest.counted_on) give_up(oldest.chunk);
+    from.window.note_delivery(now_);
+    way.window.note_delivery(now_);
+    // One that was frozen says nothing about its route.
+    const duration waited = std::min(now_ - from.waits_since, limit_of(way));
+    way.usual_wait += (waited - way.usual_wait) / 4;
+    from.waits_since = from.heard = now_;
+    for (asked& each : from.requests) {
+      if (each.counted_on || !is_wanted(each.chunk)) continue;
+      each.counted_on = true;
+      take_on(rank, each.chunk);
+    }
+  }
+
+  /// What to tell other ranks now, in this order.
+  std::vector<decision> decide() {
+    take_stock();
+    for (int rank = 0; rank < std::ssize(sources_); ++rank) {
+      if (rank != how_.me && !sources_[rank].lost) judge(rank);
+    }
+    std::erase_if(bids_, [&](const bid& each) { return settle(each); });
+    if (!sources_[how_.me].retired) fill_windows();
+    return std::exchange(decisions_, {});
+  }
+
+  /// When a claim's grace ends.
+  duration next_decision() const { return bids_.empty() ? forever : bids_.front().due; }
+
+  /// Whether nothing is under way, and no rank is known to have anything that this one lacks.
+  bool is_exhausted() const {
+    for (int rank = 0; rank < std::ssize(sources_); ++rank) {
+      const source& from = sources_[rank];
+      if (rank == how_.me || from.lost) continue;
+      if (!from.introduced || from.load() > 0 || held(rank).count() > mine().count()) return false;
+    }
+    for (int rank = 0; rank < std::ssize(sources_); ++rank) {
+      for (chunk_id word = 0; !sources_[rank].lost && word < mine().words(); ++word) {
+        if ((held(rank).word(word) & ~mine().word(word)) != 0) return false;
+      }
+    }
+    return true;
+  }
+
+  /// Whether it is silent, or has less than most ranks had a while ago.
+  bool lags(int rank) const {
+    const source& from = sources_[rank];
+    return !from.lost && !from.retired && (is_silent(rank) || held(rank).count() < usual_count_);
+  }
+
+ private:
+  struct asked {
+    chunk_id chunk;
+    bool counted_on = true;  // or else it is sought elsewhere too
+  };
+
+  struct source {
+    request_window window;
+    chunk_set leads;  // the words in which it may have something to fetch
+    std::deque<asked> requests{};
+    std::size_t bids = 0;
+    duration heard{0};
+    duration waits_since{0};
+    duration excused{0};
+    chunk_id last_count = 0;  // of its chunks, when stock was last taken
+    bool introduced = false;
+    bool retired = false;
+    bool lost = false;
+
+    std::size_t load() const { return requests.size() + bids; }
+  };
+
+  /// The ranks of a site share a route, so they share a window too.
+  struct route {
+    request_window window;
+    duration usual_wait;
+    std::size_t load = 0;
+  };
+
+  /// A claim in its grace.
+  struct bid {
+    int source;
+    chunk_id chunk;
+    duration due;
+  };
+
+  int own_site() const { return census_.site_of(how_.me); }
+  const std::vector<int>& locals() const { return census_.members(own_site()); }
+  duration limit_of(const route& way) const { return how_.patience + 4 * way.usual_wait; }
+
+  bool is_wanted(chunk_id chunk) const {
+    return !mine().contains(chunk) && !pending_.contains(chunk);
+  }
+
+  bool is_silent(int rank) const {
+    const duration round_trip = how_.sites[census_.site_of(rank)].round_trip;
+    return rank != how_.me && now_ - sources_[rank].heard > how_.patience + round_trip;
+  }
+
+  void look_again(chunk_id word) {
+    for (source& each : sources_) each.leads.add(word);
+  }
+
+  // Ranks that lag.
+
+  /// Ranks are compared with what others had one to two patiences ago.
+  void take_stock() {
+    if (now_ < next_stock_) return;
+    next_stock_ = now_ + how_.patience;
+    std::vector<chunk_id> counts;
+    best_local_count_ = 0;
+    for (int rank = 0; rank < std::ssize(sources_); ++rank) {
+      const chunk_id then = std::exchange(sources_[rank].last_count, held(rank).count());
+      if (sources_[rank].lost) continue;
+      counts.push_back(then);
+      if (is_near(rank)) best_local_count_ = std::max(best_local_count_, then);
+    }
+    const auto middle = counts.begin() + (std::ssize(counts) - 1) / 2;
+    std::nth_element(counts.begin(), middle, counts.end());
+    usual_count_ = *middle;
+  }
+
+  void judge(int rank) {
+    source& from = sources_[rank];
+    const duration waited = now_ - std::max(from.waits_since, from.excused);
+    const bool stalled =
+        !from.requests.empty() && waited > limit_of(routes_[census_.site_of(rank)]);
+    const bool usable = !from.lost && !stalled && !is_silent(rank);
+    if (usable != census_.is_usable(rank)) {
+      census_.set_usable(rank, usable);
+      for (chunk_id word = 0; !usable && is_near(rank) && word < mine().words(); ++word)
+        look_again(word);
+    }
+    if (!stalled) return;
+    for (asked& each : from.requests) {
+      const bool elsewhere =
+          census_.spread(each.chunk) > 0 || census_.covered().contains(each.chunk);
+      if (elsewhere && std::exchange(each.counted_on, false)) give_up(each.chunk);
+    }
+  }
+
+  // Duties.
+
+  int home_of(chunk_id chunk) const { return locals()[mix(0, chunk) % locals().size()]; }
+
+  std::pair<bool, std::uint64_t> precedence(int rank, chunk_id chunk) const {
+    return {rank == home_of(chunk), mix(chunk, rank)};
+  }
+
+  bool is_outbid(chunk_id chunk) const {
+    return std::any_of(locals().begin(), locals().end(), [&](int rank) {
+      if (rank == how_.me || !census_.is_usable(rank)) return false;
+      return held(rank).contains(chunk) || (census_.claims(rank).contains(chunk) &&
+                                            precedence(rank, chunk) > precedence(how_.me, chunk));
+    });
+  }
+
+  bool has_rivals() const {
+    return std::any_of(locals().begin(), locals().end(), [&](int rank) {
+      return rank != how_.me && !sources_[rank].lost && !sources_[rank].retired;
+    });
+  }
+
+  /// A rank that is busy catching up with its neighbours would keep them waiting.
+  bool may_take_duties() const {
+    if (mine().count() < best_local_count_ && routes_[own_site()].load > 0) return false;
+    return std::all_of(locals().begin(), locals().end(), [&](int rank) {
+      return rank == how_.me || sources_[rank].introduced || !census_.is_usable(rank);
+    });
+  }
+
+  void take_on(int rank, chunk_id chunk) {
+    pending_.add(chunk);
+    if (is_near(rank) || sources_[how_.me].retired || !has_rivals()) return;
+    if (census_.claim(how_.me, chunk)) decisions_.push_back({decision::verb::claim, chunk});
+  }
+
+  void give_up(chunk_id chunk) {
+    pending_.remove(chunk);
+    if (census_.release(how_.me, chunk)) decisions_.push_back({decision::verb::release, chunk});
+    if (!mine().contains(chunk)) look_again(chunk / chunk_set::word_size);
+  }
+
+  /// Returns whether it is won or lost.
+  bool settle(const bid& made) {
+    const bool stands = !sources_[how_.me].retired && !mine().contains(made.chunk) &&
+                        census_.is_usable(made.source) && held(made.source).contains(made.chunk) &&
+                        !is_outbid(made.chunk);
+    if (stands && now_ < made.due) return false;
+    --sources_[made.source].bids;
+    stands ? request(made.source, made.chunk) : give_up(made.chunk);
+    return true;
+  }
+
+  // Requests.
+
+  void request(int rank, chunk_id chunk) {
+    source& from = sources_[rank];
+    if (from.requests.empty()) from.waits_since = now_;
+    from.requests.push_back({chunk});
+    decisions_.push_back({decision::verb::request, chunk, rank});
+  }
+
+  void fill_windows() {
+    std::size_t total = 0;
+    for (int site = 0; site < census_.sites(); ++site) {
+      routes_[site].load = 0;
+      for (const int rank : census_.members(site)) {
+        if (census_.is_usable(rank)) routes_[site].load += sources_[rank].load();
+      }
+      total += routes_[site].load;
+    }
+    const std::size_t most = how_.most_requests;
+    const std::size_t most_near = census_.sites() > 1 ? ceil_div(most, 2) : most;
+    while (total < most && routes_[own_site()].load < most_near && ask(own_site())) ++total;
+    if (!may_take_duties()) return;
+    for (int in_vain = 0; total < most && in_vain < census_.sites();) {
+      turn_ = (turn_ + 1) % census_.sites();
+      const bool went = turn_ != own_site() && ask(turn_);
+      in_vain = went ? 0 : in_vain + 1;
+      total += went ? 1 : 0;
+    }
+  }
+
+  /// Asks the site for one more chunk, if it can.
+  bool ask(int site) {
+    route& way = routes_[site];
+    if (way.window.fullness(way.load, now_) > 1) return false;
+    for (int rank = least_busy(site); rank >= 0; rank = least_busy(site)) {
+      const std::optional<chunk_id> chunk = rarest_at(rank);
+      if (!chunk) continue;
+      ++way.load;
+      take_on(rank, *chunk);
+      if (site == own_site() || home_of(*chunk) == how_.me || !has_rivals()) {
+        request(rank, *chunk);
+      } else {
+        ++sources_[rank].bids;
+        bids_.push_back({rank, *chunk, now_ + how_.grace});
+      }
+      return true;
+    }
+    return false;
+  }
+
+  /// Of those with room and leads, or -1. Ranks break ties differently, which spreads their load.
+  int least_busy(int site) const {
+    std::tuple<double, std::uint64_t, int> best{1, 0, -1};
+    for (const int rank : census_.members(site)) {
+      const source& from = sources_[rank];
+      if (rank == how_.me || from.leads.empty() || !census_.is_usable(rank)) continue;
+      best = std::min(best, {from.window.fullness(from.load(), now_), mix(how_.me, rank), rank});
+    }
+    return std::get<2>(best);
+  }
+
+  /// The best of a sample, so that the cost does not grow with the object. If there is none, the
+  /// source is left without leads.
+  std::optional<chunk_id> rarest_at(int rank) {
+    constexpr int sample = 256;
+    chunk_set& leads = sources_[rank].leads;
+    const bool near = is_near(rank);
+    random_ = mix(random_, rank);
+    std::optional<std::tuple<std::uint32_t, bool, std::uint64_t, chunk_id>> best;
+    auto word = static_cast<chunk_id>(random_ % leads.size());
+    int seen = 0;
+    for (chunk_id left = leads.count(); left > 0 && seen < sample; --left, ++word) {
+      word = leads.next(word);
+      if (word == leads.size()) word = leads.next(0);
+      const std::uint64_t bits = held(rank).word(word) & ~mine().word(word) & ~pending_.word(word) &
+                                 ~(near ? 0 : census_.covered().word(word));
+      if (bits == 0) leads.remove(word);
+      chunk_set::for_each_in(word, bits, [&](chunk_id chunk) {
+        const std::tuple score{near ? census_.copies(chunk) : census_.spread(chunk),
+                               !near && home_of(chunk) != how_.me, mix(random_, chunk), chunk};
+        if (!best || score < *best) best = score;
+        ++seen;
+      });
+    }
+    return best ? std::optional(std::get<3>(*best)) : std::nullopt;
+  }
+
+  picker_settings how_;
+  census census_;
+  chunk_set pending_;  // bid for, or asked for and counted on
+  std::vector<source> sources_;
+  std::vector<route> routes_;
+  std::vector<bid> bids_;
+  std::vector<decision> decisions_;
+  std::uint64_t random_;
+  int turn_ = 0;
+  duration now_{0};
+  duration next_stock_{0};
+  chunk_id usual_count_ = 0;
+  chunk_id best_local_count_ = 0;
+};
+
+}  // namespace coppice::detail::swarm

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <coppice/units.hpp>
+
+#include <chrono>
+#include <cmath>
+#include <cstddef>
+
+namespace coppice::detail::swarm {
+
+/// How many requests may be under way: a few more than were answered in the last three round trips
+/// and a tenth of a second. So it doubles with each round trip until the route is full, and what
+/// is asked of a slow source takes no longer than what is asked of a fast one.
+class request_window {
+ public:
+  request_window(int least, duration round_trip)
+      : least_(least), memory_(seconds(3 * round_trip + std::chrono::milliseconds(100))) {}
+
+  void note_delivery(duration now) {
+    recent_ = recent_at(now) + 1;
+    last_ = now;
+  }
+
+  /// The share of the window that is in use with one more request. Above 1, that does not fit.
+  double fullness(std::size_t under_way, duration now) const {
+    return static_cast<double>(under_way + 1) / (least_ + recent_at(now) + 0.5);
+  }
+
+ private:
+  double recent_at(duration now) const {
+    return recent_ == 0 ? 0 : recent_ * std::exp(-seconds(now - last_) / memory_);
+  }
+
+  int least_;
+  double memory_;
+  double recent_ = 0;
+  duration last_{0};
+};
+
+}  // namespace coppice::detail::swarm

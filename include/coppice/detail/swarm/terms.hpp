@@ -1,0 +1,101 @@
+// What a user asks of a replication and hears of it, and what follows for the picker.
+// <coppice/runtime/replication.hpp> includes this.
+#pragma once
+
+#include <coppice/detail/swarm/object.hpp>
+#include <coppice/detail/swarm/picker.hpp>
+#include <coppice/error.hpp>
+#include <coppice/network/network.hpp>
+#include <coppice/units.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+
+namespace coppice {
+
+/// All but `memory` and `clock` must be the same at all ranks.
+struct replication_options {
+  digest_function digest = quick_digest;  ///< That of the manifest.
+
+  /// How long a rank may be silent, or late with a chunk, before the others work around it.
+  duration patience = std::chrono::seconds(1);
+
+  /// For chunks that are on their way here. As much again is for those that are leaving.
+  std::size_t memory = std::size_t{64} << 20U;
+
+  /// Replications meet in the order in which they are made among those of one key.
+  std::uint32_t key = 0;
+
+  /// A simulation has its own.
+  std::function<std::chrono::steady_clock::time_point()> clock = [] {
+    return std::chrono::steady_clock::now();
+  };
+};
+
+enum class replica_state : std::uint8_t {
+  fetching,
+  complete,  ///< It has all, and all is checked.
+  failed,    ///< It has given up, but still serves what it has.
+  lost,      ///< It died, timed out or left before it was complete.
+};
+
+/// What this rank has heard of one rank.
+struct replica_progress {
+  replica_state state = replica_state::fetching;
+  std::uint64_t held = 0;      ///< In bytes.
+  std::uint64_t received = 0;  ///< The bytes that have come from it to this rank.
+  bool lagging = false;        ///< It is silent, or has less than most had a patience ago.
+  std::optional<error> loss{};
+};
+
+namespace detail::swarm {
+
+/// Keeps the pairs apart from the user's own groups of two.
+constexpr std::uint32_t group_key(std::uint32_t key) { return key ^ 0x7377'726dU; }
+
+/// The least time between two announcements to a neighbour.
+constexpr duration news_interval(std::size_t ranks) {
+  return times(ranks, std::chrono::microseconds(100));
+}
+
+inline const replication_options& checked(const replication_options& how) {
+  if (how.patience < std::chrono::milliseconds(1) || how.patience > std::chrono::hours(24))
+    fail(errc::invalid_argument, {"replication: the patience must be from 1 ms to 24 hours"});
+  if (!how.clock) fail(errc::invalid_argument, {"replication: the clock is empty"});
+  return how;
+}
+
+inline picker_settings settings_for(const network& net, int me, chunk_id chunks,
+                                    std::uint64_t chunk_size, const replication_options& how) {
+  picker_settings made{.chunks = chunks,
+                       .me = me,
+                       .most_requests = std::max<std::size_t>(how.memory / chunk_size, 2),
+                       .patience = how.patience};
+  std::map<int, int> numbers;
+  for (int rank = 0; rank < net.size(); ++rank) {
+    const int site = topology_of(net).site_of(rank);
+    made.site_of.push_back(numbers.emplace(site, std::ssize(numbers)).first->second);
+    made.sites.resize(numbers.size());
+    if (rank == me) continue;
+    if (!net.reaches(me, rank) || !net.reaches(rank, me)) {
+      fail(errc::invalid_network, {"replication needs routes between all ranks, but ranks ", me,
+                                   " and ", rank, " have none"});
+    }
+    picker_settings::site& way = made.sites[made.site_of.back()];
+    way.round_trip = std::max(way.round_trip, net.latency(me, rank) + net.latency(rank, me));
+    // At first, all ranks may be asking the same source.
+    const duration queue = transfer_time(chunk_size * net.size(), net.bandwidth(rank, me));
+    way.first_wait = std::max(way.first_wait, way.round_trip + queue);
+  }
+  made.grace = std::chrono::milliseconds(30) +
+               2 * (made.sites[made.site_of[me]].round_trip + news_interval(net.size()));
+  return made;
+}
+
+}  // namespace detail::swarm
+}  // namespace coppice

@@ -1,0 +1,98 @@
+// Each rank holds any part of an object and ends with all of it, at its own pace, from whoever has
+// it. Ranks pull chunks from each other, as in BitTorrent, but a site fetches each only once.
+#pragma once
+
+#include <coppice/communicator.hpp>
+#include <coppice/detail/swarm/object.hpp>
+#include <coppice/detail/swarm/session.hpp>
+#include <coppice/detail/swarm/terms.hpp>
+
+#include <chrono>
+#include <concepts>
+#include <exception>
+#include <utility>
+#include <vector>
+
+namespace coppice {
+
+/// This rank's part in a replication. One thread at a time may use it, and the replica's functions
+/// run on that thread, inside `poll` and the waits.
+///
+/// It makes no collective call, and outlasts any failure of the communicator. If it is destroyed
+/// before it has ended, the other ranks go on without this one.
+class replication {
+ public:
+  /// All ranks make one, with the same manifest. It waits for none of them.
+  replication(communicator& comm, chunk_manifest object, replica mine,
+              const replication_options& how = {})
+      : alone_(comm.group({comm.rank()}, detail::swarm::group_key(how.key))),
+        rank_(comm.rank()),
+        session_(comm, std::move(object), std::move(mine), how) {}
+
+  replication(const replication&) = delete;
+  replication& operator=(const replication&) = delete;
+
+  /// Does a few milliseconds of work, and never waits for a peer. Returns whether it has ended:
+  /// every rank is complete, has failed or is lost. If this one has failed, it then throws.
+  bool poll() {
+    session_.poll();
+    if (!session_.is_over()) return false;
+    if (const std::exception_ptr why = session_.failure()) std::rethrow_exception(why);
+    return true;
+  }
+
+  /// For an event loop: `poll` again by then, or when the communicator's descriptor is readable.
+  std::chrono::steady_clock::time_point next_deadline() const { return session_.next_deadline(); }
+
+  /// Polls until it has ended, and returns true, or until `enough()`, which is asked after each
+  /// poll. The progress thread runs meanwhile.
+  template <std::predicate Enough>
+  bool wait_until(Enough enough) {
+    const progress_thread running(backend_of(alone_));
+    while (!poll()) {
+      if (enough()) return false;
+      session_.sleep();
+    }
+    return true;
+  }
+
+  void wait() {
+    wait_until([] { return false; });
+  }
+
+  /// Whether this rank has all of the object. Others may still need it.
+  bool complete() const { return progress(rank_).state == replica_state::complete; }
+
+  replica_progress progress(int rank) const { return session_.progress(rank); }
+
+  /// What is here and checked, which a later replication can begin with.
+  std::vector<object_range> held() const { return session_.ranges(true); }
+  std::vector<object_range> missing() const { return session_.ranges(false); }
+
+ private:
+  /// Only with a thread on the pipes can another sleep for many requests and a timer at once.
+  class progress_thread {
+   public:
+    explicit progress_thread(detail::backend& job)
+        : job_(job), was_on_(job.use_progress_thread(true)) {}
+    progress_thread(const progress_thread&) = delete;
+    progress_thread& operator=(const progress_thread&) = delete;
+
+    ~progress_thread() {
+      try {
+        if (!was_on_) job_.use_progress_thread(false);
+      } catch (...) {  // NOLINT(bugprone-empty-catch): the job's end stops it too
+      }
+    }
+
+   private:
+    detail::backend& job_;
+    bool was_on_;
+  };
+
+  communicator alone_;  // reaches the job, whatever becomes of the user's communicator
+  int rank_;
+  detail::swarm::session session_;
+};
+
+}  // namespace coppice

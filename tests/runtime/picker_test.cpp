@@ -1,0 +1,213 @@
+// What the ranks of a replication choose to fetch, on links with rates and in simulated time.
+#include <coppice/detail/swarm/picker.hpp>
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <map>
+#include <utility>
+#include <vector>
+
+namespace picker_test {
+
+using namespace std::chrono_literals;
+using coppice::duration;
+using coppice::detail::swarm::chunk_id;
+using coppice::detail::swarm::decision;
+using coppice::detail::swarm::picker;
+using coppice::detail::swarm::picker_settings;
+
+picker_settings settings_at(int me, chunk_id chunks, const std::vector<int>& site_of) {
+  picker_settings made{chunks, me, site_of, {}, 256, 1s, 30ms};
+  made.sites.assign(*std::max_element(site_of.begin(), site_of.end()) + 1, {40ms, 100ms});
+  made.sites[site_of[me]] = {1ms, 1ms};
+  return made;
+}
+
+/// A picker for each rank. The ranks of two sites share one link each way, which serves in order.
+class swarm_model {
+ public:
+  /// `rates` are in chunks a second, from row to column.
+  swarm_model(chunk_id chunks, std::vector<int> site_of, std::vector<std::vector<int>> rates)
+      : site_of_(std::move(site_of)), rates_(std::move(rates)), ranks_(site_of_.size()) {
+    for (int rank = 0; rank < size(); ++rank)
+      pickers_.emplace_back(settings_at(rank, chunks, site_of_));
+  }
+
+  struct member {
+    duration freezes = coppice::forever;
+    duration each_write{0};
+    duration free_at{0};
+    duration completed = coppice::forever;
+  };
+
+  member& operator[](int rank) { return ranks_[rank]; }
+  const picker& view_of(int rank) const { return pickers_[rank]; }
+  int entered(int site) { return entered_[site]; }
+
+  void give(int rank, chunk_id first, chunk_id end) {
+    for (picker& each : pickers_) {
+      for (chunk_id chunk = first; chunk < end; ++chunk) each.gain(rank, chunk);
+    }
+  }
+
+  /// Returns when these ranks were all complete, in seconds.
+  double run(const std::vector<int>& awaited) {
+    for (int rank = 0; rank < size(); ++rank)
+      tell(rank, [rank](picker& to) { to.introduce(rank); });
+    const auto is_complete = [&](int rank) { return pickers_[rank].mine().full(); };
+    for (; now_ < 100s && !std::all_of(awaited.begin(), awaited.end(), is_complete); now_ += 5ms) {
+      for (picker& each : pickers_) each.set_time(now_);
+      for (; !events_.empty() && events_.begin()->first <= now_; events_.erase(events_.begin()))
+        events_.begin()->second();
+      for (int rank = 0; rank < size(); ++rank) {
+        if (now_ < ranks_[rank].freezes) take_turn(rank);
+      }
+    }
+    return coppice::detail::seconds(now_);
+  }
+
+ private:
+  int size() const { return static_cast<int>(site_of_.size()); }
+  duration latency(int a, int b) const { return site_of_[a] == site_of_[b] ? 1ms : 20ms; }
+
+  void tell(int from, const std::function<void(picker&)>& news) {
+    for (int to = 0; to < size(); ++to) {
+      if (to == from) continue;
+      events_.emplace(now_ + latency(from, to), [=, this] {
+        pickers_[to].hear(from);
+        news(pickers_[to]);
+      });
+    }
+  }
+
+  void take_turn(int rank) {
+    if (now_ % 250ms == 0ms) tell(rank, [](picker& /*to*/) {});
+    for (const decision& next : pickers_[rank].decide()) {
+      if (next.what == decision::verb::request) {
+        events_.emplace(now_ + latency(rank, next.source),
+                        [=, this] { serve(next.source, rank, next.chunk); });
+        continue;
+      }
+      tell(rank, [=](picker& to) {
+        if (!to.is_near(rank)) return;
+        next.what == decision::verb::claim ? to.claim(rank, next.chunk)
+                                           : to.release(rank, next.chunk);
+      });
+    }
+  }
+
+  void serve(int from, int to, chunk_id chunk) {
+    if (now_ >= ranks_[from].freezes) return;
+    duration& link = links_free_at_[{site_of_[from], site_of_[to]}];
+    link = std::max(link, now_) + duration(1s) / rates_[site_of_[from]][site_of_[to]];
+    if (site_of_[from] != site_of_[to]) ++entered_[site_of_[to]];
+    events_.emplace(link + latency(from, to), [=, this] {
+      duration& disk = ranks_[to].free_at;
+      disk = std::max(disk, now_) + ranks_[to].each_write;
+      events_.emplace(disk, [=, this] { store(from, to, chunk); });
+    });
+  }
+
+  void store(int from, int to, chunk_id chunk) {
+    if (now_ >= ranks_[to].freezes) return;
+    pickers_[to].gain(to, chunk);
+    pickers_[to].deliver(from);
+    tell(to, [=](picker& other) { other.gain(to, chunk); });
+  }
+
+  std::vector<int> site_of_;
+  std::vector<std::vector<int>> rates_;
+  std::vector<member> ranks_;
+  std::vector<picker> pickers_;
+  std::multimap<duration, std::function<void()>> events_;
+  std::map<std::pair<int, int>, duration> links_free_at_;
+  std::map<int, int> entered_;
+  duration now_{0};
+};
+
+constexpr int local = 5000;
+
+TEST_CASE("picker: sources add up, each by its rate") {
+  swarm_model job(1000, {0, 1, 2, 3},
+                  {{local, 1, 1, 300}, {1, local, 1, 180}, {1, 1, local, 20}, {1, 1, 1, local}});
+  for (const int source : {0, 1, 2}) job.give(source, 0, 1000);
+  CHECK(job.run({3}) < 1.2 * 1000 / (300 + 180 + 20));
+  CHECK(job.entered(3) == 1000);
+}
+
+TEST_CASE("picker: sites relay for each other, so that a broadcast nears the bound") {
+  // The source's links are the least cut, at 300 a second. Its link to site 3 alone would take 50
+  // s.
+  swarm_model job(1000, {0, 1, 1, 2, 2, 3, 3},
+                  {{local, 180, 100, 20},
+                   {200, local, 200, 200},
+                   {200, 200, local, 200},
+                   {200, 200, 200, local}});
+  job.give(0, 0, 1000);
+  CHECK(job.run({1, 2, 3, 4, 5, 6}) < 1.4 * 1000 / 300);
+  for (const int site : {1, 2, 3}) CHECK(job.entered(site) == 1000);
+}
+
+TEST_CASE("picker: a rank that is frozen or slow delays only itself") {
+  const auto time_with = [](const swarm_model::member& odd) {
+    swarm_model job(1000, {0, 1, 1, 1, 2, 2, 2},
+                    {{local, 100, 100}, {100, local, 100}, {100, 100, local}});
+    job.give(0, 0, 1000);
+    job[2] = odd;
+    const double time = job.run({1, 3, 4, 5, 6});
+    CHECK(job.view_of(4).lags(2) == (odd.each_write > 0s || odd.freezes < coppice::forever));
+    CHECK(!job.view_of(4).lags(1));
+    CHECK(job.entered(1) < 1050);
+    return time;
+  };
+  const double usual = time_with({});
+  CHECK(time_with({.freezes = 2s}) < 1.1 * usual);
+  CHECK(time_with({.each_write = 50ms}) < 1.1 * usual);
+}
+
+TEST_CASE("picker: what is asked of a source is bounded, however much it delivers") {
+  picker_settings settings = settings_at(1, 1'000'000, {0, 1});
+  settings.most_requests = 20;
+  picker choice(settings);
+  for (chunk_id chunk = 0; chunk < settings.chunks; ++chunk) choice.gain(0, chunk);
+  std::vector<decision> asked = choice.decide();
+  CHECK(asked.size() == 1);
+  for (int round = 0; round < 10; ++round) {
+    for (const decision& each : asked) {
+      choice.gain(1, each.chunk);
+      choice.deliver(0);
+    }
+    asked = choice.decide();
+  }
+  CHECK(asked.size() == 20);
+}
+
+TEST_CASE("picker: of two neighbours that claim one chunk at once, one fetches it") {
+  for (chunk_id chunk = 0; chunk < 20; ++chunk) {
+    const std::vector<int> site_of{0, 1, 1, 1};
+    std::vector<picker> rivals{picker(settings_at(1, 20, site_of)),
+                               picker(settings_at(2, 20, site_of))};
+    std::vector<decision> all;
+    const auto decide = [&](picker& one) {
+      for (const decision& each : one.decide()) all.push_back(each);
+    };
+    for (picker& one : rivals) {
+      for (const int rank : {0, 1, 2, 3}) one.introduce(rank);
+      one.gain(0, chunk);
+      decide(one);
+    }
+    rivals[0].claim(2, chunk);
+    rivals[1].claim(1, chunk);
+    for (picker& one : rivals) {
+      one.set_time(50ms);
+      decide(one);
+    }
+    const auto is_request = [](const decision& d) { return d.what == decision::verb::request; };
+    CHECK(std::count_if(all.begin(), all.end(), is_request) == 1);
+  }
+}
+
+}  // namespace picker_test
