@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <utility>
@@ -20,7 +21,7 @@ using coppice::detail::swarm::picker;
 using coppice::detail::swarm::picker_settings;
 
 picker_settings settings_at(int me, chunk_id chunks, const std::vector<int>& site_of) {
-  picker_settings made{chunks, me, site_of, {}, 256, 1s, 30ms};
+  picker_settings made{chunks, me, site_of, {}, 256, 1s};
   made.sites.assign(*std::max_element(site_of.begin(), site_of.end()) + 1, {40ms, 100ms});
   made.sites[site_of[me]] = {1ms, 1ms};
   return made;
@@ -40,7 +41,7 @@ class swarm_model {
     duration freezes = coppice::forever;
     duration each_write{0};
     duration free_at{0};
-    duration completed = coppice::forever;
+    std::uint32_t claims = 0;
   };
 
   member& operator[](int rank) { return ranks_[rank]; }
@@ -91,11 +92,17 @@ class swarm_model {
                         [=, this] { serve(next.source, rank, next.chunk); });
         continue;
       }
-      tell(rank, [=](picker& to) {
-        if (!to.is_near(rank)) return;
-        next.what == decision::verb::claim ? to.claim(rank, next.chunk)
-                                           : to.release(rank, next.chunk);
-      });
+      const bool claims = next.what == decision::verb::claim;
+      const std::uint32_t count = ranks_[rank].claims += claims ? 1 : 0;
+      for (int to = 0; to < size(); ++to) {
+        if (to == rank || site_of_[to] != site_of_[rank]) continue;
+        events_.emplace(now_ + 1ms, [=, this] {
+          claims ? pickers_[to].claim(rank, next.chunk) : pickers_[to].release(rank, next.chunk);
+          if (now_ >= ranks_[to].freezes) return;
+          events_.emplace(now_ + 1ms + ranks_[to].each_write,
+                          [=, this] { pickers_[rank].confirm(to, count); });
+        });
+      }
     }
   }
 
@@ -202,7 +209,7 @@ TEST_CASE("picker: of two neighbours that claim one chunk at once, one fetches i
     rivals[0].claim(2, chunk);
     rivals[1].claim(1, chunk);
     for (picker& one : rivals) {
-      one.set_time(50ms);
+      for (const int rank : {1, 2, 3}) one.confirm(rank, 1);
       decide(one);
     }
     const auto is_request = [](const decision& d) { return d.what == decision::verb::request; };

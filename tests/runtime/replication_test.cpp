@@ -45,7 +45,9 @@ class replicating_job : public support::simulated_job {
     replica mine{};
     chunk_manifest manifest{};
     replication_options how{};
-    std::function<bool(const replication&)> leaves = [](const replication&) { return false; };
+    std::function<bool(const replication&)> leaves = [](const replication& /*copy*/) {
+      return false;
+    };
 
     std::string failure{};
     duration completed = forever;
@@ -162,7 +164,7 @@ TEST_CASE("replication: a frozen rank is named, delays only itself, and catches 
     job.check_complete_but();
     for (const int rank : {1, 2, 4, 5}) CHECK(job[rank].completed < 1s);
     CHECK(job[0].seen_lagging[3]);
-    CHECK(job.entered("s1") < size + 15 * chunk);
+    CHECK(job.entered("s1") < size * 3 / 2);  // what was on its way to that rank comes twice
   });
 }
 
@@ -276,12 +278,13 @@ TEST_CASE("replication: a function that throws harms only its rank") {
   replicating_job job(sites_of(2, 2), roll);
   job.give(0, {0, 50 * chunk});
   job.give(1, {50 * chunk, size - 50 * chunk});
-  SUBCASE("one that cannot write still serves what it alone has") {
-    job[1].mine.write = [](auto, auto) { throw std::runtime_error("the disk is gone"); };
-  }
+  const auto broken = [](auto /*offset*/, auto /*bytes*/) {
+    throw std::runtime_error("the disk is gone");
+  };
+  SUBCASE("one that cannot write still serves what it alone has") { job[1].mine.write = broken; }
   SUBCASE("one that cannot read") {
     job.give(2, whole);
-    job[1].mine.read = [](auto, auto) { throw std::runtime_error("the disk is gone"); };
+    job[1].mine.read = broken;
   }
   job.run();
   job.check_complete_but(1);

@@ -51,12 +51,13 @@ class census {
     recount(site_of(rank), chunk / chunk_set::word_size);
   }
 
-  /// These two are for ranks of this site, and return whether anything has changed.
-  bool claim(int rank, chunk_id chunk) {
+  /// Only ranks of this site make claims.
+  void claim(int rank, chunk_id chunk) {
     if (rank != me_) count(rank, chunk);
-    return ranks_[rank].claims.add(chunk);
+    ranks_[rank].claims.add(chunk);
   }
 
+  /// Returns whether there was such a claim.
   bool release(int rank, chunk_id chunk) {
     if (!ranks_[rank].claims.remove(chunk)) return false;
     if (rank != me_) recount(site_of(rank), chunk / chunk_set::word_size);

@@ -24,6 +24,7 @@ struct note {
     claim,
     release,
     // For one rank.
+    confirm,  // how many of its claims have been heard
     request,  // a chunk, which is always answered by as many bytes: a receive cannot be withdrawn
     reject,   // a chunk that failed its digest
     enquire,  // whether more will come, with a number for the answer

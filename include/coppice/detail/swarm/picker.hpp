@@ -1,10 +1,10 @@
 // Chooses what one rank fetches, and from whom. It has no I/O and no clock.
 //
-// What a neighbour has comes from there. For the rest, a rank first claims the chunk before its
-// neighbours, and then asks another site, for the chunk that the fewest sites have. Each chunk has
-// a home among the site's ranks, which need not wait. Any other waits out a grace, in which it
-// would hear of a rival, as in Fischer's lock. So duties go to whoever has room, and nobody hands
-// them out.
+// What a neighbour has comes from there. For the rest, a rank claims the chunk before its
+// neighbours, and asks another site, for the chunk that the fewest sites have. Each chunk has a
+// home among the site's ranks, which asks at once. Any other only bids: it waits until its rivals
+// have confirmed the claim, by when it has heard of theirs. So duties go to whoever has room, and
+// nobody hands them out.
 #pragma once
 
 #include <coppice/detail/base/hash.hpp>
@@ -37,7 +37,6 @@ struct picker_settings {
   std::vector<site> sites{};
   std::size_t most_requests = 1;  // but for those that have stalled
   duration patience{0};
-  duration grace{0};  // longer than a claim's way to a neighbour, and a rival's way back
 };
 
 struct decision {
@@ -86,6 +85,9 @@ class picker {
     if (census_.release(rank, chunk) && !census_.covered().contains(chunk))
       look_again(chunk / chunk_set::word_size);
   }
+
+  /// It has heard so many of this rank's claims.
+  void confirm(int rank, std::uint32_t claims) { sources_[rank].confirmed = claims; }
 
   void hear(int rank) { sources_[rank].heard = now_; }
 
@@ -145,7 +147,7 @@ class picker {
     return std::exchange(decisions_, {});
   }
 
-  /// When a claim's grace ends.
+  /// When a bid stops waiting for its confirmations.
   duration next_decision() const { return bids_.empty() ? forever : bids_.front().due; }
 
   /// Whether nothing is under way, and no rank is known to have anything that this one lacks.
@@ -184,6 +186,7 @@ class picker {
     duration waits_since{0};
     duration excused{0};
     chunk_id last_count = 0;  // of its chunks, when stock was last taken
+    std::uint32_t confirmed = 0;
     bool introduced = false;
     bool retired = false;
     bool lost = false;
@@ -198,10 +201,10 @@ class picker {
     std::size_t load = 0;
   };
 
-  /// A claim in its grace.
   struct bid {
     int source;
     chunk_id chunk;
+    std::uint32_t claim;  // its number
     duration due;
   };
 
@@ -276,15 +279,27 @@ class picker {
     });
   }
 
+  bool is_rival(int rank) const {
+    return rank != how_.me && !sources_[rank].lost && !sources_[rank].retired;
+  }
+
   bool has_rivals() const {
-    return std::any_of(locals().begin(), locals().end(), [&](int rank) {
-      return rank != how_.me && !sources_[rank].lost && !sources_[rank].retired;
+    return std::any_of(locals().begin(), locals().end(), [&](int rank) { return is_rival(rank); });
+  }
+
+  bool is_behind(int rank) const { return held(rank).count() < best_local_count_; }
+
+  /// One that is behind makes no claims, and would be slow to confirm.
+  bool is_confirmed(const bid& made) const {
+    return std::all_of(locals().begin(), locals().end(), [&](int rank) {
+      return !is_rival(rank) || !census_.is_usable(rank) || is_behind(rank) ||
+             sources_[rank].confirmed >= made.claim;
     });
   }
 
   /// A rank that is busy catching up with its neighbours would keep them waiting.
   bool may_take_duties() const {
-    if (mine().count() < best_local_count_ && routes_[own_site()].load > 0) return false;
+    if (is_behind(how_.me) && routes_[own_site()].load > 0) return false;
     return std::all_of(locals().begin(), locals().end(), [&](int rank) {
       return rank == how_.me || sources_[rank].introduced || !census_.is_usable(rank);
     });
@@ -293,7 +308,9 @@ class picker {
   void take_on(int rank, chunk_id chunk) {
     pending_.add(chunk);
     if (is_near(rank) || sources_[how_.me].retired || !has_rivals()) return;
-    if (census_.claim(how_.me, chunk)) decisions_.push_back({decision::verb::claim, chunk});
+    census_.claim(how_.me, chunk);
+    decisions_.push_back({decision::verb::claim, chunk});
+    ++claims_;
   }
 
   void give_up(chunk_id chunk) {
@@ -307,7 +324,7 @@ class picker {
     const bool stands = !sources_[how_.me].retired && !mine().contains(made.chunk) &&
                         census_.is_usable(made.source) && held(made.source).contains(made.chunk) &&
                         !is_outbid(made.chunk);
-    if (stands && now_ < made.due) return false;
+    if (stands && now_ < made.due && !is_confirmed(made)) return false;
     --sources_[made.source].bids;
     stands ? request(made.source, made.chunk) : give_up(made.chunk);
     return true;
@@ -356,7 +373,7 @@ class picker {
         request(rank, *chunk);
       } else {
         ++sources_[rank].bids;
-        bids_.push_back({rank, *chunk, now_ + how_.grace});
+        bids_.push_back({rank, *chunk, claims_, now_ + how_.patience / 4});
       }
       return true;
     }
@@ -408,6 +425,7 @@ class picker {
   std::vector<bid> bids_;
   std::vector<decision> decisions_;
   std::uint64_t random_;
+  std::uint32_t claims_ = 0;
   int turn_ = 0;
   duration now_{0};
   duration next_stock_{0};

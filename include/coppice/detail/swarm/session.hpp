@@ -128,6 +128,8 @@ class session {
     std::map<chunk_id, int> wrong{};   // how often each came wrong from it
     std::optional<note> due_answer{};  // to its enquiry
     std::uint32_t answered_enquiry = 0;
+    std::uint32_t claims = 0;
+    bool owed_confirmation = false;
 
     bool is_open() const { return !closed; }
     bool is_heeded() const { return !closed && !loss; }
@@ -209,7 +211,11 @@ class session {
       case verb::failed:
         from.state = said.what == verb::complete ? replica_state::complete : replica_state::failed;
         return picker_.retire(from.rank);
+      case verb::confirm:
+        return picker_.confirm(from.rank, said.first);
       case verb::claim:
+        ++from.claims;
+        from.owed_confirmation = true;
         return picker_.claim(from.rank, said.first);
       case verb::release:
         return picker_.release(from.rank, said.first);
@@ -426,8 +432,10 @@ class session {
     if (!to.notes.empty() || is_parting(to)) return now_;
     const std::uint64_t untold = journal_.end() - to.told;
     if (untold >= message{}.size()) return now_;
-    const bool needs_news = untold > 0 && (to.state == replica_state::fetching || !is_fetching());
-    const duration pause = news_interval(peers_.size() + 1) * (picker_.is_near(to.rank) ? 1 : 4);
+    const bool needs_news = (to.owed_confirmation && is_fetching()) ||
+                            (untold > 0 && (to.state == replica_state::fetching || !is_fetching()));
+    const duration pause =
+        times(peers_.size(), std::chrono::microseconds(picker_.is_near(to.rank) ? 100 : 400));
     return to.last_told + (needs_news ? std::min(pause, heartbeat()) : heartbeat());
   }
 
@@ -447,6 +455,8 @@ class session {
       const note& next = journal_[to.told];
       if (!next.is_for_neighbours() || picker_.is_near(to.rank)) notes[used++] = next;
     }
+    if (used < notes.size() && std::exchange(to.owed_confirmation, false))
+      notes[used++] = {verb::confirm, to.claims};
     for (; used < notes.size() && !to.notes.empty(); to.notes.pop_front())
       notes[used++] = to.notes.front();
     if (used < notes.size() && is_parting(to)) notes[used] = {verb::last};

@@ -58,12 +58,7 @@ namespace detail::swarm {
 /// Keeps the pairs apart from the user's own groups of two.
 constexpr std::uint32_t group_key(std::uint32_t key) { return key ^ 0x7377'726dU; }
 
-/// The least time between two announcements to a neighbour.
-constexpr duration news_interval(std::size_t ranks) {
-  return times(ranks, std::chrono::microseconds(100));
-}
-
-inline const replication_options& checked(const replication_options& how) {
+inline replication_options checked(const replication_options& how) {
   if (how.patience < std::chrono::milliseconds(1) || how.patience > std::chrono::hours(24))
     fail(errc::invalid_argument, {"replication: the patience must be from 1 ms to 24 hours"});
   if (!how.clock) fail(errc::invalid_argument, {"replication: the clock is empty"});
@@ -92,8 +87,6 @@ inline picker_settings settings_for(const network& net, int me, chunk_id chunks,
     const duration queue = transfer_time(chunk_size * net.size(), net.bandwidth(rank, me));
     way.first_wait = std::max(way.first_wait, way.round_trip + queue);
   }
-  made.grace = std::chrono::milliseconds(30) +
-               2 * (made.sites[made.site_of[me]].round_trip + news_interval(net.size()));
   return made;
 }
 
