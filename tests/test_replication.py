@@ -62,9 +62,11 @@ def test_a_subscriber_joins_and_catches_up(program):
         while job.ranks[2].poll() is None:
             assert time.monotonic() < limit
             publish(job, "meanwhile")
+            job.ranks[1].stdout.readline()  # so that its pipe never fills
         publish(job, "after")
         assert lines_of(job, 0) == []
-        assert lines_of(job, 1)[-1].endswith(": after")
+        assert job.ranks[1].wait(timeout=120) == 0
+        assert job.ranks[1].stdout.readlines()[-1].endswith(": after\n")
         [line] = lines_of(job, 2)
     assert line.endswith(": meanwhile")
     assert int(line.split()[3]) >= BLOB

@@ -175,6 +175,26 @@ TEST_CASE("picker: a rank that is frozen or slow delays only itself") {
   CHECK(time_with({.each_write = 50ms}) < 1.1 * usual);
 }
 
+TEST_CASE("picker: few ranks of a large site fetch for it, unless they bring nothing") {
+  std::vector<int> site_of(25, 1);
+  site_of[0] = 0;
+  const auto fetches = [&](int me, duration after, int lost = 24) {
+    picker choice(settings_at(me, 1, site_of));
+    choice.set_time(after);
+    for (int rank = 0; rank < 25; ++rank) {
+      choice.hear(rank);
+      choice.introduce(rank);
+    }
+    choice.gain(0, 0);
+    choice.lose(lost);
+    return !choice.decide().empty();
+  };
+  CHECK(fetches(8, 0s));
+  CHECK(!fetches(9, 0s));
+  CHECK(fetches(9, 0s, 3));
+  CHECK(fetches(9, 11s));
+}
+
 TEST_CASE("picker: what is asked of a source is bounded, however much it delivers") {
   picker_settings settings = settings_at(1, 1'000'000, {0, 1});
   settings.most_requests = 20;

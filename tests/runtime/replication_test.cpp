@@ -99,12 +99,12 @@ class replicating_job : public support::simulated_job {
   }
 
   std::uint64_t entered(const std::string& site) const {
-    std::uint64_t bytes = 0;
+    std::uint64_t total = 0;
     for (int to = 0; to < net_.size(); ++to) {
       for (int from = 0; net_.place_of(to) == site && from < net_.size(); ++from)
-        bytes += net_.place_of(from) == site ? 0 : members_[to].seen.at(from).received;
+        total += net_.place_of(from) == site ? 0 : members_[to].seen.at(from).received;
     }
-    return bytes;
+    return total;
   }
 
  private:

@@ -71,6 +71,7 @@ class picker {
 
   void gain(int rank, chunk_id chunk) {
     census_.gain(rank, chunk);
+    if (rank == how_.me) last_gain_ = now_;
     if (!mine().contains(chunk)) sources_[rank].leads.add(chunk / chunk_set::word_size);
   }
 
@@ -172,6 +173,9 @@ class picker {
   }
 
  private:
+  /// Of one site. Each keeps a few requests under way, so many would flood a slow link.
+  static constexpr std::size_t most_fetchers = 8;
+
   struct asked {
     chunk_id chunk;
     bool counted_on = true;  // or else it is sought elsewhere too
@@ -265,7 +269,9 @@ class picker {
 
   // Duties.
 
-  int home_of(chunk_id chunk) const { return locals()[mix(0, chunk) % locals().size()]; }
+  int home_of(chunk_id chunk) const {
+    return locals()[mix(0, chunk) % std::min(locals().size(), most_fetchers)];
+  }
 
   std::pair<bool, std::uint64_t> precedence(int rank, chunk_id chunk) const {
     return {rank == home_of(chunk), mix(chunk, rank)};
@@ -289,16 +295,27 @@ class picker {
 
   bool is_behind(int rank) const { return held(rank).count() < best_local_count_; }
 
+  bool is_fit(int rank) const {
+    return is_rival(rank) && census_.is_usable(rank) && !is_behind(rank);
+  }
+
   /// One that is behind makes no claims, and would be slow to confirm.
   bool is_confirmed(const bid& made) const {
     return std::all_of(locals().begin(), locals().end(), [&](int rank) {
-      return !is_rival(rank) || !census_.is_usable(rank) || is_behind(rank) ||
-             sources_[rank].confirmed >= made.claim;
+      return !is_fit(rank) || sources_[rank].confirmed >= made.claim;
     });
+  }
+
+  /// They are the site's first that are fit. If they bring nothing for long, anyone may try.
+  bool is_fetcher() const {
+    const std::size_t before = std::count_if(
+        locals().begin(), locals().end(), [&](int rank) { return rank < how_.me && is_fit(rank); });
+    return before < most_fetchers || now_ - last_gain_ > 10 * how_.patience;
   }
 
   /// A rank that is busy catching up with its neighbours would keep them waiting.
   bool may_take_duties() const {
+    if (!is_fetcher()) return false;
     if (is_behind(how_.me) && routes_[own_site()].load > 0) return false;
     return std::all_of(locals().begin(), locals().end(), [&](int rank) {
       return rank == how_.me || sources_[rank].introduced || !census_.is_usable(rank);
@@ -428,6 +445,7 @@ class picker {
   std::uint32_t claims_ = 0;
   int turn_ = 0;
   duration now_{0};
+  duration last_gain_{0};
   duration next_stock_{0};
   chunk_id usual_count_ = 0;
   chunk_id best_local_count_ = 0;
