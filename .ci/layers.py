@@ -20,7 +20,7 @@ CORE = (
     ("steering/",),
     ("runtime/transport", "transport_choice", "link_reading", "store", "connect_options"),
     ("detail/call/", "communicator", "options", "request", "raw_operator"),
-    ("runtime/", "detail/conformance/"),
+    ("runtime/", "detail/conformance/", "detail/swarm/"),
     ("detail/engine/",),
     ("detail/job/",),
     ("detail/survey/",),
