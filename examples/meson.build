@@ -1,4 +1,4 @@
-foreach name : ['hello', 'multicast', 'epoll_loop', 'conjugate_gradients']
+foreach name : ['hello', 'multicast', 'epoll_loop', 'conjugate_gradients', 'replace_worker']
   tested_programs += executable(name, name + '.cpp', dependencies: coppice_compiled_dep)
 endforeach
 

@@ -13,6 +13,7 @@
 #include <coppice/transport_choice.hpp>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <concepts>
 #include <cstddef>
@@ -99,23 +100,29 @@ class communicator {
   explicit communicator(std::shared_ptr<detail::backend> backend)
       : rank_(backend->rank()), size_(backend->size()), backend_(std::move(backend)) {}
 
-  communicator(communicator&&) noexcept = default;
+  communicator(communicator&& other) noexcept
+      : rank_(other.rank_),
+        size_(other.size_),
+        backend_(std::move(other.backend_)),
+        has_left_(other.has_left_.load()) {}
 
   communicator& operator=(communicator other) noexcept {
     std::swap(rank_, other.rank_);
     std::swap(size_, other.size_);
     backend_.swap(other.backend_);
+    has_left_ = other.has_left_.exchange(has_left_);
     return *this;
   }
 
   ~communicator() {
-    if (backend_) backend_->release();
+    if (backend_ && !backend_->leave_to_others(has_left_)) backend_->release();
   }
 
   int rank() const { return rank_; }
   int size() const { return size_; }
 
   /// The number with which one of its ranks was launched, and how many were. Errors use these.
+  /// Those who join take the next numbers.
   int job_rank(int rank) const { return backend_of(*this).job_rank(rank); }
   int job_size() const { return backend_of(*this).job_size(); }
 
@@ -246,6 +253,11 @@ class communicator {
     return communicator(running().shrink(how));
   }
 
+  /// All ranks call it. It returns a communicator of these ranks and, after them, the processes
+  /// that are waiting to join; this one stays valid. If none is let in, the two are names of one
+  /// group, which closes with the last of them.
+  communicator grow(const recovery_options& how = {}) { return communicator(running().grow(how)); }
+
   /// Runs `step` so that it counts at all survivors or at none. If a rank is lost before it counts,
   /// the buffers `kept` get their old contents back, this becomes the communicator of the
   /// survivors, and the step runs again. Any other failure restores them too, and throws at all.
@@ -293,7 +305,9 @@ class communicator {
   /// Waits for its requests. The job's last communicator then says goodbye, and waits until peers
   /// have all that this rank sent. The destructor does the same, but cancels requests, and cannot
   /// report that a peer failed or disagreed. Several threads may close at once, callbacks too.
-  void close() { running().close(); }
+  void close() {
+    if (!backend_of(*this).leave_to_others(has_left_)) backend_->close();
+  }
 
   void close(std::error_code& code) {
     detail::without_throwing(code, [&] { close(); });
@@ -312,7 +326,11 @@ class communicator {
   }
 
   // NOLINTNEXTLINE(*-make-member-function-const): what it returns is part of this object's state
-  detail::backend& running() { return backend_of(*this); }
+  detail::backend& running() {
+    if (has_left_.load(std::memory_order_relaxed))
+      detail::fail(errc::closed, {"the communicator is closed"});
+    return backend_of(*this);
+  }
 
   void run(const detail::invocation& call, const options& how) { running().run({&call, 1}, how); }
 
@@ -360,6 +378,7 @@ class communicator {
   int rank_;
   int size_;
   std::shared_ptr<detail::backend> backend_;  // prepared calls share it
+  std::atomic<bool> has_left_ = false;        // it has closed, and the group goes on
 };
 
 }  // namespace coppice

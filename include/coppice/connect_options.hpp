@@ -26,11 +26,13 @@ struct connect_options {
   /// Both or neither. With them, nothing that a launcher has set is read, nor `MASTER_ADDR`.
   std::optional<int> rank{};
   std::optional<int> size{};
+  /// Instead of those: wait until a running job lets this process in with `grow()`.
+  std::optional<bool> join{};
 
   // Where to meet: at most one of these four.
   std::string address{};            ///< Where rank 0 is to listen: "node0:29500", "[::1]:29500".
   std::string meeting_file{};       ///< A path that all ranks share. It is removed afterwards.
-  coppice::store* store = nullptr;  ///< Needed only until `connect` returns.
+  coppice::store* store = nullptr;  ///< Used only inside `connect` and `grow`.
   allgather_function allgather{};
 
   std::string job_name{};  ///< Tells this job from others that use the same address or store.
@@ -44,7 +46,7 @@ struct connect_options {
   std::string key{};
 
   std::string transport{};  ///< Inside a site: "auto", "shm", "ofi", "ucx" or "tcp".
-  /// Instead of `transport`, one's own. It is called once.
+  /// Instead of `transport`, one's own. It is called once, and again when the job grows.
   std::function<std::unique_ptr<coppice::transport>()> make_transport{};
   std::string interface{};  ///< For TCP: a name, or a subnet.
   std::string ports{};      ///< On which ranks may listen: "50000-50099".

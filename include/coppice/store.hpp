@@ -7,7 +7,7 @@
 namespace coppice {
 
 /// A table that all ranks of a job can reach, through which they meet. It is used only inside
-/// `connect`, and only by the thread that called that. Either function may throw.
+/// `connect` and `grow`, and only by the thread that called those. Either function may throw.
 class store {
  public:
   virtual ~store() = default;

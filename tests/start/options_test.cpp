@@ -1,4 +1,6 @@
 // connect(options), with threads for ranks.
+#include "meetings.hpp"
+
 #include <coppice/connect.hpp>
 #include <coppice/detail/bootstrap/processors.hpp>
 #include <coppice/detail/shm/transport.hpp>
@@ -17,8 +19,6 @@
 #include <filesystem>
 #include <fstream>
 #include <future>
-#include <map>
-#include <mutex>
 #include <sstream>
 #include <thread>
 #include <vector>
@@ -31,25 +31,6 @@ using coppice::errc;
 using namespace std::chrono_literals;
 using strings = std::vector<std::string>;
 
-class map_store final : public coppice::store {
- public:
-  void set(std::string_view key, std::string_view value) override {
-    const std::scoped_lock lock(turn_);
-    if (!values.emplace(key, value).second) throw std::logic_error("a key was set twice");
-  }
-
-  std::optional<std::string> get(std::string_view key) override {
-    const std::scoped_lock lock(turn_);
-    const auto found = values.find(std::string(key));
-    return found == values.end() ? std::nullopt : std::optional(found->second);
-  }
-
-  std::map<std::string, std::string> values;
-
- private:
-  std::mutex turn_;
-};
-
 struct folder {
   folder() { REQUIRE(::mkdtemp(path.data()) != nullptr); }
   folder(const folder&) = delete;
@@ -58,14 +39,6 @@ struct folder {
 
   std::string path = std::filesystem::temp_directory_path() / "coppice-XXXXXX";
 };
-
-connect_options as(int rank, int size, connect_options how) {
-  how.rank = rank;
-  how.size = size;
-  how.interface = "lo";
-  if (!how.timeout) how.timeout = 60s;
-  return how;
-}
 
 std::string failure(errc code) { return "error " + std::to_string(static_cast<int>(code)); }
 

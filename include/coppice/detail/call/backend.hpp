@@ -9,6 +9,7 @@
 #include <coppice/request.hpp>
 #include <coppice/transport_choice.hpp>
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -81,6 +82,9 @@ class backend {
   /// Its communicator is gone.
   virtual void release() noexcept = 0;
 
+  /// Returns, and notes in the flag of a communicator that ends, whether others keep this open.
+  virtual bool leave_to_others(std::atomic<bool>& has_left) = 0;
+
   virtual std::shared_ptr<event_source> events() = 0;
 
   /// Returns whether it was on.
@@ -91,6 +95,9 @@ class backend {
 
   virtual std::uint32_t agree(std::uint32_t flags, const recovery_options& how) = 0;
   virtual std::shared_ptr<backend> shrink(const recovery_options& how) = 0;
+
+  /// Returns itself, for one more communicator, if nobody has joined.
+  virtual std::shared_ptr<backend> grow(const recovery_options& how) = 0;
 
   /// Until the step is concluded, a failure also ends the groups that this thread makes calls in.
   virtual void begin_step() = 0;

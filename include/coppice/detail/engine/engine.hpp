@@ -72,6 +72,9 @@ class engine final : engine_events, control_handler {
     peers_.follow_network();
   }
 
+  /// No steered call may be under way.
+  void use_measured_links(const link_model& known) { steerer_.use_model(known); }
+
   void add_group(group& made) {
     groups_.add(made);
     departures_.begin(made);

@@ -30,6 +30,7 @@ class steerer {
       : context_(context), peers_(peers), groups_(groups), pipes_(pipes), control_(control) {}
 
   const link_model& model() const { return model_; }
+  void use_model(const link_model& known) { model_ = known; }
 
   bool is_busy() const { return !calls_.empty(); }
 

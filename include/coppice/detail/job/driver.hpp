@@ -127,6 +127,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   instant now() const { return pipes_->now(); }
   instant last_poll() const { return last_poll_; }
   bool is_idle() const { return engine_.is_idle() && due_ == 0; }
+  bool has_progress_thread() const { return thread_.joinable(); }
 
   /// With no parts, the ticket still shows a failure of the group. If this throws, nothing has
   /// begun.

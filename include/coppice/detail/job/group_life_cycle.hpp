@@ -95,6 +95,7 @@ class group_life_cycle {
       trouble = std::current_exception();
     }
     if (last) core().stop(!group_.failure);
+    if (last) job_->way_in.reset();
     driver_->end_step(group_);
     core().remove_group(group_);
     state_ = state::closed;

@@ -38,6 +38,7 @@ class group_plans {
 
   std::mutex& mutex() const { return mutex_; }
 
+  bool steers() const { return steers_; }
   const network& stated() const { return stated_.net; }
   const network& believed() const { return learnt_ ? learnt_->net : stated_.net; }
 

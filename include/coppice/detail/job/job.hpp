@@ -5,6 +5,7 @@
 #include <coppice/detail/call/backend.hpp>
 #include <coppice/detail/engine/tracer.hpp>
 #include <coppice/detail/job/driver.hpp>
+#include <coppice/detail/job/entrance.hpp>
 #include <coppice/detail/job/settings.hpp>
 
 #include <algorithm>
@@ -29,7 +30,10 @@ struct job {
   std::shared_ptr<driver> runner;
   std::unique_ptr<tracer> recorder;
   instant began;
-  int open_groups = 0;  // under the driver's lock
+
+  // Under the driver's lock.
+  int open_groups = 0;
+  std::shared_ptr<entrance> way_in;  // null if nobody can join
 };
 
 }  // namespace coppice::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coppice/detail/call/backend.hpp>
+#include <coppice/detail/job/carried_links.hpp>
 #include <coppice/detail/job/driver.hpp>
 #include <coppice/detail/job/group_life_cycle.hpp>
 #include <coppice/detail/job/group_plans.hpp>
@@ -12,6 +13,7 @@
 #include <coppice/detail/job/started_call.hpp>
 #include <coppice/detail/job/trace_file.hpp>
 
+#include <atomic>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -27,6 +29,25 @@ class job_group final : public backend,
                         public std::enable_shared_from_this<job_group>,
                         group_life_cycle {
  public:
+  /// A job that not all of its ranks have committed to. Unless it is kept, it ends with no goodbye,
+  /// for which a frozen rank would make the others wait.
+  class tentative {
+   public:
+    explicit tentative(std::shared_ptr<job_group> whole) : whole_(std::move(whole)) {}
+    tentative(const tentative&) = delete;
+    tentative& operator=(const tentative&) = delete;
+
+    ~tentative() {
+      if (whole_) whole_->break_off();
+    }
+
+    job_group* get() const { return whole_.get(); }
+    std::shared_ptr<job_group> keep() { return std::move(whole_); }
+
+   private:
+    std::shared_ptr<job_group> whole_;
+  };
+
   /// Of a whole job.
   static std::shared_ptr<job_group> of_job(int rank, const network& net,
                                            const job_settings& settings,
@@ -100,6 +121,13 @@ class job_group final : public backend,
     }
   }
 
+  bool leave_to_others(std::atomic<bool>& has_left) override {
+    if (driver_->is_inherited()) return false;
+    const driver::inspection held(driver_->mutex());
+    if (communicators_ > 1 && !has_left.exchange(true)) --communicators_;
+    return has_left;
+  }
+
   std::shared_ptr<event_source> events() override { return job_->runner; }
 
   bool use_progress_thread(bool on) override {
@@ -146,6 +174,21 @@ class job_group final : public backend,
     const recovery::outcome agreed = recovery_.shrink(*driver_, group_, how.quorum);
     held.unlock();
     return of_survivors(agreed);
+  }
+
+  /// With nobody waiting it stays the same group, so ranks at which it fails and ranks at which it
+  /// does not can recover together, and no agreement is needed.
+  std::shared_ptr<backend> grow(const recovery_options& how) override {
+    driver::access held = begin_recovery("grow");
+    const std::shared_ptr<entrance> way_in = job_->way_in;
+    held.unlock();
+    if (is_anyone_waiting(way_in.get())) {
+      if (std::shared_ptr<job_group> grown = admit(*way_in, how)) return grown;
+    }
+    held.lock();
+    check_open("grow");
+    ++communicators_;
+    return shared_from_this();
   }
 
   std::shared_ptr<backend> conclude_step(const std::exception_ptr& thrown,
@@ -212,6 +255,40 @@ class job_group final : public backend,
     group_ = {.members = group_.members, .rank = group_.rank};
     took_short_path_ = false;
     open(std::make_shared<job>(rank(), plans_.stated(), job_->settings, std::move(pipes)), 0);
+  }
+
+  void use_entrance(std::shared_ptr<entrance> way_in) {
+    const driver::inspection held(driver_->mutex());
+    job_->way_in = std::move(way_in);
+  }
+
+  /// The job's rank of each of its own.
+  std::span<const int> members() const { return group_.members; }
+
+  /// Its network before any rates were learnt, and whether it learns them.
+  std::pair<network, bool> premises() {
+    const std::unique_lock planning = lock_plans();
+    return {plans_.stated(), plans_.steers()};
+  }
+
+  /// All ranks of a job that has grown call it. `before` is null at those who have joined.
+  void inherit_links(job_group* before, instant deadline) {
+    const network net = job_network();
+    rate_table rates(net);
+    const link_model known = before ? before->links_for(net) : link_model();
+    {
+      const driver::inspection held(driver_->mutex());
+      core().use_measured_links(known);
+      rates.fill(net, known, driver_->now().time_since_epoch(), true);
+    }
+    const invocation sharing = rates.sharing();
+    run({&sharing, 1}, {.deadline = deadline, .key = own_key});
+    if (rates.revise(net)) replan([&] { return plans_.learn(rates); });
+  }
+
+  void warn(std::string_view line) {
+    const driver::inspection held(driver_->mutex());
+    context().log(log_level::warning, {line});
   }
 
   void observe(traffic_observer* observer) override {
@@ -453,6 +530,62 @@ class job_group final : public backend,
                  mix(kind_of_group(agreed.survivors, size(), own_key), agreed.round));
   }
 
+  // Growth.
+
+  bool is_anyone_waiting(entrance* way_in) try {
+    std::uint64_t nobody = way_in != nullptr && way_in->has_callers(*this) ? 0 : 1;
+    const std::span<std::byte> bytes = std::as_writable_bytes(std::span(&nobody, 1));
+    minimum least;
+    const invocation asking{collective::allreduce,           sizeof nobody, bytes, bytes, 0,
+                            reducer_of<std::uint64_t>(least)};
+    run({&asking, 1}, {});
+    return nobody == 0 && way_in != nullptr;
+  } catch (const error&) {
+    const driver::inspection held(driver_->mutex());
+    if (group_.failure) throw context().error_of("grow", *group_.failure);
+    throw;
+  }
+
+  /// Returns the new job at all members, or null at all.
+  std::shared_ptr<job_group> admit(entrance& way_in, const recovery_options& how) {
+    std::shared_ptr<job_group> made;
+    const char* deed = nullptr;
+    try {
+      made = way_in.admit(*this);
+    } catch (...) {
+      deed = "failed while letting others in";
+    }
+    tentative grown(std::move(made));
+    driver::access held = begin_recovery("grow", deed);
+    if (!recovery_.conclude_growth(*driver_, group_, grown.get() != nullptr, how.quorum))
+      return nullptr;
+    const bool has_thread = driver_->has_progress_thread();
+    held.unlock();
+    grown.get()->use_progress_thread(has_thread);
+    // This lets the joiners' `connect` return. A loss from here on is the new job's own failure.
+    std::error_code ignored;
+    const invocation barrier;
+    without_throwing(ignored, [&] { grown.get()->run({&barrier, 1}, {}); });
+    return grown.keep();
+  }
+
+  link_model links_for(const network& grown) {
+    const network net = premises().first;
+    const driver::inspection held(driver_->mutex());
+    return carried_links(core().measured_links(), net, grown);
+  }
+
+  void break_off() noexcept {
+    try {
+      const driver::access held(*driver_);
+      core().trace(nullptr);
+      job_->recorder.reset();
+      core().stop(false);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): it then ends as any job does
+    }
+    release();
+  }
+
   std::exception_ptr write_trace() override {
     core().trace(nullptr);
     ++job_->open_groups;  // so that no pair is the last
@@ -474,6 +607,7 @@ class job_group final : public backend,
   }
 
   // Under the job's lock.
+  int communicators_ = 1;
   bool took_short_path_ = false;
   std::shared_ptr<const prepared> last_plan_;
 

@@ -1,4 +1,4 @@
-// Agreement among a group's survivors, and what the three calls that use it make of its verdict.
+// Agreement among a group's survivors, and what the four calls that use it make of its verdict.
 // They share one series of rounds, so a rank that shrinks can meet others that agree.
 #pragma once
 
@@ -35,14 +35,14 @@ class recovery {
 
   std::uint32_t agree(driver& job, group& among, std::uint32_t flags, quorum rule) {
     const agreement_terms terms{flags | may_retry | no_mismatch, rule, true};
-    return static_cast<std::uint32_t>(hold_round(job, among, "agree", terms).flags);
+    return static_cast<std::uint32_t>(hold_round_after_growth(job, among, "agree", terms).flags);
   }
 
   /// Those who were agreeing on something else find the group revoked, and come to the next round.
   outcome shrink(driver& job, group& among, quorum rule) {
     for (;;) {
-      outcome agreed =
-          hold_round(job, among, "shrink", {shrinking | may_retry | no_mismatch, rule});
+      outcome agreed = hold_round(job, among, "shrink",
+                                  {shrinking | may_retry | no_mismatch | not_growing, rule});
       if ((agreed.flags & shrinking) != 0) return agreed;
     }
   }
@@ -52,7 +52,7 @@ class recovery {
     std::uint64_t vote = vote_after(thrown);
     if (among.reported) vote &= ~step_done;
     if (among.failure && among.failure->code == errc::mismatch) vote = 0;
-    outcome agreed = hold_round(job, among, "run_step", {vote, rule, true});
+    outcome agreed = hold_round_after_growth(job, among, "run_step", {vote, rule, true});
     if ((agreed.flags & step_done) != 0) return {};
     if ((agreed.flags & may_retry) != 0 && agreed.survivors.size() < among.members.size())
       return agreed;
@@ -62,12 +62,24 @@ class recovery {
                "the step failed at another rank"});
   }
 
+  /// Returns whether all members have the new job. If the group has failed at any, all throw.
+  bool conclude_growth(driver& job, group& among, bool has_job, quorum rule) {
+    const std::uint64_t vote = (among.failure ? 0 : intact) | (has_job ? grown : 0);
+    const outcome agreed = hold_round(job, among, "grow", {vote, rule, true});
+    if ((agreed.flags & intact) == 0 || agreed.survivors.size() < among.members.size())
+      fail_with(job, among, "grow", {errc::cancelled, -1, "it failed at another rank"});
+    return (agreed.flags & grown) != 0;
+  }
+
  private:
   // The user's flags are below these.
   static constexpr std::uint64_t shrinking = std::uint64_t{1} << 32U;
   static constexpr std::uint64_t step_done = shrinking << 1U;
   static constexpr std::uint64_t may_retry = shrinking << 2U;
   static constexpr std::uint64_t no_mismatch = shrinking << 3U;
+  static constexpr std::uint64_t not_growing = shrinking << 4U;
+  static constexpr std::uint64_t intact = shrinking << 5U;
+  static constexpr std::uint64_t grown = shrinking << 6U;
 
   static std::uint64_t vote_after(const std::exception_ptr& thrown) {
     try {
@@ -91,6 +103,16 @@ class recovery {
     const bool alike = among.failure && what.rank < 0 &&
                        (what.code == errc::cancelled || among.failure->code == what.code);
     throw job.core().context().error_of(name, alike ? *among.failure : what);
+  }
+
+  /// A rank that has failed early in `grow` does not know that the others are concluding it.
+  outcome hold_round_after_growth(driver& job, group& among, std::string_view name,
+                                  agreement_terms terms) {
+    terms.vote |= not_growing;
+    for (;;) {
+      outcome agreed = hold_round(job, among, name, terms);
+      if ((agreed.flags & not_growing) != 0) return agreed;
+    }
   }
 
   outcome hold_round(driver& job, group& among, std::string_view name,

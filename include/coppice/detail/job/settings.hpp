@@ -23,7 +23,7 @@ struct job_settings {
   bool checked = false;          // no collective returns before all ranks are seen to agree on it
   bool progress_thread = false;  // which start-up turns on when it is over
   std::string trace_file{};
-  int launch_size = 0;  // of a job that started without some ranks
+  int launch_size = 0;  // of a job that started without some ranks, or has grown
 };
 
 }  // namespace coppice::detail

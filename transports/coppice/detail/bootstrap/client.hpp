@@ -32,7 +32,7 @@ class rendezvous_client final {
   ~rendezvous_client() = default;
 
   join_result join() {
-    const instant deadline = clock::now() + me_.longest_wait();
+    const instant deadline = me_.deadline();
     duration patience = std::chrono::milliseconds(250);
     instant in_touch_since = clock::now();
     for (io::backoff pause; !root_ && !root_gone_;) {
@@ -51,7 +51,7 @@ class rendezvous_client final {
       if (!root_ && clock::now() >= deadline) throw silence();
     }
     // The root began to wait before now, so its word on who is missing comes before this ends.
-    await_reply(clock::now() + me_.longest_wait() + std::chrono::seconds(1));
+    await_reply(me_.deadline(std::chrono::seconds(1)));
     if (!reply_ && root_gone_)
       throw error(errc::peer_failed, root_name() + " went away during start-up", me_.root_rank);
     if (root_) obstacle_ = "it fell silent";
@@ -80,10 +80,12 @@ class rendezvous_client final {
   using call = std::pair<endpoint, int>;  // where, and in which round
 
   std::string root_name() const {
+    if (me_.joins()) return concat({"the job (", target_.name, ")"});
     return concat({"rank ", me_.root_rank, " (", target_.name, ")"});
   }
 
   error silence() const {
+    if (me_.joins()) return not_let_in(me_, root_name(), obstacle_);
     return {errc::timed_out,
             concat({root_name(), " did not answer within ", format_duration(me_.longest_wait()),
                     " (COPPICE_TIMEOUT): ", obstacle_,
@@ -158,13 +160,15 @@ class rendezvous_client final {
       const bool beside = theirs.address().is_loopback() || theirs.address() == mine.address();
       request.who = member_for(me_, *listener_, beside ? address() : mine.address());
     }
-    fresh.send({purpose::join, false, target_.token, me_.rank, request.encoded()});
+    const std::uint64_t token = me_.joins() ? token_for_joiners(target_.token) : target_.token;
+    fresh.send({purpose::join, false, token, me_.rank, request.encoded()});
   }
 
   void hear(const call& which, std::unique_ptr<io::connection> fresh, io::message& heard) {
     const bool compatible = heard.incompatibility().empty();
     if (compatible && heard.why == purpose::declined) {
-      obstacle_ = "another job is meeting there";
+      obstacle_ =
+          me_.joins() ? "it was starting, or another job is there" : "another job is meeting there";
       met_other_job_ = true;
       return try_again(which);
     }

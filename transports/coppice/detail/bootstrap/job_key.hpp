@@ -26,6 +26,14 @@ class job_key {
     with = io::context(*with.loop, security_);
   }
 
+  /// For a rank that meets no root.
+  void settle_alone(io::context& with) {
+    if (security_.key.empty()) settle(with, {});
+  }
+
+  /// The key, if a root has made it and passed it on; or else empty.
+  std::string passed() const { return open_ && own_file_.empty() ? security_.key : ""; }
+
   /// What to add to an error about keys.
   std::string advice() const {
     if (own_file_.empty()) return {};

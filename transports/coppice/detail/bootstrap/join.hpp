@@ -19,6 +19,9 @@ namespace coppice::detail::bootstrap {
 
 using io::purpose;
 
+/// The rank of a process that waits to be let into a running job.
+inline constexpr int no_rank = -1;
+
 /// What a rank brings to a rendezvous. Its numbers are those at launch.
 struct participant {
   int rank = 0;
@@ -33,15 +36,26 @@ struct participant {
   std::string processors{};
   int root_rank = 0;       // of the rank that serves the rendezvous
   bool needs_key = false;  // none was given, so the root passes one on if it can
+  bool reopens = false;    // it serves the rendezvous of a job that is running
+  std::string key{};       // to pass on then
   std::uint64_t nonce = random_number();
   instant begun = clock::now();
 
+  bool joins() const { return rank == no_rank; }
   member as_member() const { return {where, {}, offer, rank, {}, processors}; }
   duration gather_time() const { return start_after.value_or(timeout); }
 
   /// The longest that the root waits for the others.
   duration longest_wait() const { return std::max(timeout, start_after.value_or(timeout)); }
+
+  /// Of a wait for the root that begins now. One who joins has a single timeout for all attempts.
+  instant deadline(duration grace = {}) const {
+    return joins() ? begun + timeout : clock::now() + longest_wait() + grace;
+  }
 };
+
+/// Joiners use a token of their own, so a job that is starting declines them, and they come again.
+inline std::uint64_t token_for_joiners(std::uint64_t token) { return ~token; }
 
 /// What start-up leaves a rank with.
 struct join_result {
@@ -148,6 +162,14 @@ inline error too_late(int rank) {
           rank};
 }
 
+/// `job` names it, and `obstacle` is what the joiner last saw.
+inline error not_let_in(const participant& me, std::string_view job, std::string_view obstacle) {
+  return {errc::timed_out,
+          concat({job, " did not let this process in within ", format_duration(me.timeout),
+                  " (COPPICE_TIMEOUT), which it does only in grow()", obstacle.empty() ? "" : ": ",
+                  obstacle})};
+}
+
 /// The ranks that have joined, as the root knows them.
 class rank_table {
  public:
@@ -243,14 +265,17 @@ class rank_table {
 struct join_reply {
   io::message said{};
 
-  static join_reply of(const roster& job, int launch_size) {
+  static join_reply of(const roster& job) {
     io::encoder out;
     out.text(job.network_name);
     out.text(job.network_text);
     out.text(job.survey);
     out.number(job.checked ? 1 : 0);
     out.text(job.trace_file);
-    out.number(static_cast<std::uint64_t>(launch_size));
+    out.number(static_cast<std::uint64_t>(job.launch_size), 4);
+    out.number(job.joiners.size());
+    for (const std::uint64_t nonce : job.joiners) out.number(nonce);
+    out.text(job.known_network);
     out.number(job.members.size());
     for (const member& one : job.members) one.write(out);
     return {{.why = purpose::roster, .job = job.job, .body = std::move(out.bytes)}};
@@ -276,17 +301,23 @@ struct join_reply {
       if (in.good()) throw error(code, cause, rank);
     }
     roster job{said.job, {}, in.text(), in.text(), in.text(), in.number() != 0, in.text()};
-    const std::uint64_t launch_size = in.number();
+    job.launch_size = static_cast<int>(in.number(4));
+    for (std::uint64_t left = in.number(); left > 0 && in.good(); --left)
+      job.joiners.push_back(in.number());
+    job.known_network = in.text();
     bool listed = false;
     for (std::uint64_t left = in.number(); left > 0 && in.good(); --left) {
       listed |= job.members.emplace_back(member::read(in)).launch_rank == me.rank;
     }
+    in.require(job.joiners.size() <= job.members.size() &&
+               (!me.joins() || std::ranges::count(job.joiners, me.nonce) == 1));
     if (!in.good() || said.why != purpose::roster)
       throw error(errc::protocol, sender + " sent a malformed answer", me.root_rank);
-    if (launch_size != static_cast<std::uint64_t>(me.size)) {
+    if (!job.joiners.empty()) return job;
+    if (job.launch_size != me.size) {
       throw error(errc::invalid_environment,
                   concat({"rank ", me.rank, " has WORLD_SIZE ", me.size, ", and ", sender, " has ",
-                          launch_size}),
+                          job.launch_size}),
                   me.rank);
     }
     if (!listed) throw too_late(me.rank);

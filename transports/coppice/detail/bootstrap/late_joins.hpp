@@ -56,6 +56,16 @@ class held_port {
     }
   }
 
+  /// Any thread may call it.
+  void close() {
+    const std::scoped_lock lock(all().turn);
+    all().by_listener.erase(listener_.get());
+    // A forked child shares the socket: it must neither keep the port nor take it away.
+    if (listener_ && ::getpid() == owner_) ::shutdown(listener_.get(), SHUT_RDWR);
+    listener_ = owned_descriptor();
+    way_.reset();
+  }
+
  private:
   friend class late_join_server;
 
@@ -68,15 +78,6 @@ class held_port {
   static registry& all() {
     static auto* const ports = new registry;
     return *ports;
-  }
-
-  void close() {
-    const std::scoped_lock lock(all().turn);
-    all().by_listener.erase(listener_.get());
-    // A forked child shares the socket: it must neither keep the port nor take it away.
-    if (listener_ && ::getpid() == owner_) ::shutdown(listener_.get(), SHUT_RDWR);
-    listener_ = owned_descriptor();
-    way_.reset();
   }
 
   /// If the first claimant has left, this one is the next job's.

@@ -3,6 +3,7 @@
 
 #include <coppice/connect_options.hpp>
 #include <coppice/detail/bootstrap/ancestry.hpp>
+#include <coppice/detail/bootstrap/join.hpp>
 #include <coppice/detail/bootstrap/launcher_link.hpp>
 #include <coppice/detail/io/variable.hpp>
 #include <coppice/detail/model/placement.hpp>
@@ -179,7 +180,13 @@ inline launch read_launch(const connect_options& given) {
     fail(errc::invalid_argument,
          {"the options address, meeting_file, store and allgather exclude each other"});
   }
-  return given.rank || given.size ? launch_from(given) : launch_from_environment();
+  const bool has_rank = given.rank || given.size;
+  if (has_rank && given.join.value_or(false))
+    fail(errc::invalid_argument, {"the option join excludes rank and size"});
+  if (has_rank) return launch_from(given);
+  if (given.join ? *given.join : variable("COPPICE_JOIN").flag(false))
+    return {launcher::plain, no_rank, 0};
+  return launch_from_environment();
 }
 
 }  // namespace coppice::detail::bootstrap

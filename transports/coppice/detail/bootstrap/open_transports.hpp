@@ -125,7 +125,7 @@ inline std::string share_with_all(backend& job, int rank, std::string mine) {
       invocation call{.kind = collective::send_receive, .root = peer, .sends = sends};
       if (sends) call.input = {static_cast<std::byte*>(data), count};
       if (!sends) call.output = {static_cast<std::byte*>(data), count};
-      job.run({&call, 1}, {});
+      job.run({&call, 1}, {.key = own_key});
     };
     move(&size, sizeof size);
     text.resize(size);

@@ -57,7 +57,7 @@ class relayed_server final : public root_role {
   }
 
   join_result admit(roster job) override {
-    table_.set("answer", join_reply::of(job, me_.size).said.encoded());
+    table_.set("answer", join_reply::of(job).said.encoded());
     settle_addresses(job, near_);
     return {std::move(job), std::move(listener_)};
   }
@@ -135,7 +135,7 @@ inline join_result join_relayed(const io::context& with, const participant& me, 
   request.who = member_for(me, *listener, near);
   table.set(key, packed(request));
   // If the host began to wait before now, its word on who is missing comes before this ends.
-  const instant deadline = clock::now() + me.longest_wait() + std::chrono::seconds(1);
+  const instant deadline = me.deadline(std::chrono::seconds(1));
   for (io::backoff pause; pause.sleep(deadline, with.loop);) {
     if (const std::optional<std::string> answer = table.get("answer")) {
       roster job = join_reply{io::message::from(*answer)}.read(me, host);

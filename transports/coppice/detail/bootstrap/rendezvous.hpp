@@ -64,7 +64,8 @@ class fixed_address final : public rendezvous {
   owned_descriptor open(const participant& me, target& opened) override {
     std::string obstacle;
     opened = find(me, obstacle);
-    if (opened.addresses.empty()) fail(errc::invalid_environment, {obstacle});
+    // The name may have gone with the first root's host.
+    if (opened.addresses.empty() && !me.reopens) fail(errc::invalid_environment, {obstacle});
     const address ip = opened.loopback_only ? opened.addresses.front().address() : address();
     io::error_code result;
     for (const int port : ports_) {

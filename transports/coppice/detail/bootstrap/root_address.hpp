@@ -29,8 +29,9 @@ struct root_address {
 
   static root_address of(const owned_descriptor& listener, const participant& me, bool with_key) {
     const bool everywhere = me.chosen.is_unspecified();
+    const std::string key = with_key && !me.reopens ? io::make_key() : me.key;
     return {random_number(), io::endpoint_of(listener.get()).port(),
-            everywhere ? machine_of(me.where) : 0, with_key ? io::make_key() : "",
+            everywhere ? machine_of(me.where) : 0, key,
             everywhere ? outward_addresses() : std::vector{me.chosen}};
   }
 

@@ -42,6 +42,11 @@ struct roster {
   std::string survey{};  // what is to be found out about the network
   bool checked = false;
   std::string trace_file{};
+  int launch_size = 0;
+
+  // Of a job that has grown.
+  std::vector<std::uint64_t> joiners{};  // the nonces of the last members
+  std::string known_network{};           // that the others had, with their ranks
 };
 
 }  // namespace coppice::detail::bootstrap

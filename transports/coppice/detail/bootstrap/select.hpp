@@ -1,4 +1,4 @@
-// Decides where a job of several ranks meets.
+// Decides where a job of several ranks meets, and where it lets others in.
 #pragma once
 
 #include <coppice/connect_options.hpp>
@@ -26,6 +26,16 @@ inline std::string without_brackets(std::string_view host) {
   return std::string(host);
 }
 
+/// Of "node0,node1", any of which may have the root.
+inline std::vector<std::string> hosts_in(std::string_view list) {
+  std::vector<std::string> hosts;
+  for (std::size_t comma = 0; comma != std::string_view::npos; list.remove_prefix(comma + 1)) {
+    comma = list.find(',');
+    hosts.push_back(without_brackets(list.substr(0, comma)));
+  }
+  return hosts;
+}
+
 inline std::shared_ptr<rendezvous> at_given_address(const std::string& text, participant& me) {
   const std::size_t colon = text.rfind(':');
   const std::string_view host = std::string_view(text).substr(0, colon);
@@ -39,13 +49,16 @@ inline std::shared_ptr<rendezvous> at_given_address(const std::string& text, par
          {"the address ", in_quotes(text), R"( is not like "node0:29500" or "[::1]:29500")"});
   }
   me.ports.spared = port;
-  return std::make_shared<fixed_address>("the address", std::vector{without_brackets(host)},
-                                         std::vector<int>{port});
+  return std::make_shared<fixed_address>("the address", hosts_in(host), std::vector<int>{port});
+}
+
+/// A name of any bytes gives keys that are short and printable.
+inline std::string prefix_in_store(const participant& me) {
+  return concat({"coppice/", hash_of(me.job_name), "/"});
 }
 
 inline std::shared_ptr<rendezvous> in_given_store(store& table, participant& me) {
-  // A name of any bytes gives keys that are short and printable.
-  const std::string prefix = concat({"coppice/", hash_of(me.job_name), "/"});
+  const std::string prefix = prefix_in_store(me);
   if (me.start_after) me.root_rank = election(table, prefix, me).winner();
   return std::make_shared<by_store>(table, prefix, "the store", me.start_after.has_value());
 }
@@ -57,7 +70,7 @@ inline std::shared_ptr<rendezvous> at_master_address(participant& me, const std:
   if (!host || !port)
     fail(errc::invalid_environment, {missing, (host ? port : host).name(), " must be set too"});
   me.ports.spared = port.integer(1, 65535);
-  return std::make_shared<fixed_address>(host.name(), std::vector{without_brackets(host.text())},
+  return std::make_shared<fixed_address>(host.name(), hosts_in(host.text()),
                                          std::vector{me.ports.spared});
 }
 
@@ -164,6 +177,21 @@ inline std::shared_ptr<rendezvous> select_rendezvous(const connect_options& give
   if (const variable file("COPPICE_MEETING_FILE"); file)
     return std::make_shared<shared_file>(file.text());
   return as_launched(as, me);
+}
+
+/// Where joiners and the job meet. It is never through a launcher, which knows only its own ranks.
+inline std::shared_ptr<rendezvous> select_door(const connect_options& given, const launch& as,
+                                               participant& me) {
+  if (!given.address.empty()) return at_given_address(given.address, me);
+  if (!given.meeting_file.empty()) return std::make_shared<shared_file>(given.meeting_file);
+  if (given.store)
+    return std::make_shared<by_store>(*given.store, prefix_in_store(me) + "door/", "the store",
+                                      false);
+  if (as.by == launcher::options || given.allgather)
+    fail(errc::invalid_argument, {"joining needs the option address, meeting_file or store"});
+  if (const variable file("COPPICE_MEETING_FILE"); file)
+    return std::make_shared<shared_file>(file.text());
+  return at_master_address(me, "joining needs an address or COPPICE_MEETING_FILE, so ");
 }
 
 }  // namespace coppice::detail::bootstrap

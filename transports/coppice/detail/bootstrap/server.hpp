@@ -62,7 +62,7 @@ class rendezvous_server final : public root_role {
     listener_.reset();
     if (!present_.complete()) way_->mark_started();
     if (port_) connections_.resize(std::min<std::uint64_t>(me_.size, descriptor_limit() / 4));
-    reply_to_all(join_reply::of(job, me_.size), clock::now() + me_.timeout, false);
+    reply_to_all(join_reply::of(job), clock::now() + me_.timeout, false);
     settle_addresses(job, asio::ip::address_v4::loopback());
     return {std::move(job), std::move(own_listener_)};
   }

@@ -1,6 +1,7 @@
 // The last part of start-up: finding out about the network, as far as the environment asks.
 #pragma once
 
+#include <coppice/detail/bootstrap/known_network.hpp>
 #include <coppice/detail/io/variable.hpp>
 #include <coppice/detail/job/job_group.hpp>
 #include <coppice/detail/probe/live_instruments.hpp>
@@ -108,25 +109,27 @@ inline std::optional<network> bare_sites(const topology& found, bool named) {
   return several ? std::optional(assumed_network(std::move(job))) : std::nullopt;
 }
 
-/// `running` has the file's network, or else the assumed one.
+/// `running` has the file's network, or else the assumed one. `known` is the roster's.
 inline void survey(job_group& running, const survey_wishes& wishes, std::span<const location> job,
-                   bool has_file) {
+                   bool has_file, const std::string& known) {
   bool one_host = true;
   for (const location& where : job) {
     one_host &= where.host == job.front().host && where.machine == job.front().machine;
   }
   if (!has_file && (!one_host || wishes.measure)) {
     live_instruments tools(running, running.rank());
-    if (wishes.slurm) {
-      std::vector<location> placed(job.begin(), job.end());
-      place_by_slurm(tools, running.rank(), placed);
+    std::vector<location> placed(job.begin(), job.end());
+    if (wishes.slurm) place_by_slurm(tools, running.rank(), placed);
+    if (name_known_places(placed, known) || wishes.slurm)
       running.use_network(assumed_network(std::move(placed)));
-    }
     const bool named = topology_of(running.job_network()).places().size() > 2;
     if (wishes.ping) running.use_network(discover(running.job_network(), tools));
-    if (wishes.measure) measure_and_use(running, tools, wishes.time, wishes.bytes);
+    if (!use_known_network(running, known) && wishes.measure)
+      measure_and_use(running, tools, wishes.time, wishes.bytes);
     if (std::optional<network> bare = bare_sites(topology_of(running.job_network()), named))
       running.use_network_for_inexact(std::move(*bare));
+  } else {
+    use_known_network(running, known);
   }
   running.steer(wishes.adapt);
 }

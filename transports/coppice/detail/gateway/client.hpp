@@ -25,7 +25,7 @@ struct identity {
 };
 
 /// What a post between two ranks is about. Gateways do not look.
-enum class subject : std::uint8_t { notice, knock, entries, ping, pong, conflict };
+enum class subject : std::uint8_t { notice, knock, entries, ping, pong, conflict, join };
 
 /// A rank's attachment to its site's gateway; or if there is none, to all that can be dialled. It
 /// needs a key.

@@ -14,6 +14,24 @@
 
 namespace coppice::detail::gateways {
 
+/// Names the gateways that are silent; or is empty.
+inline std::string trouble_of(client& link) {
+  std::string all;
+  for (const int site : link.map().sites()) {
+    const std::string one = link.trouble_with(site);
+    if (all.find(one) == std::string::npos) all += (all.empty() ? "" : "; ") + one;
+  }
+  return all;
+}
+
+/// For those who do not know where rank 0 is.
+inline void post_to_first_rank(client& link, subject about, const std::string& body) {
+  std::vector<member_address> everywhere;
+  for (const int site : link.map().sites())
+    everywhere.push_back({link.map().at(site).name, first_rank});
+  link.post(about, everywhere, body);
+}
+
 /// The store in which a job meets through gateways. It lives in the ranks, so it is empty for each
 /// job and survives a gateway's restart. Rank 0 sees all entries, and the others their own and its.
 ///
@@ -81,16 +99,6 @@ class rendezvous_store final : public store {
       known->second.address = std::move(now);
   }
 
-  /// Names the gateways that are silent; or is empty.
-  std::string trouble() {
-    std::string all;
-    for (const int site : link_->map().sites()) {
-      const std::string one = link_->trouble_with(site);
-      if (all.find(one) == std::string::npos) all += (all.empty() ? "" : "; ") + one;
-    }
-    return all;
-  }
-
  private:
   struct guest {
     member_address address;
@@ -98,15 +106,12 @@ class rendezvous_store final : public store {
     bool was_answered = false;
   };
 
-  /// Nobody knows yet where rank 0 is.
   void knock() {
-    std::vector<member_address> everywhere;
-    for (const int site : link_->map().sites())
-      everywhere.push_back({link_->map().at(site).name, first_rank});
     io::encoder out;
     out.number(link_->who().rank).number(host_).number(heard_bytes_);
     out.number((clock::now() - begun_).count());
-    link_->post(subject::knock, everywhere, out.bytes + (link_->who().rank == 0 ? claim_ : own_));
+    post_to_first_rank(*link_, subject::knock,
+                       out.bytes + (link_->who().rank == 0 ? claim_ : own_));
     ++unanswered_;
     next_knock_ = clock::now() + (host_ != 0 ? seconds(1) : 2 * pauses_.next());
   }
