@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from gateway_sites import KEY, Sites, wait_for
+from hosts import Hosts, obstacle
 from jobs import Job
 
 JOINS = {"COPPICE_JOIN": "on", "RANK": "", "WORLD_SIZE": ""}
@@ -73,7 +74,7 @@ def test_every_worker_is_replaced(worker, tmp_path, meeting):
     assert not file.exists()
 
 
-def test_a_job_on_a_fabric_grows(worker, forced):
+def test_a_job_grows_on_each_transport(worker, forced):
     with Job(2, worker, **forced) as job:
         job.start_all()
         job.start(2, **JOINS)
@@ -86,6 +87,33 @@ def test_joiners_may_wait_before_a_job_of_one_rank_exists(worker):
         job.start(1, **JOINS, MASTER_ADDR="127.0.0.2,127.0.0.1")
         job.start(0)
         await_team(job, 1, 0, 1)
+        finish(job)
+
+
+def test_a_list_of_hosts_finds_the_job_once_its_first_host_is_gone(worker, tmp_path):
+    if obstacle():
+        pytest.skip(obstacle())
+    env = {"MASTER_ADDR": "node0", "COPPICE_TRANSPORT": "tcp"}
+    with Hosts(3, tmp_path) as hosts, Job(3, worker, **env) as job:
+        hosts.wire_plainly()
+
+        def start(process, host, **more):
+            job.command = [*hosts.prefix(host), worker]
+            job.start(process, **more)
+
+        for rank, host in enumerate([0, 1, 0]):
+            start(rank, host)
+        start(3, 2, **JOINS)
+        await_team(job, 3, 0, 1, 2, 3)
+        start(4, 0, **JOINS)
+        await_team(job, 4, 0, 1, 2, 3, 4)
+        for process in (0, 2, 4):
+            kill(job, process)
+        await_team(job, 3, 1, 3)
+        start(5, 1, **JOINS, MASTER_ADDR="node0,node1,node2")
+        await_team(job, 5, 1, 3, 5)
+        start(6, 2, **JOINS, MASTER_ADDR="node0,node1,node2")
+        await_team(job, 6, 1, 3, 5, 6)
         finish(job)
 
 
@@ -162,13 +190,12 @@ def test_a_death_during_grow(worker, victim):
     """A joiner that has asked and then frozen holds the members in the middle of grow()."""
     with Job(2, worker, COPPICE_KEY="none") as job:
         start_with_open_door(job)
-        before = listeners_of(job.ranks[2])
         with stopped(job.ranks[0]):
             job.start(9, **JOINS)
             wait_for(lambda: unread_at(job.port), "the joiner's request")
             job.ranks[9].send_signal(signal.SIGSTOP)
             wait_for(lambda: is_stopped(job.ranks[9]), "the joiner to stop")
-        wait_for(lambda: listeners_of(job.ranks[2]) - before, "the members to start a new job")
+        wait_for(lambda: len(listeners_of(job.ranks[2])) > 1, "the members to start a new job")
         team = [rank for rank in range(3) if rank != victim]
         for process in dict.fromkeys([victim, 9]):
             kill(job, process)

@@ -110,6 +110,18 @@ TEST_CASE("joiners come last, and the old communicator and its requests go on") 
       });
 }
 
+TEST_CASE("one member may close the old job while another keeps it") {
+  const part check = [](communicator& comm) { CHECK(job_ranks_in(comm) == ranks{0, 1, 2}); };
+  run(
+      2, {},
+      [&](communicator& comm) {
+        communicator grown = grown_to(comm, 3);
+        if (comm.rank() == 0) comm.close();
+        check(grown);
+      },
+      {""}, check);
+}
+
 TEST_CASE("a group grows, and ranks that a file lists by number keep their places") {
   const part check = [](communicator& comm) {
     CHECK(job_ranks_in(comm) == ranks{2, 0, 3});
@@ -176,7 +188,8 @@ TEST_CASE("a joiner needs a place to meet, and no rank") {
   };
   map_store table;
   CHECK(code_of({.rank = 0, .size = 1, .join = true}) == errc::invalid_argument);
-  CHECK(code_of({.join = true, .allgather = [](auto, auto) {}}) == errc::invalid_argument);
+  CHECK(code_of({.join = true, .allgather = [](auto /*mine*/, auto /*all*/) {}}) ==
+        errc::invalid_argument);
   CHECK(code_of({.join = true, .store = &table, .timeout = std::chrono::milliseconds(10)}) ==
         errc::timed_out);
 }

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <memory>
@@ -127,7 +128,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   instant now() const { return pipes_->now(); }
   instant last_poll() const { return last_poll_; }
   bool is_idle() const { return engine_.is_idle() && due_ == 0; }
-  bool has_progress_thread() const { return thread_.joinable(); }
+  bool has_progress_thread() const { return thread_.joinable() && !only_answers_; }
 
   /// With no parts, the ticket still shows a failure of the group. If this throws, nothing has
   /// begun.
@@ -207,7 +208,9 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
 
   /// Returns whether it was on.
   bool use_progress_thread(bool on) {
-    if (thread_.joinable() == on) return on;
+    const bool was_on = has_progress_thread();
+    if (std::exchange(only_answers_, false)) changed_.notify_all();
+    if (thread_.joinable() == on) return was_on;
     if (on) {
       thread_ = waiter_for(sleeper_).spawn([self = shared_from_this()] { self->serve(); });
       return false;
@@ -216,7 +219,16 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     dismissed_ = std::move(thread_);
     changed_.notify_all();
     join_dismissed_thread();
-    return true;
+    return was_on;
+  }
+
+  /// For a job that the program has turned away from, whose peers wait for an answer when they
+  /// close it. Unlike a progress thread, this one runs none of the program's callbacks or
+  /// operators.
+  void keep_answering() {
+    if (thread_.joinable()) return;
+    use_progress_thread(true);
+    only_answers_ = true;
   }
 
   /// One that was dismissed by its own callback is left for a later caller.
@@ -289,6 +301,13 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
       const auto& [job, id] = *static_cast<decltype(self)*>(argument);
       return job->thread_.get_id() != id;
     };
+    while (only_answers_ && !dismissed(&self)) {
+      if (!working_ && !asleep_ && engine_.is_idle()) {
+        work(now());
+        rouse();
+      }
+      changed_.wait_for(lock_, std::chrono::milliseconds(50));
+    }
     work_until({dismissed, &self}, duration{0});  // spinning would take the program's processor
   }
 
@@ -456,8 +475,9 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   std::unique_ptr<waiter> sleeper_;
   std::thread thread_;
   std::thread dismissed_;
-  int waiting_ = 0;       // the user's threads
-  bool working_ = false;  // a thread has let go of the lock only to give way
+  bool only_answers_ = false;  // of `thread_`
+  int waiting_ = 0;            // the user's threads
+  bool working_ = false;       // a thread has let go of the lock only to give way
   bool asleep_ = false;
   bool rung_ = false;
   bool streaming_ = false;  // something came during the last sleep

@@ -560,6 +560,7 @@ class job_group final : public backend,
     if (!recovery_.conclude_growth(*driver_, group_, grown.get() != nullptr, how.quorum))
       return nullptr;
     const bool has_thread = driver_->has_progress_thread();
+    if (state_ < state::leaving) driver_->keep_answering();
     held.unlock();
     grown.get()->use_progress_thread(has_thread);
     // This lets the joiners' `connect` return. A loss from here on is the new job's own failure.
