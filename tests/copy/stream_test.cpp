@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <functional>
 #include <future>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -153,6 +154,15 @@ TEST_CASE("a stream that one end drops is an error at the other") {
       if (comm.rank() != dropping) CHECK(result == errc::cancelled);
     });
   }
+}
+
+TEST_CASE("a stream may be dropped after its communicator was moved") {
+  on_ranks(1, false, [](communicator& comm) {
+    auto stream = std::make_unique<broadcast_writer>(comm);
+    communicator moved = std::move(comm);
+    stream.reset();
+    CHECK(!moved.failure());
+  });
 }
 
 TEST_CASE("a stream's wrong arguments leave the communicator as it was") {
