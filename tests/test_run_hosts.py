@@ -166,6 +166,22 @@ print(json.dumps([sys.stdin.buffer.read().hex(), sys.argv[1:], given, os.getcwd(
     assert [json.loads(line) for line in lines] == [["", *rest], [data.hex(), *rest]]
 
 
+def test_what_is_exported_is_for_the_ranks_alone(launcher):
+    words = ["-x", "PATH=/only/there", "-x", "COPPICE_KEY=given"]
+    lines = launcher.lines("-H", "a", *words, "/bin/sh", "-c", "echo $PATH $COPPICE_KEY")
+    assert lines == ["[0@a] /only/there given"]
+
+
+def test_the_end_of_rank_1_is_not_that_of_rank_10(launcher):
+    # The last thing that a rank's shell kills is its own process group.
+    script = """case $RANK in
+      1) until [ -e up ]; do sleep 0.01; done; cut -d' ' -f5 /proc/$$/stat >group ;;
+      10) touch up; until [ -s group ] && [ ! -e /proc/$(cat group) ]; do sleep 0.01; done
+          echo survived ;;
+    esac"""
+    assert launcher.lines("-H", "a:11", "sh", "-c", script) == ["[10@a] survived"]
+
+
 def test_each_job_has_a_name_and_a_key_that_no_command_line_shows(launcher):
     script = "echo $COPPICE_JOB $COPPICE_KEY; exec sleep 120"
     (_, first), (_, second) = launcher.start_two(script), launcher.start_two(script)

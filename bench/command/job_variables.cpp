@@ -76,8 +76,9 @@ variables job_variables(const run_options& options, int size) {
   for (const std::string& word : options.exported) {
     const std::string name = word.substr(0, word.find('='));
     all[name] = name == word ? detail::variable(name).text() : word.substr(name.size() + 1);
+    // Ours are read again below. Another, such as PATH, would also change the remote shell here.
+    if (name.starts_with("COPPICE_")) set_variables({{name, all[name]}});
   }
-  set_variables(all);
   const bool for_hosts = !options.hosts.empty();
   const std::string id = detail::io::make_key().substr(0, 16);
   if (for_hosts) all.merge(settings_for_hosts());

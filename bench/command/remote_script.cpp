@@ -29,7 +29,7 @@ constexpr std::string_view start_and_watch = R"sh(
 coppice_end() {
   [ -z "$coppice_pid" ] || kill -s KILL "$coppice_pid"
   for coppice_round in 1 2 3 4 5 6 7 8; do
-    set -- $(grep -l "COPPICE_RUN_RANK=$coppice_tag" /proc/[0-9]*/environ </dev/null)
+    set -- $(grep -lF "COPPICE_RUN_RANK=$coppice_tag" /proc/[0-9]*/environ </dev/null)
     [ $# != 0 ] || [ "$coppice_round" = 1 ] || break
     for coppice_path do
       coppice_path=${coppice_path#/proc/}
