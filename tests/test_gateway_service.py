@@ -109,6 +109,17 @@ def test_a_job_outlasts_the_rotation_of_its_key(sites, first, second):
         assert "has another key" in refusal(net, KEY)
 
 
+def test_no_two_handshakes_name_a_key_alike(sites):
+    with sites(a="open", b="proxied") as net:
+        net.start()
+        run(net, KEY)
+        # TLS's extension pre_shared_key, with one identity of any length.
+        sent = bytes(net.proxies["b"].capture)
+        found = re.finditer(rb"\0\x29\0.\0.\0(.)(?=(.{1,64}?)\0{5}\x21\x20)", sent, re.DOTALL)
+        names = [match[2] for match in found]
+        assert len(set(names)) == len(names) > 1
+
+
 def test_gateways_find_the_key_that_they_share(sites):
     with sites(a="open", b="open") as net:
         net.give_keys("a", ours=[NEW, OTHER, KEY])

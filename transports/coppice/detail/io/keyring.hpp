@@ -4,9 +4,12 @@
 #include <coppice/error.hpp>
 
 #include <openssl/err.h>
+#include <openssl/hmac.h>
 #include <openssl/kdf.h>
+#include <openssl/rand.h>
 #include <openssl/ssl.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <span>
@@ -51,9 +54,16 @@ class keyring {
  public:
   using secret = std::array<unsigned char, 32>;
 
+  /// How a handshake names its key. A fixed name would let an onlooker link all uses of a key, and
+  /// look up a weak one in a table, so a caller sends a nonce and a tag of it.
+  struct naming {
+    std::array<unsigned char, 32> offered{};
+    std::string_view chosen;  // for an answerer, the identity of the key that the caller must prove
+  };
+
   explicit keyring(std::string_view key) {
     const secret name = derive(key, "identity");
-    keys_.push_back({std::string(name.begin(), name.begin() + 16), derive(key, "tls")});
+    keys_.push_back({std::string(name.begin(), name.end()), derive(key, "tls")});
     make_context();
   }
 
@@ -71,13 +81,16 @@ class keyring {
     for (entry& one : keys_) OPENSSL_cleanse(one.shared.data(), one.shared.size());
   }
 
-  /// Of the first key. It names that key in a handshake, and is no secret.
+  /// Of the first key. It tells keys apart within a process, and is never sent.
   const std::string& identity() const { return keys_.front().identity; }
 
-  /// An answerer's handshake sets `chosen` to the identity of the key that the caller must prove.
-  openssl_ptr<SSL> new_tls(std::string_view& chosen) const {
+  /// `names` must outlast the handshake.
+  openssl_ptr<SSL> new_tls(naming& names) const {
     openssl_ptr<SSL> made(SSL_new(context_.get()));
-    require_of_openssl(made && SSL_set_app_data(made.get(), &chosen) == 1);
+    unsigned char* const nonce = names.offered.data();
+    require_of_openssl(made && SSL_set_app_data(made.get(), &names) == 1 &&
+                       RAND_bytes(nonce, nonce_size) == 1 &&
+                       write_tag(keys_.front(), nonce, nonce + nonce_size));
     return made;
   }
 
@@ -99,11 +112,27 @@ class keyring {
 
  private:
   static constexpr std::string_view salt = "coppice";
+  static constexpr std::size_t nonce_size = 16;
+  static constexpr std::size_t tag_size = 16;
 
   struct entry {
     std::string identity;
     secret shared;
   };
+
+  static bool write_tag(const entry& key, const unsigned char* nonce, unsigned char* tag) {
+    secret whole{};
+    const bool done = HMAC(EVP_sha256(), key.identity.data(), static_cast<int>(key.identity.size()),
+                           nonce, nonce_size, whole.data(), nullptr) != nullptr;
+    std::copy_n(whole.begin(), tag_size, tag);
+    return done;
+  }
+
+  static bool is_named(const entry& key, std::span<const unsigned char> name) {
+    std::array<unsigned char, tag_size> tag{};
+    return name.size() == nonce_size + tag_size && write_tag(key, name.data(), tag.data()) &&
+           CRYPTO_memcmp(tag.data(), &name[nonce_size], tag_size) == 0;
+  }
 
   void make_context() {
     context_.reset(SSL_CTX_new(TLS_method()));
@@ -139,21 +168,20 @@ class keyring {
 
   static int offer_key(SSL* tls, const EVP_MD* /*digest*/, const unsigned char** name,
                        std::size_t* name_size, SSL_SESSION** session) {
-    const entry& first = keys_of(tls).front();
-    *name = octets_of(first.identity);
-    *name_size = first.identity.size();
-    return make_session(tls, first.shared, session);
+    const auto& offered = static_cast<const naming*>(SSL_get_app_data(tls))->offered;
+    *name = offered.data();
+    *name_size = offered.size();
+    return make_session(tls, keys_of(tls).front().shared, session);
   }
 
   /// A caller with an unknown key is tried against the first, so that TLS tells it what is wrong.
   static int find_key(SSL* tls, const unsigned char* name, std::size_t name_size,
                       SSL_SESSION** session) {
-    const std::string_view offered(reinterpret_cast<const char*>(name), name_size);
     const entry* found = &keys_of(tls).front();
     for (const entry& one : keys_of(tls)) {
-      if (one.identity == offered) found = &one;
+      if (is_named(one, {name, name_size})) found = &one;
     }
-    *static_cast<std::string_view*>(SSL_get_app_data(tls)) = found->identity;
+    static_cast<naming*>(SSL_get_app_data(tls))->chosen = found->identity;
     *session = nullptr;
     return make_session(tls, found->shared, session);
   }

@@ -30,7 +30,7 @@ class tls_stream {
              std::uint64_t records_per_key = usual_records_per_key)
       : keys_(std::move(keys)),
         method_(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "coppice")),
-        tls_(keys_->new_tls(callers_key_)),
+        tls_(keys_->new_tls(names_)),
         descriptor_(descriptor),
         records_per_key_(records_per_key) {
     require_of_openssl(method_ != nullptr);
@@ -71,7 +71,7 @@ class tls_stream {
   bool has_seen_key() const { return SSL_session_reused(tls_.get()) == 1; }
 
   /// For an answerer, after the handshake: the identity of the key that the caller has.
-  std::string_view callers_key() const { return callers_key_; }
+  std::string_view callers_key() const { return names_.chosen; }
 
   /// One record that goes with a caller's first message, in place of a handshake. `flush` is next.
   void send_early_data(std::string_view text) {
@@ -241,7 +241,7 @@ class tls_stream {
   }
 
   std::shared_ptr<const keyring> keys_;
-  std::string_view callers_key_;
+  keyring::naming names_;
   openssl_ptr<BIO_METHOD> method_;
   openssl_ptr<SSL> tls_;
   int descriptor_;
