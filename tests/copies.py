@@ -107,6 +107,13 @@ def after(mounts: str) -> list[str]:
     return prefix
 
 
+def need_local_disk() -> None:
+    """Elsewhere, as on a container's overlay, claims come and go in every directory."""
+    kind = subprocess.check_output(["stat", "-fc%T", "."], text=True).strip()
+    if kind not in {"ext2/ext3", "xfs", "btrfs", "f2fs", "tmpfs", "zfs"}:
+        pytest.skip(f"on {kind}, a claim would set off the signal too early")
+
+
 def rsync(*words: str) -> str:
     if not shutil.which("rsync"):
         pytest.skip("rsync is not installed")

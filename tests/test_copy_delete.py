@@ -17,6 +17,7 @@ from copies import (
     causes,
     copy,
     make,
+    need_local_disk,
     noise,
     paths,
     picture,
@@ -101,6 +102,37 @@ def test_what_the_source_excludes_or_links_to_stays():
     assert paths("one") == {"blobs", "blobs/1f", "file", "weights"}
 
 
+@pytest.mark.parametrize(
+    ("mounts", "destination"),
+    [
+        ("mount -B src/skipped/runs/7 one", "one"),
+        (f"{OTHER_HOST}; mount -B src/skipped/runs one", "one/7"),
+        ("mount -t overlay -o lowerdir=two,upperdir=src/skipped/runs/7,workdir=work x one", "one"),
+    ],
+    ids=["mounted", "on another host", "through an overlay"],
+)
+def test_what_lies_beneath_an_excluded_directory_of_the_source_stays(mounts, destination):
+    make("src", {"file": b"new", "skipped/runs/7/file": b"mine", "skipped/runs/7/log": b"mine"})
+    for folder in ("one", "two", "work"):
+        os.mkdir(folder)
+    os.symlink("../../three", "src/skipped/link")
+    make("three", {"old": b"old"})
+    before = picture("src")
+    options = ["--exclude=/skipped", *DELETE]
+    run = copy("src", destination, "three", options=options, under={1: after(mounts)})
+    assert run.column("error") == ["lies inside the source", None], run.texts
+    assert (picture("src"), paths("three")) == (before, {"file"})
+
+
+def test_no_way_is_cleared_after_a_write_has_failed():
+    make(".", {"src/data": b"new", "src/z": b"new", "one/z/in-the-way": b"old"})
+    with open(f"one/{PARTIAL_DATA}", "wb") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        run = copy("src", "one", options=DELETE)
+    assert set(causes(run.summary["destinations"][0])) == {"data", "z"}, run.texts
+    assert Path("one/z/in-the-way").read_bytes() == b"old"
+
+
 def test_files_of_a_running_copy_stay_and_those_of_a_dead_one_go():
     claim = PARTIAL_DATA.replace(".part", "-1.claim")
     theirs = {f"busy/{PARTIAL_DATA}", f"claimed/{claim}"}
@@ -132,6 +164,7 @@ def test_a_rank_may_delete_and_protect_for_itself_unless_it_shares():
 
 
 def test_a_marker_is_away_while_its_directory_loses_files():
+    need_local_disk()
     make("src", {"dir/_SUCCESS": b"", "dir/part-0": b"data"})
     copy("src", "one").assert_complete()
     make("one", {"dir/deep/part-1": b"old"})
@@ -144,6 +177,7 @@ def test_a_marker_is_away_while_its_directory_loses_files():
 
 
 def test_old_data_goes_once_the_pointer_has_left_it():
+    need_local_disk()
     make(".", {"src/runs/2/weights": b"new", "one/runs/1/weights": b"old"})
     os.symlink("runs/2", "src/latest")
     os.symlink("runs/1", "one/latest")

@@ -18,6 +18,7 @@ from copies import (
     after,
     copy,
     make,
+    need_local_disk,
     noise,
     paths,
     picture,
@@ -66,6 +67,7 @@ def test_a_reader_keeps_the_old_version_and_only_changes_are_sent():
 
 
 def test_an_interrupted_switch_leaves_the_old_version_and_resumes():
+    need_local_disk()
     make("src", {"a": b"old", "b/big": b"old", "c": noise(BLOCK)})
     copy("src", "data", options=EXACT).assert_complete()
     old = picture("data")
@@ -129,6 +131,15 @@ def test_a_switch_spares_another_job_a_mount_and_a_source_among_its_versions():
     run = copy("src", "data", options=EXACT, under={1: after("mount --bind data data")})
     assert "it is a mount point" in run.column("error")[0]
     assert (picture("data"), picture(VERSIONS)) == before
+
+
+@pytest.mark.parametrize("inner", [[], ["--atomic"]], ids=["in place", "atomic"])
+def test_a_switch_does_not_take_away_another_ranks_new_destination(inner):
+    make(".", {"src/a": b"new", "data/a": b"old"})
+    run = copy("src", "data", "data/two", own_options={1: EXACT, 2: inner})
+    assert run.column("status") == ["failed", "complete"], run.texts
+    assert "another rank writes in it" in run.column("error")[0]
+    assert (Path("data/a").read_bytes(), picture("data/two")) == (b"old", picture("src"))
 
 
 def test_a_hook_is_each_ranks_own_and_gets_its_paths_as_text():

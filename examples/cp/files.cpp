@@ -15,6 +15,27 @@
 #include <system_error>
 
 namespace cp {
+namespace {
+
+/// Not all file systems tell which names are those of directories.
+std::vector<std::string> read_names(int directory, bool only_directories) {
+  const int own = checked(::openat(directory, ".", O_RDONLY | O_CLOEXEC), "list it");
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::fdopendir(own), ::closedir);
+  if (!listing) {
+    const descriptor unused(own);
+    cannot("list it");
+  }
+  std::vector<std::string> names;
+  for (errno = 0; const dirent* next = ::readdir(listing.get()); errno = 0) {
+    const std::string_view name = next->d_name;
+    if (only_directories && next->d_type != DT_DIR && next->d_type != DT_UNKNOWN) continue;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  if (errno != 0) cannot("list it");
+  return names;
+}
+
+}  // namespace
 
 void cannot(const char* action) {
   const int number = errno;
@@ -84,20 +105,35 @@ std::string link_target(int directory, const std::string& name) {
   return {text.data(), static_cast<std::size_t>(length)};
 }
 
-std::vector<std::string> names_in(int directory) {
-  const int own = checked(::openat(directory, ".", O_RDONLY | O_CLOEXEC), "list it");
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::fdopendir(own), ::closedir);
-  if (!listing) {
-    const descriptor unused(own);
-    cannot("list it");
+std::vector<std::string> names_in(int directory) { return read_names(directory, false); }
+
+void for_directories_beneath(int directory, const std::function<void(int)>& visit) {
+  struct level {
+    descriptor handle;
+    std::vector<std::string> names;
+  };
+  std::vector<level> levels;
+  const auto descend = [&](descriptor next) {
+    try {
+      std::vector<std::string> names = read_names(next.get(), true);
+      levels.push_back({std::move(next), std::move(names)});
+    } catch (const file_error&) {
+      return;  // it is closed or gone
+    }
+  };
+  descend(try_open(directory, ".", O_PATH));
+  while (!levels.empty()) {
+    level& last = levels.back();
+    if (last.names.empty()) {
+      levels.pop_back();
+      continue;
+    }
+    descriptor next = try_open(last.handle.get(), last.names.back(), O_PATH | O_DIRECTORY);
+    last.names.pop_back();
+    if (!next) continue;
+    visit(next.get());
+    descend(std::move(next));
   }
-  std::vector<std::string> names;
-  for (errno = 0; const dirent* next = ::readdir(listing.get()); errno = 0) {
-    const std::string_view name = next->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
-  }
-  if (errno != 0) cannot("list it");
-  return names;
 }
 
 std::vector<std::string> sorted_names_in(int directory) {

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -99,6 +100,9 @@ bool is_mount_point(int directory, const std::string& name);
 std::string link_target(int directory, const std::string& name);
 
 std::vector<std::string> names_in(int directory);
+
+/// Visits each directory beneath this one that can be reached. It follows no link.
+void for_directories_beneath(int directory, const std::function<void(int)>& visit);
 
 /// The last in order comes first.
 std::vector<std::string> sorted_names_in(int directory);

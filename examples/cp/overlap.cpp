@@ -37,19 +37,21 @@ struct sightings {
   }
 };
 
+template <class Step>
+void look(sightings& found, Step step) {
+  try {
+    step();
+  } catch (const file_error& failure) {
+    // What is gone or closed is not copied.
+    if (failure.number() != ENOENT && failure.number() != EACCES) found.reliable = false;
+  }
+}
+
 sightings search(source& from, std::uint64_t token) {
   sightings found;
-  const auto look = [&](auto step) {
-    try {
-      step();
-    } catch (const file_error& failure) {
-      // What is gone or closed is not copied.
-      if (failure.number() != ENOENT && failure.number() != EACCES) found.reliable = false;
-    }
-  };
   for (std::size_t index = 0; index < from.tree().size(); ++index) {
     if (index > 0 && from.tree()[index].kind != entry_kind::directory) continue;
-    look([&] {
+    look(found, [&] {
       const auto [directory, name] = from.location_of(index);
       const std::optional<claimant> who = read_claim(directory, claim_name(name, token));
       if (who && index == 0) found.at_top = *who;
@@ -57,11 +59,17 @@ sightings search(source& from, std::uint64_t token) {
     });
   }
   for (const source::outlier& each : from.outliers()) {
-    look([&] {
-      const descriptor directory = from.open_outlier(each);
-      checked(::faccessat(directory.get(), ".", X_OK, AT_EACCESS), "read it");
-      const std::optional<claimant> who = read_claim(directory.get(), claim_name(".", token));
-      if (who) (each.holds_target ? found.by_targets : found.beneath).push_back(*who);
+    const auto look_in = [&](int directory) {
+      look(found, [&] {
+        checked(::faccessat(directory, ".", X_OK, AT_EACCESS), "read it");
+        const std::optional<claimant> who = read_claim(directory, claim_name(".", token));
+        if (who) (each.holds_target ? found.by_targets : found.beneath).push_back(*who);
+      });
+    };
+    look(found, [&] {
+      const descriptor top = from.open_outlier(each);
+      look_in(top.get());
+      if (each.is_subtree) for_directories_beneath(top.get(), look_in);
     });
   }
   std::ranges::sort(found.beneath);

@@ -26,6 +26,8 @@ std::string stem_for(const std::string& name) {
   return result;
 }
 
+std::string claim_ending(std::uint64_t token) { return "-" + std::to_string(token) + ".claim"; }
+
 void remove_unlocked(int directory, const std::string& prefix, bool claims_too = true) try {
   for (const std::string& name : names_in(directory)) {
     const bool goes = name.ends_with(".part") || (claims_too && name.ends_with(".claim"));
@@ -40,7 +42,11 @@ void remove_unlocked(int directory, const std::string& prefix, bool claims_too =
 std::string partial_name(const std::string& name) { return stem_for(name) + ".part"; }
 
 std::string claim_name(const std::string& top_name, std::uint64_t token) {
-  return stem_for(top_name) + "-" + std::to_string(token) + ".claim";
+  return stem_for(top_name) + claim_ending(token);
+}
+
+bool is_claim(const std::string& name, std::uint64_t token) {
+  return name.starts_with(own_prefix) && name.ends_with(claim_ending(token));
 }
 
 std::string versions_name(const std::string& top_name) { return stem_for(top_name) + ".versions"; }

@@ -12,6 +12,9 @@ std::string partial_name(const std::string& name);
 
 std::string claim_name(const std::string& top_name, std::uint64_t token);
 
+/// For any top.
+bool is_claim(const std::string& name, std::uint64_t token);
+
 /// The directory beside a top that holds its next and previous versions.
 std::string versions_name(const std::string& top_name);
 

@@ -15,6 +15,7 @@ progress_lines::progress_lines(coppice::communicator& comm, meter& mine, const s
       all_(all),
       collector_([this, ended = end_.get_future()] { collect(ended); }) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only if the communicator was moved from
 progress_lines::~progress_lines() {
   if (std::uncaught_exceptions() == exceptions_) {
     mine_.enter(phase::done);

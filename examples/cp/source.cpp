@@ -86,10 +86,20 @@ descriptor source::open_outlier(const outlier& which) {
 }
 
 void source::add_outlier(outlier next) {
-  identity found = identity::of(open_outlier(next).get());
+  const descriptor top = open_outlier(next);
+  identity found = identity::of(top.get());
   found.holds_target = next.holds_target ? 1 : 0;
   if (next.holds_target && !holders_.emplace(found.device, found.inode).second) return;
   identities_.push_back(found);
+  if (next.is_subtree) {
+    for_directories_beneath(top.get(), [&](int directory) {
+      try {
+        identities_.push_back(identity::of(directory));
+      } catch (const file_error&) {
+        return;  // a broken mount that is excluded must not spoil the copy
+      }
+    });
+  }
   outliers_.push_back(std::move(next));
 }
 
@@ -135,7 +145,7 @@ std::optional<file_status> source::examine(std::size_t parent, const std::string
   if (follows) status = status_through(directory, name, cause);
   const bool is_directory = status && S_ISDIR(status->st_mode);
   if (!asked_.rules.empty() && asked_.rules.excludes(tree_.path_in(parent, name), is_directory)) {
-    if (is_directory) add_outlier({parent, name, false});
+    if (is_directory) add_outlier({parent, name, false, !follows});
     return std::nullopt;
   }
   if (name.starts_with(own_prefix)) throw file_error("belongs to an unfinished coppice-cp");

@@ -29,6 +29,7 @@ class source {
     std::size_t directory;  // in which it or the link lies
     std::string name;
     bool holds_target;
+    bool is_subtree = false;  // it lies in the source itself, as do the directories beneath it
   };
 
   /// Lists the tree, and reads no file. Throws file_error if there is nothing to copy.
@@ -38,7 +39,7 @@ class source {
 
   const manifest& tree() const { return tree_; }
 
-  /// Of the top, and then of each directory beneath it and each outlier.
+  /// Of the top, and then of each directory beneath it and each outlier, with its subtree.
   const std::vector<identity>& identities() const { return identities_; }
 
   const std::vector<outlier>& outliers() const { return outliers_; }

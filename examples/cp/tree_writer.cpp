@@ -100,7 +100,7 @@ void tree_writer::begin(std::size_t index) {
   index_ = index;
   const entry& wanted = tree_[index];
   if (!is_wanted(index)) return;
-  if (remover_ && place_.is_to_be_cleared(index) && !withdrawn_) {
+  if (remover_ && place_.is_to_be_cleared(index) && is_whole()) {
     attempt([&] {
       remove_markers_from(tree_.parent_of(index));
       remover_->clear_way_for(index);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "claim.hpp"
@@ -17,19 +18,31 @@ struct ballot {
 };
 
 /// While all claims lie there.
-void spare_other_destinations(surplus& extra, bool replaces_top, std::uint64_t token) {
+void spare_other_destinations(surplus& extra, std::uint64_t token) {
   const manifest& tree = extra.tree();
   cursor way = extra.listed_directories();
-  for (std::size_t index = replaces_top ? 0 : 1; index < tree.size(); ++index) {
+  for (std::size_t index = 1; index < tree.size(); ++index) {
     if (!extra.is_directory(index) || extra.is_refused(index)) continue;
     try {
       if (status_at(way.enter(index), claim_name(".", token)) ||
-          (index > 0 &&
-           status_at(way.enter(tree.parent_of(index)), claim_name(tree[index].name, token)))) {
+          status_at(way.enter(tree.parent_of(index)), claim_name(tree[index].name, token))) {
         throw file_error("refused: it is another rank's destination");
       }
     } catch (const file_error& failure) {
       extra.place().refuse(index, failure);
+    }
+  }
+}
+
+/// A switch also takes away what came after the listing, such as a destination that is new.
+void check_holds_no_destination(const destination& place, std::uint64_t token) {
+  const surplus now(place, {}, true);
+  cursor way = now.listed_directories();
+  for (std::size_t index = 0; index < now.tree().size(); ++index) {
+    if (!now.is_directory(index) || now.is_refused(index)) continue;
+    for (const std::string& name : names_in(way.enter(index))) {
+      if (!is_claim(name, token)) continue;
+      throw file_error("cannot be switched as a whole: another rank writes in it");
     }
   }
 }
@@ -56,7 +69,13 @@ void choose_writer(coppice::communicator& comm, const candidate& me, std::uint64
   ballot own{me.terms};
   try {
     if (mine && report.error.empty()) own.writer = mine->winner();
-    if (own.writer >= 0 && me.extra) spare_other_destinations(*me.extra, me.replaces_top, token);
+    if (me.place && me.extra && own.writer == comm.job_rank(comm.rank())) {
+      if (me.replaces_top) {
+        check_holds_no_destination(*me.place, token);
+      } else {
+        spare_other_destinations(*me.extra, token);
+      }
+    }
   } catch (const file_error& failure) {
     report.error = failure.what();
   }
