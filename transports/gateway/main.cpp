@@ -90,7 +90,7 @@ void reload(coppice::gateway& gateway, const arguments& given,
   const bool is_pipe = coppice::detail::gateways::is_special_file(given.network);
   gateway.reload(is_pipe ? first : coppice::read_any_network(given.network).description,
                  read_keys(given));
-} catch (const coppice::error& failure) {
+} catch (const std::exception& failure) {
   log_line(
       coppice::log_level::warning,
       std::string("not reloaded, so the old network and keys stay in force: ") + failure.what());
