@@ -9,6 +9,7 @@ if wanted['benchmarks'].allowed()
   subdir('packing')
   subdir('papers')
   subdir('race')
+  subdir('replication')
   subdir('scale')
   subdir('testbed')
 endif

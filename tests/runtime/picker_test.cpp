@@ -237,4 +237,13 @@ TEST_CASE("picker: of two neighbours that claim one chunk at once, one fetches i
   }
 }
 
+TEST_CASE("picker: a claim that comes after its rank has failed keeps nobody from the chunk") {
+  picker choice(settings_at(1, 1, {0, 1, 1}));
+  for (const int rank : {0, 2}) choice.introduce(rank);
+  choice.gain(0, 0);
+  choice.retire(2);
+  choice.claim(2, 0);
+  CHECK(choice.decide().size() == 1);
+}
+
 }  // namespace picker_test

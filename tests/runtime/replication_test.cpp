@@ -1,4 +1,5 @@
 // Replications over the real communicator, among deaths, pauses and bad disks in simulated time.
+#include <coppice/connect.hpp>
 #include <coppice/runtime/replication.hpp>
 
 #include <doctest/doctest.h>
@@ -7,8 +8,10 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "../steering/sites.hpp"
@@ -51,6 +54,7 @@ class replicating_job : public support::simulated_job {
 
     std::string failure{};
     duration completed = forever;
+    duration gone = forever;
     std::vector<replica_progress> seen{};
     std::vector<bool> seen_lagging{};
     std::vector<object_range> missing{};
@@ -79,6 +83,7 @@ class replicating_job : public support::simulated_job {
     REQUIRE(simulated_job::run([&](communicator& comm) {
       try {
         take_part(comm, members_[comm.rank()]);
+        members_[comm.rank()].gone = elapsed();
       } catch (const std::exception& why) {
         members_[comm.rank()].failure = why.what();
       }
@@ -332,6 +337,48 @@ TEST_CASE("replication: the others go on without a rank that leaves, differs or 
   CHECK(job[2].seen[1].loss.has_value());
 }
 
+TEST_CASE("replication: leaving does not wait for a frozen rank") {
+  for_each_seed(2, [](dice& roll) {
+    replicating_job job(sites_of(2, 2), roll);
+    job.give(0, whole);
+    job.give(1, whole);
+    job.suspend(3, 1ms * roll.between(0, 60), 3s);
+    job[1].leaves = [&](const replication& /*copy*/) { return job.elapsed() > 100ms; };
+    job.run();
+    CHECK(job[1].gone < 1s);
+    job.check_complete(3);
+  });
+}
+
+TEST_CASE("replication: all pairs of ranks together keep to a limit") {
+  dice roll(1);
+  constexpr rate limit{1'000'000};
+  network_description sites = support::sites_with({{0, 1000}, {1000, 0}}, 3ms, 3);
+  SUBCASE("of a link") { sites.links[0].limit = limit; }
+  SUBCASE("of an uplink") { sites.places[0].uplink_limit = limit; }
+  replicating_job job(network(sites), roll);
+  for (const int rank : {0, 2, 4}) job.give(rank, whole);
+  for (int rank = 0; rank < 6; ++rank) job[rank].how.patience = 1s;
+  job.run();
+  job.check_complete_but();
+  for (const int rank : {1, 3, 5}) CHECK(job[rank].completed > transfer_time(size, limit));
+}
+
+TEST_CASE("replication: a wait keeps the progress thread on, though another wait ends") {
+  communicator comm = connect({.rank = 0, .size = 1, .interface = "lo"});
+  const std::vector<unsigned char> data(size);
+  const replica mine = replica_in(data, {whole});
+  replication copy(comm, manifest_of(mine, size, chunk), mine);
+  int pauses = 0;
+  CHECK(copy.wait_until([&] {
+    ++pauses;
+    CHECK(backend_of(comm).use_progress_thread(false));
+    return false;
+  }));
+  CHECK(pauses > 1);  // a poll checks only a few chunks
+  CHECK(!backend_of(comm).use_progress_thread(false));
+}
+
 TEST_CASE("replication: an empty object, or a single rank, ends at once") {
   dice roll(1);
   replicating_job alone(support::flat_network(1), roll);
@@ -352,6 +399,18 @@ TEST_CASE("replication: the default digest sees every byte, and the length") {
     each = std::byte{1};
     CHECK(quick_digest(data) != zeros);
     each = std::byte{0};
+  }
+}
+
+TEST_CASE("replication: the default digest sees words that have changed places") {
+  std::vector<std::uint64_t> words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9};
+  const chunk_digest in_order = quick_digest(std::as_bytes(std::span(words)));
+  for (std::size_t a = 0; a < words.size(); ++a) {
+    for (std::size_t b = 0; b < a; ++b) {
+      std::swap(words[a], words[b]);
+      CHECK(quick_digest(std::as_bytes(std::span(words))) != in_order);
+      std::swap(words[a], words[b]);
+    }
   }
 }
 

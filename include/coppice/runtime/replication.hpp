@@ -48,9 +48,10 @@ class replication {
   /// poll. The progress thread runs meanwhile.
   template <std::predicate Enough>
   bool wait_until(Enough enough) {
-    const progress_thread running(backend_of(alone_));
+    progress_thread running(backend_of(alone_));
     while (!poll()) {
       if (enough()) return false;
+      running.keep_on();
       session_.sleep();
     }
     return true;
@@ -77,6 +78,9 @@ class replication {
         : job_(job), was_on_(job.use_progress_thread(true)) {}
     progress_thread(const progress_thread&) = delete;
     progress_thread& operator=(const progress_thread&) = delete;
+
+    /// The wait of another replication, on another thread, turns it off when it ends.
+    void keep_on() { was_on_ &= job_.use_progress_thread(true); }
 
     ~progress_thread() {
       try {

@@ -4,6 +4,7 @@
 
 #include <coppice/communicator.hpp>
 #include <coppice/detail/swarm/chunk_set.hpp>
+#include <coppice/detail/swarm/limit_shares.hpp>
 #include <coppice/detail/swarm/notes.hpp>
 #include <coppice/units.hpp>
 
@@ -73,7 +74,12 @@ class channel {
       : pair_(all.group({std::min(all.rank(), peer), std::max(all.rank(), peer)}, key)),
         news_(std::move(news)) {}
 
-  void open() { listen(); }
+  /// Both ranks give the same limits: from the lower rank to the higher, and back.
+  void open(rate forth, rate back) {
+    if (forth.limited() || back.limited()) backend_of(pair_).use_network(pair_within(forth, back));
+    listen();
+  }
+
   void revoke() { pair_.revoke(); }
   int job_rank() const { return pair_.job_rank(1 - pair_.rank()); }
 

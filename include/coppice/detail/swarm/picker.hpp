@@ -80,7 +80,10 @@ class picker {
     look_again(chunk / chunk_set::word_size);
   }
 
-  void claim(int rank, chunk_id chunk) { census_.claim(rank, chunk); }
+  /// A claim may follow the word that its rank has failed, and would then never be released.
+  void claim(int rank, chunk_id chunk) {
+    if (!sources_[rank].retired) census_.claim(rank, chunk);
+  }
 
   void release(int rank, chunk_id chunk) {
     if (census_.release(rank, chunk) && !census_.covered().contains(chunk))

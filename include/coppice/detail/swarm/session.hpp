@@ -4,6 +4,7 @@
 #include <coppice/communicator.hpp>
 #include <coppice/detail/swarm/channel.hpp>
 #include <coppice/detail/swarm/chunk_store.hpp>
+#include <coppice/detail/swarm/limit_shares.hpp>
 #include <coppice/detail/swarm/notes.hpp>
 #include <coppice/detail/swarm/picker.hpp>
 #include <coppice/detail/swarm/terms.hpp>
@@ -47,7 +48,12 @@ class session {
       for (chunk_id chunk = first; chunk < first + count; ++chunk) picker_.gain(me_, chunk);
     });
     journal_.add({verb::introduced});
-    for (peer& each : peers_) each.line.open();
+    const network net = backend_of(comm).job_network();
+    const limit_shares shares(net);
+    for (peer& each : peers_) {
+      const auto [low, high] = std::minmax(me_, each.rank);
+      each.line.open(shares.between(low, high), shares.between(high, low));
+    }
     speak();
   }
 

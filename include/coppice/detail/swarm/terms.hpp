@@ -2,6 +2,7 @@
 // <coppice/runtime/replication.hpp> includes this.
 #pragma once
 
+#include <coppice/detail/swarm/limit_shares.hpp>
 #include <coppice/detail/swarm/object.hpp>
 #include <coppice/detail/swarm/picker.hpp>
 #include <coppice/error.hpp>
@@ -71,6 +72,7 @@ inline picker_settings settings_for(const network& net, int me, chunk_id chunks,
                        .me = me,
                        .most_requests = std::max<std::size_t>(how.memory / chunk_size, 2),
                        .patience = how.patience};
+  const limit_shares shares(net);
   std::map<int, int> numbers;
   for (int rank = 0; rank < net.size(); ++rank) {
     const int site = topology_of(net).site_of(rank);
@@ -84,7 +86,8 @@ inline picker_settings settings_for(const network& net, int me, chunk_id chunks,
     picker_settings::site& way = made.sites[made.site_of.back()];
     way.round_trip = std::max(way.round_trip, net.latency(me, rank) + net.latency(rank, me));
     // At first, all ranks may be asking the same source.
-    const duration queue = transfer_time(chunk_size * net.size(), net.bandwidth(rank, me));
+    const duration queue = std::max(transfer_time(chunk_size * net.size(), net.bandwidth(rank, me)),
+                                    transfer_time(chunk_size, shares.between(rank, me)));
     way.first_wait = std::max(way.first_wait, way.round_trip + queue);
   }
   return made;

@@ -1,0 +1,3 @@
+if can_time
+  executable('replicate', 'replicate.cpp', dependencies: coppice_compiled_dep)
+endif
