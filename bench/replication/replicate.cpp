@@ -78,7 +78,8 @@ double replicate(coppice::communicator& comm, std::vector<std::uint64_t>& words,
 int main(int argc, char** argv) try {
   const std::string mode = argc > 2 ? argv[2] : "";
   const bool is_plain = mode == "healthy" || mode == "frozen" || mode == "rerun";
-  if (!(argc == 3 && is_plain) && !(argc == 4 && mode == "slow")) {
+  const bool is_right = is_plain ? argc == 3 : argc == 4 && mode == "slow";
+  if (!is_right) {
     std::fputs("usage: replicate SIZE healthy|frozen|rerun, or replicate SIZE slow SECONDS\n",
                stderr);
     return 2;
