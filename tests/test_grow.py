@@ -217,6 +217,20 @@ def test_every_worker_is_replaced_through_gateways(worker, build_dir, tmp_path):
             replace_all(job, COPPICE_PLACE="a")
 
 
+def test_a_joiner_with_another_key_of_the_team_is_refused(worker, build_dir, tmp_path):
+    next_key = "the key that the next jobs use"
+    with Sites(build_dir, tmp_path, a="open", b="bare") as net:
+        net.give_keys("a", team=[KEY, next_key])
+        net.start()
+        with through(net, worker) as job:
+            job.start_all()
+            await_team(job, 1, 0, 1)
+            assert "has another key" in refusal_of(job, COPPICE_PLACE="a", COPPICE_KEY=next_key)
+            job.start(2, **JOINS, COPPICE_PLACE="a")
+            await_team(job, 2, 0, 1, 2)
+            finish(job)
+
+
 def test_a_new_site_joins_through_gateways(worker, build_dir, tmp_path):
     with Sites(build_dir, tmp_path, a="open", b="outbound", c="outbound") as net:
         net.start()

@@ -52,7 +52,7 @@
   template <COPPICE_BARE types>                                                         \
   request i##name(COPPICE_BARE parameters, const options& how = {}) {                   \
     [[maybe_unused]] constexpr auto form = detail::call_form::lasting;                  \
-    return running().start(__VA_ARGS__, how);                                           \
+    return running().start(own(__VA_ARGS__), how);                                      \
   }                                                                                     \
   template <COPPICE_BARE types>                                                         \
   request i##name(COPPICE_BARE parameters, const options& how, std::error_code& code) { \
@@ -62,7 +62,7 @@
   template <COPPICE_BARE types>                                                         \
   prepared_call prepare_##name(COPPICE_BARE parameters, const options& how = {}) {      \
     [[maybe_unused]] constexpr auto form = detail::call_form::lasting;                  \
-    return running().prepare(__VA_ARGS__, how);                                         \
+    return running().prepare(own(__VA_ARGS__), how);                                    \
   }
 
 // Explains a pointer that is followed by a count, as MPI would take it.
@@ -104,18 +104,25 @@ class communicator {
       : rank_(other.rank_),
         size_(other.size_),
         backend_(std::move(other.backend_)),
+        handle_(other.handle_),
         has_left_(other.has_left_.load()) {}
 
   communicator& operator=(communicator other) noexcept {
+    if (backend_ && backend_ == other.backend_ && !has_left_ && !other.has_left_) {
+      backend_->leave_to_others(other.handle_, detail::ending::merged, other.has_left_);
+      return *this;  // with its requests and prepared calls
+    }
     std::swap(rank_, other.rank_);
     std::swap(size_, other.size_);
     backend_.swap(other.backend_);
+    std::swap(handle_, other.handle_);
     has_left_ = other.has_left_.exchange(has_left_);
     return *this;
   }
 
   ~communicator() {
-    if (backend_ && !backend_->leave_to_others(has_left_)) backend_->release();
+    if (backend_ && !backend_->leave_to_others(handle_, detail::ending::destroyed, has_left_))
+      backend_->release();
   }
 
   int rank() const { return rank_; }
@@ -129,9 +136,9 @@ class communicator {
   void barrier(const options& how = {}) { run({}, how); }
   void barrier(std::error_code& code) { run({}, {}, code); }
   void barrier(const options& how, std::error_code& code) { run({}, how, code); }
-  request ibarrier(const options& how = {}) { return running().start({}, how); }
+  request ibarrier(const options& how = {}) { return running().start(own({}), how); }
   request ibarrier(const options& how, std::error_code& code) { return start({}, how, code); }
-  prepared_call prepare_barrier(const options& how = {}) { return running().prepare({}, how); }
+  prepared_call prepare_barrier(const options& how = {}) { return running().prepare(own({}), how); }
 
   // clang-format off
 
@@ -256,7 +263,12 @@ class communicator {
   /// All ranks call it. It returns a communicator of these ranks and, after them, the processes
   /// that are waiting to join; this one stays valid. If none is let in, the two are names of one
   /// group, which closes with the last of them.
-  communicator grow(const recovery_options& how = {}) { return communicator(running().grow(how)); }
+  communicator grow(const recovery_options& how = {}) {
+    std::uint64_t handle = 0;
+    communicator grown(running().grow(how, handle));
+    grown.handle_ = handle;
+    return grown;
+  }
 
   /// Runs `step` so that it counts at all survivors or at none. If a rank is lost before it counts,
   /// the buffers `kept` get their old contents back, this becomes the communicator of the
@@ -306,7 +318,9 @@ class communicator {
   /// have all that this rank sent. The destructor does the same, but cancels requests, and cannot
   /// report that a peer failed or disagreed. Several threads may close at once, callbacks too.
   void close() {
-    if (!backend_of(*this).leave_to_others(has_left_)) backend_->close();
+    detail::backend& mine = backend_of(*this);
+    const std::shared_ptr<detail::backend> kept = backend_;  // a callback may destroy this
+    if (!mine.leave_to_others(handle_, detail::ending::closed, has_left_)) kept->close();
   }
 
   void close(std::error_code& code) {
@@ -332,6 +346,11 @@ class communicator {
     return backend_of(*this);
   }
 
+  detail::invocation own(detail::invocation call) const {
+    call.handle = handle_;
+    return call;
+  }
+
   void run(const detail::invocation& call, const options& how) { running().run({&call, 1}, how); }
 
   void run(const detail::invocation& call, const options& how, std::error_code& code) {
@@ -340,7 +359,7 @@ class communicator {
 
   request start(const detail::invocation& call, const options& how, std::error_code& code) {
     request started;
-    detail::without_throwing(code, [&] { started = running().start(call, how); });
+    detail::without_throwing(code, [&] { started = running().start(own(call), how); });
     return started;
   }
 
@@ -378,6 +397,7 @@ class communicator {
   int rank_;
   int size_;
   std::shared_ptr<detail::backend> backend_;  // prepared calls share it
+  std::uint64_t handle_ = 0;                  // tells it from the group's other communicators
   std::atomic<bool> has_left_ = false;        // it has closed, and the group goes on
 };
 

@@ -9,6 +9,7 @@
 #include <chrono>
 #include <functional>
 #include <future>
+#include <latch>
 #include <string>
 #include <vector>
 
@@ -116,10 +117,67 @@ TEST_CASE("one member may close the old job while another keeps it") {
       2, {},
       [&](communicator& comm) {
         communicator grown = grown_to(comm, 3);
+        comm.use_progress_thread();  // as a replication does for a while
+        comm.use_progress_thread(false);
         if (comm.rank() == 0) comm.close();
         check(grown);
       },
       {""}, check);
+}
+
+TEST_CASE("one member may close the new job while another waits in the old") {
+  run(
+      2, {},
+      [](communicator& comm) {
+        communicator grown = grown_to(comm, 3);
+        CHECK(job_ranks_in(grown) == ranks{0, 1, 2});
+        if (comm.rank() == 0) grown.close();
+        CHECK(job_ranks_in(comm) == ranks{0, 1});
+      },
+      {""}, [](communicator& comm) { CHECK(job_ranks_in(comm) == ranks{0, 1, 2}); });
+}
+
+TEST_CASE("closing one of a group's two communicators waits for its requests, and no others") {
+  run(2, {}, [](communicator& comm) {
+    const int other = 1 - comm.rank();
+    int early = -1;
+    int late = -1;
+    bool has_ended = false;
+    if (comm.rank() == 0)
+      comm.ireceive(early, other, {.key = 1}).then([&](std::error_code /*code*/) {
+        has_ended = true;
+      });
+    communicator more = comm.grow();
+    comm = comm.grow();
+    coppice::request pending = more.ireceive(late, other);
+    more.barrier();
+    if (comm.rank() == 1) {
+      more.receive(early, other, {.key = 2});
+      more.send(7, other, {.key = 1});
+    } else {
+      more.send(other, other, {.key = 2});
+    }
+    comm.close();
+    CHECK(has_ended == (other == 1));
+    CHECK(early == (other == 1 ? 7 : 1));
+    more.send(more.rank(), other);
+    pending.wait();
+    CHECK(late == other);
+  });
+}
+
+TEST_CASE("destroying one of a group's two communicators cancels its requests") {
+  std::latch grown(2);
+  run(2, {}, [&](communicator& comm) {
+    int never = 0;
+    std::error_code outcome;
+    {
+      communicator more = comm.grow();
+      more.ireceive(never, 1 - comm.rank()).then([&](std::error_code code) { outcome = code; });
+      grown.arrive_and_wait();
+    }
+    CHECK(outcome == errc::cancelled);
+  });
 }
 
 TEST_CASE("a group grows, and ranks that a file lists by number keep their places") {

@@ -38,7 +38,11 @@ struct invocation {
   std::span<const std::uint64_t> receive_counts{};
   // Moves the operator's state to where it outlasts the function that was given it.
   std::shared_ptr<void> (*keep_operator)(void* state) = nullptr;
+  std::uint64_t handle = 0;  // of a request: which of the group's communicators has started it
 };
+
+/// How a communicator ends.
+enum class ending : std::uint8_t { closed, destroyed, merged };
 
 /// Returns what owns the operator from now on, if it has state.
 inline std::shared_ptr<void> keep_operator(invocation& made) {
@@ -82,8 +86,9 @@ class backend {
   /// Its communicator is gone.
   virtual void release() noexcept = 0;
 
-  /// Returns, and notes in the flag of a communicator that ends, whether others keep this open.
-  virtual bool leave_to_others(std::atomic<bool>& has_left) = 0;
+  /// For a communicator that ends. Returns whether others keep this open. If so, its requests have
+  /// ended too, unless it was merged into one of those, and `has_left` is set.
+  virtual bool leave_to_others(std::uint64_t handle, ending how, std::atomic<bool>& has_left) = 0;
 
   virtual std::shared_ptr<event_source> events() = 0;
 
@@ -96,8 +101,8 @@ class backend {
   virtual std::uint32_t agree(std::uint32_t flags, const recovery_options& how) = 0;
   virtual std::shared_ptr<backend> shrink(const recovery_options& how) = 0;
 
-  /// Returns itself, for one more communicator, if nobody has joined.
-  virtual std::shared_ptr<backend> grow(const recovery_options& how) = 0;
+  /// If nobody has joined, it returns itself, and sets the `handle` of one more communicator.
+  virtual std::shared_ptr<backend> grow(const recovery_options& how, std::uint64_t& handle) = 0;
 
   /// Until the step is concluded, a failure also ends the groups that this thread makes calls in.
   virtual void begin_step() = 0;

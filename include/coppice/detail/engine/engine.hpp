@@ -47,6 +47,9 @@ class engine final : engine_events, control_handler {
   agreement& agreements() { return agreement_; }
   short_path& shortcuts() { return short_path_; }
   const link_model& measured_links() const { return steerer_.model(); }
+  std::vector<operation*> operations_of(const group& among) const {
+    return operations_.of_group(among.id);
+  }
   bool is_idle() const { return operations_.empty() && failed_.empty(); }
 
   void set_time(instant now) {

@@ -32,6 +32,7 @@ struct ticket {
 
   // A request's.
   std::shared_ptr<group> among{};
+  std::uint64_t handle = 0;
   std::unique_ptr<callback> next{};
   std::thread::id calling{};         // the thread that is in the callback
   std::shared_ptr<ticket> itself{};  // until it has ended
@@ -45,6 +46,8 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
 
   /// Holds it for one who changes nothing.
   using inspection = std::scoped_lock<job_lock>;
+
+  using shared_count = std::shared_ptr<std::atomic<int>>;
 
   /// Lets go of the lock for a while.
   class unlocked {
@@ -168,10 +171,13 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   template <class Done>
   void wait(Done done) {
     note_thread();
+    std::atomic<int>* const among_kin = kin_waiting_.get();
+    if (among_kin) ++*among_kin;
     ++waiting_;
     work_until({[](void* self) { return (*static_cast<Done*>(self))(); }, &done},
                engine_.context().settings.spin);
     --waiting_;
+    if (among_kin) --*among_kin;
   }
 
   /// Another rank may leave its step before it makes a call in one of the step's other groups.
@@ -222,11 +228,21 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     return was_on;
   }
 
-  /// For a job that the program has turned away from, whose peers wait for an answer when they
-  /// close it. Unlike a progress thread, this one runs none of the program's callbacks or
-  /// operators.
+  /// Returns what the job that this one has grown into is to `share_waiters` with.
+  shared_count outgrow() {
+    if (!kin_waiting_) kin_waiting_ = std::make_shared<std::atomic<int>>(0);
+    is_outgrown_ = true;
+    changed_.notify_all();
+    return kin_waiting_;
+  }
+
+  void share_waiters(shared_count waiters) { kin_waiting_ = std::move(waiters); }
+
+  /// Peers that close a job wait for an answer, while this rank may be waiting for them in another.
+  /// So a thread answers for a job that is outgrown, and for a grown one while the program waits in
+  /// its kin. Unlike a progress thread, it runs none of the program's callbacks or operators.
   void keep_answering() {
-    if (thread_.joinable()) return;
+    if (thread_.joinable() || !kin_waiting_) return;
     use_progress_thread(true);
     only_answers_ = true;
   }
@@ -302,12 +318,17 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
       return job->thread_.get_id() != id;
     };
     while (only_answers_ && !dismissed(&self)) {
-      if (!working_ && !asleep_ && engine_.is_idle()) {
+      if ((is_outgrown_ || *kin_waiting_ > 0) && !working_ && !asleep_ && engine_.is_idle()) {
         work(now());
         rouse();
       }
-      changed_.wait_for(lock_, std::chrono::milliseconds(50));
+      if (kin_waiting_.use_count() == 1) {
+        changed_.wait(lock_);
+      } else {
+        changed_.wait_for(lock_, std::chrono::milliseconds(50));
+      }
     }
+    if (dismissed(&self)) return;
     work_until({dismissed, &self}, duration{0});  // spinning would take the program's processor
   }
 
@@ -476,8 +497,10 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   std::thread thread_;
   std::thread dismissed_;
   bool only_answers_ = false;  // of `thread_`
-  int waiting_ = 0;            // the user's threads
-  bool working_ = false;       // a thread has let go of the lock only to give way
+  bool is_outgrown_ = false;
+  shared_count kin_waiting_;  // the user's threads, in the jobs that have grown out of each other
+  int waiting_ = 0;           // the user's threads
+  bool working_ = false;      // a thread has let go of the lock only to give way
   bool asleep_ = false;
   bool rung_ = false;
   bool streaming_ = false;  // something came during the last sleep

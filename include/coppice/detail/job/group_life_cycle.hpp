@@ -5,6 +5,8 @@
 #include <coppice/detail/job/job.hpp>
 #include <coppice/detail/job/recovery.hpp>
 
+#include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <exception>
 #include <memory>
@@ -14,7 +16,7 @@
 
 namespace coppice::detail {
 
-/// All but `end` are for one who has the job's lock.
+/// All but `end` and `drop_handle` are for one who has the job's lock.
 class group_life_cycle {
  public:
   virtual ~group_life_cycle() = default;
@@ -104,6 +106,23 @@ class group_life_cycle {
     if (trouble) std::rethrow_exception(trouble);
   }
 
+  /// For one more communicator of this group.
+  std::uint64_t add_handle() { return handles_.emplace_back(++last_handle_); }
+
+  /// See backend::leave_to_others. A callback may destroy `has_left`, but drops its handle first.
+  bool drop_handle(std::uint64_t handle, ending how, std::atomic<bool>& has_left) {
+    const driver::access held(*driver_);
+    try {
+      if (how != ending::merged) end_requests(handle, how == ending::destroyed);
+    } catch (...) {
+      if (how == ending::closed) throw;
+    }
+    if (!is_one_of_several(handle)) return handle != handles_.front();
+    std::erase(handles_, handle);
+    has_left = true;
+    return true;
+  }
+
   std::shared_ptr<job> job_;
   driver* driver_ = nullptr;
   state state_ = state::closed;
@@ -113,6 +132,34 @@ class group_life_cycle {
  private:
   /// Returns what kept it from being written.
   virtual std::exception_ptr write_trace() = 0;
+
+  bool is_one_of_several(std::uint64_t handle) const {
+    return handles_.size() > 1 && std::ranges::binary_search(handles_, handle);
+  }
+
+  std::vector<std::shared_ptr<ticket>> requests_of(std::uint64_t handle) const {
+    std::vector<std::shared_ptr<ticket>> found;
+    for (const operation* op : core().operations_of(group_)) {
+      const ticket& call = *static_cast<const ticket*>(op->owner);
+      if (call.itself && call.handle == handle) found.push_back(call.itself);
+    }
+    return found;
+  }
+
+  /// As `end` does for the last communicator, so that the buffers are free either way.
+  void end_requests(std::uint64_t handle, bool cancelling) {
+    const bool in_callback = driver::is_in_callback();
+    const auto is_settled = [&] {
+      return (in_callback || group_.callbacks == 0) && (!group_.failure || group_.operations == 0);
+    };
+    while (is_one_of_several(handle)) {
+      const std::vector<std::shared_ptr<ticket>> pending = requests_of(handle);
+      if (pending.empty() && is_settled()) return;
+      if (cancelling && !pending.empty()) cancel("destroyed its communicator in mid-call");
+      for (const auto& call : pending) driver_->wait([&] { return call->unfinished == 0; });
+      driver_->wait(is_settled);
+    }
+  }
 
   /// Returns what the user has yet to hear of.
   std::exception_ptr take_leave(bool silently, bool last) {
@@ -145,6 +192,8 @@ class group_life_cycle {
     return trouble;
   }
 
+  std::vector<std::uint64_t> handles_{0};  // of its communicators, in rising order
+  std::uint64_t last_handle_ = 0;
   bool released_ = false;  // its communicator is gone
 };
 

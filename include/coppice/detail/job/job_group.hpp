@@ -121,11 +121,8 @@ class job_group final : public backend,
     }
   }
 
-  bool leave_to_others(std::atomic<bool>& has_left) override {
-    if (driver_->is_inherited()) return false;
-    const driver::inspection held(driver_->mutex());
-    if (communicators_ > 1 && !has_left.exchange(true)) --communicators_;
-    return has_left;
+  bool leave_to_others(std::uint64_t handle, ending how, std::atomic<bool>& has_left) override {
+    return !driver_->is_inherited() && drop_handle(handle, how, has_left);
   }
 
   std::shared_ptr<event_source> events() override { return job_->runner; }
@@ -133,7 +130,9 @@ class job_group final : public backend,
   bool use_progress_thread(bool on) override {
     const driver::access held(*driver_);
     check_open("use_progress_thread");
-    return driver_->use_progress_thread(on);
+    const bool was_on = driver_->use_progress_thread(on);
+    if (state_ < state::leaving) driver_->keep_answering();
+    return was_on;
   }
 
   std::shared_ptr<backend> subgroup(std::span<const int> ranks, std::uint32_t key) override {
@@ -178,7 +177,7 @@ class job_group final : public backend,
 
   /// With nobody waiting it stays the same group, so ranks at which it fails and ranks at which it
   /// does not can recover together, and no agreement is needed.
-  std::shared_ptr<backend> grow(const recovery_options& how) override {
+  std::shared_ptr<backend> grow(const recovery_options& how, std::uint64_t& handle) override {
     driver::access held = begin_recovery("grow");
     const std::shared_ptr<entrance> way_in = job_->way_in;
     held.unlock();
@@ -187,7 +186,7 @@ class job_group final : public backend,
     }
     held.lock();
     check_open("grow");
-    ++communicators_;
+    handle = add_handle();
     return shared_from_this();
   }
 
@@ -449,7 +448,8 @@ class job_group final : public backend,
 
   request start(const std::shared_ptr<started_call>& call, const invocation& made,
                 const options& how, kept_plan* kept) {
-    static_cast<ticket&>(*call) = {.name = name_of(made), .among = {shared_from_this(), &group_}};
+    static_cast<ticket&>(*call) = {
+        .name = name_of(made), .among = {shared_from_this(), &group_}, .handle = made.handle};
     submission started = submit(*call, {&made, 1}, how, kept, false);
     call->memory = std::move(started.rates);
     if (call->unfinished > 0) call->itself = call;
@@ -560,14 +560,21 @@ class job_group final : public backend,
     if (!recovery_.conclude_growth(*driver_, group_, grown.get() != nullptr, how.quorum))
       return nullptr;
     const bool has_thread = driver_->has_progress_thread();
+    const driver::shared_count waiters = driver_->outgrow();
     if (state_ < state::leaving) driver_->keep_answering();
     held.unlock();
+    grown.get()->share_waiters(waiters);
     grown.get()->use_progress_thread(has_thread);
     // This lets the joiners' `connect` return. A loss from here on is the new job's own failure.
     std::error_code ignored;
     const invocation barrier;
     without_throwing(ignored, [&] { grown.get()->run({&barrier, 1}, {}); });
     return grown.keep();
+  }
+
+  void share_waiters(const driver::shared_count& waiters) {
+    const driver::inspection held(driver_->mutex());
+    driver_->share_waiters(waiters);
   }
 
   link_model links_for(const network& grown) {
@@ -608,7 +615,6 @@ class job_group final : public backend,
   }
 
   // Under the job's lock.
-  int communicators_ = 1;
   bool took_short_path_ = false;
   std::shared_ptr<const prepared> last_plan_;
 

@@ -79,10 +79,17 @@ class relayed_door final : public door {
     has_met_stranger_ |= link_->map().site_of(post.from.place) == gateways::site_map::none;
     const std::uint64_t id = post.from.id;
     const io::message heard = io::message::from(post.body);
-    std::optional<join_request> request = join_request::from(heard.body);
+    io::decoder in(heard.body);
+    const std::string key_identity = in.text();
+    std::optional<join_request> request = join_request::from(in.text());
     if (request && heard.job == look_ && heard.incompatibility().empty()) {
       awaited_.erase(id);
-      return guests_.push_back({post.from, std::move(*request)});
+      if (key_identity == context_.keys->identity())
+        return guests_.push_back({post.from, std::move(*request)});
+      // Gateways take any key of a team, and the members would wait for a handshake that must fail.
+      const error why(errc::invalid_environment, "the job has another key (COPPICE_KEY)");
+      return link_->post(gateways::subject::join, {&post.from, 1},
+                         join_reply::of(why).said.encoded());
     }
     if (!called_.insert(id).second) return;
     link_->post(gateways::subject::join, {&post.from, 1},
@@ -111,6 +118,8 @@ inline join_result knock_at_door(const io::context& with, const participant& me,
   auto listener = open_listener_near(with, me, near);
   join_request request = join_request::of(me);
   request.who = member_for(me, *listener, near);
+  const std::string asking =
+      io::encoder().text(with.keys->identity()).text(request.encoded()).bytes;
   io::message knock;
   std::optional<join_reply> reply;
   link.on_post = [&](const gateways::message& post) {
@@ -122,7 +131,7 @@ inline join_result knock_at_door(const io::context& with, const participant& me,
     }
     knock.job = heard.job;
     link.post(gateways::subject::join, {&post.from, 1},
-              io::message{.job = heard.job, .body = request.encoded()}.encoded());
+              io::message{.job = heard.job, .body = asking}.encoded());
   };
   for (io::backoff pause; !reply && clock::now() < me.deadline();) {
     gateways::post_to_first_rank(link, gateways::subject::join, knock.encoded());
