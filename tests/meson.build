@@ -28,7 +28,7 @@ unit = executable(
   cpp_args: '-DCOPPICE_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
   dependencies: [coppice_compiled_dep, json_dep],
   # Compiling takes longer than running, and the files share most of their templates.
-  override_options: ['optimization=1', 'unity=on', 'unity_size=7'],
+  override_options: ['optimization=1', 'unity=on', 'unity_size=14'],
 )
 foreach folder : unit_folders
   test(folder, unit, args: '--source-file=*tests/@0@/*'.format(folder), timeout: 1200)

@@ -12,6 +12,6 @@ coppice_command = executable(
     dependency('nlohmann_json', required: wanted['commands'], disabler: true),
   ],
   install: true,
-  override_options: ['unity=on', 'unity_size=5'],  # the files share most of their templates
+  override_options: ['unity=on', 'unity_size=30'],  # the files share most of their templates
 )
 tested_programs += coppice_command

@@ -236,7 +236,7 @@ TEST_CASE("more tight links than the simplex has time for") {
 TEST_CASE("mixed demands on sparse graphs with parallel edges, loops and free edges") {
   for (int seed = 0; seed < 300; ++seed) {
     CAPTURE(seed);
-    dice roll(seed);
+    packing_samples::dice roll(seed);
     resource_graph graph{roll.between(1, 7), 9};
     const auto any_node = [&] { return roll.between(0, graph.nodes - 1); };
     for (int e = 0; e < 3 * graph.nodes; ++e) {
@@ -257,10 +257,10 @@ TEST_CASE("mixed demands on sparse graphs with parallel edges, loops and free ed
 }
 
 TEST_CASE("the number of trees can be limited") {
-  for (const int most : {1, 3}) {
-    const packing best = best_of(mesh(8), {{out_tree, 2}}, {.most_trees = most});
-    CHECK(slices_in(best) == most);
-    CHECK(best.rate >= 0.99e-7 * most);
+  for (const int limit : {1, 3}) {
+    const packing best = best_of(mesh(8), {{out_tree, 2}}, {.most_trees = limit});
+    CHECK(slices_in(best) == limit);
+    CHECK(best.rate >= 0.99e-7 * limit);
   }
 }
 
