@@ -40,7 +40,8 @@ def main(build: Path) -> int:
             cases = pytest_cases(report)
         elif summary := DOCTEST_SUMMARY.search(test.get("stdout", "")):
             cases = Counter(passed=int(summary[1]), failed=int(summary[2]))
-            not_run -= cases.total()
+            if Path(test["command"][0]).name == "unit":
+                not_run -= cases.total()
         elif test["result"] == "OK":
             cases["passed"] = 1
         # A crash, a leak, a time-out and a filter that matches nothing fail no case of their own.
