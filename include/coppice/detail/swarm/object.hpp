@@ -104,7 +104,7 @@ inline std::uint32_t count_chunks(std::uint64_t size, std::uint64_t chunk_size) 
 /// Enough chunks to keep all links busy, but none so short that it costs more than it carries.
 inline std::uint64_t usual_chunk_size(std::uint64_t size) {
   constexpr std::uint64_t mebi = 1U << 20U;
-  return std::bit_ceil(std::max(std::clamp(size / 2048, mebi / 16, mebi), size / mebi));
+  return std::bit_ceil(std::max(std::clamp(size / 512, mebi / 16, mebi), size / mebi));
 }
 
 }  // namespace detail::swarm

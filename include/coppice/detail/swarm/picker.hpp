@@ -63,6 +63,7 @@ class picker {
   const chunk_set& held(int rank) const { return census_.held(rank); }
   const chunk_set& mine() const { return held(how_.me); }
   bool is_near(int rank) const { return census_.is_near(rank); }
+  duration round_trip_to(int rank) const { return how_.sites[census_.site_of(rank)].round_trip; }
 
   /// All that follows happens at this time, which starts at 0.
   void set_time(duration now) { now_ = now; }
@@ -224,8 +225,7 @@ class picker {
   }
 
   bool is_silent(int rank) const {
-    const duration round_trip = how_.sites[census_.site_of(rank)].round_trip;
-    return rank != how_.me && now_ - sources_[rank].heard > how_.patience + round_trip;
+    return rank != how_.me && now_ - sources_[rank].heard > how_.patience + round_trip_to(rank);
   }
 
   void look_again(chunk_id word) {

@@ -440,8 +440,9 @@ class session {
     if (untold >= message{}.size()) return now_;
     const bool needs_news = (to.owed_confirmation && is_fetching()) ||
                             (untold > 0 && (to.state == replica_state::fetching || !is_fetching()));
-    const duration pause =
-        times(peers_.size(), std::chrono::microseconds(picker_.is_near(to.rank) ? 100 : 400));
+    const duration pause = std::max(
+        times(peers_.size(), std::chrono::microseconds(picker_.is_near(to.rank) ? 100 : 400)),
+        picker_.round_trip_to(to.rank));
     return to.last_told + (needs_news ? std::min(pause, heartbeat()) : heartbeat());
   }
 
