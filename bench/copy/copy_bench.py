@@ -60,7 +60,7 @@ def bound_of(layout: Layout, size: int) -> float:
 
 
 def with_coppice(bed: Testbed, source: Path, copies: Sequence[Path]) -> Commands:
-    starts = bed.on_every_rank([str(built("examples/cp/coppice-cp")), str(source)])
+    starts = bed.on_every_rank([str(built("examples/cp/coppice-cp")), "--no-progress", str(source)])
     return [[*start, str(copy)] for start, copy in zip(starts, [source, *copies], strict=True)]
 
 
