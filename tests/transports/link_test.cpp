@@ -205,6 +205,28 @@ TEST_CASE("a pool grows while that raises the rate, and only under a backlog") {
   CHECK(settled(10, 30, 32) == 1);
 }
 
+TEST_CASE("behind gateways, a pool grows only while it falls short of a stated rate") {
+  const auto most_wanted = [](std::uint64_t per_connection) {
+    constexpr std::uint64_t route = 120'000;  // in each 10 ms
+    tcp::pool_size size;
+    tcp::pool_size::reading total{.now = instant(1h),
+                                  .has_backlog = true,
+                                  .is_relayed = true,
+                                  .stated = rate{route * 800},
+                                  .least_round_trip = 20ms};
+    std::size_t most = 0;
+    for (int tick = 0; tick < 1000; ++tick) {
+      total.now += 10ms;
+      total.sent += std::min(route, size.wanted() * per_connection);
+      size.observe(total, 20ms, size.wanted(), 32);
+      most = std::max(most, size.wanted());
+    }
+    return most;
+  };
+  CHECK(most_wanted(110'000) == 1);
+  CHECK(most_wanted(15'000) == 8);
+}
+
 TEST_CASE("a pool grows at once under loss, and shrinks while the route has a queue") {
   tcp::pool_size size;
   tcp::pool_size::reading total{.now = instant(1h), .has_backlog = true, .least_round_trip = 40ms};

@@ -383,6 +383,7 @@ class link {
             .sent = out_.end(),
             .has_backlog = has_backlog(),
             .is_relayed = hint_.relayed,
+            .stated = hint_.relayed ? hint_.stated : rate{},
             .has_full_windows = 2 * survey_.with_full_window > survey_.busy,
             .queueing = survey_.busy > 0 ? survey_.round_trip() - least_round_trip_ : duration{0},
             .least_round_trip =

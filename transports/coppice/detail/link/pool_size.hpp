@@ -25,6 +25,7 @@ class pool_size {
     std::uint64_t sent = 0;    // steadier than what is acknowledged, which waits for each gap
     bool has_backlog = false;  // bytes wait to be sent
     bool is_relayed = false;   // so TCP knows only the first leg, and shows nothing
+    rate stated{};             // for a relayed route, which has no other measure of being full
     bool has_full_windows = false;
     duration queueing{0};
     duration least_round_trip{0};
@@ -68,8 +69,7 @@ class pool_size {
     // The first period after a change or a pause is slow start's.
     const bool saturated = has_sent && 3 * last.backlogs > 2 * last.looks && open >= wanted_;
     if (std::exchange(warm_, saturated) && warm_)
-      try_more(static_cast<double>(latest.sent - last.sent) / seconds(elapsed), latest.now,
-               allowed);
+      try_more(static_cast<double>(latest.sent - last.sent) / seconds(elapsed), latest, allowed);
   }
 
  private:
@@ -112,9 +112,10 @@ class pool_size {
       in_flight_ = mul_div(latest.sent - mark_.sent, round_trip.count(), elapsed.count() + 1);
       mark_ = latest;
     }
-    const bool limited =
-        latest.is_relayed ||
-        (is_lossy() ? latest.queues_under(20) : latest.has_full_windows && latest.queues_under(12));
+    const bool limited = latest.is_relayed
+                             ? !latest.stated.limited()
+                             : (is_lossy() ? latest.queues_under(20)
+                                           : latest.has_full_windows && latest.queues_under(12));
     signs_ = latest.has_backlog && limited && 4 * open >= 3 * wanted_ ? signs_ + 1 : 0;
     if (signs_ < 2 || latest.now < refused_until_) return;
     const std::size_t justified = std::min(2 * wanted_, in_flight_ / least_window);
@@ -125,7 +126,8 @@ class pool_size {
     warm_ = false;
   }
 
-  void try_more(double rate, instant now, std::size_t allowed) {
+  void try_more(double rate, const reading& latest, std::size_t allowed) {
+    const instant now = latest.now;
     // The new connections must each add three tenths of what an old one carried.
     const double added = static_cast<double>(wanted_) - static_cast<double>(before_);
     if (before_ > 0 && rate < rate_before_ * (1 + 0.3 * added / static_cast<double>(before_))) {
@@ -138,6 +140,7 @@ class pool_size {
       proven_until_ = now + std::chrono::seconds(10);
     }
     if (now < next_trial_ || wanted_ >= allowed) return;
+    if (8 * rate > 0.75 * static_cast<double>(latest.stated.bits_per_second)) return;
     before_ = std::exchange(wanted_, std::min(2 * wanted_, allowed));
     rate_before_ = rate;
     warm_ = doubtful_ = false;

@@ -114,10 +114,13 @@ class remotes {
     const rate speed = net.bandwidth(rank_, peer);
     const std::uint64_t extra = apart ? bytes_in(round_trip, speed) >> 20U : 0;
     const std::uint64_t connections = 1 + std::min<std::uint64_t>(extra, 15);
-    return {apart, round_trip, connections,
+    return {apart,
+            round_trip,
+            connections,
             std::min<std::uint64_t>(bytes_in(io::milliseconds(4), speed),
                                     connections * send_window::per_connection),
-            is_relayed(peer)};
+            is_relayed(peer),
+            is_stated(peer, speed) ? speed : rate{}};
   }
 
   /// Has the gateways on the way to it watched, if there are any.
@@ -164,6 +167,14 @@ class remotes {
   }
 
  private:
+  /// Whether a link or an uplink on the way is said to have that rate.
+  bool is_stated(int peer, rate speed) const {
+    const topology& model = topology_of(job_.net);
+    return std::ranges::any_of(model.route_between(rank_, peer).between->resources, [&](int id) {
+      return model.resources()[id].stated && model.resources()[id].capacity == speed;
+    });
+  }
+
   io::context context_;
   job_facts job_;
   link_resources& shared_;

@@ -34,6 +34,7 @@ struct route_hint {
   std::size_t connections = 1;
   std::size_t unsent = send_window::per_connection;  // what may wait, ahead of something urgent
   bool relayed = false;                              // so TCP knows only the first leg
+  rate stated{};                                     // by the network, if that is no guess
 };
 
 }  // namespace coppice::detail::tcp
