@@ -112,7 +112,11 @@ class remotes {
     const bool apart = topology_of(net).site_of(peer) != topology_of(net).site_of(rank_) ||
                        round_trip >= io::milliseconds(2);
     const rate speed = net.bandwidth(rank_, peer);
-    const std::uint64_t extra = apart ? bytes_in(round_trip, speed) >> 20U : 0;
+    const bool stated = is_stated(peer, speed);
+    std::uint64_t extra = apart ? bytes_in(round_trip, speed) >> 20U : 0;
+    // Gateways hide whether the route loses packets, and trials take long to find out.
+    if (stated && is_relayed(peer))
+      extra = std::max<std::uint64_t>(extra, round_trip / io::milliseconds(16));
     const std::uint64_t connections = 1 + std::min<std::uint64_t>(extra, 15);
     return {apart,
             round_trip,
@@ -120,7 +124,7 @@ class remotes {
             std::min<std::uint64_t>(bytes_in(io::milliseconds(4), speed),
                                     connections * send_window::per_connection),
             is_relayed(peer),
-            is_stated(peer, speed) ? speed : rate{}};
+            stated ? speed : rate{}};
   }
 
   /// Has the gateways on the way to it watched, if there are any.
