@@ -112,10 +112,9 @@ class pool_size {
       in_flight_ = mul_div(latest.sent - mark_.sent, round_trip.count(), elapsed.count() + 1);
       mark_ = latest;
     }
-    const bool limited = latest.is_relayed
-                             ? !latest.stated.limited()
-                             : (is_lossy() ? latest.queues_under(20)
-                                           : latest.has_full_windows && latest.queues_under(12));
+    const bool tcp_shows_limit =
+        is_lossy() ? latest.queues_under(20) : latest.has_full_windows && latest.queues_under(12);
+    const bool limited = latest.is_relayed ? !latest.stated.limited() : tcp_shows_limit;
     signs_ = latest.has_backlog && limited && 4 * open >= 3 * wanted_ ? signs_ + 1 : 0;
     if (signs_ < 2 || latest.now < refused_until_) return;
     const std::size_t justified = std::min(2 * wanted_, in_flight_ / least_window);
