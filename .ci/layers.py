@@ -19,7 +19,7 @@ CORE = (
     ("planners/",),
     ("steering/",),
     ("runtime/transport", "transport_choice", "link_reading", "store", "connect_options"),
-    ("detail/call/", "communicator", "options", "request", "raw_operator"),
+    ("detail/call/", "communicator", "options", "request", "raw_operator", "builtin_operator"),
     ("runtime/", "detail/conformance/", "detail/swarm/"),
     ("detail/engine/",),
     ("detail/job/",),

@@ -1,4 +1,5 @@
 // Requests, prepared calls, groups and the host's own parts, between real processes: requests NAME
+#include <coppice/builtin_operator.hpp>
 #include <coppice/connect.hpp>
 
 #include <malloc.h>
@@ -67,6 +68,18 @@ void forms(communicator& comm, long /*unused*/) {
     EXPECT(all_are(records, std::byte{0}));
     comm.allreduce(records, coppice::raw_operator{102, keep_left}, code);
     EXPECT(code == errc::invalid_argument);
+  }
+
+  {
+    using coppice::element_type, coppice::reduction_kind;
+    double value = comm.rank() + 0.5;
+    const auto bytes = std::as_writable_bytes(std::span(&value, 1));
+    comm.allreduce(bytes, coppice::builtin_operator(element_type::float64, reduction_kind::bit_or),
+                   code);
+    EXPECT(code == errc::invalid_argument);
+    comm.iallreduce(bytes, coppice::builtin_operator(element_type::float64, reduction_kind::sum))
+        .wait();
+    EXPECT(value == comm.size() * comm.size() / 2.0);
   }
 
   {

@@ -27,6 +27,12 @@ struct reducer {
   reduction_id id{};
 };
 
+/// A reduction of buffers of bytes. Its state, if any, outlives every call.
+struct erased_operator {
+  std::size_t element_size = 0;
+  reducer reduction{};
+};
+
 /// IEEE 754's minimum or maximum of each lane, in integers: see float_order.hpp. NaNs are merged
 /// bit by bit, so that no grouping changes the result.
 template <class T, bool Least, std::size_t Width>

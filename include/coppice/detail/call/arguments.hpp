@@ -34,6 +34,8 @@ class argument_checker {
 
   checked_call check(bool reproducible) const {
     if (made_.kind == collective::barrier) return {barrier_call};
+    if (reduces(made_.kind) && !made_.reduction.apply)
+      reject({"the operator is not defined for the element type"});
     if (made_.element_size == 0) reject({"the element size is 0"});
     const std::uint64_t in = elements_in("input", made_.input.size());
     const std::uint64_t out = elements_in("output", made_.output.size());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coppice/buffers.hpp>
+#include <coppice/detail/base/kernels.hpp>
 #include <coppice/detail/base/reduction_id.hpp>
 #include <coppice/options.hpp>
 #include <coppice/raw_operator.hpp>
@@ -126,9 +127,9 @@ template <call_form Form, class In, class Out, class Operator>
 consteval bool check_reduction() {
   if constexpr (!check_buffers<Form, In, Out>()) {
     return false;
-  } else if constexpr (is_raw<Operator>) {
+  } else if constexpr (is_raw<Operator> || std::derived_from<Operator, erased_operator>) {
     constexpr bool bytes = std::same_as<element_t<In>, std::byte>;
-    static_assert(bytes, "coppice: a raw_operator needs buffers of std::byte");
+    static_assert(bytes, "coppice: a raw_operator or builtin_operator needs buffers of std::byte");
     return bytes;
   } else if constexpr (!operator_for<Operator, In>) {
     static_assert(operator_for<Operator, In>,

@@ -67,6 +67,11 @@ invocation reducing(collective kind, In& in, Out& out, Operator& op, int root = 
                     count_list counts = {}) {
   if constexpr (!check_reduction<Form, In, Out, Operator>()) {
     return {};
+  } else if constexpr (std::derived_from<Operator, erased_operator>) {
+    invocation made = moving<Form, In, Out>(kind, in, out, root, counts);
+    made.element_size = op.element_size;
+    made.reduction = op.reduction;
+    return made;
   } else {
     invocation made = moving<Form, In, Out>(kind, in, out, root, counts);
     if constexpr (is_raw<Operator>) {
