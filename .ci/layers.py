@@ -10,6 +10,7 @@ from pathlib import Path
 # A header belongs to the row with the longest name that its path begins with. It may include
 # those of its own row and of earlier ones.
 CORE = (
+    ("half", "layout"),
     ("detail/base/", "error", "units", "collective", "operators", "buffers", "tree.", "log"),
     ("network/", "detail/model/", "detail/packing/"),
     ("schedule/",),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coppice/detail/base/kernels.hpp>
+#include <coppice/half.hpp>
 
 #include <complex>
 #include <cstddef>
@@ -11,6 +12,9 @@
 
 namespace coppice {
 
+// g++ takes a scoped enumerator to shadow the type of its name.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wshadow"
 enum class element_type : std::uint8_t {
   boolean,
   int8,
@@ -28,6 +32,7 @@ enum class element_type : std::uint8_t {
   complex64,
   complex128,
 };
+#pragma GCC diagnostic pop
 
 enum class reduction_kind : std::uint8_t {
   sum,
@@ -59,6 +64,8 @@ auto visit_type(element_type type, Visitor visitor) {
     case element_type::uint16: return visitor(type_identity<std::uint16_t>());
     case element_type::uint32: return visitor(type_identity<std::uint32_t>());
     case element_type::uint64: return visitor(type_identity<std::uint64_t>());
+    case element_type::float16: return visitor(type_identity<float16>());
+    case element_type::bfloat16: return visitor(type_identity<bfloat16>());
     case element_type::float32: return visitor(type_identity<float>());
     case element_type::float64: return visitor(type_identity<double>());
     case element_type::complex64: return visitor(type_identity<std::complex<float>>());

@@ -38,6 +38,9 @@ struct maximum {
   }
 };
 
+/// The sum divided by the number of ranks, of any floating-point type. It does not overflow.
+struct average {};
+
 /// A value and where it came from, such as a rank or an index.
 template <class T, class Location = int>
 struct located {

@@ -55,7 +55,8 @@ void check_every_pair(bool least) {
 
 }  // namespace
 
-TEST_CASE_TEMPLATE("a NaN spreads, and -0 is less than +0", T, float, double, long double) {
+TEST_CASE_TEMPLATE("a NaN spreads, and -0 is less than +0", T, float16, bfloat16, float, double,
+                   long double) {
   check_every_pair<T, minimum>(true);
   check_every_pair<T, maximum>(false);
 }

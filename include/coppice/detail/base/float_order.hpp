@@ -2,6 +2,7 @@
 // there is no NaN and no negative zero.
 #pragma once
 
+#include <coppice/half.hpp>
 #include <coppice/units.hpp>
 
 #include <bit>
@@ -22,6 +23,9 @@ inline constexpr int fraction_bits = [] {
   return 0;
 }();
 
+template <int Fraction>
+inline constexpr int fraction_bits<short_float<Fraction>> = Fraction;
+
 #ifdef __FLT16_MANT_DIG__
 __extension__ using half = _Float16;
 template <>
@@ -30,6 +34,10 @@ inline constexpr int fraction_bits<half> = __FLT16_MANT_DIG__ - 1;
 
 template <class T>
 concept ieee_float = fraction_bits<T> > 0;
+
+/// float16 and bfloat16, and the compiler's own types of those formats.
+template <class T>
+concept half_float = ieee_float<T> && sizeof(T) == 2;
 
 template <ieee_float T>
 struct float_layout {
@@ -62,6 +70,16 @@ constexpr bool is_nan(const T& value) {
     return (layout::of(value) & (layout::sign - 1)) > layout::infinity;
   } else {
     return false;
+  }
+}
+
+template <class T>
+constexpr bool is_finite(const T& value) {
+  if constexpr (ieee_float<T>) {
+    using layout = float_layout<T>;
+    return (layout::of(value) & (layout::sign - 1)) < layout::infinity;
+  } else {
+    return value - value == 0;  // NOLINT(misc-redundant-expression)
   }
 }
 

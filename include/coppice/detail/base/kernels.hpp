@@ -3,6 +3,8 @@
 
 #include <coppice/collective.hpp>
 #include <coppice/detail/base/float_order.hpp>
+#include <coppice/detail/base/folds.hpp>
+#include <coppice/detail/base/instruction_sets.hpp>
 #include <coppice/detail/base/reduction_id.hpp>
 #include <coppice/operators.hpp>
 
@@ -25,6 +27,7 @@ struct reducer {
   operand_order order = operand_order::any;
   bool exact = true;  // every grouping gives the same bits
   reduction_id id{};
+  const fold_kernels* folds = nullptr;  // of an average, or a sum or product of half floats
 };
 
 /// A reduction of buffers of bytes. Its state, if any, outlives every call.
@@ -46,13 +49,14 @@ template <class T, bool Least, std::size_t Width>
   lanes b;
   std::memcpy(&a, left, Width);
   std::memcpy(&b, right, Width);
-  const lanes a_is_nan = (a & magnitude) > static_cast<lane>(layout::infinity);
-  const lanes b_is_nan = (b & magnitude) > static_cast<lane>(layout::infinity);
-  const lanes a_is_less = (a < b) ^ ((a & b) < 0);  // two negative numbers order backwards
-  const lanes takes_a = Least ? a_is_less : ~a_is_less;
-  const lanes number = takes_a ? a : b;
-  const lanes nan = (a & a_is_nan) | (b & b_is_nan) | static_cast<lane>(layout::quiet);
-  const lanes result = (a_is_nan | b_is_nan) ? nan : number;
+  // Comparisons only choose: g++ goes lane by lane if their results are combined under AVX-512.
+  const lanes low = a < b ? a : b;
+  const lanes high = a < b ? b : a;
+  // Two negative numbers order backwards.
+  const lanes number = (a & b) < 0 ? (Least ? high : low) : (Least ? low : high);
+  const lanes nans = ((a & magnitude) > static_cast<lane>(layout::infinity) ? a : lanes{}) |
+                     ((b & magnitude) > static_cast<lane>(layout::infinity) ? b : lanes{});
+  const lanes result = nans != 0 ? nans | static_cast<lane>(layout::quiet) : number;
   std::memcpy(out, &result, Width);
 }
 
@@ -84,8 +88,7 @@ template <class T, standard_operator What, std::size_t Width>
 template <class T, standard_operator What, std::size_t Width>
 [[gnu::always_inline]] inline void combine_vectors(const std::byte* left, const std::byte* right,
                                                    std::byte* out, std::size_t bytes) {
-  // An operand is often in another core's cache, and the processor's prefetcher stops at each page.
-  constexpr std::size_t ahead = 2048;
+  constexpr std::size_t ahead = prefetch_distance;
   constexpr std::size_t line = 64;
   std::size_t at = 0;
   for (; at + ahead + line <= bytes; at += line) {
@@ -106,33 +109,20 @@ template <class T, standard_operator What, std::size_t Width>
 }
 
 template <class T, standard_operator What>
-struct vector_kernels {
-  static void baseline(void* /*state*/, const std::byte* left, const std::byte* right,
-                       std::byte* out, std::size_t bytes) {
-    combine_vectors<T, What, 16>(left, right, out, bytes);
+struct pairwise {
+  template <std::size_t Width>
+  [[gnu::always_inline]] static void run(void* /*state*/, const std::byte* left,
+                                         const std::byte* right, std::byte* out,
+                                         std::size_t bytes) {
+    combine_vectors<T, What, Width>(left, right, out, bytes);
   }
-
-#ifdef __x86_64__
-  [[gnu::target("avx2")]] static void avx2(void* /*state*/, const std::byte* left,
-                                           const std::byte* right, std::byte* out,
-                                           std::size_t bytes) {
-    combine_vectors<T, What, 32>(left, right, out, bytes);
-  }
-
-  [[gnu::target("avx512f,avx512bw")]] static void avx512(void* /*state*/, const std::byte* left,
-                                                         const std::byte* right, std::byte* out,
-                                                         std::size_t bytes) {
-    combine_vectors<T, What, 64>(left, right, out, bytes);
-  }
-
-  static kernel* best() {
-    if (__builtin_cpu_supports("avx512bw")) return avx512;
-    return __builtin_cpu_supports("avx2") ? avx2 : baseline;
-  }
-#else
-  static kernel* best() { return baseline; }
-#endif
 };
+
+template <class T, standard_operator What>
+using vector_kernels = for_each_width<pairwise<T, What>, kernel>;
+
+template <class T, standard_operator What>
+using folding_kernels = for_each_width<fold_of_two<fold_of<T, What>>, kernel>;
 
 template <class T, class Operator>
 void element_kernel(void* state, const std::byte* left, const std::byte* right, std::byte* out,
@@ -156,21 +146,45 @@ inline constexpr bool works_in = true;
 template <class T, template <class> class Standard, class Own>
 inline constexpr bool works_in<T, Standard<Own>> = std::is_void_v<Own> || std::is_same_v<Own, T>;
 
+/// The type whose kernels serve for `T`. A complex number is averaged part by part.
+template <class T>
+struct real_of : std::type_identity<T> {};
+template <half_float T>
+struct real_of<T> : std::type_identity<short_float<fraction_bits<T>>> {};
+template <class T>
+  requires requires(T z) { z.real(), z.imag(); } &&
+           (sizeof(T) == 2 * sizeof(typename T::value_type))
+struct real_of<T> : real_of<typename T::value_type> {};
+
+template <class T>
+concept has_average =
+    std::is_floating_point_v<typename real_of<T>::type> || half_float<typename real_of<T>::type>;
+
 /// The result refers to `op`.
 template <class T, class Operator>
 reducer reducer_of(Operator& op) {
   constexpr reduction_id id = reduction_id::of<T, Operator>();
-  constexpr bool locates = id.op >= standard_operator::minimum_with_location;
+  constexpr bool locates = id.op == standard_operator::minimum_with_location ||
+                           id.op == standard_operator::maximum_with_location;
   constexpr bool selects =
       id.op == standard_operator::minimum || id.op == standard_operator::maximum;
-  constexpr bool standard = id.op != standard_operator::none && std::is_arithmetic_v<T> &&
+  constexpr bool standard = id.op != standard_operator::none &&
+                            (std::is_arithmetic_v<T> || half_float<T>) &&
                             works_in<T, typename unwrapped<Operator>::type>;
   constexpr bool integral = standard && std::is_integral_v<T>;
-  if constexpr (standard && id.op <= standard_operator::maximum && sizeof(T) <= 8 &&
-                !std::is_same_v<T, bool>) {
+  constexpr bool accumulates = standard && half_float<T> && id.op <= standard_operator::multiplies;
+  using real = typename real_of<T>::type;
+  if constexpr (id.op == standard_operator::average || accumulates) {
+    return {folding_kernels<real, id.op>::best(),
+            nullptr,
+            operand_order::any,
+            false,
+            id,
+            &best_folds<real, id.op>()};
+  } else if constexpr (standard && id.op <= standard_operator::maximum && sizeof(T) <= 8 &&
+                       !std::is_same_v<T, bool>) {
     // Sums and products of integers wrap around, which only unsigned ones may.
-    using chosen =
-        std::conditional_t<integral && !selects, std::make_unsigned<T>, std::type_identity<T>>;
+    using chosen = std::conditional_t<integral && !selects, std::make_unsigned<T>, real_of<T>>;
     using lane = typename chosen::type;  // NOLINT(*-type-traits): only an integer has an unsigned
     return {vector_kernels<lane, id.op>::best(), nullptr, operand_order::any, integral || selects,
             id};

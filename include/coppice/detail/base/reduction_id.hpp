@@ -27,6 +27,7 @@ enum class standard_operator : std::uint8_t {
   logical_or,
   minimum_with_location,
   maximum_with_location,
+  average,
 };
 
 /// The operator inside a `commutative`, or the one given.
@@ -54,7 +55,8 @@ consteval standard_operator standard_operator_of() {
                                is_instance<Operator, std::logical_and>,
                                is_instance<Operator, std::logical_or>,
                                std::is_same_v<Operator, minimum_with_location>,
-                               std::is_same_v<Operator, maximum_with_location>};
+                               std::is_same_v<Operator, maximum_with_location>,
+                               std::is_same_v<Operator, average>};
   for (std::size_t at = 0; at < matches.size(); ++at) {
     if (matches[at]) return static_cast<standard_operator>(at);
   }
@@ -101,7 +103,8 @@ struct reduction_id {
                                "logical_and",
                                "logical_or",
                                "minimum_with_location",
-                               "maximum_with_location"};
+                               "maximum_with_location",
+                               "average"};
     return concat({names[static_cast<std::size_t>(op) % names.size()], name_of(" on ", number),
                    name_of(" at ", location)});
   }
