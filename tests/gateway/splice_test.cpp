@@ -5,8 +5,10 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <latch>
 #include <memory>
 #include <numeric>
+#include <stdexcept>
 #include <vector>
 
 namespace coppice::detail::gateways {
@@ -30,9 +32,9 @@ TEST_CASE("a splice takes no more from a writer while its reader does not read")
   const auto taken = std::make_shared<std::uint64_t>();
   owned_descriptor writer;
   owned_descriptor reader;
-  std::vector<std::byte> scratch(throttle::meter{}.portion);
+  io::worker_pool workers(loop, 2);
   const splice chain({side_facing(writer, with, taken), side_facing(reader, with, taken)}, nullptr,
-                     scratch, nullptr);
+                     workers, nullptr);
 
   std::vector<std::uint32_t> sent(1U << 20U);
   std::iota(sent.begin(), sent.end(), 0);
@@ -46,7 +48,7 @@ TEST_CASE("a splice takes no more from a writer while its reader does not read")
   };
   write_all_that_goes();
   CHECK(*taken > 0);
-  CHECK(*taken <= 4 * scratch.size());
+  CHECK(*taken <= 4 * throttle::largest_portion);
 
   std::vector<std::uint32_t> got(sent.size());
   for (auto room = std::as_writable_bytes(std::span(got)); !room.empty(); write_all_that_goes()) {
@@ -55,6 +57,35 @@ TEST_CASE("a splice takes no more from a writer while its reader does not read")
     room = room.subspan(size);
   }
   CHECK((got == sent));
+}
+
+struct meeting_task final : io::worker_pool::task {
+  explicit meeting_task(std::latch& where) : all(where) {}
+
+  void work(std::vector<std::byte>& /*scratch*/) override {
+    all.arrive_and_wait();
+    if (fails) throw std::runtime_error("no memory");
+  }
+
+  void finish() override { ++finished; }
+
+  std::latch& all;
+  bool fails = false;
+  int finished = 0;
+};
+
+TEST_CASE("the heavy tasks of one turn run at the same time, and each only once") {
+  io::event_loop loop;
+  io::worker_pool workers(loop, 3);
+  std::latch all(3);
+  std::vector<meeting_task> tasks(4, meeting_task(all));
+  for (meeting_task& one : tasks) workers.run(one, true);
+  workers.run(tasks[0], true);
+  workers.forget(tasks[1]);
+  tasks[2].fails = true;
+  CHECK_THROWS_AS(while (loop.poll()){}, std::runtime_error);
+  for (const int at : {0, 2, 3}) CHECK(tasks[at].finished == 1);
+  CHECK(tasks[1].finished == 0);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdio>
@@ -18,6 +19,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <thread>
 #include <vector>
 
 namespace {
@@ -32,6 +34,7 @@ struct arguments {
   std::string status;
   std::string keys;
   std::string metrics;
+  std::size_t threads = std::clamp(std::thread::hardware_concurrency(), 1U, 8U);
 };
 
 void log_line(coppice::log_level level, std::string_view line) {
@@ -104,7 +107,8 @@ int serve(const arguments& given) {
                            {.listen = given.listen,
                             .log = log_line,
                             .keys = read_keys(given),
-                            .metrics = given.metrics});
+                            .metrics = given.metrics,
+                            .threads = given.threads});
   if (!given.status.empty() && !report(gateway, given.status)) return failure_code;
   std::future<void> serving = std::async(std::launch::async, [&gateway] {
     try {
@@ -144,6 +148,10 @@ int main(int argc, char** argv) try {
   app.add_option("--metrics", given.metrics,
                  "Where to serve /metrics and /healthz, on loopback unless a host is named")
       ->type_name("[HOST:]PORT");
+  app.add_option("--threads", given.threads,
+                 "How many may forward at once (default: one for each processor, up to 8)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 256));
   app.footer(
       "Without --keys, the key is COPPICE_KEY, COPPICE_KEY_FILE or ~/.coppice.key.\n"
       "SIGHUP rereads the network file and the keys. SIGTERM stops it.");

@@ -28,6 +28,7 @@ struct gateway_options {
   log_sink log{};            ///< It must not call the gateway, but for `stop`.
   std::vector<gateway_key> keys{};  ///< In place of `key`: those of several teams, or a rotation's.
   std::string metrics{};            ///< To serve HTTP: "host:port", or a port of loopback.
+  std::size_t threads = 1;  ///< That forward at once, with the one that calls `run` or `poll`.
 };
 
 /// Carries all that one site's ranks exchange with other sites, for any number of jobs. It works
@@ -54,8 +55,9 @@ class gateway {
           std::make_unique<gateways::monitor>(loop_, listen_at(address_of_metrics(options.metrics)),
                                               [this] { return as_metrics(server_->report()); });
     }
-    server_ = std::make_unique<gateways::server>(with, std::move(map), here, keys_,
-                                                 std::move(listening), std::move(options.log));
+    server_ =
+        std::make_unique<gateways::server>(with, std::move(map), here, keys_, std::move(listening),
+                                           std::move(options.log), options.threads);
     port_ = server_->where().port();
     if (monitor_) {
       server_->log().inform(

@@ -22,8 +22,8 @@ namespace coppice::detail::gateways {
 class server {
  public:
   server(const io::context& with, site_map map, int here, keys_by_team keys,
-         owned_descriptor listening, log_sink sink)
-      : site_{with, std::move(map), here, logger(std::move(sink))},
+         owned_descriptor listening, log_sink sink, std::size_t threads)
+      : site_{with, std::move(map), here, logger(std::move(sink)), {*with.loop, threads}},
         listener_(with, std::move(listening), most_unauthenticated),
         sweeper_(*with.loop, [this] { sweep(); }) {
     add_teams(std::move(keys));

@@ -3,6 +3,7 @@
 #include <coppice/detail/gateway/message.hpp>
 #include <coppice/detail/gateway/site_gauge.hpp>
 #include <coppice/detail/gateway/throttle.hpp>
+#include <coppice/detail/io/worker_pool.hpp>
 
 #include <sys/socket.h>
 
@@ -20,7 +21,7 @@ using byte_count = std::shared_ptr<std::uint64_t>;
 
 /// A gateway's part of one chain, or a rank's of a detour. Each way, it reads no more until it has
 /// passed on what it has, so a slow reader holds up its own writer and nobody else.
-class splice {
+class splice final : io::worker_pool::task {
  public:
   /// One of the two connections, and what comes from it.
   struct side {
@@ -35,12 +36,15 @@ class splice {
     bool throttled = false;
     bool ended = false;
     bool unwanted = false;  // nobody reads it any more
+    bool readable = false;  // this and the next two are of the present turn
+    bool writable = false;
+    std::size_t moved = 0;
   };
 
-  /// All splices share `scratch`, and `limits` if there are any. `on_end` may destroy this one.
-  splice(std::array<side, 2> sides, throttle* limits, std::span<std::byte> scratch,
+  /// All splices share `workers`, and `limits` if there are any. `on_end` may destroy this one.
+  splice(std::array<side, 2> sides, throttle* limits, io::worker_pool& workers,
          std::function<void()> on_end)
-      : sides_(std::move(sides)), limits_(limits), scratch_(scratch), on_end_(std::move(on_end)) {
+      : sides_(std::move(sides)), limits_(limits), workers_(workers), on_end_(std::move(on_end)) {
     for (side& one : sides_) {
       if (one.gauge) ++one.gauge->connections;
       one.meter->resume = [this, &one] { serve(one, true, false); };
@@ -54,7 +58,8 @@ class splice {
   splice(const splice&) = delete;
   splice& operator=(const splice&) = delete;
 
-  ~splice() {
+  ~splice() override {
+    workers_.forget(*this);
     measure();
     for (const side& one : sides_) {
       one.meter->resume = nullptr;
@@ -69,6 +74,7 @@ class splice {
   }
 
   void renew_limits() {
+    workers_.forget(*this);  // its sockets are still ready at the next turn
     for (side& one : sides_) {
       limits_->renew(*one.meter);
       other(one).socket->limit_unsent(one.meter->portion);
@@ -87,17 +93,36 @@ class splice {
  private:
   side& other(const side& one) { return sides_[&one == sides_.data() ? 1 : 0]; }
 
-  /// The chain lasts until both ranks have closed it, and one may be busy for hours yet.
+  /// A chain with a limit stays on the loop's thread, since it shares that with others.
   void serve(side& one, bool readable, bool writable) {
-    if (writable) pass_on(other(one), {});
-    if (readable) read(one);
-    if (one.ended && other(one).ended) return call_if_set(on_end_);
+    one.readable |= readable;
+    one.writable |= writable;
+    const bool is_limited = !one.meter->budgets.empty() || !other(one).meter->budgets.empty();
+    workers_.run(*this, is_busy_ && !is_limited);
+  }
+
+  void work(std::vector<std::byte>& scratch) override {
+    scratch.resize(throttle::largest_portion);
+    for (side& one : sides_) {
+      if (std::exchange(one.writable, false)) pass_on(other(one), {});
+      if (std::exchange(one.readable, false)) read(one, scratch);
+    }
+  }
+
+  /// The chain lasts until both ranks have closed it, and one may be busy for hours yet.
+  void finish() override {
+    is_busy_ = sides_[0].moved + sides_[1].moved >= throttle::largest_portion / 2;
+    for (side& one : sides_) {
+      for (const byte_count& count : one.counts) *count += one.moved;
+      one.moved = 0;
+    }
+    if (sides_[0].ended && sides_[1].ended) return call_if_set(on_end_);
     for (side& each : sides_)
       each.socket->want(!each.ended && !each.blocked && !each.throttled, other(each).blocked);
   }
 
-  void read(side& from) {
-    const std::span<std::byte> room = scratch_.first(from.meter->portion);
+  void read(side& from, std::span<std::byte> scratch) {
+    const std::span<std::byte> room = scratch.first(from.meter->portion);
     for (int turn = 0; turn < 4 && !from.blocked && !from.ended; ++turn) {
       from.throttled = !from.unwanted && limits_ != nullptr && !limits_->admits(from.meter);
       if (from.throttled) return;
@@ -110,7 +135,7 @@ class splice {
         ::shutdown(other(from).socket->descriptor(), SHUT_WR);
       } else if (!from.unwanted) {
         throttle::charge(*from.meter, size);
-        for (const byte_count& count : from.counts) *count += size;
+        from.moved += size;
         pass_on(from, room.first(size));
       }
       if (size < room.size()) return;
@@ -128,7 +153,8 @@ class splice {
 
   std::array<side, 2> sides_;
   throttle* limits_;
-  std::span<std::byte> scratch_;
+  io::worker_pool& workers_;
+  bool is_busy_ = false;  // its last turn was worth another thread
   std::function<void()> on_end_;
 };
 

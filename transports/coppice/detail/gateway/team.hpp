@@ -26,8 +26,8 @@ struct common_ground {
   site_map map;
   int here;
   logger log;
+  io::worker_pool workers;
   throttle limits{*context.loop, map.places()};
-  std::vector<std::byte> scratch = std::vector<std::byte>(throttle::largest_portion);
   byte_count forwarded = std::make_shared<std::uint64_t>();
 };
 
@@ -341,7 +341,7 @@ class team {
     probe_often(*onward);
     std::array sides{side_for(std::move(waiting.caller), waiting.from, waiting.to, waiting.call),
                      side_for(std::move(onward), waiting.to, waiting.from, waiting.call)};
-    splices_.try_emplace(ticket, std::move(sides), &site_.limits, std::span(site_.scratch),
+    splices_.try_emplace(ticket, std::move(sides), &site_.limits, site_.workers,
                          [this, ticket] { splices_.erase(ticket); });
   }
 

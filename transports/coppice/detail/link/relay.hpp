@@ -97,9 +97,8 @@ class relay {
     at->caller->on_end = nullptr;
     std::array sides{side_for(std::move(at->caller)), side_for(std::move(onward))};
     calls_.erase(at);
-    scratch_.resize(sides[0].meter->portion);
     const auto made = splices_.emplace(splices_.end());
-    made->emplace(std::move(sides), nullptr, scratch_, [this, made] { splices_.erase(made); });
+    made->emplace(std::move(sides), nullptr, workers_, [this, made] { splices_.erase(made); });
   }
 
   gateways::splice::side side_for(std::unique_ptr<io::connection> socket) const {
@@ -119,7 +118,7 @@ class relay {
   io::event_loop& loop_;
   switchboard& ranks_;
   std::size_t most_ = std::min<std::uint64_t>(256, descriptor_limit() / 8);
-  std::vector<std::byte> scratch_;
+  io::worker_pool workers_{loop_, 1};
   gateways::byte_count forwarded_ = std::make_shared<std::uint64_t>();
   std::list<call> calls_;
   std::list<std::optional<gateways::splice>> splices_;
