@@ -97,6 +97,7 @@ reducer reducer_for(reduction_kind kind) {
     case product: return stateless_reducer<T, std::multiplies<>, number>();
     case minimum: return stateless_reducer<T, coppice::minimum, ordered>();
     case maximum: return stateless_reducer<T, coppice::maximum, ordered>();
+    case average: return stateless_reducer<T, coppice::average, has_average<T>>();
     case bit_and: return stateless_reducer<T, std::bit_and<>, integral>();
     case bit_or: return stateless_reducer<T, std::bit_or<>, integral>();
     case bit_xor: return stateless_reducer<T, std::bit_xor<>, integral>();

@@ -30,6 +30,12 @@ enum class action : std::uint8_t {
   combine,  ///< `target` becomes itself combined with `source`.
 };
 
+/// How many ranks' inputs are in the operands of a reduce or a combine. An average weighs by them.
+struct operand_ranks {
+  std::uint32_t held = 0;   ///< In the result so far.
+  std::uint32_t added = 0;  ///< In the peer's bytes, or in a combine's `source`.
+};
+
 /// A rank's n-th send to a peer meets that peer's n-th receive or reduce from it. Steps overlap in
 /// time, segment by segment, wherever that gives the same result as doing them in order.
 struct step {
@@ -42,6 +48,7 @@ struct step {
   bool peer_first = false;    ///< In a reduce, the peer's bytes are the left operand.
   std::uint64_t lead = 0;     ///< How many bytes a send keeps ahead of those it competes with.
   int slice = 0;              ///< Which of the plan's trees this belongs to, for drawing.
+  operand_ranks weights{};
 };
 
 struct rank_schedule {

@@ -3,11 +3,16 @@
 
 #include <coppice/collective.hpp>
 #include <coppice/detail/call/backend.hpp>
+#include <coppice/detail/call/buffer_use.hpp>
 #include <coppice/error.hpp>
+#include <coppice/schedule/detail/program.hpp>
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -21,10 +26,13 @@ enum class steer_when : std::uint8_t { never, worthwhile, possible };
 struct checked_call {
   call what{};
   bool in_place = false;
-  // Of an alltoallv, whose `what.counts` are only those that this rank sends.
+  // Where ranks know only their own counts. `what.counts` are then those that this rank sends.
   std::span<const std::uint64_t> receive_counts{};
   bool sends = false;
   steer_when steer = steer_when::never;
+  buffer_use buffers{};
+  folding folds = folding::never;
+  bool counts_at_root = false;
 };
 
 class argument_checker {
@@ -36,6 +44,8 @@ class argument_checker {
     if (made_.kind == collective::barrier) return {barrier_call};
     if (reduces(made_.kind) && !made_.reduction.apply)
       reject({"the operator is not defined for the element type"});
+    if (is_scan(made_.kind) && made_.reduction.id.op == standard_operator::average)
+      reject({"a scan takes no average"});
     if (made_.element_size == 0) reject({"the element size is 0"});
     const std::uint64_t in = elements_in("input", made_.input.size());
     const std::uint64_t out = elements_in("output", made_.output.size());
@@ -49,6 +59,8 @@ class argument_checker {
     }
     check_rank("root", made_.root);
     for (const int member : made_.members) check_rank("member", member);
+    if (made_.counts_at_root && !has_root(made_.kind))
+      reject({"only scatterv and gatherv take a root_layout"});
     if (made_.kind == collective::alltoallv) return check_alltoallv(what, in, out);
     if (is_uneven(made_.kind)) return check_uneven(what, in, out);
     const buffer_shape shape = shape_of(what, rank_, ranks_);
@@ -62,7 +74,9 @@ class argument_checker {
     check_size("input", in, shape.input, what.count);
     const bool unused = made_.kind == collective::exclusive_scan && rank_ == 0 && out == 0;
     if (!unused) check_size("output", out, shape.output, what.count);
-    return {what, shape.input > 0 && shape.output > 0 && check_overlap(rank_ * what.bytes())};
+    checked_call checked{what};
+    if (shape.input > 0 && shape.output > 0) check_overlap(rank_ * what.count, checked);
+    return checked;
   }
 
  private:
@@ -106,45 +120,115 @@ class argument_checker {
     return total;
   }
 
-  checked_call check_uneven(call what, std::uint64_t in, std::uint64_t out) const {
-    what.count = check_counts("counts", made_.counts);
-    what.counts = made_.counts;
-    const buffer_shape shape =
-        shape_of({.kind = even_twin(what.kind), .root = what.root}, rank_, ranks_);
-    const auto needed = [&](std::uint64_t blocks) {
-      return blocks > 1 ? what.count : what.counts[rank_];
-    };
-    if (shape.input > 0) check_size("input", in, 1, needed(shape.input));
-    if (shape.output > 0) check_size("output", out, 1, needed(shape.output));
-    std::uint64_t before = 0;
-    for (const std::uint64_t count : what.counts.first(rank_)) before += count;
-    return {what, shape.input > 0 && shape.output > 0 && check_overlap(before * what.element_size)};
+  /// Checks that the blocks fit a buffer of `has` elements. Returns their displacements, if any.
+  std::vector<std::uint64_t> check_blocks(bool written, std::uint64_t has, const char* name,
+                                          layout blocks) const {
+    const char* const buffer = written ? "output" : "input";
+    const std::uint64_t total = check_counts(name, blocks.counts);
+    if (blocks.displacements.empty()) {
+      check_size(buffer, has, 1, total);
+      return {};
+    }
+    if (std::ssize(blocks.displacements) != ranks_)
+      reject({"there are ", blocks.displacements.size(), " displacements for ", ranks_, " ranks"});
+    std::vector<std::uint64_t> starts(ranks_);
+    std::vector<std::pair<std::uint64_t, int>> in_order;
+    for (int rank = 0; rank < ranks_; ++rank) {
+      const std::uint64_t count = blocks.counts[rank];
+      if (count == 0) continue;
+      starts[rank] = blocks.displacements[rank];
+      if (count > has || starts[rank] > has - count) {
+        reject({"rank ", rank, "'s block, of ", count, " elements at ", starts[rank],
+                ", ends beyond the ", buffer, ", which has ", has});
+      }
+      if (written) in_order.emplace_back(starts[rank], rank);
+    }
+    std::ranges::sort(in_order);
+    for (std::size_t at = 1; at < in_order.size(); ++at) {
+      const auto [start, rank] = in_order[at - 1];
+      if (start + blocks.counts[rank] > in_order[at].first)
+        reject({"the output's blocks of ranks ", rank, " and ", in_order[at].second, " overlap"});
+    }
+    return starts;
   }
 
-  checked_call check_alltoallv(call what, std::uint64_t in, std::uint64_t out) const {
-    check_size("input", in, 1, check_counts("send counts", made_.counts));
-    check_size("output", out, 1, check_counts("receive counts", made_.receive_counts));
+  checked_call check_uneven(const call& what, std::uint64_t in, std::uint64_t out) const {
+    using enum collective;
+    const bool collects = what.kind == gatherv || what.kind == allgatherv;
+    const bool has_all = !has_root(what.kind) || rank_ == what.root;
+    checked_call checked{what};
+    checked.counts_at_root = made_.counts_at_root || (!has_all && made_.counts.empty());
+    if (checked.counts_at_root && !has_all) return checked;
+    checked.what.count = check_counts("counts", made_.counts);
+    checked.what.counts = made_.counts;
+    std::vector<std::uint64_t>& starts =
+        collects ? checked.buffers.output_starts : checked.buffers.input_starts;
+    if (has_all)
+      starts = check_blocks(collects, collects ? out : in, "counts",
+                            {made_.counts, made_.displacements});
+    check_size(collects ? "input" : "output", collects ? in : out, 1, made_.counts[rank_]);
+    if (!has_all || (!starts.empty() && lies_in_gap(collects, starts))) return checked;
+    std::uint64_t before = 0;
+    for (const std::uint64_t count : made_.counts.first(rank_)) before += count;
+    check_overlap(starts.empty() ? before : starts[rank_], checked);
+    return checked;
+  }
+
+  checked_call check_alltoallv(const call& what, std::uint64_t in, std::uint64_t out) const {
+    checked_call checked{.what = what, .receive_counts = made_.receive_counts};
+    checked.what.counts = made_.counts;
+    checked.buffers = {check_blocks(false, in, "send counts", {made_.counts, made_.displacements}),
+                       check_blocks(true, out, "receive counts",
+                                    {made_.receive_counts, made_.receive_displacements})};
     if (made_.counts[rank_] != made_.receive_counts[rank_]) {
       reject({"it sends itself ", made_.counts[rank_], " elements, and expects ",
               made_.receive_counts[rank_]});
     }
-    what.counts = made_.counts;
-    return {what, check_overlap(0), made_.receive_counts};
+    check_overlap(0, checked);
+    return checked;
   }
 
-  /// Returns whether a reduction is in place. A rank's own block may lie where it belongs, which is
-  /// at the offset `own`.
-  bool check_overlap(std::uint64_t own) const {
-    if (made_.input.empty() || made_.output.empty()) return false;
-    const auto in = reinterpret_cast<std::uintptr_t>(made_.input.data());
-    const auto out = reinterpret_cast<std::uintptr_t>(made_.output.data());
-    if (in >= out + made_.output.size() || out >= in + made_.input.size()) return false;
+  static std::uintptr_t address_of(std::span<const std::byte> bytes) {
+    return reinterpret_cast<std::uintptr_t>(bytes.data());
+  }
+
+  static bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
+    return !a.empty() && !b.empty() && address_of(a) < address_of(b) + b.size() &&
+           address_of(b) < address_of(a) + a.size();
+  }
+
+  /// Whether the buffer of this rank's block touches none of the blocks of the other.
+  bool lies_in_gap(bool collects, std::span<const std::uint64_t> starts) const {
+    const std::span<const std::byte> all = collects ? made_.output : made_.input;
+    for (int rank = 0; rank < ranks_; ++rank) {
+      const std::size_t size = made_.element_size;
+      if (overlap(all.subspan(starts[rank] * size, made_.counts[rank] * size),
+                  collects ? made_.input : made_.output)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  /// Notes how the call works in place, if it does. This rank's block belongs at the element `own`.
+  void check_overlap(std::uint64_t own, checked_call& checked) const {
+    if (!overlap(made_.input, made_.output)) return;
+    const std::uintptr_t in = address_of(made_.input);
+    const std::uintptr_t out = address_of(made_.output);
+    const std::uint64_t offset = own * made_.element_size;
     const collective kind = even_twin(made_.kind);
     using enum collective;
-    if ((kind == reduce || kind == allreduce || is_scan(kind)) && in == out) return true;
-    if ((kind == gather || kind == allgather) && in == out + own) return false;
-    if ((kind == scatter && out == in + own) || (ranks_ == 1 && in == out)) return false;
-    reject({"the input and the output overlap"});
+    if ((kind == gather || kind == allgather) && in == out + offset) return;
+    if (kind == scatter && out == in + offset) return;
+    if ((kind == reduce || kind == allreduce || is_scan(kind)) && in == out) {
+      checked.in_place = true;
+    } else if ((kind == alltoall || kind == reduce_scatter) && in == out) {
+      checked.buffers.output_in_input = 0;
+    } else if (kind == reduce_scatter && out == in + offset) {
+      checked.buffers.output_in_input = own;
+    } else {
+      reject({"the input and the output overlap"});
+    }
   }
 
   const invocation& made_;

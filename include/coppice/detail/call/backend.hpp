@@ -39,6 +39,10 @@ struct invocation {
   // Moves the operator's state to where it outlasts the function that was given it.
   std::shared_ptr<void> (*keep_operator)(void* state) = nullptr;
   std::uint64_t handle = 0;  // of a request: which of the group's communicators has started it
+  // Of `counts` and of `receive_counts`. They are empty where blocks lie end to end.
+  std::span<const std::uint64_t> displacements{};
+  std::span<const std::uint64_t> receive_displacements{};
+  bool counts_at_root = false;  // they were given as a root_layout
 };
 
 /// How a communicator ends.

@@ -4,6 +4,7 @@
 #include <coppice/buffers.hpp>
 #include <coppice/detail/base/kernels.hpp>
 #include <coppice/detail/base/reduction_id.hpp>
+#include <coppice/layout.hpp>
 #include <coppice/options.hpp>
 #include <coppice/raw_operator.hpp>
 
@@ -131,6 +132,9 @@ consteval bool check_reduction() {
     constexpr bool bytes = std::same_as<element_t<In>, std::byte>;
     static_assert(bytes, "coppice: a raw_operator or builtin_operator needs buffers of std::byte");
     return bytes;
+  } else if constexpr (std::same_as<Operator, average>) {
+    static_assert(has_average<element_t<In>>, "coppice: an average is of floating-point numbers");
+    return has_average<element_t<In>>;
   } else if constexpr (!operator_for<Operator, In>) {
     static_assert(operator_for<Operator, In>,
                   "coppice: the operator is missing, or does not take two elements and give one");
@@ -165,7 +169,18 @@ struct list_of : std::span<const T> {
   }
 };
 
-using count_list = list_of<std::uint64_t>;
+/// Counts alone, or a layout.
+struct count_list : list_of<std::uint64_t> {
+  using list_of::list_of;
+
+  count_list(layout given) : list_of(given.counts), displacements(given.displacements) {}
+  count_list(root_layout given)
+      : list_of(given.counts), displacements(given.displacements), at_root(true) {}
+
+  std::span<const std::uint64_t> displacements{};
+  bool at_root = false;
+};
+
 using rank_list = list_of<int>;
 
 }  // namespace coppice::detail

@@ -16,7 +16,13 @@ namespace coppice::detail {
 template <call_form Form, class In, class Out>
 invocation moving(collective kind, In& in, Out& out, int root = 0, count_list counts = {},
                   count_list receive_counts = {}) {
-  invocation made{.kind = kind, .root = root, .counts = counts, .receive_counts = receive_counts};
+  invocation made{.kind = kind,
+                  .root = root,
+                  .counts = counts,
+                  .receive_counts = receive_counts,
+                  .displacements = counts.displacements,
+                  .receive_displacements = receive_counts.displacements,
+                  .counts_at_root = counts.at_root || receive_counts.at_root};
   if constexpr (check_buffers<Form, In, Out>()) {
     made.element_size = sizeof(element_t<In>);
     made.input = std::as_bytes(elements_of(in));

@@ -215,14 +215,24 @@ class chunk_exchange {
     if (std::ssize(parts) < call_.size() || entry->second.tree_out.empty()) return;
     const chunk total = parts.begin()->second;
     auto* const out = reinterpret_cast<std::byte*>(total->data());
-    const reducer& how = op_.data.reduction;
-    for (int site = 1; site < call_.size(); ++site)
-      how.apply(how.state, out, reinterpret_cast<const std::byte*>(parts[site]->data()), out, size);
+    combine(parts, out, size);
     total->resize(size);
     label(*total, entry->second.tree_out, seen.label.flow, seen.label.offset, chunk_label::whole);
     held_ -= size * parts.size();
     sums_.erase(entry);
     route(total);
+  }
+
+  /// `out` is the first of them.
+  void combine(const std::map<int, chunk>& parts, std::byte* out, std::size_t size) const {
+    std::vector<term> terms;
+    terms.reserve(parts.size());
+    for (const auto& [site, part] : parts)
+      terms.push_back({reinterpret_cast<const std::byte*>(part->data()), call_.sites[site].ranks});
+    const reducer& how = op_.data.reduction;
+    if (how.folds) return op_.on_floats().fold(terms, out, size);
+    for (const term& next : std::span(terms).subspan(1))
+      how.apply(how.state, out, next.data, out, size);
   }
 
   void write(const sink_end& sink, const view& from, std::uint64_t begin, std::uint64_t end) {

@@ -73,6 +73,8 @@ struct call_record {
     const std::string how =
         concat({" (", name.substr(0, name.find('\0')), ", plan ", plan % 100'000, ")"});
     if (what == collective::barrier) return "barrier" + how;
+    if (is_uneven(what) && has_root(what) && plan == 0)
+      return concat({name_of(what), " for which root ", root, " is to give a root_layout"});
     const std::string data = concat({count, " elements of ", element_size, " bytes"});
     if (what == collective::send_receive) return "a send or receive of " + data;
     return concat({name_of(what), " of ", data, reduces(what) ? " by " + reduction.describe() : "",

@@ -2,6 +2,7 @@
 
 #include <coppice/detail/base/kernels.hpp>
 #include <coppice/detail/call/backend.hpp>
+#include <coppice/detail/engine/float_work.hpp>
 #include <coppice/detail/engine/group.hpp>
 #include <coppice/detail/engine/ledger.hpp>
 #include <coppice/detail/engine/raw_memory.hpp>
@@ -216,9 +217,21 @@ struct operation {
     return {writable_base(run) + run.offset, std::min(run.size, most)};
   }
 
+  /// Only for a reduction that has folds. The input is only read.
+  float_work on_floats() const {
+    return {code(),
+            *data.reduction.folds,
+            {const_cast<std::byte*>(data.input), data.output, scratch.data()}};
+  }
+
   /// Copies or combines up to `bytes` more.
   void work_locally(int id, std::uint64_t bytes) {
     const task& work = task_at(id);
+    while (bytes > 0 && work.how != task::method::plain) {
+      const std::uint64_t count = on_floats().run(work, done[id], bytes);
+      advance(id, count);
+      bytes -= count;
+    }
     while (bytes > 0) {
       const std::span<std::byte> out = room(id, bytes);
       const const_bytes left = readable(work.left, done[id], out.size());
@@ -247,6 +260,12 @@ struct operation {
     const std::uint64_t limit = reach(work, done);
     done[id] -= arrived.size();
     if (limit <= done[next]) return 0;
+    if (work.how == task::method::fold) {
+      const std::size_t count =
+          on_floats().run(work, done[next], limit - done[next], arrived.data());
+      advance(next, count);
+      return count;
+    }
     const bool peer_first = task_at(id).peer_first;
     const std::span<std::byte> out = room(next, limit - done[next]);
     const const_bytes own = readable(peer_first ? work.right : work.left, done[next], out.size());

@@ -22,6 +22,7 @@ struct short_step {
   byte_range left{};
   byte_range right{};
   byte_range target{};
+  bool is_plain = true;  // or else its task says what to do
 };
 
 /// Empty if the program has none, as when its plan's `segment` cuts a message up.
@@ -45,6 +46,8 @@ inline std::vector<short_step> short_form_of(const program& code, std::uint64_t 
         short_step{work.kind, transfer ? code.links[work.link].peer : -1,
                    static_cast<std::uint32_t>(work.stream), static_cast<std::uint32_t>(work.length),
                    0, place_of(work.left), place_of(work.right), place_of(work.target)});
+    next.is_plain = work.how == task::method::plain;
+    for (const task::operand& each : work.operands) place_of(each.pieces);
     for (const dependency& need : work.needs) next.needs |= std::uint64_t{1} << need.task;
     fits &= next.needs >> (steps.size() - 1) == 0;  // only on earlier steps
   }

@@ -55,7 +55,7 @@ class short_path {
 
   /// Remembers what a call was planned as, if it has a short form.
   void learn(group& among, const invocation& made, const options& how, const ready_call& call) {
-    if (call.plan->short_form.empty() || !made.counts.empty()) return;
+    if (call.plan->short_form.empty() || is_uneven(made.kind)) return;
     for (const program::link& link : call.plan->code.links) {
       if (sender_.pace_of(link).limited() || link.peer == among.rank) return;
       peers_.at(among.members[link.peer]);
@@ -197,6 +197,10 @@ class short_path {
       const short_step& step = steps_[id];
       if (step.kind == action::send) {
         if (!send(id)) return false;
+      } else if (!step.is_plain) {
+        const program& code = running_->call.plan->code;
+        float_work{code, *running_->call.data.reduction.folds, bases_}.run(code.tasks[id], 0,
+                                                                           step.length);
       } else if (step.kind == action::combine) {
         const reducer& op = running_->call.data.reduction;
         op.apply(op.state, at(step.left), at(step.right), at(step.target), step.length);

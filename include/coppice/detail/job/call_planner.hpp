@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace coppice::detail {
@@ -46,20 +47,27 @@ class call_planner {
                std::span<std::byte, 2> token)
       : rank_(rank),
         size_(net.size()),
-        reproducible_(defaults.reproducible),
+        net_(net),
+        defaults_(defaults),
         plans_(rank, net, defaults),
         token_(token) {}
 
   /// Checks and plans a call. Nothing if it needs nothing of this rank.
   std::optional<ready_call> plan(const invocation& made, const options& how, bool steers) {
     checked_call checked =
-        argument_checker(made, rank_, size_).check(how.reproducible || reproducible_);
+        argument_checker(made, rank_, size_).check(how.reproducible || defaults_.reproducible);
     checked.what.sustained = how.sustained;
     if (steers) checked.steer = steer_when::worthwhile;
     if (how.steering) checked.steer = steer_when::possible;
     const std::optional<call_channel> channel = channel_of(made, how.key, rank_, size_, ranks_);
     if (!channel) return std::nullopt;
-    ready_call ready{plans_.find(checked, how.planner, ranks_), channel->id, channel->peer,
+    if (checked.counts_at_root) take_own_counts(made, checked);
+    if (made.reduction.folds) choose_folds(made.reduction, checked);
+    const bool in_stars = !how.planner && is_best_in_stars(made.reduction, checked);
+    if (in_stars) checked.what.order = operand_order::ranks;
+    ready_call ready{in_stars ? plans_.find(checked, stars{defaults_.segment}, ranks_)
+                              : plans_.find(checked, how.planner, ranks_),
+                     channel->id, channel->peer,
                      made.kind == collective::barrier
                          ? operands{token_.data(), &token_[1], {ignore}}
                          : operands_of(made)};
@@ -77,6 +85,65 @@ class call_planner {
   }
 
  private:
+  /// Each element's operands all go straight to one rank. Every reduction in rank order has such a
+  /// plan.
+  struct stars {
+    std::uint64_t segment;
+
+    planned plan(const network& net, const call& what, int kept) const {
+      return chooser(net, "direct", segment).plan(what, kept);
+    }
+  };
+
+  /// A reproducible call must give the bits of a loop, whatever its plan.
+  void choose_folds(const reducer& reduction, checked_call& checked) const {
+    constexpr std::uint64_t most_widened = short_step::longest / sizeof(float);
+    const bool weighs = reduction.id.op == standard_operator::average;
+    call& what = checked.what;
+    if (what.order == operand_order::serial) {
+      checked.folds = weighs ? folding::in_pairs : folding::never;
+      return;
+    }
+    const bool widens = reduction.folds->widen && size_ > 2 &&
+                        whole_bytes(what, size_) <= most_widened * what.element_size;
+    checked.folds = weighs || widens ? folding::always : folding::of_three_or_more;
+    if (!widens) return;
+    checked.buffers.widened = true;
+    what.element_size = sizeof(float);
+    if (std::exchange(checked.in_place, false)) checked.buffers.output_in_input = 0;
+  }
+
+  /// Within a host that moves no more than a ring does, and half floats are then rounded once.
+  bool is_best_in_stars(const reducer& reduction, const checked_call& checked) const {
+    const call& what = checked.what;
+    return reduction.folds && reduction.folds->widen && !checked.buffers.widened &&
+           what.order == operand_order::any && !is_scan(what.kind) && size_ > 2 &&
+           std::cmp_less_equal(size_, task::most_operands) &&
+           topology_of(net_).hosts().size() == 1 &&
+           (defaults_.forced_for >> static_cast<unsigned>(planned_as(what.kind)) & 1U) == 0;
+  }
+
+  /// A plan would need all the counts, so each block goes straight, as those of an alltoallv do.
+  void take_own_counts(const invocation& made, checked_call& checked) {
+    const bool gathers = made.kind == collective::gatherv;
+    for (int other = 0; other < size_; ++other) {
+      const int from = gathers ? other : made.root;
+      const int to = gathers ? made.root : other;
+      if (from == to || topology_of(net_).route_between(from, to).exists()) continue;
+      fail(errc::invalid_network, {name_of(made), ": rank ", from, " has no route to rank ", to,
+                                   ", and others can relay only if all ranks give the counts"});
+    }
+    own_counts_.assign(2 * static_cast<std::size_t>(size_), 0);
+    const std::span<std::uint64_t> all = std::span(own_counts_).first(size_);
+    const std::span<std::uint64_t> mine = std::span(own_counts_).last(size_);
+    std::ranges::copy(checked.what.counts, all.begin());
+    mine[made.root] = (gathers ? made.input.size() : made.output.size()) / made.element_size;
+    checked.what.count = 0;
+    checked.what.counts = gathers ? mine : all;
+    checked.receive_counts = gathers ? all : mine;
+    checked.steer = steer_when::never;
+  }
+
   static void ignore(void* /*state*/, const std::byte* /*left*/, const std::byte* /*right*/,
                      std::byte* out, std::size_t bytes) {
     std::fill_n(out, bytes, std::byte{0});
@@ -84,9 +151,11 @@ class call_planner {
 
   int rank_;
   int size_;
-  bool reproducible_;
+  network net_;
+  planning_defaults defaults_;
   plan_cache plans_;
   std::vector<int> ranks_;
+  std::vector<std::uint64_t> own_counts_;
   std::span<std::byte, 2> token_;
 };
 

@@ -75,6 +75,7 @@ class copy_remover {
                next_use(at, second.source, false) > then) {
       first.kind = action::reduce;
       first.peer_first = true;
+      first.weights = {second.weights.added, second.weights.held};
       first.source.swap(second.source);
       erase(second);
     }

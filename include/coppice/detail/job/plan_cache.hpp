@@ -3,6 +3,7 @@
 #include <coppice/detail/base/hash.hpp>
 #include <coppice/detail/call/arguments.hpp>
 #include <coppice/detail/engine/operation.hpp>
+#include <coppice/detail/job/buffer_fitting.hpp>
 #include <coppice/detail/job/fewer_copies.hpp>
 #include <coppice/detail/job/settings.hpp>
 #include <coppice/planners/any_planner.hpp>
@@ -75,6 +76,7 @@ class plan_cache {
     bool serves(const checked_call& other, const any_planner& asked,
                 std::span<const int> members) const {
       return made.what == other.what && made.in_place == other.in_place &&
+             made.buffers == other.buffers && made.folds == other.folds &&
              made.sends == other.sends && made.steer == other.steer && how == asked &&
              std::equal(members.begin(), members.end(), group.begin(), group.end()) &&
              std::equal(made.receive_counts.begin(), made.receive_counts.end(),
@@ -97,16 +99,16 @@ class plan_cache {
     const bool is_multicast = !group.empty() && made.what.kind != collective::send_receive;
     const network members = is_multicast ? net_.among(group) : net_;
     if (auto steered = prepare_steered(made, how, members, group)) return steered;
-    const bool own_counts = made.what.kind == collective::alltoallv;
+    const bool own_counts = !made.receive_counts.empty();
     planned part = own_counts ? plan_alltoallv(made, how) : plan_call(made, how, members, group);
     rank_schedule& mine = part.plan.ranks.front();
     const bool near = stays_in_site(mine);
     if (near) copy_remover(mine, made.in_place).run();
     const buffer_sizes sizes =
         own_counts ? own_sizes(made) : sizes_of(made.what, rank_, net_.size());
-    program code = compile(mine, made.what,
-                           {rank_, net_.size(), made.in_place, window_budget_, &sizes,
-                            made.what.kind == collective::send_receive});
+    program code = buffer_fitting(mine, made)
+                       .compile({rank_, net_.size(), made.in_place, window_budget_, &sizes,
+                                 made.what.kind == collective::send_receive});
     const auto binds = [](const program::link& link) { return link.binding; };
     const bool free = std::none_of(code.links.begin(), code.links.end(), binds);
     std::vector<short_step> short_form =  // which knows no pace
@@ -138,7 +140,7 @@ class plan_cache {
     }
     const compile_options how{rank_,   net_.size(), made.in_place,      window_budget_,
                               nullptr, false,       part->other_leaders};
-    program code = compile(part->steps, made.what, how);
+    program code = buffer_fitting(part->steps, made).compile(how);
     call what = made.what;
     what.counts = {};
     return std::make_shared<prepared>(
@@ -190,7 +192,9 @@ class plan_cache {
 
   planned plan_alltoallv(const checked_call& made, const any_planner& asked) const {
     if (asked) {
-      fail(errc::unsupported, {"alltoallv takes no planner, since no rank knows all the counts"});
+      fail(errc::unsupported,
+           {name_of(made.what.kind), " takes no planner, since ",
+            has_root(made.what.kind) ? "only the root knows" : "no rank knows all", " the counts"});
     }
     const own_parcels direct(topology_of(net_), made.what.element_size, defaults_.segment);
     return {{made.what,

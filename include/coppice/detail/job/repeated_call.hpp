@@ -5,8 +5,10 @@
 #include <coppice/detail/job/group_plans.hpp>
 #include <coppice/detail/job/started_call.hpp>
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -18,12 +20,14 @@ struct repeated_call {
       : made(given),
         how(std::move(chosen)),
         operator_state(keep_operator(made)),
-        members_(given.members.begin(), given.members.end()),
-        counts_(given.counts.begin(), given.counts.end()),
-        receive_counts_(given.receive_counts.begin(), given.receive_counts.end()) {
+        members_(given.members.begin(), given.members.end()) {
     made.members = members_;
-    made.counts = counts_;
-    made.receive_counts = receive_counts_;
+    auto kept = lists_.begin();
+    for (std::span<const std::uint64_t>* list :
+         {&made.counts, &made.receive_counts, &made.displacements, &made.receive_displacements}) {
+      kept->assign(list->begin(), list->end());
+      *list = *kept++;
+    }
   }
 
   repeated_call(const repeated_call&) = delete;
@@ -37,8 +41,7 @@ struct repeated_call {
 
  private:
   std::vector<int> members_;
-  std::vector<std::uint64_t> counts_;
-  std::vector<std::uint64_t> receive_counts_;
+  std::array<std::vector<std::uint64_t>, 4> lists_;
 };
 
 }  // namespace coppice::detail

@@ -31,6 +31,7 @@ struct transfer {
   bool in_turn = false;        // waits for the sender's previous send
   std::span<const int> via{};  // ranks that pass it on; found if there is no route
   bool appends = false;        // the source is the right operand even if it comes from a lower rank
+  operand_ranks weights{};
 };
 
 /// What a planner hands back. Only the ranks that were asked for are in `plan`.
@@ -82,9 +83,11 @@ class builder {
   }
 
   /// A copy or a combine.
-  void local(action kind, int rank, range_view source, range_view target) {
+  void local(action kind, int rank, range_view source, range_view target,
+             operand_ranks weights = {}) {
     if (keeps(rank) && source.bytes() > 0) {
       part(rank).steps.push_back({kind, -1, source.list(), target.list()});
+      part(rank).steps.back().weights = weights;
     }
   }
 
@@ -113,7 +116,8 @@ class builder {
       const byte_range room = scratch(relay, bytes);
       add({next.from, relay, next.source, room, {}, next.segment, next.in_turn});
       held = room;
-      next = {relay, next.to, held, next.target, next.operand, next.segment};
+      next = {relay,        next.to, held, next.target, next.operand,
+              next.segment, false,   {},   false,       next.weights};
     }
     add_hop(next, net_.route_between(next.from, next.to), bytes, peer_first);
   }
@@ -185,7 +189,8 @@ class builder {
                                     .target = hop.target.list(),
                                     .segment = hop.segment,
                                     .peer_first = peer_first,
-                                    .slice = slice_});
+                                    .slice = slice_,
+                                    .weights = hop.weights});
     }
   }
 

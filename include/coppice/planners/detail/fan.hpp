@@ -65,6 +65,7 @@ inline void fan_in(builder& out, const rank_tree& shape, const range_list& data,
   const std::vector<std::uint64_t> segments = edge_segments(out, shape, true);
   const std::uint64_t bytes = range_view(data).bytes();
   std::vector<byte_range> partial(out.net().size());  // empty while a rank has only its own data
+  std::vector<std::uint32_t> summed(out.net().size(), 1);
   const auto value_of = [&](int rank) -> range_view {
     if (partial[rank].size == 0) return data;
     return rank == shape.root ? range_view(result) : range_view(partial[rank]);
@@ -75,27 +76,34 @@ inline void fan_in(builder& out, const rank_tree& shape, const range_list& data,
     if (partial[e.parent].size == 0) {
       partial[e.parent] = e.parent == shape.root ? result.front() : out.scratch(e.parent, bytes);
     }
-    out.add({e.child, e.parent, value_of(e.child), value_of(e.parent), operand, segments[i]});
+    transfer inward{e.child, e.parent, value_of(e.child), value_of(e.parent), operand, segments[i]};
+    inward.weights = {summed[e.parent], summed[e.child]};
+    summed[e.parent] += summed[e.child];
+    out.add(inward);
   }
   if (shape.edges.empty()) out.local(action::copy, shape.root, data, result);
 }
 
 /// Reduces `values[i]` of `ranks[i]` from left to right, and returns the owner's scratch that
-/// holds the result.
+/// holds the result. Each has the inputs of `summed[i]` ranks in it, by default one.
 inline byte_range fold(builder& out, int owner, std::span<const int> ranks,
-                       std::span<const range_view> values) {
+                       std::span<const range_view> values,
+                       std::span<const std::uint32_t> summed = {}) {
   const byte_range sum = out.scratch(owner, values.front().bytes());
   out.add({ranks[0], owner, values[0], sum});
+  operand_ranks weights{0, summed.empty() ? 1 : summed[0]};
   for (std::size_t i = 1; i < ranks.size(); ++i) {
+    weights = {weights.held + weights.added, summed.empty() ? 1 : summed[i]};
     if (ranks[i] == owner) {
-      out.local(action::combine, owner, values[i], sum);
+      out.local(action::combine, owner, values[i], sum, weights);
     } else {
       out.add({.from = ranks[i],
                .to = owner,
                .source = values[i],
                .target = sum,
                .operand = sum,
-               .appends = true});
+               .appends = true,
+               .weights = weights});
     }
   }
   return sum;

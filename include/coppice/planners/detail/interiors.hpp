@@ -6,6 +6,7 @@
 #include <coppice/planners/detail/teams.hpp>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <vector>
 
@@ -15,13 +16,14 @@ class interiors {
  public:
   interiors(const network& net, const std::vector<team>& teams, team_shape shape,
             std::uint64_t segment)
-      : trees_(trees_of(net, teams, shape, segment)), segment_(segment) {
+      : trees_(trees_of(net, teams, shape, segment)), segment_(segment), subtrees_(net.size()) {
     const topology& model = topology_of(net);
     builder dry(model, {collective::broadcast, segment}, segment, builder::nobody);
     std::vector<int> degrees(model.hosts().size());
     std::vector<int> busiest(model.places().size(), -1);
     for (const team_tree& one : trees_) {
       time_one_segment(dry, one);
+      measure_subtrees(one);
       for (const rank_tree::edge& e : one.inside.edges) {
         const int host = model.host_of(e.parent);
         // A leader's host is sampled anyway, and lacks the edge to a parent that others have.
@@ -71,6 +73,8 @@ class interiors {
       data_ = data;
       root_ = root;
       sums_.clear();
+      added_.clear();
+      taken_in_.assign(all_.teams(), 0);
     }
 
     /// What a rank has summed so far.
@@ -79,10 +83,16 @@ class interiors {
       return found == sums_.end() ? data_ : found->second;
     }
 
-    /// A transfer between teams.
-    void add_sum(int from, int to) {
-      const byte_range operand = sum_at(to);
-      out_.add({from, to, sum_at(from), room_at(to), operand});
+    /// How many ranks' inputs are in a team's sum.
+    std::uint32_t summed_by(std::size_t index) const {
+      return summed_at(all_.leader(index), index);
+    }
+
+    /// A transfer from one team's leader to another's exit.
+    void add_sum(std::size_t from, std::size_t to) {
+      taken_in_[to] += summed_by(from);
+      out_.add(
+          addition(all_.leader(from), all_.exit(to), summed_by(from), sum_at(all_.leader(from))));
     }
 
     /// Sums a team's ranks, and what its exit was sent, at its leader.
@@ -90,8 +100,8 @@ class interiors {
       const duration start = out_.totals().ready_at(all_.exit(index));
       for (std::size_t i = own_[index].size(); i-- > 0;) {
         const rank_tree::edge& e = own_[index][i];
-        const byte_range operand = sum_at(e.parent);
-        out_.steps_only({e.child, e.parent, sum_at(e.child), room_at(e.parent), operand}, start);
+        out_.steps_only(addition(e.child, e.parent, summed_at(e.child, index), sum_at(e.child)),
+                        start);
       }
       const depth& way = all_.depths_[index];
       out_.totals().pass(all_.exit(index), all_.leader(index), scaled(way.to_exit, data_.size));
@@ -110,6 +120,21 @@ class interiors {
     }
 
    private:
+    /// A transfer only refers to its ranges, so it is good until the next is made.
+    transfer addition(int from, int to, std::uint32_t summed, const byte_range& source) {
+      ends_ = {source, sum_at(to), room_at(to)};
+      transfer made{from, to, ends_[0], ends_[2], ends_[1]};
+      std::uint32_t& added = added_[to];
+      made.weights = {1 + added, summed};
+      added += summed;
+      return made;
+    }
+
+    std::uint32_t summed_at(int rank, std::size_t index) const {
+      const subtree& below = all_.subtrees_[rank];
+      return below.ranks + (below.has_exit ? taken_in_[index] : 0);
+    }
+
     byte_range room_at(int rank) {
       if (const auto found = sums_.find(rank); found != sums_.end()) return found->second;
       return sums_[rank] = rank == root_ ? byte_range{byte_range::output, data_.offset, data_.size}
@@ -126,6 +151,9 @@ class interiors {
     byte_range data_{};
     int root_ = -1;
     std::map<int, byte_range> sums_;
+    std::map<int, std::uint32_t> added_;   // by rank: how many other ranks' inputs, so far
+    std::vector<std::uint32_t> taken_in_;  // by team: how many from other teams
+    std::array<byte_range, 3> ends_{};
   };
 
  private:
@@ -134,6 +162,20 @@ class interiors {
     traffic::fill to_exit{};
     traffic::fill to_last{};
   };
+
+  struct subtree {
+    std::uint32_t ranks = 1;
+    bool has_exit = false;
+  };
+
+  void measure_subtrees(const team_tree& one) {
+    subtrees_[one.exit].has_exit = true;
+    for (std::size_t i = one.inside.edges.size(); i-- > 0;) {
+      const rank_tree::edge& e = one.inside.edges[i];
+      subtrees_[e.parent].ranks += subtrees_[e.child].ranks;
+      subtrees_[e.parent].has_exit |= subtrees_[e.child].has_exit;
+    }
+  }
 
   void time_one_segment(builder& dry, const team_tree& one) {
     const byte_range data{byte_range::output, 0, segment_};
@@ -166,6 +208,7 @@ class interiors {
 
   std::vector<team_tree> trees_;
   std::uint64_t segment_;
+  std::vector<subtree> subtrees_;  // by rank
   std::vector<depth> depths_;
   std::vector<rank_tree::edge> sample_;  // stands for all edges in an estimate
 };

@@ -45,7 +45,7 @@ class layered_forest final : public recipe {
     for (std::size_t i = order.size(); i-- > 0;) {
       const int node = order[i];
       teams.sum_inside(node);
-      if (i > 0) teams.add_sum(inside_->leader(node), inside_->exit(shape.parent(node)));
+      if (i > 0) teams.add_sum(node, shape.parent(node));
     }
   }
 
@@ -80,12 +80,14 @@ class layered_exchange final : public recipe {
     teams.begin_sum({byte_range::input, 0, output.size}, -1);
     std::vector<int> leaders;
     range_list sums;
+    std::vector<std::uint32_t> summed;
     for (std::size_t index = 0; index < inside_->teams(); ++index) {
       teams.sum_inside(index);
       leaders.push_back(inside_->leader(index));
       sums.push_back(teams.sum_at(leaders.back()));
+      summed.push_back(teams.summed_by(index));
     }
-    sums = swap_sums(out, leaders, std::move(sums), radix_);
+    sums = swap_sums(out, leaders, std::move(sums), std::move(summed), radix_);
     for (std::size_t index = 0; index < inside_->teams(); ++index) {
       out.local(action::copy, leaders[index], sums[index], output);
       teams.spread_inside(index, output);

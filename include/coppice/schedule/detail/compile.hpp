@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -28,6 +29,10 @@ struct compile_options {
   const buffer_sizes* sizes = nullptr;   // if the call does not tell them
   bool to_itself = false;                // a message, whose other end may be this rank too
   std::span<const int> other_leaders{};  // through which steps may cross to `other_sites`
+  std::size_t staging_buffers = 0;       // the last of the scratch, which is kept whole
+  std::optional<std::uint64_t> output_in_input{};  // where it begins there
+  bool widened = false;  // copies from the input and to the output convert
+  folding folds = folding::never;
 };
 
 class compiler {
@@ -39,10 +44,13 @@ class compiler {
     add_buffer(sizes.input);
     add_buffer(sizes.output);
     for (const std::uint64_t size : part.scratch) add_buffer(size);
+    for (buffer& home : std::span(buffers_).last(options.staging_buffers)) home.is_whole = true;
+    out_.widened = options.widened;
   }
 
   program run() && {
     for (step_ = 0; step_ < std::ssize(part_.steps); ++step_) add_step(part_.steps[step_]);
+    end_fold();
     lay_out_scratch();
     for (const int leader : options_.other_leaders) add_steered_link(leader);
     for (int id = 0; id < std::ssize(out_.tasks); ++id) finish_task(id);
@@ -71,6 +79,7 @@ class compiler {
   struct buffer {
     std::uint64_t size = 0;
     std::uint64_t largest_segment = 0;
+    bool is_whole = false;
     interval_map<history> uses{};
   };
 
@@ -124,22 +133,79 @@ class compiler {
       const int earlier = last_task_of_[next.after];
       work.needs.push_back({.theirs = out_.tasks[earlier].length, .task = earlier});
     }
+    const bool combines = next.kind == action::reduce || next.kind == action::combine;
+    if (combines && options_.folds != folding::never) {
+      add_to_fold(next, std::move(work));
+    } else {
+      end_fold();
+      add_plain(next, std::move(work));
+    }
+    last_task_of_.push_back(static_cast<int>(out_.tasks.size()) - 1);
+  }
+
+  void add_plain(const step& next, task work) {
     if (next.kind == action::reduce) {
-      task arrival = work;
-      arrival.kind = action::receive;
-      arrival.feeds_next = true;
-      arrival.peer_first = next.peer_first;
-      arrival.left.clear();
-      arrival.target = {{{add_buffer(work.length), 0, work.length}}};
       work.kind = action::combine;
-      work.right = arrival.target;
+      work.right = add_arrival(next, work);
       if (next.peer_first) std::swap(work.left, work.right);
-      add_task(std::move(arrival), next.peer);
     } else if (next.kind == action::combine) {
       work.right = std::exchange(work.left, work.target);
+    } else if (next.kind == action::copy && options_.widened) {
+      if (work.left.front().buffer == byte_range::input) work.how = task::method::widen;
+      if (work.target.front().buffer == byte_range::output) work.how = task::method::narrow;
     }
     add_task(std::move(work), next.peer);
-    last_task_of_.push_back(static_cast<int>(out_.tasks.size()) - 1);
+  }
+
+  /// The receive of a reduce. Returns where its bytes go.
+  std::vector<piece> add_arrival(const step& next, task arrival) {
+    arrival.kind = action::receive;
+    arrival.feeds_next = true;
+    arrival.peer_first = next.peer_first;
+    arrival.left.clear();
+    arrival.target = {{{add_buffer(arrival.length), 0, arrival.length}}};
+    add_task(std::move(arrival), next.peer);
+    return out_.tasks.back().target;
+  }
+
+  static bool are_same(const std::vector<piece>& a, const std::vector<piece>& b) {
+    return std::ranges::equal(a, b, [](const piece& x, const piece& y) {
+      return x.buffer == y.buffer && x.offset == y.offset && x.size == y.size;
+    });
+  }
+
+  /// Operators that fold are commutative, so what is added always comes last.
+  void add_to_fold(const step& next, task work) {
+    const bool arrives = next.kind == action::reduce;
+    const std::vector<piece>& held = arrives ? work.left : work.target;
+    const bool goes_on = next.weights.held > 1 && options_.folds != folding::in_pairs &&
+                         fold_.operands.size() < task::most_operands &&
+                         are_same(fold_.target, held) && are_same(fold_.target, work.target);
+    if (!goes_on) {
+      end_fold();
+      fold_ = {.kind = action::combine,
+               .step = step_,
+               .length = work.length,
+               .how = task::method::fold,
+               .target = work.target,
+               .operands = {{held, next.weights.held}}};
+    } else {
+      out_.tasks.back().feeds_next = false;
+    }
+    fold_.operands.push_back({arrives ? add_arrival(next, work) : work.left, next.weights.added});
+  }
+
+  void end_fold() {
+    if (fold_.operands.empty()) return;
+    task work = std::exchange(fold_, {});
+    if (work.operands.size() == 2 && options_.folds == folding::of_three_or_more) {
+      work.how = task::method::plain;
+      work.left = std::move(work.operands[0].pieces);
+      work.right = std::move(work.operands[1].pieces);
+      work.operands.clear();
+      if (!out_.tasks.empty() && out_.tasks.back().feeds_next) out_.tasks.back().peer_first = false;
+    }
+    add_task(std::move(work), -1);
   }
 
   void add_task(task added, int peer) {
@@ -147,6 +213,9 @@ class compiler {
     task& work = out_.tasks.emplace_back(std::move(added));
     for (const piece& part : work.left) record(id, part, false);
     for (const piece& part : work.right) record(id, part, false);
+    for (const task::operand& each : work.operands) {
+      for (const piece& part : each.pieces) record(id, part, false);
+    }
     for (const piece& part : work.target) record(id, part, true);
     if (work.kind != action::send && work.kind != action::receive) {
       work.segment = element_;  // local work takes whatever has come
@@ -194,7 +263,11 @@ class compiler {
     for (const touch& read : past.reads) order(read, later, begin, end);
   }
 
-  void record(int id, const piece& part, bool writes) {
+  void record(int id, piece part, bool writes) {
+    if (options_.output_in_input && part.buffer == byte_range::output) {
+      part.buffer = byte_range::input;
+      part.offset += *options_.output_in_input;
+    }
     buffer& home = buffers_[part.buffer];
     home.largest_segment = std::max(home.largest_segment, out_.tasks[id].segment);
     const touch mine{id, part.position - part.offset};
@@ -214,7 +287,7 @@ class compiler {
   void lay_out_scratch() {
     const auto scratch = std::span(buffers_).subspan(byte_range::first_scratch);
     std::uint64_t total = 1;
-    for (const buffer& home : scratch) total += home.size;
+    for (const buffer& home : scratch) total += home.is_whole ? 0 : home.size;
     const std::uint64_t segments = options_.window_budget == one_segment_windows ? 1 : 2;
     std::uint64_t least_segment = unlimited_windows;
     for (const task& work : out_.tasks) {
@@ -225,7 +298,8 @@ class compiler {
       if (!out_.links.empty()) home.largest_segment = std::max(home.largest_segment, least_segment);
       const std::uint64_t share = mul_div(options_.window_budget, home.size, total);
       const std::uint64_t wanted =
-          std::max(share - share % element_, segments * home.largest_segment);
+          home.is_whole ? home.size
+                        : std::max(share - share % element_, segments * home.largest_segment);
       const std::uint64_t window = std::max(element_, std::min(wanted, home.size));
       out_.scratch.push_back({out_.scratch_bytes, window});
       out_.scratch_bytes += ceil_div(window, 64) * 64;
@@ -265,6 +339,7 @@ class compiler {
   std::vector<int> last_task_of_;
   min_queue by_position_;
   int step_ = 0;
+  task fold_;  // that later steps may still add to
   program out_;
 };
 

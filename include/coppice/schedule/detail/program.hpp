@@ -29,6 +29,16 @@ struct dependency {
 
 /// A step, except that a reduce becomes a receive into scratch and a combine.
 struct task {
+  static constexpr std::size_t most_operands = 64;
+
+  /// Of a copy or a combine. See float_work.hpp.
+  enum class method : std::uint8_t { plain, fold, widen, narrow };
+
+  struct operand {
+    std::vector<piece> pieces;
+    std::uint32_t ranks = 1;
+  };
+
   action kind = action::send;
   int step = 0;
   int link = -1;   // sends and receives: into program::links
@@ -40,11 +50,21 @@ struct task {
   bool feeds_next = false;   // the receive of a reduce, whose combine is the next task
   bool peer_first = false;
   bool steered = false;  // no stream carries it
+  method how = method::plain;
   std::vector<piece> left{};
   std::vector<piece> right{};
   std::vector<piece> target{};
+  std::vector<operand> operands{};  // of a fold, in place of `left` and `right`
   std::vector<dependency> needs{};  // by position
   std::vector<int> wakes{};
+};
+
+/// Which combines become folds. Those that follow each other into one target are then one task.
+enum class folding : std::uint8_t {
+  never,
+  of_three_or_more,
+  always,
+  in_pairs,  // always, but each by itself
 };
 
 struct program {
@@ -68,6 +88,7 @@ struct program {
   std::vector<ring> scratch;
   std::uint64_t scratch_bytes = 0;
   link border{other_sites};  // it is not among the links
+  bool widened = false;      // offsets in the input and the output are twice the real ones
 
   std::size_t position_of(int peer) const {
     const auto before = [&](int index) { return links[index].peer < peer; };

@@ -45,6 +45,7 @@ struct site_call {
     std::uint64_t key = 0;
     rate uplink{};
     rate downlink{};
+    std::uint32_t ranks = 1;
   };
 
   struct link {
@@ -158,7 +159,8 @@ inline std::optional<site_call> among_sites(const topology& net, const call& wha
     const int leader = members.front();
     const place& home = net.places()[homes[net.place_of(leader)]];
     if (has_root(what.kind) && leader == what.root) made.dealer = made.size();
-    made.sites.push_back({leader, site_key(home.name), home.uplink, home.downlink});
+    made.sites.push_back({leader, site_key(home.name), home.uplink, home.downlink,
+                          static_cast<std::uint32_t>(members.size())});
     for (const team& others : teams) {
       const route way = net.route_between(leader, others.front());
       if (!way.exists()) return std::nullopt;
