@@ -5,6 +5,7 @@
 #include <coppice/detail/base/kernels.hpp>
 #include <coppice/detail/call/backend.hpp>
 #include <coppice/detail/call/describe.hpp>
+#include <coppice/detail/call/messages.hpp>
 #include <coppice/error.hpp>
 #include <coppice/operators.hpp>
 #include <coppice/options.hpp>
@@ -13,6 +14,7 @@
 #include <coppice/transport_choice.hpp>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <concepts>
@@ -65,6 +67,21 @@
     return running().prepare(own(__VA_ARGS__), how);                                    \
   }
 
+// The blocking forms of a call whose invocations end with an open receive.
+#define COPPICE_RECEIVE(name, types, parameters, ...)                                 \
+  template <COPPICE_BARE types>                                                       \
+  received name(COPPICE_BARE parameters, const options& how = {}) {                   \
+    return running().receive(std::array{__VA_ARGS__}, how);                           \
+  }                                                                                   \
+  template <COPPICE_BARE types>                                                       \
+  received name(COPPICE_BARE parameters, std::error_code& code) {                     \
+    return take(std::array{__VA_ARGS__}, {}, code);                                   \
+  }                                                                                   \
+  template <COPPICE_BARE types>                                                       \
+  received name(COPPICE_BARE parameters, const options& how, std::error_code& code) { \
+    return take(std::array{__VA_ARGS__}, how, code);                                  \
+  }
+
 // Explains a pointer that is followed by a count, as MPI would take it.
 #define COPPICE_NO_POINTER(name)                                                      \
   template <detail::pointer_like In, std::integral Count, class Next, class... Rest>  \
@@ -93,7 +110,7 @@ class multicast_part {
 /// A call ends once its peers need nothing more from this rank. A call with wrong arguments throws
 /// errc::invalid_argument and sends nothing, but keeps its place in the order of calls. Any other
 /// failure ends the communicator, on all ranks: buffers are not touched again, and later calls
-/// throw the same cause.
+/// throw the same cause. Only a receive that nothing has matched can fail alone.
 class communicator {
  public:
   /// Use `connect()`.
@@ -210,17 +227,58 @@ class communicator {
                detail::reducing<form, In, Out>(collective::exclusive_scan, in, out, op))
 
   /// A long message waits for its receive. The peer may be this rank.
-  COPPICE_CALL(send, (class Data), (Data&& data, int peer), detail::sending<form, Data>(data, peer))
+  COPPICE_CALL(send, (class Data), (Data&& data, int peer),
+               detail::sending_message<form, Data>(data, peer))
 
+  /// Takes a message of exactly that size.
   COPPICE_CALL(receive, (class Data), (Data&& data, int peer),
-               detail::filling<Data>(collective::send_receive, data, peer))
+               detail::receiving<Data>(detail::matching::exact, data, peer))
 
   COPPICE_NO_POINTER(broadcast)
   COPPICE_NO_POINTER(allreduce)
   COPPICE_NO_POINTER(send)
   COPPICE_NO_POINTER(receive)
+  COPPICE_NO_POINTER(receive_some)
+
+  /// Takes a message of up to the buffer's size. `peer` may be any_rank, and the key any_key.
+  COPPICE_RECEIVE(receive_some, (class Data), (Data&& data, int peer),
+                  detail::receiving<Data>(detail::matching::up_to, data, peer))
+
+  /// Waits for the message that `receive_some` would take, and leaves it there.
+  COPPICE_RECEIVE(probe, (class Element = std::byte), (int peer), detail::probing<Element>(peer))
+
+  /// A `send` and a `receive_some` at once, so that neither waits for the other.
+  COPPICE_RECEIVE(send_receive, (class In, class Out), (In&& outgoing, int to, Out&& incoming, int from),
+                  detail::sending_message<detail::call_form::blocking, In>(outgoing, to),
+                  detail::receiving<Out>(detail::matching::up_to, incoming, from))
 
   // clang-format on
+
+  template <class Data>
+  request ireceive_some(Data&& data, int peer, const options& how = {}) {
+    return running().start(own(detail::receiving<Data>(detail::matching::up_to, data, peer)), how);
+  }
+
+  template <class Data>
+  request ireceive_some(Data&& data, int peer, const options& how, std::error_code& code) {
+    return start(detail::receiving<Data>(detail::matching::up_to, data, peer), how, code);
+  }
+
+  template <class Element = std::byte>
+  request iprobe(int peer, const options& how = {}) {
+    return running().start(own(detail::probing<Element>(peer)), how);
+  }
+
+  /// Does what can be done now, and never waits for a peer.
+  template <class Element = std::byte>
+  std::optional<received> try_probe(int peer, const options& how = {}) {
+    request looking = iprobe<Element>(peer, how);
+    std::error_code code;
+    looking.test(code);
+    if (code != errc::mismatch && looking.withdraw()) return std::nullopt;
+    looking.wait();
+    return looking.status();
+  }
 
   /// Several multicasts at once, each on its own tree.
   void multicast(std::span<const multicast_part> parts, const options& how = {}) {
@@ -357,6 +415,13 @@ class communicator {
     detail::without_throwing(code, [&] { run(call, how); });
   }
 
+  received take(std::span<const detail::invocation> calls, const options& how,
+                std::error_code& code) {
+    received got;
+    detail::without_throwing(code, [&] { got = running().receive(calls, how); });
+    return got;
+  }
+
   request start(const detail::invocation& call, const options& how, std::error_code& code) {
     request started;
     detail::without_throwing(code, [&] { started = running().start(own(call), how); });
@@ -404,5 +469,6 @@ class communicator {
 }  // namespace coppice
 
 #undef COPPICE_CALL
+#undef COPPICE_RECEIVE
 #undef COPPICE_NO_POINTER
 #undef COPPICE_BARE

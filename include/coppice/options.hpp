@@ -9,15 +9,19 @@
 
 namespace coppice {
 
+/// As the key of `receive_some` or `probe`, it matches every key. No other call may have it.
+inline constexpr std::uint32_t any_key = 0xffff'ffff;
+
 /// The last argument of every call. All but the deadline must be the same at all its ranks.
 struct options {
   /// How to do it. Empty: the default planner, or what COPPICE_ALGORITHM names.
   any_planner planner{};
 
-  /// A call that is still running then fails with errc::timed_out, and ends the communicator.
+  /// A call that is still running then fails with errc::timed_out, and ends the communicator. A
+  /// receive that nothing has matched fails alone.
   std::optional<std::chrono::steady_clock::time_point> deadline{};
 
-  /// Calls meet in the order in which they are made among those of one key.
+  /// Calls meet in the order in which they are made among those of one key. It is a message's tag.
   std::uint32_t key = 0;
 
   /// A reduction gives the bits of a serial loop over the ranks, whatever the network, the

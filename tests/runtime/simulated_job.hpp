@@ -8,6 +8,7 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -93,6 +94,7 @@ class simulated_job {
     }
   }
 
+  std::ptrdiff_t pipes_of(int rank) const { return std::ranges::count(ranks_[rank].opened, true); }
   bool died(int rank) const { return ranks_[rank].died; }
   duration ended_after(int rank) const { return ranks_[rank].ended_at - begin; }
 

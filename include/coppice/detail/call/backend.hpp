@@ -22,6 +22,17 @@
 
 namespace coppice::detail {
 
+/// How a message meets its receive.
+enum class matching : std::uint8_t {
+  fixed,  // the library's own: as `exact`, but the receive cannot end unmatched
+  exact,  // the sizes are equal
+  up_to,
+  peek,  // a probe
+};
+
+/// Whether it leaves the size open, and perhaps the sender and the key.
+constexpr bool is_open(matching match) { return match >= matching::up_to; }
+
 /// A call as the user made it, unchecked.
 struct invocation {
   collective kind = collective::barrier;
@@ -43,6 +54,7 @@ struct invocation {
   std::span<const std::uint64_t> displacements{};
   std::span<const std::uint64_t> receive_displacements{};
   bool counts_at_root = false;  // they were given as a root_layout
+  matching match = matching::fixed;
 };
 
 /// How a communicator ends.
@@ -78,6 +90,10 @@ class backend {
 
   /// Runs the calls at once, and returns when all are complete.
   virtual void run(std::span<const invocation> calls, const options& how) = 0;
+
+  /// The same, for calls of which the last is an open receive.
+  virtual received receive(std::span<const invocation> calls, const options& how) = 0;
+
   virtual request start(const invocation& made, const options& how) = 0;
   virtual prepared_call prepare(const invocation& made, const options& how) = 0;
 

@@ -7,6 +7,7 @@
 #include <coppice/detail/engine/failure_detector.hpp>
 #include <coppice/detail/engine/group_table.hpp>
 #include <coppice/detail/engine/loans.hpp>
+#include <coppice/detail/engine/matcher.hpp>
 #include <coppice/detail/engine/notices.hpp>
 #include <coppice/detail/engine/operation_table.hpp>
 #include <coppice/detail/engine/peer_table.hpp>
@@ -28,7 +29,7 @@
 
 namespace coppice::detail {
 
-class engine final : engine_events, control_handler {
+class engine final : engine_events, control_handler, match_handler {
  public:
   /// running → closing → stopped, or straight to stopped. Calls still end then, by failing.
   enum class state : std::uint8_t { running, closing, stopped };
@@ -87,6 +88,7 @@ class engine final : engine_events, control_handler {
   void remove_group(group& among) {
     observe(among, nullptr);
     short_path_.forget(among);
+    matcher_.drop(among.id);
     groups_.remove(among);
   }
 
@@ -96,18 +98,13 @@ class engine final : engine_events, control_handler {
   /// operation must be started or given back.
   operation& reserve(const ready_call& call, group& among) {
     operation& op = operations_.take();
+    op.among = &among;
     try {
-      op.reset(call.plan ? call.plan : nothing_, call.data);
-      for (int link = 0; link < std::ssize(op.links); ++link) {
-        op.links[link].other = &peers_.at(among.members[op.code().links[link].peer]);
-      }
-      op.entry = call.plan ? call.blank_entry(among) : ledger::entry{};
-      if (call.plan) among.calls.channel_at(op.entry.id.channel, op.entry.peer);
+      lay_out(op, call);
     } catch (...) {
       give_back(op);
       throw;
     }
-    op.among = &among;
     op.policy = call.policy;
     return op;
   }
@@ -118,6 +115,13 @@ class engine final : engine_events, control_handler {
   void start(operation& op, void* owner, instant deadline) {
     begin(op, owner, deadline);
     connect(op);
+  }
+
+  /// Ends a receive or a probe that nothing has matched, and returns whether it is one.
+  bool withdraw(operation& op) {
+    if (op.among->failure || op.among->disputed) return false;
+    if (op.posted) matcher_.dismiss(op, {errc::cancelled, context_.rank, "it was withdrawn"});
+    return op.dismissal.has_value();
   }
 
   /// Goes on with the call that the short path left unfinished, for which `op` was reserved.
@@ -146,6 +150,11 @@ class engine final : engine_events, control_handler {
     const ledger::entry entry = among.calls.enter(
         ledger::refused_entry({among.id, channel}, partner < 0 ? -1 : among.members[partner]));
     adopt(entry);
+    if (partner < 0 || channel != pair_channel(among.rank, partner, true, key_in(channel))) return;
+    // A receive that is posted asks about no message, so it has to be told.
+    if (entry.peer != context_.rank && !context_.net.reaches(context_.rank, entry.peer)) return;
+    peers_.connect(peers_.at(entry.peer));
+    peers_.post(peers_.at(entry.peer), {frame_header::of(frame_kind::envelope, entry.id)});
   }
 
   /// Does one round of work, and returns whether there is more that needs no event. `ended` is
@@ -158,7 +167,9 @@ class engine final : engine_events, control_handler {
     std::vector<operation*>& runnable = operations_.runnable();
     // NOLINTNEXTLINE(modernize-loop-convert): it may grow meanwhile
     for (std::size_t at = 0, count = runnable.size(); at < count; ++at) run_woken(*runnable[at]);
-    detector_.look(blocked && !(operations_.empty() && agreement_.idle()));
+    matcher_.check_deadlines();
+    detector_.look(blocked && !matcher_.has_deadlines() &&
+                   !(operations_.empty() && agreement_.idle()));
     if (groups_.has_new_failures()) settle();
     bool more = !agreement_.idle() && agreement_.advance();
     const bool writing = peers_.has_writes();
@@ -188,7 +199,8 @@ class engine final : engine_events, control_handler {
     if (!failed_.empty())
       failures = loans_.empty() ? notices_.told_by() : context_.now + loans::last_gasp / 4;
     return std::min({detector_.next_look(), sender_.next_paced(), agreement_.next_deadline(),
-                     departures_.next_deadline(), steerer_.next_deadline(), failures});
+                     departures_.next_deadline(), steerer_.next_deadline(),
+                     matcher_.next_deadline(), failures});
   }
 
   /// How long the pipes can be left alone without slowing the calls that are under way.
@@ -229,16 +241,45 @@ class engine final : engine_events, control_handler {
     returned_ = now;
   }
 
+  /// A receive that is to be posted has no plan yet, and is unfinished all the same.
+  void lay_out(operation& op, const ready_call& call) {
+    group& among = *op.among;
+    const bool receives = call.is_message() && !call.sends(among);
+    const wish& wanted = op.wanted = call.wish_in(among);
+    const bool posts = wanted.match != matching::fixed ||
+                       (receives && matcher_.has_rival(among.id, wanted.rank, wanted.key));
+    op.reset(call.plan && !posts ? call.plan : nothing_, call.data);
+    if (posts) op.unfinished = 1;
+    if (op.plan == nothing_) return;
+    if (call.is_message() && wanted.bytes == 0)
+      op.become_message(!receives, call.peer, envelope::of(0, wanted.element_size));
+    if (receives) op.found = {call.peer, call.plan->what.count, wanted.key};
+    for (int link = 0; link < std::ssize(op.links); ++link) {
+      op.links[link].other = &peers_.at(among.members[op.code().links[link].peer]);
+    }
+    op.entry = call.blank_entry(among);
+    among.calls.channel_at(op.entry.id.channel, op.entry.peer);
+  }
+
   void begin(operation& op, void* owner, instant deadline) {
     op.owner = owner;
     op.deadline = deadline;
+    ++op.among->operations;
+    enter(op);
+  }
+
+  void matched(operation& op) override {
+    enter(op);
+    connect(op);
+  }
+
+  void enter(operation& op) {
     op.started = context_.now;
     op.entry =
         op.plan == nothing_
             ? ledger::entry{{op.among->id, no_channel, static_cast<std::uint32_t>(op.serial)}}
             : op.among->calls.enter(op.entry);
     operations_.enter(op);
-    ++op.among->operations;
     for (operation::link_state& link : op.links) {
       link.awaited = &link.other->awaited;
       if (link.other->awaited++ == 0) link.other->watch.awaited_since = context_.now;
@@ -250,25 +291,31 @@ class engine final : engine_events, control_handler {
 
   void connect(operation& op) {
     if (op.among->failure) return fail(op);
-    if (op.plan == nothing_) return;
+    if (op.plan == nothing_) return op.unfinished > 0 ? matcher_.post(op) : void();
     for (int link = 0; link < std::ssize(op.links); ++link) {
       peer& other = *op.links[link].other;
+      other.only_asked = false;
       other.operations.emplace_hint(other.operations.end(), op.entry.id, operation_link{&op, link});
       peers_.connect(other);
     }
     if (op.plan->site >= 0) steerer_.begin(op);
+    if (is_message(op.entry.id.channel) && op.links.front().unsent > 0) sender_.announce(op);
     adopt(op.entry);
     for (int link = 0; link < std::ssize(op.links); ++link) departures_.check_present({&op, link});
   }
 
   void adopt(const ledger::entry& call) {
-    for (peer* other : peers_.all()) {
-      if (call.peer < 0 || call.peer == other->rank) receiver_.adopt(*other, call.id);
+    if (call.peer >= 0) {
+      matcher_.claim(call);
+      if (peer* const other = peers_.find(call.peer)) receiver_.adopt(*other, call.id);
+      return;
     }
+    for (peer* other : peers_.all()) receiver_.adopt(*other, call.id);
   }
 
   void disconnect(operation& op) {
     operations_.erase(op);
+    matcher_.unpost(op);
     detector_.end(op);
     if (op.plan->site >= 0) steerer_.end(op);
     for (int link = 0; link < std::ssize(op.links); ++link) {
@@ -298,6 +345,7 @@ class engine final : engine_events, control_handler {
     std::vector<group*> failed = groups_.take_new_failures();
     for (const group* among : failed) {
       for (peer* other : peers_.all()) receiver_.drop(*other, among->id);
+      matcher_.drop(among->id);
       for (operation* op : operations_.of_group(among->id)) fail(*op);
     }
     // UCX cannot sleep while it has something to send to a rank that takes nothing.
@@ -431,6 +479,7 @@ class engine final : engine_events, control_handler {
   void received(int rank, const_bytes bytes) override {
     peer& from = took_room(rank);
     if (from.pipe == pipe_state::unopened) from.pipe = pipe_state::busy;
+    from.only_asked = false;
     if (!short_path_.catch_frames(from, bytes)) receiver_.received(from, bytes);
   }
 
@@ -456,7 +505,8 @@ class engine final : engine_events, control_handler {
     other.note_absence(context_.now);
     const bool in_order = (other.has_left() && other.out.frames.cargoes().empty()) ||
                           other.goodbye == parting::answered;
-    const bool needed = before != pipe_state::unopened || !other.operations.empty();
+    other.only_asked |= before == pipe_state::unopened;
+    const bool needed = !other.only_asked || !other.operations.empty() || other.awaited > 0;
     if (!in_order && needed && !other.is_expelled()) groups_.suspect_loss(other);
   }
 
@@ -483,13 +533,15 @@ class engine final : engine_events, control_handler {
   peer_table peers_{context_, pipes_};
   group_table groups_{context_, peers_};
   sender sender_{context_, peers_, pipes_, *this};
-  receiver receiver_{context_, peers_, groups_, sender_, *this};
-  failure_detector detector_{context_, peers_, groups_, operations_, pipes_};
+  matcher matcher_{context_, peers_, groups_, operations_, *this};
+  receiver receiver_{context_, peers_, groups_, sender_, matcher_, *this};
+  failure_detector detector_{context_, peers_, groups_, operations_, matcher_, pipes_};
   notices notices_{context_, peers_, pipes_};
   loans loans_{context_, pipes_};
   departures departures_{context_, peers_, groups_, receiver_};
   agreement agreement_{context_, peers_, groups_, departures_, detector_};
-  short_path short_path_{context_, peers_, groups_, operations_, receiver_, sender_, pipes_};
+  short_path short_path_{context_,  peers_,  groups_,  operations_,
+                         receiver_, sender_, matcher_, pipes_};
   steerer steerer_{context_, peers_, groups_, pipes_, *this};
   tracer* tracer_ = nullptr;
   std::shared_ptr<const prepared> nothing_ = std::make_shared<prepared>();

@@ -8,6 +8,7 @@
 #include <coppice/detail/engine/group_table.hpp>
 #include <coppice/detail/engine/operation_table.hpp>
 #include <coppice/detail/engine/peer_table.hpp>
+#include <coppice/detail/engine/receive_watch.hpp>
 #include <coppice/detail/engine/roll_call.hpp>
 
 #include <algorithm>
@@ -21,7 +22,7 @@ namespace coppice::detail {
 class failure_detector {
  public:
   failure_detector(engine_context& context, peer_table& peers, group_table& groups,
-                   const operation_table& operations, transport_set& pipes)
+                   const operation_table& operations, matcher& receives, transport_set& pipes)
       : context_(context),
         peers_(peers),
         groups_(groups),
@@ -29,7 +30,8 @@ class failure_detector {
         pipes_(pipes),
         timeout_(context.settings.timeout),
         patience_(context.patience()),
-        roll_(context, peers, groups, epoch_) {}
+        roll_(context, peers, groups, epoch_),
+        receives_(context, peers, groups, receives, roll_) {}
 
   instant next_look() const {
     return std::min({operations_.empty() && !closing_since_ ? instant::max() : next_look_,
@@ -70,8 +72,10 @@ class failure_detector {
       take_stock(*other);
       if (is_awaited(*other)) ask_after(*other);
     }
+    if (late) receives_.start_over();
     if (was_away_) return;
     judge();
+    receives_.look(standstill());
     if (standstill() >= 2 * timeout_) report_deadlock();
   }
 
@@ -201,6 +205,8 @@ class failure_detector {
     watch.asked_since = std::min(watch.asked_since, context_.now);
     watch.stalled_with = true;
     if (other.messages.size() > most_at_once) return;
+    if (other.operations.empty())
+      return roll_.probe(other, {{0, no_channel}});  // receives are posted
     auto next = other.operations.lower_bound(watch.next_probed);
     for (std::size_t left = std::min(most_at_once, other.operations.size()); left > 0; --left) {
       if (next == other.operations.end()) next = other.operations.begin();
@@ -261,13 +267,14 @@ class failure_detector {
 
   /// After twice the timeout, so that a silent rank is found first by its neighbours.
   void report_deadlock() {
+    const std::string cause =
+        concat({"is waiting too, and nothing has moved for ", format_duration(2 * timeout_),
+                ": the ranks' calls wait for each other"});
+    receives_.raise_all(cause);
     for (const operation* op : operations_.all()) {
       for (const operation::link_state& link : op->links) {
         if (link.unfinished == 0 || op->among->failure) continue;
-        groups_.raise(*op->among, context_.blame(errc::mismatch, link.other->rank,
-                                                 {"is waiting too, and nothing has moved for ",
-                                                  format_duration(2 * timeout_),
-                                                  ": the ranks' calls wait for each other"}));
+        groups_.raise(*op->among, context_.blame(errc::mismatch, link.other->rank, {cause}));
       }
     }
   }
@@ -289,6 +296,7 @@ class failure_detector {
   bool stalled_ = false;
 
   roll_call roll_;
+  receive_watch receives_;
   instant next_look_{};
   std::optional<instant> closing_since_;
   bool was_away_ = false;

@@ -21,6 +21,7 @@ enum class frame_kind : std::uint8_t {
   notice,          // its payload is the cause of a failure
   ballot,          // of an agreement. Its sequence is the round, and its stream a `ballot_kind`
   steered,         // value: the signature. See steering_messages.hpp
+  envelope,        // value: as of the data of the message that it announces
 };
 
 /// How far a rank is with the operation that it was probed about.
@@ -49,6 +50,8 @@ struct stream_range {
   stream_id last{};
 
   static stream_range of(operation_id id) { return {{id}, {id, ~0U}}; }
+
+  static stream_range all() { return {{}, of_group(~std::uint64_t{0}).last}; }
 
   static stream_range of_group(std::uint64_t id) {
     return {{{id}}, {{id, ~std::uint64_t{0}, ~0U}, ~0U}};

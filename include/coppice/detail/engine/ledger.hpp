@@ -4,6 +4,7 @@
 #include <coppice/collective.hpp>
 #include <coppice/detail/base/hash.hpp>
 #include <coppice/detail/base/reduction_id.hpp>
+#include <coppice/detail/engine/envelope.hpp>
 #include <coppice/detail/engine/frame.hpp>
 #include <coppice/error.hpp>
 
@@ -24,9 +25,14 @@ constexpr std::uint64_t pair_channel(int rank, int peer, bool sends, std::uint32
   return std::uint64_t{1} << 62U | std::uint64_t{upwards ? 1U : 0U} << 32U | key;
 }
 
+constexpr bool is_message(std::uint64_t channel) { return channel >> 62U == 1; }
+constexpr std::uint32_t key_in(std::uint64_t channel) {
+  return static_cast<std::uint32_t>(channel);
+}
+
 /// What a rank sends to itself is received on the channel of the other direction.
 constexpr std::uint64_t reversed(std::uint64_t channel) {
-  return channel >> 62U == 1 ? channel ^ std::uint64_t{1} << 32U : channel;
+  return is_message(channel) ? channel ^ std::uint64_t{1} << 32U : channel;
 }
 
 /// Of operations that never speak to a peer.
@@ -52,7 +58,7 @@ constexpr std::uint64_t multicast_channel(std::span<const int> members, int root
 struct call_record {
   static constexpr std::uint8_t refused = 0xff;
 
-  std::uint64_t signature = 0;  // of this call and all before it in its channel
+  std::uint64_t signature = 0;  // of this call and all before it in its channel, or a message's own
   std::uint64_t count = 0;
   std::uint64_t element_size = 0;
   std::uint64_t plan = 0;
@@ -136,6 +142,8 @@ class ledger {
         {0, what.count, what.element_size, plan, what.root, kind, reduction},
         mix(mix(mix(mix(mix(kind, reduction.bits()), what.root), what.count), what.element_size),
             plan)};
+    if (is_message(id.channel))
+      made.hash = envelope::of(what.bytes(), what.element_size).signature();
     algorithm.copy(made.record.algorithm.data(), made.record.algorithm.size());
     return made;
   }
@@ -153,7 +161,8 @@ class ledger {
 
   static void number(const channel& state, entry& next) {
     next.id.sequence = state.next;
-    next.record.signature = mix(state.signature, next.hash);
+    next.record.signature =
+        is_message(next.id.channel) ? next.hash : mix(state.signature, next.hash);
   }
 
   void record(channel& state, const entry& made) {
@@ -180,7 +189,7 @@ class ledger {
 
   /// Each pair of ranks has its own channels for sends and receives.
   static std::pair<std::uint64_t, int> key_of(std::uint64_t channel_id, int peer) {
-    return {channel_id, channel_id >> 62U == 1 ? peer : -1};
+    return {channel_id, is_message(channel_id) ? peer : -1};
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <coppice/detail/base/kernels.hpp>
 #include <coppice/detail/call/backend.hpp>
+#include <coppice/detail/engine/envelope.hpp>
 #include <coppice/detail/engine/float_work.hpp>
 #include <coppice/detail/engine/group.hpp>
 #include <coppice/detail/engine/ledger.hpp>
@@ -50,12 +51,25 @@ inline operands operands_of(const invocation& made) {
 
 /// All that the engine needs to start a call.
 struct ready_call {
-  std::shared_ptr<const prepared> plan{};  // null if there is nothing to do
+  std::shared_ptr<const prepared> plan{};  // null if there is nothing to do, or no message yet
   std::uint64_t channel = 0;
   int peer = -1;  // of a send or a receive
   operands data{};
   std::shared_ptr<const prepared> confirms{};  // another call, which this one has ranks compare
   std::shared_ptr<const steering::any_policy> policy{};  // null for the default
+  wish wanted{};  // of a receive. With a plan, only its `match` counts
+
+  bool is_message() const { return plan && detail::is_message(channel); }
+
+  bool sends(const group& among) const {
+    return is_message() && channel == pair_channel(among.rank, peer, true, key_in(channel));
+  }
+
+  wish wish_in(const group& among) const {
+    if (!is_message()) return wanted;
+    return {wanted.match, among.members[peer], key_in(channel), plan->what.bytes(),
+            plan->what.element_size};
+  }
 
   ledger::entry blank_entry(const group& among) const {
     const prepared& stated = confirms ? *confirms : *plan;
@@ -111,6 +125,7 @@ struct operation {
     // Which of the sender's queues it is in.
     bool queued_granted = false;
     bool queued_on_credit = false;
+    bool envelope_due = false;
     bool grant_due = false;
     bool grant_deferred = false;
   };
@@ -148,6 +163,12 @@ struct operation {
   bool queued = false;  // among the runnable
   int lane = -1;        // in the trace
 
+  // Of a receive or a probe.
+  wish wanted;
+  received found;
+  bool posted = false;             // with the matcher
+  std::optional<fault> dismissal;  // what ended it unmatched
+
   const program& code() const { return plan->code; }
   const task& task_at(int id) const { return plan->code.tasks[id]; }
 
@@ -165,7 +186,30 @@ struct operation {
     }
     thrown = nullptr;
     failed = false;
+    found = {};
+    dismissal.reset();
     woken.reset(unfinished);
+  }
+
+  /// Resets it to move one message that no planner has seen. `other` is a rank of its group.
+  void become_message(bool sends, int other, const envelope& sent) {
+    if (!own_plan_) own_plan_ = std::make_shared<prepared>(prepared{.algorithm = "direct"});
+    const std::uint64_t size = sent.bytes % sent.element_size == 0 ? sent.element_size : 1;
+    own_plan_->what = {collective::send_receive, sent.bytes / size, size,
+                       sends ? among->rank : other};
+    own_plan_->code.tasks.resize(1);
+    task& work = own_plan_->code.tasks.front();
+    work.kind = sends ? action::send : action::receive;
+    work.link = 0;
+    work.length = work.segment = sent.length();
+    (sends ? work.left : work.target).assign(1, {{byte_range::output, 0, work.length}});
+    own_plan_->code.links.resize(1);
+    program::link& link = own_plan_->code.links.front();
+    link.peer = other;
+    link.sends.assign(sends ? 1 : 0, 0);
+    link.receives.assign(sends ? 0 : 1, 0);
+    link.inbound = sends ? 0 : work.length;
+    reset(own_plan_, sent.bytes > 0 ? data : operands{nullptr, &token_});
   }
 
   void wake_all() {
@@ -287,6 +331,8 @@ struct operation {
   }
 
   std::vector<operation*>& runnable_;
+  std::shared_ptr<prepared> own_plan_;
+  std::byte token_{};  // what an empty message carries
 };
 
 /// An operation's business with one peer.

@@ -56,6 +56,7 @@ struct outbound {
   explicit outbound(std::pmr::memory_resource* nodes)
       : granted(nodes),
         on_credit(nodes),
+        envelopes(nodes),
         grants_due(nodes),
         grants_deferred(nodes),
         early_grants(nodes),
@@ -66,6 +67,7 @@ struct outbound {
   pace_clock pace{};
   by_urgency granted;      // operations that may have bytes to send within a grant,
   by_urgency on_credit;    // or beyond one
+  by_age envelopes;        // sends of which the peer has yet to hear
   by_age grants_due;       // operations that have room to tell of
   by_age grants_deferred;  // and those that need to only if the peer runs short of credit
   std::pmr::map<stream_id, frame_header> early_grants;     // for operations not yet begun here
@@ -125,12 +127,13 @@ struct peer {  // NOLINT(clang-analyzer-optin.performance.Padding): members are 
   pipe_state pipe = pipe_state::unopened;
   presence standing = presence::member;
   parting goodbye = parting::not_yet;
-  bool partner = false;  // in a group that closed well, so it may still need what was sent
+  bool partner = false;     // in a group that closed well, so it may still need what was sent
+  bool only_asked = false;  // its pipe was opened to see if it is there, and nothing has come
   std::string how_lost{};
   instant absent_since = instant::max();  // when it stopped being present
 
   std::pmr::map<operation_id, operation_link> operations;  // that have business with it
-  std::size_t awaited = 0;                                 // those of them with some left
+  std::size_t awaited = 0;  // those of them with some left, and posted receives
   std::vector<control_message> messages{};
   bool listed = false;  // among those to write to
 

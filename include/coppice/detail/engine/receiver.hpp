@@ -3,6 +3,7 @@
 
 #include <coppice/detail/engine/context.hpp>
 #include <coppice/detail/engine/group_table.hpp>
+#include <coppice/detail/engine/matcher.hpp>
 #include <coppice/detail/engine/peer_table.hpp>
 #include <coppice/detail/engine/sender.hpp>
 
@@ -30,8 +31,13 @@ class control_handler {
 class receiver {
  public:
   receiver(engine_context& context, peer_table& peers, group_table& groups, sender& out,
-           control_handler& control)
-      : context_(context), peers_(peers), groups_(groups), sender_(out), control_(control) {}
+           matcher& receives, control_handler& control)
+      : context_(context),
+        peers_(peers),
+        groups_(groups),
+        sender_(out),
+        matcher_(receives),
+        control_(control) {}
 
   static std::span<std::byte> room(peer& from) {
     inbound& in = from.in;
@@ -211,10 +217,11 @@ class receiver {
     from.out.credit += header.credit;
     if (header.credit > 0 && !from.out.on_credit.empty()) peers_.want_write(from);
     if (kind == frame_kind::data || kind == frame_kind::data_on_credit) return begin_data(from);
-    if (kind < frame_kind::data || kind > frame_kind::steered)
+    if (kind < frame_kind::data || kind > frame_kind::envelope)
       return violated(from, "a frame of an unknown kind");
     if (!has_proper_length(header)) return violated(from, "a frame of the wrong length");
     if (kind == frame_kind::grant || kind == frame_kind::window) return take_grant(from);
+    if (kind == frame_kind::envelope) return take_envelope(from);
     if (kind == frame_kind::credit) return;
     from.in.text.resize(from.in.payload_left = header.length());
     if (from.in.payload_left == 0) control_.read_message(from);
@@ -245,7 +252,17 @@ class receiver {
       return violated(from, "more than its credit");
     }
     in.payload_left = header.length();
-    if (const operation_link mine = from.business(header.id()); mine.op) {
+    operation_link mine = from.business(header.id());
+    std::uint64_t arrival = 0;
+    if (!mine.op) {
+      if (!is_still_to_begin(from, on_credit)) return discard(from, cost);
+      if (is_message(header.channel)) {
+        const std::size_t before = from.operations.size();
+        arrival = matcher_.arrive(from, header);
+        if (from.operations.size() > before) mine = from.business(header.id());
+      }
+    }
+    if (mine.op) {
       operation& op = *mine.op;
       const int id = op.among->disputed ? -1 : announce(from, mine, header);
       if (id < 0) return discard(from, cost);
@@ -257,19 +274,43 @@ class receiver {
         return repay(from, cost);
       }
       if (!on_credit) return violated(from, "data that was not granted");
-    } else if (groups_.has_ended(header.group)) {
-      control_.came_late(from);
-      return discard(from, cost);
-    } else if (groups_.has_begun(header.id(), from.rank)) {
-      control_.dispute(from, header.id());
-      return discard(from, cost);
-    } else if (!on_credit) {
-      if (groups_.find(header.group)) return violated(from, "data that was not granted");
-      return discard(from, cost);  // its group failed too long ago to be remembered
     }
-    in.held = &in.unexpected.add(header);
+    in.held = &in.unexpected.add(header, arrival);
     in.target = sink::unexpected;
     if (in.pressed()) sender_.relieve(from);
+  }
+
+  /// Of the call that a data frame names, which is not running. If not, the peer hears why.
+  bool is_still_to_begin(peer& from, bool on_credit) {
+    const frame_header& header = from.in.header;
+    if (groups_.has_ended(header.group)) {
+      control_.came_late(from);
+    } else if (groups_.has_begun(header.id(), from.rank)) {
+      control_.dispute(from, header.id());
+    } else if (on_credit) {
+      return true;
+    } else if (groups_.find(header.group)) {  // or else it failed too long ago to be remembered
+      violated(from, "data that was not granted");
+    }
+    return false;
+  }
+
+  void take_envelope(peer& from) {
+    const frame_header& header = from.in.header;
+    if (!is_message(header.channel)) return violated(from, "an envelope for no message");
+    if (groups_.has_ended(header.group)) return control_.came_late(from);
+    if (!groups_.has_begun(header.id(), from.rank)) return void(matcher_.arrive(from, header));
+    if (const operation_link mine = from.business(header.id()); mine.op)
+      object_to_message(from, *mine.op, header);
+  }
+
+  /// Fails the group if a receive that has taken its number is not for that message.
+  void object_to_message(const peer& from, operation& op, const frame_header& header) {
+    if (header.value == op.seal_of(0)) return;
+    groups_.raise(*op.among,
+                  context_.blame(errc::mismatch, from.rank,
+                                 {op.wanted.objection(envelope::from_seal(header.value),
+                                                      context_.name_of(context_.rank))}));
   }
 
   void discard(peer& from, std::uint64_t cost) {
@@ -289,9 +330,11 @@ class receiver {
         if (op.task_at(id).window > 0) op.wake(id);  // its sender may now be out of grant
         return id;
       }
-      // The seal of another signature is all but certain to give an absurd length.
-      if (const std::uint64_t theirs = header.value - op.entry.record.signature;
-          theirs >> 44U == 0) {
+      if (is_message(header.channel)) {
+        object_to_message(from, op, header);
+      } else if (const std::uint64_t theirs = header.value - op.entry.record.signature;
+                 theirs >> 44U == 0) {
+        // The seal of another signature is all but certain to give an absurd length.
         groups_.raise(*op.among,
                       context_.blame(errc::mismatch, from.rank,
                                      {"sends ", theirs, " bytes where ",
@@ -337,6 +380,7 @@ class receiver {
   peer_table& peers_;
   group_table& groups_;
   sender& sender_;
+  matcher& matcher_;
   control_handler& control_;
   std::vector<const group*> observed_;
 };

@@ -34,7 +34,10 @@ class roll_call {
     op.roll.called = op.roll.warned = false;
     op.roll.answers.clear();
     op.roll.answers.reserve(op.links.size());
-    set_alarm(op, op.deadline == instant::max() ? op.deadline : op.deadline - 2 * lead_of(op));
+    // A posted receive's deadline is the matcher's business.
+    const bool posted = op.unfinished > 0 && op.done.empty();
+    set_alarm(op, op.deadline == instant::max() || posted ? instant::max()
+                                                          : op.deadline - 2 * lead_of(op));
   }
 
   void end(const operation& op) {

@@ -30,6 +30,15 @@ class sender {
     return context_.settings.pacing || link.binding ? link.pace : rate{};
   }
 
+  /// The receiver is to hear of messages in the order in which they begin, whichever is urgent.
+  void announce(operation& send) {
+    operation::link_state& link = send.links.front();
+    link.envelope_due = true;
+    outbound::by_age& due = link.other->out.envelopes;
+    due.emplace_hint(due.end(), send.serial, operation_link{&send, 0});
+    peers_.want_write(*link.other);
+  }
+
   /// A send may have more bytes that can go.
   void offer_data(operation& op, int id) {
     const operation_link mine{&op, op.task_at(id).link};
@@ -78,6 +87,7 @@ class sender {
     outbound& out = link.other->out;
     if (link.queued_granted) out.granted.erase(urgency_of(mine));
     if (link.queued_on_credit) out.on_credit.erase(urgency_of(mine));
+    if (link.envelope_due) out.envelopes.erase(mine.op->serial);
     if (link.grant_due) out.grants_due.erase(mine.op->serial);
     if (link.grant_deferred) out.grants_deferred.erase(mine.op->serial);
   }
@@ -171,7 +181,7 @@ class sender {
       frames.add(frame_header::of(closing_ ? frame_kind::goodbye : frame_kind::farewell));
       to.goodbye = parting::said;
     } else if (adds) {
-      more = add_grants(to) || add_data(to) || add_chunks(to);
+      more = add_grants(to) || add_envelopes(to) || add_data(to) || add_chunks(to);
       // Grants and data have taken the credit along, but messages do not.
       if (frames.has_room() && to.in.owed >= to.in.allowance() / 4) {
         frames.add(with_credit(to, frame_header::of(frame_kind::credit)));
@@ -233,6 +243,41 @@ class sender {
     return false;
   }
 
+  /// Returns whether some did not fit. A short message that can go at once needs none.
+  bool add_envelopes(peer& to) {
+    for (outbound::by_age& due = to.out.envelopes; !due.empty(); due.erase(due.begin())) {
+      if (!to.out.frames.has_room()) return true;
+      const operation_link mine = due.begin()->second;
+      operation& op = *mine.op;
+      const std::uint64_t length = op.task_at(0).length;
+      mine.state().envelope_due = false;
+      if (length <= short_step::longest && sendable(to, op.states[0]) == length &&
+          !pace_of(mine.code()).limited()) {
+        add_frame(to, {&op, 0, length});
+      } else {
+        to.out.frames.add(frame_header::of(frame_kind::envelope, op.entry.id, op.seal_of(0)));
+      }
+    }
+    return false;
+  }
+
+  /// Returns how many of the bytes it holds.
+  static std::uint64_t add_frame(peer& to, const choice& next) {
+    const auto [op, id, most] = next;
+    const operation_link mine{op, op->task_at(id).link};
+    operation::task_state& stream = op->states[id];
+    const bool granted = stream.moved < stream.granted;
+    const frame_header plain =
+        frame_header::of(granted ? frame_kind::data : frame_kind::data_on_credit, op->entry.id,
+                         op->seal_of(id), op->task_at(id).stream);
+    const std::uint64_t bytes = to.out.frames.add_data(with_credit(to, plain), *op, id, most);
+    stream.moved += bytes;
+    requeue(mine, bytes);
+    enqueue(mine, stream);
+    if (!granted) to.out.credit -= unexpected_queue::cost_of(bytes);
+    return bytes;
+  }
+
   /// Returns whether more is ready.
   bool add_data(peer& to) {
     for (std::uint64_t total = 0;;) {
@@ -248,20 +293,10 @@ class sender {
       const std::uint64_t limit = frame_limit(to, pace, work.segment, context_.now - due);
       if (!to.out.frames.has_room() || (total > 0 && total + std::min(ready, limit) > limit))
         return true;
-      operation::task_state& stream = op->states[id];
-      const bool granted = stream.moved < stream.granted;
-      const frame_header plain =
-          frame_header::of(granted ? frame_kind::data : frame_kind::data_on_credit, op->entry.id,
-                           op->seal_of(id), work.stream);
-      const std::uint64_t bytes =
-          to.out.frames.add_data(with_credit(to, plain), *op, id, std::min(ready, limit));
-      stream.moved += bytes;
-      requeue(mine, bytes);
-      enqueue(mine, stream);
+      const std::uint64_t bytes = add_frame(to, {op, id, std::min(ready, limit)});
+      const bool last = op->states[id].moved == work.length;
       total += bytes;
-      if (!granted) to.out.credit -= unexpected_queue::cost_of(bytes);
-      if (pace.limited())
-        to.out.pace.sent({bytes, pace, mine.code().binding, stream.moved == work.length}, due);
+      if (pace.limited()) to.out.pace.sent({bytes, pace, mine.code().binding, last}, due);
     }
   }
 

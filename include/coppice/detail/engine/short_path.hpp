@@ -42,7 +42,7 @@ class short_path {
   };
 
   short_path(engine_context& context, peer_table& peers, const group_table& groups,
-             const operation_table& operations, receiver& in, const sender& out,
+             const operation_table& operations, receiver& in, const sender& out, matcher& receives,
              transport_set& pipes)
       : context_(context),
         peers_(peers),
@@ -50,6 +50,7 @@ class short_path {
         operations_(operations),
         receiver_(in),
         sender_(out),
+        matcher_(receives),
         pipes_(pipes),
         scratch_(context.settings.memory) {}
 
@@ -96,6 +97,7 @@ class short_path {
       if (!await_receive() || !do_ready_steps()) return outcome::interrupted;
     }
     known.among->calls.record(*known.channel, known.entry);
+    matcher_.claim(known.entry);
     context_.note_progress();
     const bool quiet = now - last_poll < longest_neglect && !peers_.has_writes() &&
                        !groups_.has_suspicions() && !groups_.has_new_failures();
@@ -153,7 +155,8 @@ class short_path {
             field(made.root, 32) | how.key,
             field(made.kind, 0) | field(made.reduction.order, 8) | field(made.reduction.exact, 16) |
                 field(made.sends, 17) | field(how.reproducible, 18) | field(how.sustained, 19) |
-                field(how.steering != nullptr, 20) | field(made.reduction.id.bits(), 32)};
+                field(how.steering != nullptr, 20) | field(made.match, 24) |
+                field(made.reduction.id.bits(), 32)};
   }
 
   /// Calls that differ only in their kind, their peer or their operator seldom share a slot.
@@ -292,6 +295,7 @@ class short_path {
   const operation_table& operations_;
   receiver& receiver_;
   const sender& sender_;
+  matcher& matcher_;
   transport_set& pipes_;
   std::array<shortcut, 64> shortcuts_{};
   raw_memory scratch_;

@@ -17,6 +17,7 @@ class unexpected_queue {
   struct alignas(8) frame {
     frame_header header;
     std::size_t* offset = nullptr;  // its entry in the index
+    std::uint64_t arrival = 0;      // of a message: see matcher::arrive
     std::uint32_t arrived = 0;
     std::uint32_t taken = 0;
 
@@ -42,14 +43,14 @@ class unexpected_queue {
   std::size_t held() const { return held_; }
 
   /// The frame must fit beside those held. Earlier frames may move.
-  frame& add(const frame_header& header) {
+  frame& add(const frame_header& header, std::uint64_t arrival) {
     const std::size_t cost = cost_of(header.length());
     // Compacting before the end is reached keeps to pages that are already in use.
     if (end_ + cost > memory_.size() || end_ > 4 * held_ + 65536) compact();
     std::size_t& offset = index_.emplace_hint(index_.end(), header.stream_of(), end_)->second;
     end_ += cost;
     held_ += cost;
-    return *new (memory_.data() + offset) frame{header, &offset};
+    return *new (memory_.data() + offset) frame{header, &offset, arrival};
   }
 
   /// Offers the frames of those streams to `take`, each stream's in order, until it returns false.

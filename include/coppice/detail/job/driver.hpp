@@ -29,10 +29,13 @@ struct ticket {
   std::size_t unfinished = 0;
   std::exception_ptr thrown{};
   std::error_code code{};
+  received message{};
+  bool dismissed = false;  // a receive that has ended unmatched, in a group that goes on
 
   // A request's.
   std::shared_ptr<group> among{};
   std::uint64_t handle = 0;
+  operation* last_part = nullptr;  // until it has ended
   std::unique_ptr<callback> next{};
   std::thread::id calling{};         // the thread that is in the callback
   std::shared_ptr<ticket> itself{};  // until it has ended
@@ -130,6 +133,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   transport_set& pipes() { return *pipes_; }
   instant now() const { return pipes_->now(); }
   instant last_poll() const { return last_poll_; }
+  std::uint64_t endings() const { return endings_; }  // of calls and of callbacks
   bool is_idle() const { return engine_.is_idle() && due_ == 0; }
   bool has_progress_thread() const { return thread_.joinable() && !only_answers_; }
 
@@ -146,6 +150,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
       for (operation* op : reserved_) engine_.give_back(*op);
       throw;
     }
+    call.last_part = reserved_.back();
     launch(call, among, [&] {
       for (operation* op : reserved_) engine_.start(*op, &call, deadline);
     });
@@ -167,15 +172,18 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     advance(time);
   }
 
-  /// Returns once `done()` holds. Any thread that has the lock may ask it.
+  /// Returns once `done()` holds, or at the limit. Any thread that has the lock may ask it.
   template <class Done>
-  void wait(Done done) {
+  void wait(Done done, instant limit = instant::max()) {
+    const int timed = limit == instant::max() ? 0 : 1;
     note_thread();
     std::atomic<int>* const among_kin = kin_waiting_.get();
     if (among_kin) ++*among_kin;
     ++waiting_;
-    work_until({[](void* self) { return (*static_cast<Done*>(self))(); }, &done},
+    timed_waits_ += timed;
+    work_until({[](void* self) { return (*static_cast<Done*>(self))(); }, &done, limit},
                engine_.context().settings.spin);
+    timed_waits_ -= timed;
     --waiting_;
     if (among_kin) --*among_kin;
   }
@@ -263,6 +271,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   struct condition {
     bool (*holds)(void*);
     void* argument;
+    instant limit = instant::max();
 
     bool operator()() const { return holds(argument); }
   };
@@ -347,7 +356,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     for (instant busy_at = time;; time = now()) {
       bool more = !working_ && advance(time);
       more |= run_callbacks();
-      if (done()) break;
+      if (done() || time >= done.limit) break;
       if (more) busy_at = time;
       if (!working_ && (more || time - busy_at < spin)) {
         if (poll_pipes(time)) busy_at = time;
@@ -355,7 +364,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
       } else if (working_ || asleep_ || engine_.is_stopped()) {
         follow(done);
       } else {
-        sleep();
+        sleep(done.limit);
         busy_at = last_poll_;
         give_way();  // a transport that refuses to sleep must not keep other threads out
       }
@@ -372,12 +381,16 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   void follow(const condition& done) {
     if (!working_ && asleep_) rouse();
     followers_.push_back(&done);
-    changed_.wait(lock_);
+    if (done.limit == instant::max()) {
+      changed_.wait(lock_);
+    } else {
+      changed_.wait_until(lock_, done.limit);
+    }
     std::erase(followers_, &done);
   }
 
-  void sleep() {
-    instant until = engine_.next_deadline();
+  void sleep(instant limit) {
+    instant until = std::min(engine_.next_deadline(), limit);
     engine_.listen_until(until);
     if (!lock_.is_shared() && !sleeper_) {
       guarded([&] { return pipes_->wait(until), true; });
@@ -405,7 +418,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   }
 
   bool advance(instant time) {
-    const bool blocked = waiting_ > 0 && !several_users_;
+    const bool blocked = waiting_ > 0 && timed_waits_ == 0 && !several_users_;
     const bool more = guarded(
         [&] { return engine_.advance(time, blocked, [&](const operation& op) { ended(op); }); });
     if (std::any_of(followers_.begin(), followers_.end(), [](auto* done) { return (*done)(); }))
@@ -431,15 +444,24 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     if (!among.failure) return;
     among.reported = true;
     call.code = among.failure->code;
-    if (!call.thrown)
+    if (std::exchange(call.dismissed, false) || !call.thrown)
       call.thrown = std::make_exception_ptr(engine_.context().error_of(call.name, *among.failure));
+  }
+
+  void note_dismissal(ticket& call, const fault& why) {
+    call.dismissed = true;
+    call.code = why.code;
+    call.thrown = std::make_exception_ptr(engine_.context().error_of(call.name, why));
   }
 
   void ended(const operation& op) {
     ticket& call = *static_cast<ticket*>(op.owner);
     if (op.failed && op.thrown) call.thrown = op.thrown;
     if (op.failed) note_failure(call, *op.among);
+    if (!op.failed && op.dismissal) note_dismissal(call, *op.dismissal);
+    if (!op.failed && op.found.rank != any_rank) call.message = op.found;
     if (--call.unfinished > 0) return;
+    ++endings_;
     if (asleep_) rouse();
     if (!call.itself) return;
     news_ = true;
@@ -476,6 +498,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
       }
       call->calling = {};
       --among->callbacks;
+      ++endings_;
       changed_.notify_all();
       rouse();
     }
@@ -500,6 +523,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   bool is_outgrown_ = false;
   shared_count kin_waiting_;  // the user's threads, in the jobs that have grown out of each other
   int waiting_ = 0;           // the user's threads
+  int timed_waits_ = 0;       // those of them that will go on in any case
   bool working_ = false;      // a thread has let go of the lock only to give way
   bool asleep_ = false;
   bool rung_ = false;
@@ -515,6 +539,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   std::shared_ptr<ticket> first_due_;
   ticket* last_due_ = nullptr;
   std::size_t due_ = 0;
+  std::uint64_t endings_ = 0;
 };
 
 }  // namespace coppice::detail

@@ -8,6 +8,7 @@
 #include <coppice/detail/job/group_plans.hpp>
 #include <coppice/detail/job/job.hpp>
 #include <coppice/detail/job/membership.hpp>
+#include <coppice/detail/job/message_calls.hpp>
 #include <coppice/detail/job/recovery.hpp>
 #include <coppice/detail/job/repeated_call.hpp>
 #include <coppice/detail/job/started_call.hpp>
@@ -66,6 +67,13 @@ class job_group final : public backend,
     run(calls, how, nullptr);
   }
 
+  received receive(std::span<const invocation> calls, const options& how) override {
+    ticket call{name_of_call(calls)};
+    const submission made = submit(call, calls, how, nullptr, true);
+    await(call);
+    return call.message;
+  }
+
   request start(const invocation& made, const options& how) override {
     invocation lasting = made;
     std::shared_ptr<started_call> call;
@@ -75,6 +83,7 @@ class job_group final : public backend,
   }
 
   prepared_call prepare(const invocation& made, const options& how) override {
+    check_messages({&made, 1}, how.key, rank(), size());
     auto steps = std::make_unique<prepared_routine>(shared_from_this(), made, how);
     const std::unique_lock planning = lock_plans();
     plans_.refresh(steps->plan, job_->settings, steps->made, how);
@@ -85,10 +94,10 @@ class job_group final : public backend,
 
   void refuse(std::span<const invocation> calls, std::uint32_t key) override {
     const driver::access held(*driver_);
-    check_open(name_of(calls.front()));
+    check_open(name_of_call(calls));
     try {
       std::vector<int> ranks;
-      for (const invocation& made : calls) {
+      for (const invocation& made : planned_among(calls)) {
         const std::optional<call_channel> channel = channel_of(made, key, rank(), size(), ranks);
         if (channel) core().refuse(group_, channel->id, channel->peer);
         if (job_->settings.checked && group_plans::is_for_all(made))
@@ -438,6 +447,7 @@ class job_group final : public backend,
     if (so_far == outcome::done || so_far == outcome::unknown) return took_short_path_;
     ticket call{name_of(made)};
     if (so_far == outcome::interrupted) {
+      if (may_end_unmatched(made, how, true)) return false;  // it has done nothing yet
       driver_->take_over(call, group_, deadline_of(how));
     } else {
       driver_->start(call, {}, group_, instant::max());
@@ -448,8 +458,10 @@ class job_group final : public backend,
 
   request start(const std::shared_ptr<started_call>& call, const invocation& made,
                 const options& how, kept_plan* kept) {
-    static_cast<ticket&>(*call) = {
-        .name = name_of(made), .among = {shared_from_this(), &group_}, .handle = made.handle};
+    static_cast<ticket&>(*call) = {.name = name_of_call({&made, 1}),
+                                   .among = {shared_from_this(), &group_},
+                                   .handle = made.handle};
+    call->withdrawn = false;
     submission started = submit(*call, {&made, 1}, how, kept, false);
     call->memory = std::move(started.rates);
     if (call->unfinished > 0) call->itself = call;
@@ -465,9 +477,10 @@ class job_group final : public backend,
   /// The one way into the engine, for every form of call. It returns with the job's lock held.
   submission submit(ticket& call, std::span<const invocation> calls, const options& how,
                     kept_plan* kept, bool blocking) {
+    check_messages(calls, how.key, rank(), size());
     return or_refuse(calls, how, [&] {
       const std::unique_lock planning = lock_plans();
-      group_plans::parts& parts = plans_.plan(job_->settings, calls, how, kept);
+      group_plans::parts& parts = plans_.plan(job_->settings, planned_among(calls), how, kept);
       submission made{driver::access(*driver_), std::move(parts.rates)};
       check_open(call.name);
       if (made.rates) {
@@ -483,6 +496,7 @@ class job_group final : public backend,
       }
       last_plan_ = parts.all.empty() ? nullptr : parts.all.back().plan;
       took_short_path_ = false;
+      add_matching(parts.all, calls.back(), how, blocking, group_, context().net);
       driver_->start(call, parts.all, group_, deadline_of(how));
       cancel_if_released();
       return made;

@@ -50,6 +50,17 @@ class bell {
   bool rung_ = false;
 };
 
+/// It is never withdrawn, so the sender is given room before it asks.
+inline request start_fixed_receive(communicator& pair, std::span<std::byte> room, int peer,
+                                   std::uint32_t key, std::error_code& code) {
+  request started;
+  without_throwing(code, [&] {
+    started = backend_of(pair).start(
+        {.kind = collective::send_receive, .output = room, .root = peer}, {.key = key});
+  });
+  return started;
+}
+
 /// A send or a receive, with its buffer.
 class transfer {
  public:
@@ -174,7 +185,7 @@ class channel {
     const int other = 1 - pair_.rank();
     std::error_code refused;
     request started = sends ? pair_.isend(made->bytes(), other, {.key = key}, refused)
-                            : pair_.ireceive(made->bytes(), other, {.key = key}, refused);
+                            : start_fixed_receive(pair_, made->bytes(), other, key, refused);
     refused ? end(refused) : started.then(end);
   }
 
