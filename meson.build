@@ -39,6 +39,7 @@ endforeach
 
 # Only the headers of these are needed: each is loaded when it is chosen.
 loaded = {'ofi': ['libfabric', '>=1.11'], 'ucx': ['ucx', '>=1.12'], 'pmix': ['pmix', '>=3']}
+loaded += {'yaml': ['yaml-0.1', '>=0.1.7']}
 loaded_args = []
 foreach name, package : has_transports ? loaded : {}
   found = dependency(package[0], version: package[1], method: 'pkg-config', required: get_option(name))

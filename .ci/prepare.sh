@@ -24,6 +24,7 @@ is_present() {
     libboost-dev) has_header boost/asio.hpp ;;
     libtomlplusplus-dev) pkg-config --exists tomlplusplus 2>/dev/null ;;
     libpugixml-dev) pkg-config --exists pugixml 2>/dev/null ;;
+    libyaml-dev) pkg-config --exists yaml-0.1 2>/dev/null ;;
     libssl-dev) pkg-config --exists openssl 2>/dev/null ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
     doctest-dev) has_header doctest/doctest.h ;;
@@ -48,7 +49,7 @@ need() {
 
 need_to_build() {
   need g++ meson ninja-build pkg-config libboost-dev libtomlplusplus-dev libpugixml-dev \
-    libssl-dev libcli11-dev nlohmann-json3-dev "$@"
+    libyaml-dev libssl-dev libcli11-dev nlohmann-json3-dev "$@"
 }
 
 need_to_test() {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <coppice/detail/fabric/headers.hpp>
-#include <coppice/error.hpp>
+#include <coppice/formats/detail/loaded_library.hpp>
 
 #include <array>
 #include <mutex>
@@ -40,28 +40,5 @@ class signal_keeper {
   std::lock_guard<std::mutex> turn_{turns()};
   std::array<struct sigaction, count> before_{};
 };
-
-/// It is never unloaded: both libraries leave threads and hooks behind.
-class loaded_library {
- public:
-  explicit loaded_library(const char* name)
-      : name_(name), handle_(::dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
-    if (!handle_) fail(errc::unsupported, {name, " cannot be loaded: ", ::dlerror()});
-  }
-
-  void* find(const char* symbol) const {
-    void* const found = ::dlsym(handle_, symbol);
-    if (!found) fail(errc::unsupported, {name_, " is too old: it has no ", symbol});
-    return found;
-  }
-
- private:
-  const char* name_;
-  void* handle_;
-};
-
-/// Declares a member that stands for the C function of that name, in a struct with a `library`.
-#define COPPICE_DETAIL_IMPORT(name) \
-  decltype(&::name) const name = reinterpret_cast<decltype(&::name)>(library.find(#name))
 
 }  // namespace coppice::detail
