@@ -44,6 +44,7 @@ def bench(coppice, name, places):
     [
         ("hostfile", [None, None]),
         ("topology.conf", ["spine/rack1", "spine/rack2"]),
+        ("topology.yaml#gpu", ["cluster/b1", "cluster/b2"]),
         ("pairs.csv", ["Zürich", "New York", "Lyon"]),
         ("ring.graphml", ["R&D", "Zürich"]),
     ],

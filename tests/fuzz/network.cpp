@@ -55,7 +55,7 @@ void check(const imported_network& imported) {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   const std::string_view text(reinterpret_cast<const char*>(data), size);
-  const char* const name = std::array{"in.csv", "in.toml", "in", "in"}[size % 4];
+  const char* const name = std::array{"in.csv", "in.toml", "in.yaml", "in"}[size % 4];
   imported_network imported;
   if (!is_accepted([&] { imported = parse_any_network(text, name); })) return 0;
   if (!is_small(imported.description)) return -1;

@@ -1,62 +1,19 @@
 // Other programs' formats, as people save them.
-#include <coppice/formats/any_network.hpp>
-#include <coppice/network/network.hpp>
-
-#include <doctest/doctest.h>
-
 #include <string>
 #include <vector>
 
-#include "../network/refusal.hpp"
+#include "helpers.hpp"
 
 namespace format_tests {
 
-using namespace coppice;
-using namespace std::chrono_literals;
-using doctest::Contains;
-
-constexpr std::uint64_t mega = 1'000'000;
-
-std::string sample(const std::string& name) {
-  return detail::read_text_file(COPPICE_SOURCE_DIR "/tests/import/files/" + name);
-}
-
-/// The network that the other ranks of a job get, from the text that rank 0 hands out.
-network network_in(const std::string& text, const char* name = "f") {
-  return network(parse_network(parse_any_network(text, name).text, name));
-}
-
-std::string written(const std::string& text) {
-  return write_network(parse_any_network(text, "f").description);
-}
-
-doctest::String assumed(const std::string& text) {
-  std::string all;
-  for (const std::string& made : parse_any_network(text, "f").assumptions) all += made + "\n";
-  return all.c_str();
-}
-
-doctest::String mistake_in(const std::string& text) {
-  return refusal(errc::invalid_network, [&] { parse_any_network(text, "f"); }).c_str();
-}
-
-std::string replaced(std::string text, std::string_view old, std::string_view by) {
-  for (std::size_t at = 0; (at = text.find(old, at)) != std::string::npos; at += by.size()) {
-    text.replace(at, old.size(), by);
-  }
-  return text;
-}
-
-std::string repeated(std::string_view text, int count) {
-  std::string all;
-  for (int i = 0; i < count; ++i) all += replaced(std::string(text), "@", std::to_string(i));
-  return all;
-}
-
 TEST_CASE("every format reads the same however it was saved") {
-  for (const char* name : {"sites.toml", "topology.conf", "hostfile", "machinefile", "pairs.csv",
-                           "matrix.csv", "ring.graphml", "ring.gml"}) {
+  for (const char* name :
+       {"sites.toml", "topology.conf", "hostfile", "machinefile", "pairs.csv", "matrix.csv",
+        "ring.graphml", "ring.gml", "topology.yaml", "scontrol.txt", "latency.md", "remarks.csv"}) {
     CAPTURE(name);
+#ifndef COPPICE_DETAIL_YAML
+    if (std::string_view(name).ends_with(".yaml")) continue;  // slurm.cpp says so
+#endif
     const std::string text = sample(name);
     const std::string clean = written(text);
     const std::string latin = replaced(replaced(text, "ü", "\xFC"), "µ", "\xB5");
@@ -68,10 +25,11 @@ TEST_CASE("every format reads the same however it was saved") {
     }
     for (const std::string& saved :
          {"\xEF\xBB\xBF" + text, replaced(text, "\n", "\r\n"), replaced(text, "\n", "\r"),
-          replaced(text, "\n", " \n\n"), text.substr(0, text.size() - 1), latin,
+          replaced(text, "\n", " \t\n"), text.substr(0, text.size() - 1), latin,
           "\xFF\xFE" + little, "\xFE\xFF" + big, little}) {
       CHECK(written(saved) == clean);
     }
+    CHECK(written(replaced(text, "\n", " \n\t\n")) == clean);
   }
   CHECK(detail::plain_text(std::string("\xFF\xFE\x3C\xD8\x33\xDF", 6)) == "🌳");
   CHECK(detail::plain_text("1\x96\x32") == "1–2");

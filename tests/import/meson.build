@@ -1,1 +1,1 @@
-unit_sources += files('formats.cpp', 'writer.cpp')
+unit_sources += files('formats.cpp', 'slurm.cpp', 'tables.cpp', 'writer.cpp')

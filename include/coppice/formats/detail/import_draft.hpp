@@ -70,6 +70,28 @@ struct import_draft {
   }
 };
 
+/// Names for a message, such as the cases of an assumption of which each might be a mistake.
+class short_list {
+ public:
+  [[gnu::cold]] void add(std::string_view item) {
+    if (++count_ <= shown) text_ += concat({count_ > 1 ? ", " : "", item});
+  }
+
+  [[gnu::cold]] std::string text() const {
+    return count_ > shown ? concat({text_, " and ", count_ - shown, " more"}) : text_;
+  }
+
+  [[gnu::cold]] void state(const import_draft& draft, std::string_view sentence) const {
+    if (count_ > 0) draft.assume(sentence, text());
+  }
+
+ private:
+  static constexpr int shown = 8;
+
+  std::string text_;
+  int count_ = 0;
+};
+
 /// Numbers names from 0, in the order of their first sight.
 class name_index {
  public:
@@ -138,10 +160,15 @@ constexpr bool is_letter(char c) { return lower_case(c) >= 'a' && lower_case(c) 
   return false;
 }
 
+[[gnu::cold]] inline std::string_view take_whole_line(std::string_view& text) {
+  const std::string_view line = take_until(text, "\n");
+  skip(text, '\n');
+  return line;
+}
+
 /// Removes a line, and returns it without its comment.
 [[gnu::cold]] inline std::string_view take_line(std::string_view& text) {
-  std::string_view line = take_until(text, "\n");
-  skip(text, '\n');
+  std::string_view line = take_whole_line(text);
   return trimmed(take_until(line, "#"));
 }
 

@@ -21,6 +21,12 @@ struct heading {
   bool unclear_unit = false;  ///< "MB/S" could be bits or bytes.
 };
 
+inline constexpr const char* round_trip_words = "rtt ping round roundtrip";
+inline constexpr const char* time_words = "latency latencies delay delays lat owd";
+inline constexpr const char* rate_words =
+    "bandwidth bandwidths throughput goodput capacity rate rates bitrate speed bw linkspeed "
+    "linkspeedraw";
+
 /// Whether a word of `name` is among `words`. Words end at punctuation and at a new capital.
 [[gnu::cold]] inline bool mentions(std::string_view name, const char* words) {
   for (std::size_t start = 0, end = 0; start<name.size(); start = end> start ? end : end + 1) {
@@ -81,12 +87,10 @@ inline bool is_country(std::string_view name, std::string_view us, std::string_v
                "runtime duration interval timestamp date")) {
     return found;
   }
-  found.round_trip = mentions(name, "rtt ping round roundtrip");
-  if (found.round_trip || mentions(name, "latency latencies delay delays lat owd")) {
+  found.round_trip = mentions(name, round_trip_words);
+  if (found.round_trip || mentions(name, time_words)) {
     found.holds = heading::time;
-  } else if (mentions(name,
-                      "bandwidth bandwidths throughput goodput capacity rate rates bitrate "
-                      "speed bw linkspeed linkspeedraw")) {
+  } else if (mentions(name, rate_words)) {
     found.holds = heading::rate;
   }
   if (found.holds != heading::other) found.merit = 4;
@@ -109,6 +113,10 @@ inline bool is_country(std::string_view name, std::string_view us, std::string_v
   if (mentions(name, "max maximum")) found.merit -= 2;
   if (mentions(name, "min minimum")) found.merit += found.holds == heading::time ? 2 : -2;
   return found;
+}
+
+[[gnu::cold]] inline bool says_one_way(std::string_view text) {
+  return mentions(text, "oneway owd") || (mentions(text, "one") && mentions(text, "way"));
 }
 
 [[gnu::cold]] inline bool is_missing(std::string_view value) {
@@ -173,6 +181,22 @@ struct written_number {
     return out;
   }
 };
+
+inline bool is_zero(std::string_view number) {
+  const std::string_view digits = number.substr(0, number.find_first_not_of("+0123456789., "));
+  return has(digits, "0") && digits.find_first_of("123456789") == std::string_view::npos;
+}
+
+/// Whether a cell is a number, alone or with the unit of a rate or a time.
+[[gnu::cold]] inline bool is_measure(std::string_view cell) {
+  skip_any(cell, "+-");
+  const std::string_view digits = written_number(cell).digits;
+  if (digits.empty()) return is_among(cell, "inf");
+  std::string_view rest = cell.substr(digits.size());
+  if (skip(rest, 'e') || skip(rest, 'E')) skip_any(rest, "+-0123456789");
+  rest = trimmed(rest);
+  return rest.empty() || time_unit(rest) != 0 || rate_unit(rest) != 0;
+}
 
 /// The rate in free text such as "Lit Fibre (10 Gbps)", "OC-192c" or "STM-16", or 0.
 [[gnu::cold]] inline std::uint64_t rate_in_label(std::string_view label) {

@@ -86,6 +86,23 @@ inline std::string plain_text(std::string_view bytes) {
   return out;
 }
 
+/// Pasted text has no-break spaces and invisible marks.
+[[gnu::cold]] inline void tidy_spaces(std::string& text) {
+  std::size_t kept = 0;
+  for (std::string_view rest = text; !rest.empty();) {
+    if ((rest.front() & 0x80) != 0) {
+      if (consume(rest, "\xEF\xBB\xBF") || consume(rest, "\xE2\x80\x8B")) continue;
+      if (consume(rest, "\xC2\xA0") || consume(rest, "\xE2\x80\xAF")) {
+        text[kept++] = ' ';
+        continue;
+      }
+    }
+    text[kept++] = rest.front();
+    rest.remove_prefix(1);
+  }
+  text.resize(kept);
+}
+
 /// Why `name` cannot name a place or a host, or null if it can.
 [[gnu::noinline]] inline const char* fault_of_name(std::string_view name) {
   static_assert(longest_name == 255);

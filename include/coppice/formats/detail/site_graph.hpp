@@ -77,11 +77,6 @@ class site_graph {
     return host;
   }
 
-  static bool is_zero(std::string_view number) {
-    const std::string_view digits = number.substr(0, number.find_first_not_of("+0123456789., "));
-    return has(digits, "0") && digits.find_first_of("123456789") == std::string_view::npos;
-  }
-
   /// No two sites are no time apart, so vendors write 0 for a pair that they did not measure.
   void forget_zero_times() {
     for (edge& e : edges) {

@@ -1,4 +1,4 @@
-// Slurm's topology.conf. Each switch, block or ring becomes a place.
+// Slurm's switches, blocks, rings and toruses, from any of its files. Each becomes a place.
 #pragma once
 
 #include <coppice/detail/model/topology.hpp>
@@ -13,15 +13,35 @@
 
 namespace coppice::detail {
 
-class slurm_reader {
+struct slurm_group {
+  const import_draft* file = nullptr;  ///< The one that has it, for messages.
+  field name{};
+  field nodes{};
+  field switches{};
+  bool is_switch = true;
+  bool sums_up = false;  ///< Its nodes are those of the switches below it, as scontrol lists them.
+};
+
+class slurm_topology {
  public:
-  static constexpr const char* keys =
-      "switchname blockname ringname nodes switches linkspeed blocksizes";
+  explicit slurm_topology(const import_draft& draft) : draft_(draft) {}
 
-  explicit slurm_reader(const import_draft& draft) : draft_(draft) {}
+  /// The group's text must last until `finish`.
+  [[gnu::cold]] void add(const slurm_group& entry) {
+    const field& name = entry.name;
+    if (const char* fault = fault_of_name(name.value)) entry.file->refuse(name, fault);
+    if (name.value.find_first_of("/[,") != std::string_view::npos)
+      entry.file->refuse(name, "must be one plain name");
+    if (!names_.add(name.value)) entry.file->refuse(name, "is defined twice");
+    if (names_.size() > 65'536) entry.file->refuse(name, "passes the limit of 65536 switches");
+    if (!entry.is_switch) {
+      has_blocks_ = true;
+      draft_.assume("each block, ring or torus is a switch, and one more switch joins them all");
+    }
+    groups_.push_back({entry});
+  }
 
-  [[gnu::cold]] void read(std::string& text) {
-    read_lines(text);
+  [[gnu::cold]] void finish() {
     for (group& parent : groups_) find_children(parent);
     for (group& any : groups_) measure(any, 1);
     if (has_blocks_) draft_.add_place("cluster", 0).latency = latency_at(2);
@@ -35,11 +55,19 @@ class slurm_reader {
     draft_.assume("each switch's uplink carries half of what the ports below it could");
   }
 
+  /// Makes the whole network one switch, which has these groups' nodes and takes any other.
+  [[gnu::cold]] void finish_flat(const std::vector<slurm_group>& known) {
+    place& all = draft_.add_place("cluster", 0);
+    all.latency = latency_at(1);
+    draft_.net.default_place = all.name;
+    for (const slurm_group& entry : known) add_new_hosts(entry, room_, all);
+    draft_.assume(
+        "the hosts of a flat topology share one switch, 20 us apart, with ports of 10 Gbit/s; a "
+        "running job's ranks are all on it, whatever their hosts");
+  }
+
  private:
-  struct group {
-    field name{};
-    field nodes{};
-    field switches{};
+  struct group : slurm_group {
     std::size_t first_child = 0;  // in `children_`
     std::size_t end_of_children = 0;
     int height = 0;  // 0 before it is measured, and -1 meanwhile
@@ -49,77 +77,45 @@ class slurm_reader {
 
   static duration latency_at(int height) { return std::chrono::microseconds(10 + 10 * height); }
 
-  [[gnu::cold]] void read_lines(std::string& text) {
-    std::string_view rest = text;
-    for (int line = 1; !rest.empty(); ++line) {
-      const int first_line = line;
-      std::string_view whole = take_line(rest);
-      for (; whole.ends_with('\\'); ++line) {  // the next line continues it
-        const char* const gap = &whole.back();
-        const std::string_view more = take_line(rest);
-        const char* const resume = more.empty() ? gap + 1 : more.data();
-        std::fill_n(text.data() + (gap - text.data()), resume - gap, ' ');
-        whole = {whole.data(), resume + more.size()};  // NOLINT(*-data-usage): a range
-      }
-      read_line(trimmed(whole), first_line);
-    }
-  }
-
-  [[gnu::cold]] void read_line(std::string_view rest, int line) {
-    group entry;
-    while (!rest.empty()) {
-      const field item = take_setting(rest, line);
-      if (!is_among(item.key, keys)) {
-        draft_.refuse_key(item,
-                          "topology.conf has SwitchName, BlockName, RingName, Nodes, Switches, "
-                          "LinkSpeed and BlockSizes");
-      }
-      if (has(item.value, "=")) draft_.refuse(item, "runs into the next key");
-      if (is_among(item.key, "linkspeed blocksizes")) {
-        draft_.assume("LinkSpeed, which has no unit, and BlockSizes are not used");
-        continue;
-      }
-      field* slot = &entry.name;
-      if (is_among(item.key, "nodes")) slot = &entry.nodes;
-      if (is_among(item.key, "switches")) slot = &entry.switches;
-      if (slot->line != 0) draft_.refuse(item, "repeats what this line has said");
-      *slot = item;
-    }
-    if (entry.name.line == 0) {
-      if (entry.nodes.line + entry.switches.line == 0) return;
-      draft_.refuse(entry.nodes.line != 0 ? entry.nodes : entry.switches, "has no SwitchName");
-    }
-    const field& name = entry.name;
-    if (const char* fault = fault_of_name(name.value)) draft_.refuse(name, fault);
-    if (name.value.find_first_of("/[,") != std::string_view::npos)
-      draft_.refuse(name, "must be one plain name");
-    if (!names_.add(name.value)) draft_.refuse(name, "is defined twice");
-    if (names_.size() > 65'536) draft_.refuse(name, "passes the limit of 65536 switches");
-    if (!is_among(name.key, "switchname")) {
-      has_blocks_ = true;
-      draft_.assume("each block or ring is a switch, and one more switch joins them all");
-    }
-    groups_.push_back(entry);
-  }
-
-  /// Expands a list into `listed_`.
-  [[gnu::cold]] void expand(const field& item) {
+  /// Expands one of the group's lists into `listed_`.
+  [[gnu::cold]] void expand(const slurm_group& of, const field& item, std::size_t& room) {
     listed_.clear();
     if (item.value.empty()) return;
     try {
-      list_reader(item.value).append_hosts(listed_, room_);
+      list_reader(item.value).append_hosts(listed_, room);
     } catch (const error& complaint) {
-      draft_.refuse(item, item.value, complaint);
+      of.file->refuse(item, item.value, complaint);
     }
-    room_ -= listed_.size();
+    room -= listed_.size();
+  }
+
+  /// Gives `to` those of the group's nodes that have no place yet. Returns one that had, if any.
+  [[gnu::cold]] std::string_view add_new_hosts(const slurm_group& of, std::size_t& room,
+                                               place& to) {
+    std::string_view again;
+    expand(of, of.nodes, room);
+    for (std::string& host : listed_) {
+      if (const char* fault = fault_of_name(host)) of.file->refuse(of.nodes, fault);
+      if (hosts_.add(lower_case(host))) {
+        to.hosts.push_back(std::move(host));
+      } else if (again.empty()) {
+        again = host;
+      }
+    }
+    if (hosts_.size() > static_cast<int>(most_hosts)) {
+      of.file->refuse(of.nodes, "passes the limit of 1048576 listed hosts");
+    }
+    return again;
   }
 
   [[gnu::cold]] void find_children(group& parent) {
-    expand(parent.switches);
+    expand(parent, parent.switches, room_);
     parent.first_child = children_.size();
     for (const std::string& name : listed_) {
       const int child = names_.find(name);
-      if (child < 0) draft_.refuse({parent.switches.key, name, parent.name.line}, "is not defined");
+      if (child < 0) {
+        parent.file->refuse({parent.switches.key, name, parent.switches.line}, "is not defined");
+      }
       groups_[child].has_parent = true;
       children_.push_back(child);
     }
@@ -129,9 +125,10 @@ class slurm_reader {
   [[gnu::cold]] void measure(group& top, int depth) {
     if (top.height > 0) return;
     if (top.height < 0) {
-      draft_.refuse(top.name,
-                    "lies below itself: the switches form a cycle, as in a dump of a fabric, and "
-                    "only a hierarchy can be read");
+      top.file->refuse(
+          top.name,
+          "lies below itself: the switches form a cycle, as in a dump of a fabric, and "
+          "only a hierarchy can be read");
     }
     int height = depth;
     if (depth < place_graph::deepest) {
@@ -143,7 +140,7 @@ class slurm_reader {
       }
     }
     static_assert(place_graph::deepest == 32);
-    if (height >= place_graph::deepest) draft_.refuse(top.name, "is among over 31 levels");
+    if (height >= place_graph::deepest) top.file->refuse(top.name, "is among over 31 levels");
     top.height = height;
   }
 
@@ -156,17 +153,14 @@ class slurm_reader {
     }
     top.placed = true;
     std::string path = concat({above, top.name.value});
-    if (path.size() > longest_name) draft_.refuse(top.name, "has a path of over 255 bytes");
+    if (path.size() > longest_name) top.file->refuse(top.name, "has a path of over 255 bytes");
     const std::size_t index = draft_.net.places.size();
-    place& added = draft_.add_place(path, top.name.line);
+    place& added = draft_.add_place(path, top.file == &draft_ ? top.name.line : 0);
     added.latency = latency_at(top.height);
-    expand(top.nodes);
-    for (std::string& host : listed_) {
-      if (const char* fault = fault_of_name(host)) draft_.refuse(top.nodes, fault);
-      if (hosts_.add(lower_case(host))) {
-        added.hosts.push_back(std::move(host));
-      } else {
-        draft_.assume_of("a node that is listed again, such as {}, is on its first switch", host);
+    if (!top.sums_up) {
+      const std::string_view again = add_new_hosts(top, room_, added);
+      if (!again.empty()) {
+        draft_.assume_of("a node that is listed again, such as {}, is on its first switch", again);
       }
     }
     std::uint64_t hosts = added.hosts.size();
@@ -183,6 +177,10 @@ class slurm_reader {
                        top.name.value);
     }
     place& whole = draft_.net.places[index];
+    if (top.sums_up && !top.has_parent) {  // so that no node is lost, if no leaf has it
+      add_new_hosts(top, room_in_sums_, whole);
+      hosts += whole.hosts.size();
+    }
     whole.uplink = {default_port.bits_per_second / 2 * std::max<std::uint64_t>(hosts, 2)};
     whole.downlink = whole.uplink;
     whole.assumed = true;
@@ -196,6 +194,7 @@ class slurm_reader {
   std::vector<int> children_;
   std::vector<std::string> listed_;
   std::size_t room_ = most_hosts;
+  std::size_t room_in_sums_ = most_hosts;
   bool has_blocks_ = false;
 };
 
