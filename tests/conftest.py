@@ -2,7 +2,9 @@
 
 import functools
 import os
+import shutil
 import site
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -83,3 +85,28 @@ def forcing(carriers, name):
 @pytest.fixture(params=["shm", "tcp", "ofi", "ucx"])
 def forced(request, carriers):
     return forcing(carriers, request.param)
+
+
+@pytest.fixture(scope="session")
+def python_with():
+    """Gives the interpreter that has the Python package, if it also has these modules."""
+    python = os.environ.get("COPPICE_PYTHON")
+    if not python:
+        pytest.skip("COPPICE_PYTHON names no interpreter that has the Python package and PyTorch")
+
+    def having(*modules):
+        for module in modules:
+            finding = f"import importlib.util as u; exit(not u.find_spec({module!r}))"
+            if subprocess.run([python, "-c", finding], check=False).returncode:
+                pytest.skip(f"{python} has no {module}")
+        return python
+
+    return having
+
+
+@pytest.fixture(scope="session")
+def torchrun(request):
+    if not os.environ.get("COPPICE_PYTHON") and (path := shutil.which("torchrun")):
+        return [path]
+    python_with = request.getfixturevalue("python_with")
+    return [python_with("torch"), "-m", "torch.distributed.run"]

@@ -247,8 +247,8 @@ def test_what_runs_in_a_batch_script_is_not_taken_for_its_tasks(slurm, hosts, at
 
 
 @pytest.mark.parametrize("backend", ["static", "c10d"])
-def test_torchrun_on_two_hosts(hosts, attend, backend):
-    torchrun = [program("torchrun"), "--nnodes=2", "--nproc-per-node=2", "--no-python"]
+def test_torchrun_on_two_hosts(hosts, attend, torchrun, backend):
+    torchrun = [*torchrun, "--nnodes=2", "--nproc-per-node=2", "--no-python"]
     torchrun += [f"--rdzv-backend={backend}", "--rdzv-endpoint=node0:29500", "--rdzv-id=test"]
     agents = [
         hosts.start_family(host, *torchrun, f"--node-rank={host}", attend, 2, **ENV)
@@ -257,8 +257,8 @@ def test_torchrun_on_two_hosts(hosts, attend, backend):
     assert_whole_job("".join(outcome_of(agent).text for agent in agents), 4, times=2)
 
 
-def test_torchrun_restarts_a_job(hosts, attend):
+def test_torchrun_restarts_a_job(hosts, attend, torchrun):
     # The first time, rank 2 fails while the others wait for it.
     script = f'[ "$RANK$TORCHELASTIC_RESTART_COUNT" = 20 ] && sleep 1 && exit 1; exec {attend}'
-    torchrun = [program("torchrun"), "--standalone", "--nproc-per-node=3", "--max-restarts=1"]
+    torchrun = [*torchrun, "--standalone", "--nproc-per-node=3", "--max-restarts=1"]
     assert_whole_job(launch(hosts, *torchrun, "--no-python", "sh", "-c", script), 3)
