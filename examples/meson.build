@@ -3,7 +3,7 @@ foreach name : ['hello', 'multicast', 'epoll_loop', 'conjugate_gradients', 'repl
 endforeach
 
 # These take longer to optimise than to run.
-foreach name : ['custom_builder', 'coroutines', 'own_transport', 'publish']
+foreach name : ['active_messages', 'custom_builder', 'coroutines', 'own_transport', 'publish']
   tested_programs += executable(
     name,
     name + '.cpp',

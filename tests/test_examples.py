@@ -38,6 +38,11 @@ def test_multicast(lines_of):
     ]
 
 
+def test_active_messages(lines_of):
+    words = ["be 8", "is 4", "not 4", "or 4", "question 4", "that 4", "the 4", "to 8"]
+    assert lines_of("active_messages") == words
+
+
 def test_epoll_loop(lines_of):
     assert lines_of("epoll_loop") == [f"rank {r} has the sums 6 12 18 24 30" for r in range(4)]
 

@@ -75,6 +75,10 @@ asio::awaitable<void> move_data(communicator& comm) {
   co_await async_send(comm, me, (me + 1) % 3, use_awaitable);
   co_await async_receive(comm, one, (me + 2) % 3, use_awaitable);
   CHECK(one == (me + 2) % 3);
+  co_await async_send(comm, me, (me + 1) % 3, use_awaitable);
+  const received next = co_await async_probe<int>(comm, any_rank, use_awaitable);
+  const received taken = co_await async_receive_some(comm, three, any_rank, use_awaitable);
+  CHECK((next == received{(me + 2) % 3, 1, 0} && taken == next && three[0] == next.rank));
 
   const std::vector<std::uint64_t> counts{0, 1, 2};
   const std::vector<std::uint64_t> from_each(3, me);
@@ -246,9 +250,11 @@ TEST_CASE("a deadline wakes the loop, and either kind of code knows its cause") 
   boost::system::error_code boosts;
   async_receive(comm, never, 1, {.deadline = std::chrono::steady_clock::now() + 20ms},
                 asio::bind_executor(loop, [&](std::error_code code) { standard = code; }));
-  async_receive(comm, never, 1,
-                asio::bind_executor(loop, [&](boost::system::error_code code) { boosts = code; }));
+  async_receive_some(comm, never, 1, {.deadline = std::chrono::steady_clock::now() + 30ms},
+                     asio::bind_executor(loop, [&](boost::system::error_code code,
+                                                   received /*none*/) { boosts = code; }));
   loop.run();
+  CHECK_FALSE(comm.failure());
   CHECK(standard == errc::timed_out);
   CHECK((boosts == errc::timed_out));
   CHECK(boosts.message() == standard.message());

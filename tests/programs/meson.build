@@ -1,4 +1,4 @@
-foreach name : ['collectives', 'scenario', 'threads', 'requests', 'failures', 'life_cycle', 'chaos']
+foreach name : ['collectives', 'scenario', 'threads', 'requests', 'messages', 'failures', 'life_cycle', 'chaos']
   tested_programs += executable(
     name,
     name + '.cpp',

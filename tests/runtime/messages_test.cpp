@@ -300,6 +300,39 @@ TEST_CASE("wrong arguments of a message are refused, and the communicator goes o
   });
 }
 
+TEST_CASE("a send that could not start keeps its place") {
+  simulate(2, [](communicator& comm, simulated_job& job) {
+    int value = 0;
+    if (comm.rank() == 0) {
+      CHECK(code_of([&] { comm.receive_some(value, any_rank); }) == errc::mismatch);
+      return;
+    }
+    const detail::invocation wrong{
+        .kind = collective::send_receive, .element_size = 0, .sends = true};
+    CHECK(code_of([&] { backend_of(comm).run({&wrong, 1}, {}); }) == errc::invalid_argument);
+    comm.send(value, 0);
+    job.serve(comm, 1s);
+  });
+}
+
+TEST_CASE("a receive from a rank that freezes names it, and one that was away accuses nobody") {
+  simulate(2, [](communicator& comm, simulated_job& job) {
+    int value = 0;
+    if (comm.rank() == 1) {
+      job.serve(comm, 21s);
+      comm.send(value, 0);
+      return job.compute(20s);
+    }
+    request first = comm.ireceive(value, 1);
+    CHECK_FALSE(first.wait_until(job.now() + 1100ms));
+    job.compute(19s);
+    first.wait();
+    CHECK(code_of([&] { comm.receive_some(value, 1); }) == errc::timed_out);
+    CHECK(comm.loss_of(1));
+    CHECK(job.elapsed() < 27s);
+  });
+}
+
 TEST_CASE("wait_any gives each request once, in the order in which they end") {
   simulate(4, [](communicator& comm, simulated_job& job) {
     if (comm.rank() > 0) {
@@ -335,6 +368,8 @@ TEST_CASE("a receive ends alone once those who could send have closed") {
         int never = 0;
         CHECK(code_of([&] { comm.receive_some(never, peer); }) == errc::peer_failed);
         CHECK_FALSE(comm.failure());
+        CHECK(code_of([&] { comm.ireceive(never, 5).wait(); }) == errc::peer_failed);
+        CHECK(comm.failure());
       });
     }
   }

@@ -56,6 +56,36 @@ auto async_run(communicator& comm, prepared_call& step, Token&& token) {
                                       [&step] { return step.start(); });
 }
 
+/// The handler is also given the `received`.
+template <class Data, class Token>
+auto async_receive_some(communicator& comm, Data&& data, int peer, const options& how,
+                        Token&& token) {
+  if constexpr (detail::check_output<Data>()) {
+    return detail::start_asynchronously<received>(
+        comm, std::forward<Token>(token), [&comm, room = detail::elements_of(data), peer, how] {
+          return comm.ireceive_some(room, peer, how);
+        });
+  }
+}
+
+template <class Data, class Token>
+auto async_receive_some(communicator& comm, Data&& data, int peer, Token&& token) {
+  return async_receive_some(comm, std::forward<Data>(data), peer, options{},
+                            std::forward<Token>(token));
+}
+
+template <class Element = std::byte, class Token>
+auto async_probe(communicator& comm, int peer, const options& how, Token&& token) {
+  return detail::start_asynchronously<received>(
+      comm, std::forward<Token>(token),
+      [&comm, peer, how] { return comm.iprobe<Element>(peer, how); });
+}
+
+template <class Element = std::byte, class Token>
+auto async_probe(communicator& comm, int peer, Token&& token) {
+  return async_probe<Element>(comm, peer, options{}, std::forward<Token>(token));
+}
+
 // clang-format off
 
 COPPICE_ASYNC(broadcast, (class In),

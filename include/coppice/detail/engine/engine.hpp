@@ -268,7 +268,11 @@ class engine final : engine_events, control_handler, match_handler {
     enter(op);
   }
 
+  /// A message that comes at the last moment is not to cost the communicator. This may be in a
+  /// poll, which knows no time.
   void matched(operation& op) override {
+    if (op.deadline != instant::max())
+      op.deadline = std::max(op.deadline, pipes_.rough_time() + context_.patience());
     enter(op);
     connect(op);
   }

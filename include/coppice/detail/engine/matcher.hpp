@@ -34,7 +34,9 @@ class matcher {
   /// The receives that are posted in one group for one rank, or for any.
   struct waiters {
     std::size_t count = 0;
-    instant since{};  // when one was last matched, or the first was posted
+    instant since{};        // when one was last matched, or the first was posted
+    bool deserted = false;  // the rank has closed
+    bool warned = false;
   };
   using waiter_table = std::pmr::map<std::pair<std::uint64_t, int>, waiters>;
 
@@ -51,7 +53,7 @@ class matcher {
         unmatched_(context.nodes()),
         by_wildcard_(context.nodes()) {}
 
-  const waiter_table& waiting() const { return waiters_; }
+  waiter_table& waiting() { return waiters_; }
   bool has_deadlines() const { return !deadlines_.empty(); }
 
   instant next_deadline() const {
@@ -92,6 +94,7 @@ class matcher {
     finish(op);
   }
 
+  /// For when no message can come. A plain receive expects a certain one, so its group fails.
   void dismiss_all(std::uint64_t group_id, int rank, const fault& why) {
     for (const bool peeks : {false, true}) {
       for (;;) {
@@ -99,6 +102,7 @@ class matcher {
         if (next == posted_.end()) break;
         operation& op = *next->second;
         if (op.among->id != group_id || op.wanted.rank != rank || op.wanted.peeks() != peeks) break;
+        if (!is_open(op.wanted.match)) return groups_.raise(*op.among, why);
         dismiss(op, why);
       }
     }
@@ -218,7 +222,7 @@ class matcher {
     const message came{header.id(), from.rank, header.value, arrivals_};
     if (came.key() == own_key) return;  // the library's receives are never posted
     if (operation* const op = oldest_posted(came.name(), false)) {
-      if (op->wanted.rank == any_rank) waiters_.at({came.id.group, any_rank}).since = context_.now;
+      waiters_.at({came.id.group, op->wanted.rank}).since = context_.now;
       return pair(*op, came);
     }
     while (operation* const probe = oldest_posted(came.name(), true)) pair(*probe, came);
@@ -285,8 +289,6 @@ class matcher {
     op.links.front().other = &peers_.at(came.rank);
     op.entry = ledger::blank_entry(came.id, came.rank, op.plan->what, {}, 0, op.plan->algorithm);
     op.entry.hash = sent.signature();  // a very large element's size is not in the plan
-    // A message that comes at the last moment is not to cost the communicator.
-    op.deadline = std::max(op.deadline, context_.now + context_.patience());
     handler_.matched(op);
   }
 

@@ -14,6 +14,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -32,16 +33,16 @@ class receive_watch {
   void look(duration standstill) {
     asks_ = context_.now >= next_question_;
     if (asks_) next_question_ = context_.now + context_.patience();
-    const matcher::waiter_table& all = matcher_.waiting();
+    matcher::waiter_table& all = matcher_.waiting();
     for (auto next = all.begin(); next != all.end();) {
-      const auto [name, those] = *next++;  // this entry may go
+      auto& [name, those] = *next++;  // this entry may go
       group& among = *groups_.find(name.first);
       if (among.failure) continue;
       const instant since = std::max(those.since, present_since_);
       if (name.second == any_rank) {
         watch_all(among, since, standstill);
       } else {
-        watch_one(among, peers_.at(name.second), since);
+        watch_one(among, peers_.at(name.second), those, since);
       }
     }
   }
@@ -76,11 +77,20 @@ class receive_watch {
                           {"closed its communicator without making this call"});
   }
 
-  void watch_one(group& among, peer& from, instant since) {
-    if (has_closed(among, from.rank))
-      return matcher_.dismiss_all(among.id, from.rank, closed_early(from.rank));
+  void watch_one(group& among, peer& from, matcher::waiters& those, instant since) {
+    if (has_closed(among, from.rank)) {
+      // The program may be just about to withdraw them, so they last until the next look.
+      if (std::exchange(those.deserted, true))
+        matcher_.dismiss_all(among.id, from.rank, closed_early(from.rank));
+      return;
+    }
     if (from.is_lost() && from.standing == presence::member) return groups_.suspect_loss(from);
     if (asks_ && context_.now - since >= context_.patience()) ask(among, from);
+    const duration timeout = context_.settings.timeout;
+    if (context_.now - since >= timeout && !std::exchange(those.warned, true)) {
+      context_.log(log_level::warning, {"a receive has waited ", format_duration(timeout), " for ",
+                                        context_.name_of(from.rank)});
+    }
   }
 
   void watch_all(group& among, instant since, duration standstill) {
@@ -123,9 +133,10 @@ class receive_watch {
   void give_up(const group& among) {
     const peer* const self = peers_.find(context_.rank);
     if (among.members.size() == 1 || (self && !self->out.envelopes.empty())) return;
-    matcher_.dismiss_all(among.id, any_rank,
-                         {errc::peer_failed, any_rank,
-                          "every other rank has closed its communicator, so no message can come"});
+    matcher_.dismiss_all(
+        among.id, any_rank,
+        {errc::peer_failed, any_rank,
+         "every other rank has closed its communicator or ended, so no message can come"});
   }
 
   /// If all answer, the calls wait for each other, which the failure detector reports.

@@ -35,7 +35,7 @@ struct ticket {
   // A request's.
   std::shared_ptr<group> among{};
   std::uint64_t handle = 0;
-  operation* last_part = nullptr;  // until it has ended
+  operation* last_part = nullptr;  // while it runs: the receive, if there is one
   std::unique_ptr<callback> next{};
   std::thread::id calling{};         // the thread that is in the callback
   std::shared_ptr<ticket> itself{};  // until it has ended
@@ -456,6 +456,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
 
   void ended(const operation& op) {
     ticket& call = *static_cast<ticket*>(op.owner);
+    if (call.last_part == &op) call.last_part = nullptr;
     if (op.failed && op.thrown) call.thrown = op.thrown;
     if (op.failed) note_failure(call, *op.among);
     if (!op.failed && op.dismissal) note_dismissal(call, *op.dismissal);

@@ -59,7 +59,7 @@ class started_call final : public running_call, public ticket {
 
   bool withdraw() override {
     const driver::access held(*job_);
-    if (unfinished > 0 ? !job_->core().withdraw(*last_part) : !dismissed) return false;
+    if (!dismissed && !(last_part && job_->core().withdraw(*last_part))) return false;
     withdrawn = true;
     if (unfinished > 0) job_->wait([&] { return unfinished == 0; });
     return true;

@@ -164,6 +164,9 @@ class trace_courier {
   trace_courier(std::shared_ptr<backend> pair, instant deadline)
       : pair_(std::move(pair)), how_{.deadline = deadline} {}
 
+  /// So that the other rank, if it is merely late, sends nothing that would count as stray.
+  void give_up() { pair_.revoke(); }
+
   std::string fetch(instant zero) {
     duration quickest = forever;
     instant zero_there{};
@@ -226,7 +229,12 @@ void gather_trace(const job& whole, PairWith pair_with) {
       if (!context.net.reaches(0, rank) || !context.net.reaches(rank, 0))
         fail(errc::invalid_network, {});
       trace_courier courier(pair_with(rank), deadline);
-      work(courier);
+      try {
+        work(courier);
+      } catch (...) {
+        courier.give_up();
+        throw;
+      }
     });
     if (code) {
       context.log(log_level::warning,

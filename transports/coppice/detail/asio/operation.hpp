@@ -37,7 +37,8 @@ boost::asio::any_io_executor executor_to_watch_on(const Executor& executor) {
   }
 }
 
-template <class Handler, class Outcome>
+/// `Message` is `received` for a call whose handler is given that too.
+template <class Handler, class Outcome, class... Message>
 class asio_operation final : public awaited_call {
  public:
   asio_operation(Handler handler, asio_service& service)
@@ -57,13 +58,14 @@ class asio_operation final : public awaited_call {
       self->running_ = start();
     } catch (const error& refusal) {
       if (!watcher) comm.revoke();  // or else its next call would meet the others' earlier one
-      return self->complete(Outcome::of(refusal));
+      return self->complete(Outcome::of(refusal), Message{}...);
     }
     self->waiting_->watcher = watcher;
     listen_for_cancellation(self);
     service.remember(self);
-    self->running_.then(
-        [self](typename Outcome::reported outcome) { self->complete(std::move(outcome)); });
+    self->running_.then([self](typename Outcome::reported outcome) {
+      self->complete(outcome, (outcome ? Message{} : self->running_.status())...);
+    });
     watcher->wake();
   }
 
@@ -96,18 +98,18 @@ class asio_operation final : public awaited_call {
 #endif
   }
 
-  void complete(typename Outcome::reported outcome) {
+  void complete(typename Outcome::reported outcome, Message... found) {
     const std::scoped_lock held(mutex_);  // keeps the context from shutting down meanwhile
     std::unique_ptr<waiting> ready = std::move(waiting_);
     if (!ready) return;
     // The watcher lasts through the handler, so that it also serves the call which that starts.
     boost::asio::post(ready->work.get_executor(),
                       [watcher = std::move(ready->watcher), handler = std::move(ready->handler),
-                       outcome = std::move(outcome)]() mutable {
+                       outcome = std::move(outcome), found...]() mutable {
 #if BOOST_VERSION >= 107700
                         boost::asio::get_associated_cancellation_slot(handler).clear();
 #endif
-                        std::move(handler)(Outcome::given(std::move(outcome)));
+                        std::move(handler)(Outcome::given(std::move(outcome)), found...);
                       });
     ready.reset();
     service_.forget(*this);
@@ -119,15 +121,15 @@ class asio_operation final : public awaited_call {
   std::unique_ptr<waiting> waiting_;  // until the handler is posted or abandoned
 };
 
-template <class Token, class Start>
+template <class... Message, class Token, class Start>
 auto start_asynchronously(communicator& comm, Token&& token, Start start) {
   using outcome = outcome_for<std::decay_t<Token>>;
   const auto initiate = [&comm]<class Handler>(Handler&& handler, Start begin) {
-    asio_operation<std::decay_t<Handler>, outcome>::launch(std::forward<Handler>(handler), comm,
-                                                           begin);
+    asio_operation<std::decay_t<Handler>, outcome, Message...>::launch(
+        std::forward<Handler>(handler), comm, begin);
   };
-  return boost::asio::async_initiate<Token, typename outcome::signature>(initiate, token,
-                                                                         std::move(start));
+  return boost::asio::async_initiate<Token, void(typename outcome::declared, Message...)>(
+      initiate, token, std::move(start));
 }
 
 }  // namespace coppice::detail

@@ -71,7 +71,7 @@ using asio_code = std::conditional_t<is_callback<Token>, either_code, boost::sys
 template <class Token>
 struct outcome_for {
   using reported = std::error_code;
-  using signature = void(boost::system::error_code);
+  using declared = boost::system::error_code;
 
   static reported of(const error& refusal) { return refusal.code(); }
 
@@ -88,7 +88,7 @@ template <class Token>
   requires throws<Token>
 struct outcome_for<Token> {
   using reported = std::exception_ptr;
-  using signature = void(std::exception_ptr);
+  using declared = std::exception_ptr;
 
   static reported of(const error& refusal) { return std::make_exception_ptr(refusal); }
   static reported given(reported failure) { return failure; }
