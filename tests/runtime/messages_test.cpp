@@ -42,10 +42,11 @@ class random_traffic {
 
   void run(communicator& comm, simulated_job& job) {
     std::vector<request> sends;
-    const bool blocks = comm.rank() > 0 && roll_.one_in(3);
+    bool blocks = comm.rank() > 0 && roll_.one_in(2);
     for (const message& each : sent_[comm.rank()]) {
       dawdle(job);
-      if (blocks && each.data.size() <= 1) {
+      blocks &= each.data.size() <= 1;  // a long one may use up the credit
+      if (blocks) {
         comm.send(each.data, 0, {.key = each.key});
       } else {
         sends.push_back(comm.isend(each.data, 0, {.key = each.key}));

@@ -178,7 +178,7 @@ class simulated_job {
           rank, net_, settings_, std::make_unique<pipes>(*this, rank)));
       program(comm);
     } catch (const std::exception& escaped) {
-      CHECK_MESSAGE(died(rank), escaped.what());
+      CHECK_MESSAGE(died(rank), std::string(escaped.what()));
     }
     ranks_[rank].ended = true;
     ranks_[rank].ended_at = std::min(now_, ranks_[rank].dies_at);
