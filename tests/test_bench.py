@@ -60,6 +60,25 @@ def test_every_collective(rows, ranks, options):
     assert any(row["in_place"] for row in found) == ("--in-place" in options)
 
 
+@pytest.mark.parametrize("options", ["--root 2", "--root 1 --in-place"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "scatterv",
+        "gatherv --shares 5,0,1",
+        "allgatherv",
+        "alltoallv",
+        "reduce_scatterv --type bfloat16",
+        "inclusive_scan --type float16",
+        "exclusive_scan --op max",
+        "allreduce --type float16 --op avg",
+    ],
+)
+def test_uneven_calls_scans_and_half_floats(rows, call, options):
+    found = rows(4, f"{call} --sizes 0,308,616000 {options}")
+    assert [(row["size_bytes"], row["wrong"]) for row in found] == [(0, 0), (308, 0), (616000, 0)]
+
+
 @pytest.mark.parametrize("element", ["uint8", "int32", "int64", "float", "double"])
 @pytest.mark.parametrize("op", ["sum", "prod", "min", "max"])
 def test_types_and_operators(rows, element, op):
@@ -195,7 +214,10 @@ def test_clocks_that_differ_by_days(bench):
         (1, "broadcast --iterations 0", 2, "--iterations"),
         (1, "reduce --type half", 1, 'unknown type "half"'),
         (1, "reduce --op xor", 1, 'unknown operator "xor"'),
-        (1, "alltoall --in-place", 1, "--in-place does not apply to alltoall"),
+        (1, "broadcast --in-place", 1, "--in-place does not apply to broadcast"),
+        (1, "gather --shares 1,2", 1, "--shares does not apply to gather"),
+        (1, "gatherv --shares 1,,2", 1, 'the share "" is no whole number'),
+        (1, "reduce --type int32 --op avg", 1, "needs a floating-point type"),
         (1, "latency", 1, "needs two different ranks"),
         (1, "broadcast --sizes 4000P", 1, "no memory"),
         (2, "broadcast --root 2", 1, "root 2 is not among 2 ranks"),

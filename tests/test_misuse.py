@@ -14,6 +14,7 @@ WRONG = {
     "comm.isend(std::vector<char>(3), 0).wait();": "would be gone while the call runs",
     "comm.broadcast(std::as_const(ints), 0);": "the output is const",
     "comm.allreduce(floats, std::plus<int>{});": "would narrow the elements",
+    "comm.allreduce(ints, coppice::average{});": "an average is of floating-point numbers",
     "comm.allreduce(floats, floats);": "the operator is missing",
 }
 

@@ -151,6 +151,27 @@ def test_all_lists_refusals(plan, report, das4):
     assert refusals["two-switch"] in plan(das4, "allgather --size 16K --algorithm two-switch", 1)
 
 
+@pytest.mark.parametrize(
+    ("call", "crossing"),
+    [
+        ("scatterv", 4000),
+        ("gatherv --shares 1,1,0,5", 5000),
+        ("allgatherv", 7000),
+        ("reduce_scatterv", 7000),
+        ("alltoallv", 12000),
+        ("inclusive_scan", 7000),
+        ("exclusive_scan", 7000),
+    ],
+)
+def test_uneven_calls_and_scans(plan, report, call, crossing):
+    found = report(PAIR, f"{call} --size 7000 --verify --algorithm all")
+    assert (found["size_bytes"], found["verified"]) == (7000, True)
+    far = [hop["bytes"] for hop in found["transfers"] if hop["from"] // 2 != hop["to"] // 2]
+    assert sum(far) >= crossing
+    assert found["predicted_seconds"] >= 0.01 + crossing / 2e6
+    assert texts_of(plan(PAIR, f"{call} --size 7000 --format svg"))[0].startswith(call.split()[0])
+
+
 def test_list(plan):
     assert {"fnf", "ring"} <= set(plan(None, "--list").split())
     assert "ring" not in plan(None, "broadcast --list").split()

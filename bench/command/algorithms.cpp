@@ -66,8 +66,10 @@ bool named_planner::plans(collective kind) const {
 }
 
 std::vector<collective> all_collectives() {
-  std::vector<collective> kinds(static_cast<std::size_t>(collective::send_receive));
-  for (std::size_t i = 0; i < kinds.size(); ++i) kinds[i] = static_cast<collective>(i);
+  std::vector<collective> kinds;
+  for (int i = 0; i <= static_cast<int>(collective::exclusive_scan); ++i)
+    kinds.push_back(static_cast<collective>(i));
+  std::erase(kinds, collective::send_receive);
   return kinds;
 }
 
@@ -102,7 +104,7 @@ schedule schedule_by(const named_planner& how, const network& net, const call& w
   detail::planned made;
   plan_with(how.planner, net, detail::normalized(what, net.size()), detail::builder::everyone,
             made);
-  return std::move(made.plan);
+  return detail::as_asked(std::move(made.plan), what);
 }
 
 default_choice choose_by_default(const network& net, const call& what, std::uint64_t segment,
@@ -110,12 +112,15 @@ default_choice choose_by_default(const network& net, const call& what, std::uint
   constexpr int most_built_unasked = 16384;
   const call normal = detail::normalized(what, net.size());
   detail::chooser planner(net, {}, segment);
+  if (what.kind == collective::alltoallv)  // which has only one plan
+    return {detail::as_asked(planner.plan(normal, detail::builder::everyone).plan, what)};
   detail::contest field = planner.hold_contest(normal);
   const detail::candidate& winner = field.decide();
   default_choice choice =
       (!needs_steps && net.size() > most_built_unasked) || is_too_large(winner, net, normal)
           ? estimated(winner, net, normal)
           : default_choice{built(winner, net, normal)};
+  choice.plan = detail::as_asked(std::move(choice.plan), what);
   choice.candidates.push_back({.algorithm = choice.plan.algorithm,
                                .variant = winner.variant,
                                .segment = choice.plan.segment,

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "algorithms.hpp"
+#include "counts.hpp"
 #include "sampler.hpp"
 #include "text.hpp"
 
@@ -40,6 +41,7 @@ std::vector<benchmark> benchmarks_named(const std::string& name) {
   }
   std::vector<benchmark> all;
   for (const collective kind : all_collectives()) {
+    if (detail::is_uneven(kind) || detail::is_scan(kind)) continue;
     all.push_back({name_of(kind), style::collective, kind});
   }
   all.push_back(multicast);
@@ -55,8 +57,11 @@ std::vector<named_planner> planners_for(const bench_options& options) {
 
 /// Finds what mistakes it can before any rank waits for another.
 void check_options(const bench_options& options, const std::vector<benchmark>& benchmarks) {
-  if (!options.type.empty()) type_named(options.type);
-  reduction_named(options.op);
+  const element_type& type = type_named(options.type.empty() ? "float" : options.type);
+  const bool averages = reduction_named(options.op) == reduction::avg;
+  if (averages && type.epsilon == 0)
+    fail(errc::invalid_argument, {"--op avg needs a floating-point type, not ", type.name});
+  parse_shares(options.shares);
   if (options.members) detail::expand_ranks(*options.members);
   const benchmark& last = benchmarks.back();
   const auto refuse_if = [&](bool misplaced, const char* option) {
@@ -64,6 +69,8 @@ void check_options(const bench_options& options, const std::vector<benchmark>& b
   };
   refuse_if(options.in_place && benchmarks.size() == 1 && !last.works_in_place(), "--in-place");
   refuse_if(options.members && last.form != style::multicast, "--members");
+  refuse_if(!options.shares.empty() && !detail::is_uneven(last.kind), "--shares");
+  refuse_if(averages && detail::is_scan(last.kind), "--op avg");
   refuse_if(options.peer && !last.is_pairwise(), "--peer");
   refuse_if(options.window && last.form < style::bandwidth, "--window");
   refuse_if(!options.algorithm.empty() && last.is_pairwise(), "--algorithm");
@@ -188,6 +195,7 @@ class bench_run {
         .type = &type_named(options_.type.empty() ? usual_type : options_.type),
         .op = what.reduces() ? reduction_named(options_.op) : reduction::sum,
         .root = checked("root", options_.root),
+        .shares = parse_shares(options_.shares),
         .in_place = options_.in_place && what.works_in_place()};
     if (what.form == style::multicast) settings.members = members();
     if (what.is_pairwise()) {

@@ -125,6 +125,8 @@ std::string as_json(const explanation& found) {
               {"verified", found.verified},
               {"steered_by_default", found.is_steered}};
   if (found.steered) report["steered"] = object_of(*found.steered);
+  if (detail::is_uneven(what.kind))
+    report["counts"] = std::vector(what.counts.begin(), what.counts.end());
   if (found.collective == "multicast") report["members"] = found.ranks;
   if (!found.candidates.empty()) report["candidates"] = list_of(found.candidates);
   if (!found.algorithms.empty()) report["algorithms"] = list_of(found.algorithms);

@@ -108,9 +108,10 @@ CLI::App& add_bench(CLI::App& app, bench_options& options) {
   add_parsed(command, "--budget", options.budget, detail::parse_duration,
              "About how long to time each row (1s)")
       ->type_name("TIME");
-  command.add_option("--type", options.type,
-                     "uint8, int32, int64, float or double (float to reduce, otherwise uint8)");
-  command.add_option("--op", options.op, "sum, prod, min or max (sum)");
+  command.add_option(
+      "--type", options.type,
+      "uint8, int32, int64, float16, bfloat16, float or double (float to reduce, otherwise uint8)");
+  command.add_option("--op", options.op, "sum, prod, min, max or avg (sum)");
   command.add_option("--root", options.root, "The root, or the first of a pair (0)")
       ->check(at_least(0));
   command.add_option("--peer", options.peer, "The second of a pair (the last rank)")
@@ -118,6 +119,7 @@ CLI::App& add_bench(CLI::App& app, bench_options& options) {
   command.add_option("--window", options.window, "Messages to a receipt, for bandwidth (up to 64)")
       ->check(at_least(1));
   command.add_option("--members", options.members, "Of a multicast, as 0,4-7 (the odd ranks)");
+  command.add_option("--shares", options.shares, "Of an uneven call's blocks, repeated (1,2,3)");
   command.add_flag("--in-place", options.in_place, "One buffer for input and output");
   command.add_option("--algorithm", options.algorithm, "A name from `plan --list`, or all");
   add_parsed(command, "--segment", options.segment, parse_segment, "Impose a segment size")
@@ -142,6 +144,7 @@ void add_plan(CLI::App& app, plan_options& options) {
       ->type_name("SIZE");
   command.add_option("--ranks-per-host", options.ranks_per_host, "(1)")->check(at_least(1));
   command.add_option("--members", options.members, "Of a multicast, as 0,4-7");
+  command.add_option("--shares", options.shares, "Of an uneven call's blocks, repeated (1,2,3)");
   CLI::Option* steer = command.add_flag("--steer", options.steer, "Simulate the call steered too");
   command.add_option("--actual", options.actual_file, "The network that it really meets")
       ->type_name("FILE")

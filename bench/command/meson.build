@@ -4,7 +4,7 @@ coppice_command = executable(
   files('bench.cpp', 'bench_text.cpp', 'pattern.cpp', 'sampler.cpp', 'stopwatch.cpp', 'workload.cpp'),
   files('plan.cpp', 'plan_text.cpp', 'probe.cpp', 'hosts.cpp'),
   files('job_variables.cpp', 'remote_job.cpp', 'remote_script.cpp', 'remote_shell.cpp', 'run.cpp'),
-  files('process.cpp'),
+  files('counts.cpp', 'process.cpp'),
   cpp_args: '-DCOPPICE_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [
     coppice_compiled_dep,

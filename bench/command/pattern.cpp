@@ -3,10 +3,13 @@
 #include <coppice/detail/base/hash.hpp>
 #include <coppice/detail/base/quantities.hpp>
 #include <coppice/error.hpp>
+#include <coppice/half.hpp>
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
+#include <limits>
 
 namespace coppice::command {
 namespace {
@@ -22,12 +25,23 @@ detail::reducer standard_reducer() {
 
 template <class T>
 constexpr element_type describe(std::string_view name) {
-  return {name, sizeof(T),
-          [](std::int64_t value, std::byte* to) {
-            const auto element = static_cast<T>(value);
+  return {name,
+          sizeof(T),
+          static_cast<double>(std::numeric_limits<T>::epsilon()),
+          [](double value, std::byte* to) {
+            using whole = std::conditional_t<std::is_integral_v<T>, std::int64_t, double>;
+            const auto element = static_cast<T>(static_cast<whole>(value));
             std::memcpy(to, &element, sizeof element);
           },
+          [](const std::byte* from) {
+            T element;
+            std::memcpy(&element, from, sizeof element);
+            return static_cast<double>(element);
+          },
           [](reduction op) {
+            if constexpr (detail::has_average<T>) {
+              if (op == reduction::avg) return standard_reducer<T, average>();
+            }
             if (op == reduction::sum) return standard_reducer<T, std::plus<>>();
             if (op == reduction::prod) return standard_reducer<T, std::multiplies<>>();
             if (op == reduction::min) return standard_reducer<T, minimum>();
@@ -36,7 +50,8 @@ constexpr element_type describe(std::string_view name) {
 }
 
 constexpr std::array types{describe<std::uint8_t>("uint8"), describe<std::int32_t>("int32"),
-                           describe<std::int64_t>("int64"), describe<float>("float"),
+                           describe<std::int64_t>("int64"), describe<float16>("float16"),
+                           describe<bfloat16>("bfloat16"),  describe<float>("float"),
                            describe<double>("double")};
 
 void tile(std::span<std::byte> bytes, const std::vector<std::byte>& with) {
@@ -62,8 +77,9 @@ reduction reduction_named(std::string_view name) {
   if (name == "prod") return reduction::prod;
   if (name == "min") return reduction::min;
   if (name == "max") return reduction::max;
-  detail::fail(errc::invalid_argument,
-               {"unknown operator ", detail::in_quotes(name), "; there are sum, prod, min, max"});
+  if (name == "avg") return reduction::avg;
+  detail::fail(errc::invalid_argument, {"unknown operator ", detail::in_quotes(name),
+                                        "; there are sum, prod, min, max, avg"});
 }
 
 /// Each rank decides some elements of a product, a minimum or a maximum, so none can go missing.
@@ -80,28 +96,40 @@ std::int64_t pattern::value(int rank, std::uint64_t index) const {
     case reduction::max:
       return decides ? 100 + own : own;
     case reduction::sum:
+      if (type->size == 2 && !decides) return 0;  // a half float holds no larger sum
+      break;
+    case reduction::avg:
       break;
   }
   return 1 + own;
 }
 
-std::int64_t pattern::reduced(std::uint64_t index) const {
+double pattern::reduced(std::uint64_t index, int operands) const {
   std::int64_t result = value(0, index);
-  for (int rank = 1; rank < ranks; ++rank) {
+  for (int rank = 1; rank < operands; ++rank) {
     const std::int64_t next = value(rank, index);
-    if (op == reduction::sum) result += next;
+    if (op == reduction::sum || op == reduction::avg) result += next;
     if (op == reduction::prod) result *= next;
     if (op == reduction::min) result = std::min(result, next);
     if (op == reduction::max) result = std::max(result, next);
   }
-  return result;
+  return static_cast<double>(result) / (op == reduction::avg ? operands : 1);
+}
+
+/// Each of an average's steps may round, but weighs the errors before it by less than one.
+bool pattern::is_right(const std::byte* found, const std::byte* expected) const {
+  if (op != reduction::avg) return std::memcmp(found, expected, type->size) == 0;
+  const double exact = type->load(expected);
+  return std::abs(type->load(found) - exact) <= exact * std::min(ranks * type->epsilon, 0.25);
 }
 
 std::vector<std::byte> pattern::one_period(const region& part) const {
   std::vector<std::byte> bytes(std::min<std::uint64_t>(part.bytes.size(), period * type->size));
   for (std::size_t i = 0; i < bytes.size() / type->size; ++i) {
     const std::uint64_t index = (part.first + i) % period;
-    type->store(part.origin == region::all_reduced ? reduced(index) : value(part.origin, index),
+    const int operands = part.reduced_ranks > 0 ? part.reduced_ranks : ranks;
+    type->store(part.origin == region::all_reduced ? reduced(index, operands)
+                                                   : static_cast<double>(value(part.origin, index)),
                 &bytes[i * type->size]);
   }
   return bytes;
@@ -122,7 +150,7 @@ std::uint64_t pattern::count_wrong(const region& part) const {
     const std::size_t length = std::min(right.size(), part.bytes.size() - at);
     if (std::memcmp(&part.bytes[at], right.data(), length) == 0) continue;
     for (std::size_t i = 0; i < length; i += type->size) {
-      if (std::memcmp(&part.bytes[at + i], &right[i], type->size) != 0) ++wrong;
+      if (!is_right(&part.bytes[at + i], &right[i])) ++wrong;
     }
   }
   return wrong;

@@ -1,4 +1,5 @@
 // Data whose right value every rank can work out alone, and which every type holds exactly.
+// Only an average is checked to within its rounding.
 #pragma once
 
 #include <coppice/detail/base/kernels.hpp>
@@ -11,12 +12,14 @@
 
 namespace coppice::command {
 
-enum class reduction { sum, prod, min, max };
+enum class reduction { sum, prod, min, max, avg };
 
 struct element_type {
   std::string_view name;
   std::size_t size;
-  void (*store)(std::int64_t value, std::byte* to);
+  double epsilon;  ///< 0 for an integer.
+  void (*store)(double value, std::byte* to);
+  double (*load)(const std::byte* from);
   detail::reducer (*reducer)(reduction op);
 };
 
@@ -30,6 +33,7 @@ struct region {
   std::span<std::byte> bytes;
   int origin = all_reduced;
   std::uint64_t first = 0;
+  int reduced_ranks = 0;  ///< Of a scan: how many, from rank 0 on.
 };
 
 struct pattern {
@@ -45,7 +49,8 @@ struct pattern {
 
  private:
   std::int64_t value(int rank, std::uint64_t index) const;
-  std::int64_t reduced(std::uint64_t index) const;
+  double reduced(std::uint64_t index, int operands) const;
+  bool is_right(const std::byte* found, const std::byte* expected) const;
   std::vector<std::byte> one_period(const region& part) const;
 };
 

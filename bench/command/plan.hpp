@@ -16,6 +16,7 @@ struct plan_options {
   std::uint64_t segment = 0;
   int ranks_per_host = 1;
   std::optional<std::string> members;
+  std::string shares;  ///< Of an uneven call's blocks.
   bool steer = false;
   std::string actual_file;  ///< What a steered call really meets.
   bool verify = false;

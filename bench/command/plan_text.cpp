@@ -34,6 +34,8 @@ std::string summary(const explanation& found) {
   std::string predicted = format_duration(found.predicted.time);
   if (found.is_estimated()) predicted += " (estimated: too large to simulate)";
   std::string bound = format_duration(found.bound);
+  if (detail::is_uneven(found.plan.what.kind) || detail::is_scan(found.plan.what.kind))
+    bound = "none is worked out for this call";
   if (found.bound > duration{0}) {
     predicted += ", " + ratio(found.predicted.time, found.bound) + " the bound";
     bound += ", set by " + found.limit;
@@ -109,11 +111,12 @@ std::string names_of(const std::vector<collective>& kinds) {
   std::string planned;
   std::string others;
   for (const collective kind : all_collectives()) {
+    if (kind != collective::alltoallv && detail::is_uneven(kind)) continue;  // as its even twin
     std::string& list = std::count(kinds.begin(), kinds.end(), kind) > 0 ? planned : others;
     list += concat({list.empty() ? "" : ", ", name_of(kind)});
   }
   if (others.empty()) return "all";
-  return kinds.size() + 2 >= all_collectives().size() ? "all but " + others : planned;
+  return others.size() < planned.size() ? "all but " + others : planned;
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coppice/communicator.hpp>
+#include <coppice/detail/base/blocks.hpp>
 
 #include <string_view>
 #include <vector>
@@ -31,6 +32,7 @@ struct workload_settings {
   int peer = 0;
   int window = 1;
   std::vector<int> members{};
+  std::vector<std::uint64_t> shares{};  ///< Of an uneven call's blocks.
   bool in_place = false;
 };
 
@@ -55,7 +57,8 @@ class workload {
   double bus_factor() const;
 
  private:
-  void lay_out_collective(std::uint64_t block);
+  void lay_out_collective();
+  void expect_results(std::span<std::byte> out, const detail::block_layout& blocks);
   void lay_out_pair();
   void run_pair(const options& how);
 
@@ -63,6 +66,7 @@ class workload {
   workload_settings settings_;
   pattern data_;
   std::uint64_t bytes_ = 0;
+  std::vector<std::uint64_t> counts_;  // by rank, where the call has blocks
   std::vector<std::byte> input_;
   std::vector<std::byte> output_;
   detail::invocation call_;

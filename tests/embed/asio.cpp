@@ -92,6 +92,14 @@ asio::awaitable<void> move_data(communicator& comm) {
   ints got(3 * mine.size());
   co_await async_alltoallv(comm, tens, counts, got, from_each, use_awaitable);
   CHECK(std::reduce(got.begin(), got.end()) == 3 * std::reduce(mine.begin(), mine.end()));
+
+  const std::vector<std::uint64_t> starts{0, 2, 0};
+  const root_layout at_root{counts, starts};
+  co_await async_gatherv(comm, mine, three, me == 2 ? at_root : root_layout{}, 2, use_awaitable);
+  CHECK(three == (me == 2 ? ints{20, 30, 10} : tens));
+  three = tens;
+  co_await async_alltoall(comm, three, three, use_awaitable);
+  CHECK(three == ints(3, tens[me]));
 }
 
 asio::awaitable<void> reduce_data(communicator& comm) {

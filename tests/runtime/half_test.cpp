@@ -89,7 +89,7 @@ static_assert(std::numeric_limits<float16>::max() == 65504 && std::is_trivial_v<
 
 TEST_CASE_TEMPLATE("sums and products of half floats are correctly rounded", T, float16, bfloat16) {
   std::vector<T> others = every_value<T>();
-  std::mt19937 random(1);  // NOLINT(*-random-generator-seed, cert-*)
+  std::mt19937 random(1);
   for (const int spread : {1, 2048, 65536}) {
     for (std::size_t i = 0; i < others.size(); ++i) {
       const std::size_t near = i + random() % spread + random() % 2 * 0x8000;
@@ -137,7 +137,7 @@ TEST_CASE_TEMPLATE("a weighted mean neither overflows nor vanishes", T, float16,
   CHECK((mean[0] == most && mean[1] == least && mean[2] == 6 * least));
   CHECK((mean[3] == -top / 4 && mean[4] == 6 && mean[5] == infinity && detail::is_nan(mean[6])));
 
-  std::mt19937 random(1);  // NOLINT(*-random-generator-seed, cert-*)
+  std::mt19937 random(1);
   std::vector values(3, std::vector<T>(333));
   for (std::vector<T>& each : values) {
     for (T& value : each) value = static_cast<T>(static_cast<double>(random()) / 0x1p32);

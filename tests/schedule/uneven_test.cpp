@@ -308,12 +308,14 @@ TEST_CASE("the cache tells counts apart, keeps its own copy of them, and forgets
 
 TEST_CASE("an uneven call's arguments are checked") {
   std::array<std::byte, 64> memory{};
+  std::plus<> plus;
   const auto cause = [&](collective kind, std::size_t in_at, std::size_t in, std::size_t out,
                          const counts& sent, const counts& received = {}) {
     const detail::invocation made{.kind = kind,
                                   .element_size = 2,
                                   .input = std::span(memory).subspan(in_at, in),
                                   .output = std::span(memory).first(out),
+                                  .reduction = detail::reducer_of<std::int16_t>(plus),
                                   .counts = sent,
                                   .receive_counts = received};
     return refusal(errc::invalid_argument,
