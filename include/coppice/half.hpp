@@ -77,7 +77,7 @@ using bfloat16 = detail::short_float<7>;
 
 }  // namespace coppice
 
-template <int Fraction>
+template <int Fraction>  // NOLINTNEXTLINE(bugprone-std-namespace-modification): the type is ours
 class std::numeric_limits<coppice::detail::short_float<Fraction>> : public numeric_limits<float> {
   using number = coppice::detail::short_float<Fraction>;
   static constexpr int unit = 1 << Fraction;  // of the exponent's field
@@ -99,8 +99,6 @@ class std::numeric_limits<coppice::detail::short_float<Fraction>> : public numer
   static constexpr number round_error() { return 0.5; }
   static constexpr number denorm_min() { return number::from_bits(1); }
   static constexpr number infinity() { return number::from_bits(0x8000 - unit); }
-  // NOLINTBEGIN(readability-identifier-naming): the standard's names
   static constexpr number quiet_NaN() { return number::from_bits(0x8000 - unit / 2); }
   static constexpr number signaling_NaN() { return number::from_bits(0x8001 - unit); }
-  // NOLINTEND(readability-identifier-naming)
 };

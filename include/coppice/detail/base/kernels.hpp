@@ -53,7 +53,8 @@ template <class T, bool Least, std::size_t Width>
   const lanes low = a < b ? a : b;
   const lanes high = a < b ? b : a;
   // Two negative numbers order backwards.
-  const lanes number = (a & b) < 0 ? (Least ? high : low) : (Least ? low : high);
+  const lanes least = (a & b) < 0 ? high : low;
+  const lanes number = Least ? least : a ^ b ^ least;
   const lanes nans = ((a & magnitude) > static_cast<lane>(layout::infinity) ? a : lanes{}) |
                      ((b & magnitude) > static_cast<lane>(layout::infinity) ? b : lanes{});
   const lanes result = nans != 0 ? nans | static_cast<lane>(layout::quiet) : number;

@@ -95,6 +95,10 @@ class call_planner {
     }
   };
 
+  static bool is_of_half_floats(const reducer& reduction) {
+    return reduction.folds != nullptr && reduction.folds->widen != nullptr;
+  }
+
   /// A reproducible call must give the bits of a loop, whatever its plan.
   void choose_folds(const reducer& reduction, checked_call& checked) const {
     constexpr std::uint64_t most_widened = short_step::longest / sizeof(float);
@@ -104,7 +108,7 @@ class call_planner {
       checked.folds = weighs ? folding::in_pairs : folding::never;
       return;
     }
-    const bool widens = reduction.folds->widen && size_ > 2 &&
+    const bool widens = is_of_half_floats(reduction) && size_ > 2 &&
                         whole_bytes(what, size_) <= most_widened * what.element_size;
     checked.folds = weighs || widens ? folding::always : folding::of_three_or_more;
     if (!widens) return;
@@ -116,7 +120,7 @@ class call_planner {
   /// Within a host that moves no more than a ring does, and half floats are then rounded once.
   bool is_best_in_stars(const reducer& reduction, const checked_call& checked) const {
     const call& what = checked.what;
-    return reduction.folds && reduction.folds->widen && !checked.buffers.widened &&
+    return is_of_half_floats(reduction) && !checked.buffers.widened &&
            what.order == operand_order::any && !is_scan(what.kind) && size_ > 2 &&
            std::cmp_less_equal(size_, task::most_operands) &&
            topology_of(net_).hosts().size() == 1 &&

@@ -22,7 +22,7 @@ struct repeated_call {
         operator_state(keep_operator(made)),
         members_(given.members.begin(), given.members.end()) {
     made.members = members_;
-    auto kept = lists_.begin();
+    std::vector<std::uint64_t>* kept = lists_.data();
     for (std::span<const std::uint64_t>* list :
          {&made.counts, &made.receive_counts, &made.displacements, &made.receive_displacements}) {
       kept->assign(list->begin(), list->end());

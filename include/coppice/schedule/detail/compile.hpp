@@ -135,7 +135,7 @@ class compiler {
     }
     const bool combines = next.kind == action::reduce || next.kind == action::combine;
     if (combines && options_.folds != folding::never) {
-      add_to_fold(next, std::move(work));
+      add_to_fold(next, work);
     } else {
       end_fold();
       add_plain(next, std::move(work));
@@ -175,7 +175,7 @@ class compiler {
   }
 
   /// Operators that fold are commutative, so what is added always comes last.
-  void add_to_fold(const step& next, task work) {
+  void add_to_fold(const step& next, const task& work) {
     const bool arrives = next.kind == action::reduce;
     const std::vector<piece>& held = arrives ? work.left : work.target;
     const bool goes_on = next.weights.held > 1 && options_.folds != folding::in_pairs &&
