@@ -15,11 +15,11 @@ using namespace support;
 namespace {
 
 using ints = std::vector<int>;
-using program = std::function<void(communicator&, simulated_job&)>;
 
 const options any_tag{.key = any_key};
 
-void simulate(int ranks, const program& each, const detail::engine_settings& settings = {4s}) {
+void run_ranks(int ranks, const std::function<void(communicator&, simulated_job&)>& each,
+               const detail::engine_settings& settings = {4s}) {
   dice roll(1);
   simulated_job job(flat_network(ranks), roll, {settings});
   REQUIRE(job.run([&](communicator& comm) { each(comm, job); }));
@@ -197,7 +197,7 @@ TEST_CASE("a wait for any rank ends, whichever rank dies or freezes among the me
 TEST_CASE("a message that does not fit is a mismatch that overruns nothing") {
   for (const std::size_t count : {11, 100'000}) {
     for (const bool early : {false, true}) {
-      simulate(2, [&](communicator& comm, simulated_job& job) {
+      run_ranks(2, [&](communicator& comm, simulated_job& job) {
         ints data(count, comm.rank());
         if ((comm.rank() == 0) == early) job.serve(comm, 1s);
         const std::error_code code = code_of([&] {
@@ -216,7 +216,7 @@ TEST_CASE("a message that does not fit is a mismatch that overruns nothing") {
 TEST_CASE("a plain receive wants the exact size, be that none") {
   for (const auto& sizes : {std::array{1, 2}, {2, 1}, {0, 1}, {1, 0}}) {
     for (const bool blocks : {false, true}) {
-      simulate(2, [&](communicator& comm, simulated_job& /*job*/) {
+      run_ranks(2, [&](communicator& comm, simulated_job& /*job*/) {
         ints data(sizes.at(comm.rank()));
         CHECK(code_of([&] {
                 if (comm.rank() == 1) comm.send(data, 0);
@@ -230,7 +230,7 @@ TEST_CASE("a plain receive wants the exact size, be that none") {
 }
 
 TEST_CASE("a receive that is withdrawn or late leaves its message to the next") {
-  simulate(2, [](communicator& comm, simulated_job& job) {
+  run_ranks(2, [](communicator& comm, simulated_job& job) {
     for (const std::size_t count : {1, 1, 1, 200'000}) {
       ints data(count, comm.rank());
       if (comm.rank() == 1) {
@@ -259,7 +259,7 @@ TEST_CASE("a receive that is withdrawn or late leaves its message to the next") 
 
 TEST_CASE(
     "a blocking receive does not pass an older one, and no wildcard takes the library's own") {
-  simulate(2, [](communicator& comm, simulated_job& /*job*/) {
+  run_ranks(2, [](communicator& comm, simulated_job& /*job*/) {
     int own = comm.rank();
     const auto raw = std::as_writable_bytes(std::span(&own, 1));
     if (comm.rank() == 1) {
@@ -281,7 +281,7 @@ TEST_CASE(
 }
 
 TEST_CASE("wrong arguments of a message are refused, and the communicator goes on") {
-  simulate(3, [](communicator& comm, simulated_job& /*job*/) {
+  run_ranks(3, [](communicator& comm, simulated_job& /*job*/) {
     int out = comm.rank();
     int in = -1;
     const int next = (comm.rank() + 1) % 3;
@@ -302,7 +302,7 @@ TEST_CASE("wrong arguments of a message are refused, and the communicator goes o
 }
 
 TEST_CASE("a send that could not start keeps its place") {
-  simulate(2, [](communicator& comm, simulated_job& job) {
+  run_ranks(2, [](communicator& comm, simulated_job& job) {
     int value = 0;
     if (comm.rank() == 0) {
       CHECK(code_of([&] { comm.receive_some(value, any_rank); }) == errc::mismatch);
@@ -317,7 +317,7 @@ TEST_CASE("a send that could not start keeps its place") {
 }
 
 TEST_CASE("a receive from a rank that freezes names it, and one that was away accuses nobody") {
-  simulate(2, [](communicator& comm, simulated_job& job) {
+  run_ranks(2, [](communicator& comm, simulated_job& job) {
     int value = 0;
     if (comm.rank() == 1) {
       job.serve(comm, 21s);
@@ -335,7 +335,7 @@ TEST_CASE("a receive from a rank that freezes names it, and one that was away ac
 }
 
 TEST_CASE("wait_any gives each request once, in the order in which they end") {
-  simulate(4, [](communicator& comm, simulated_job& job) {
+  run_ranks(4, [](communicator& comm, simulated_job& job) {
     if (comm.rank() > 0) {
       job.serve(comm, 4s - comm.rank() * 1s);
       return comm.send(comm.rank(), 0);
@@ -357,7 +357,7 @@ TEST_CASE("wait_any gives each request once, in the order in which they end") {
 TEST_CASE("a receive ends alone once those who could send have closed") {
   for (const int peer : {any_rank, 5}) {
     for (const bool met : {false, true}) {
-      simulate(12, [&](communicator& world, simulated_job& job) {
+      run_ranks(12, [&](communicator& world, simulated_job& job) {
         ints everyone(12);
         std::iota(everyone.begin(), everyone.end(), 0);
         communicator comm = world.group(everyone);
@@ -378,26 +378,26 @@ TEST_CASE("a receive ends alone once those who could send have closed") {
 
 TEST_CASE("a wait for any rank evicts no idle rank, and connects only neighbours") {
   constexpr int ranks = 10;
-  simulate(ranks,
-           [](communicator& comm, simulated_job& job) {
-             int value = 0;
-             if (comm.rank() == 0) {
-               job.serve(comm, 200s);
-               for (int rank = 1; rank < ranks; ++rank) CHECK(job.pipes_of(rank) <= 2);
-               for (int rank = 1; rank < ranks; ++rank) comm.send(rank, rank);
-             } else {
-               if (comm.rank() == 1) job.compute(199s);
-               comm.receive_some(value, any_rank);
-             }
-             CHECK(value == comm.rank());
-             comm.barrier();
-           },
-           {60s});
+  run_ranks(ranks,
+            [](communicator& comm, simulated_job& job) {
+              int value = 0;
+              if (comm.rank() == 0) {
+                job.serve(comm, 200s);
+                for (int rank = 1; rank < ranks; ++rank) CHECK(job.pipes_of(rank) <= 2);
+                for (int rank = 1; rank < ranks; ++rank) comm.send(rank, rank);
+              } else {
+                if (comm.rank() == 1) job.compute(199s);
+                comm.receive_some(value, any_rank);
+              }
+              CHECK(value == comm.rank());
+              comm.barrier();
+            },
+            {60s});
 }
 
 TEST_CASE("ranks that all wait for any rank get an error, not a hang") {
   for (const int ranks : {1, 3}) {
-    simulate(ranks, [](communicator& comm, simulated_job& /*job*/) {
+    run_ranks(ranks, [](communicator& comm, simulated_job& /*job*/) {
       CHECK(code_of([&] { comm.probe(any_rank); }) == errc::mismatch);
     });
   }
@@ -406,18 +406,18 @@ TEST_CASE("ranks that all wait for any rank get an error, not a hang") {
 TEST_CASE("messages that nothing receives, even empty ones, make their sender wait") {
   constexpr int count = 2000;
   int sent = 0;
-  simulate(2,
-           [&](communicator& comm, simulated_job& job) {
-             std::span<int> none;
-             if (comm.rank() == 1) {
-               for (; sent < count; ++sent)
-                 comm.send(none, 0, {.key = static_cast<std::uint32_t>(sent)});
-               return;
-             }
-             job.serve(comm, 10s);
-             CHECK(sent < count / 2);
-             for (std::uint32_t key = 0; key < count; ++key)
-               CHECK(comm.receive_some(none, any_rank, any_tag) == received{1, 0, key});
-           },
-           {.allowance_pool = 0});
+  run_ranks(2,
+            [&](communicator& comm, simulated_job& job) {
+              std::span<int> none;
+              if (comm.rank() == 1) {
+                for (; sent < count; ++sent)
+                  comm.send(none, 0, {.key = static_cast<std::uint32_t>(sent)});
+                return;
+              }
+              job.serve(comm, 10s);
+              CHECK(sent < count / 2);
+              for (std::uint32_t key = 0; key < count; ++key)
+                CHECK(comm.receive_some(none, any_rank, any_tag) == received{1, 0, key});
+            },
+            {.allowance_pool = 0});
 }
