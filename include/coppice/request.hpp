@@ -183,7 +183,8 @@ class [[nodiscard]] request {
   }
 
  private:
-  friend std::optional<std::size_t> wait_any_until(std::span<request>, detail::time_point);
+  friend std::optional<std::size_t> wait_any_until(std::span<request> all,
+                                                   detail::time_point limit);
 
   /// Null if `wait_any` has nothing to say of it.
   friend detail::running_call* unreported_call(const request& one) {

@@ -244,7 +244,7 @@ class sender {
   }
 
   /// Returns whether some did not fit. A short message that can go at once needs none.
-  bool add_envelopes(peer& to) {
+  bool add_envelopes(peer& to) const {
     for (outbound::by_age& due = to.out.envelopes; !due.empty(); due.erase(due.begin())) {
       if (!to.out.frames.has_room()) return true;
       const operation_link mine = due.begin()->second;
