@@ -85,7 +85,7 @@ meson.override_dependency('coppice-compiled', coppice_compiled_dep)
 subdir('.packaging')
 
 wanted = {}
-foreach part : ['commands', 'benchmarks', 'examples', 'tests']
+foreach part : ['commands', 'benchmarks', 'examples', 'tests', 'c', 'mpi']
   wanted += {part: get_option(part).disable_auto_if(meson.is_subproject())}
 endforeach
 
@@ -103,4 +103,5 @@ endif
 if wanted['examples'].allowed()
   subdir('examples')
 endif
+subdir('examples/bindings')
 subdir('tests')

@@ -28,13 +28,13 @@ def exported_by(library: Path) -> list[str]:
 
 def sanitizing_linker(build_dir: Path) -> list[str] | None:
     """A library that was built with sanitizers needs their runtime in the program."""
-    info = build_dir / "meson-info"
-    options = json.loads((info / "intro-buildoptions.json").read_text())
+    options = json.loads((build_dir / "meson-info/intro-buildoptions.json").read_text())
     sanitizers = next(each["value"] for each in options if each["name"] == "b_sanitize")
     if sanitizers == "none":
         return None
-    compilers = json.loads((info / "intro-compilers.json").read_text())
-    return [*compilers["host"]["cpp"]["exelist"], f"-fsanitize={sanitizers}"]
+    targets = json.loads((build_dir / "meson-info/intro-targets.json").read_text())
+    archive = next(each for each in targets if each["filename"][0].endswith("/libcoppice.a"))
+    return [*archive["target_sources"][0]["compiler"], f"-fsanitize={sanitizers}"]
 
 
 def build(build_dir: Path, folder: Path, source: Path, flags: list[str]) -> Path:
@@ -45,5 +45,6 @@ def build(build_dir: Path, folder: Path, source: Path, flags: list[str]) -> Path
     )
     linker = sanitizing_linker(build_dir) or [compiler]
     runtime = ["-pthread", "-lm"] if is_c else ["-lgfortran"]
-    output_of(*linker, "main.o", *flags, *runtime, "-o", source.stem, cwd=folder)
+    linking = [flag for flag in flags if not flag.startswith("-f")]
+    output_of(*linker, "main.o", *linking, *runtime, "-o", source.stem, cwd=folder)
     return folder / source.stem
