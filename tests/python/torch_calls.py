@@ -242,10 +242,23 @@ def a_failure_reaches_work_and_futures(rank: int) -> None:
     dist.barrier()
 
 
+@check
+def starting_again_with_the_same_store(rank: int) -> None:
+    store = dist.distributed_c10d._get_default_store()
+    for backend in ("coppice", "gloo"):
+        dist.irecv(torch.zeros(1), tag=8)  # which nothing will match
+        dist.destroy_process_group()
+        dist.init_process_group(backend, store=store, rank=rank, world_size=3)
+        group = dist.new_group([0, 2], backend="coppice")
+        if rank != 1:
+            dist.all_reduce(data := torch.tensor([rank + 1]), group=group)
+            same(data, [4])
+    dist.barrier()
+
+
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)
     warnings.simplefilter("ignore", FutureWarning)  # the older names work in all versions
     dist.init_process_group("coppice")
     run_all(dist.get_rank())
-    dist.irecv(torch.zeros(1), tag=8)  # which nothing will match
     dist.destroy_process_group()
