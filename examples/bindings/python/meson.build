@@ -25,7 +25,8 @@ else
   ]
   # Only the headers of these are needed: each is loaded when it is chosen.
   flags = ['-DCOPPICE_SEPARATE_COMPILATION']
-  foreach name, package : {'OFI': ['libfabric', '>=1.11'], 'UCX': ['ucx', '>=1.12'], 'PMIX': ['pmix', '>=3']}
+  loaded = {'OFI': ['libfabric', '>=1.11'], 'UCX': ['ucx', '>=1.12'], 'PMIX': ['pmix', '>=3']}
+  foreach name, package : loaded + {'YAML': ['yaml-0.1', '>=0.1.7']}
     found = dependency(package[0], version: package[1], method: 'pkg-config', required: false)
     if not found.found()
       flags += '-DCOPPICE_WITHOUT_' + name

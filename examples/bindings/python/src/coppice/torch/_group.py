@@ -311,6 +311,9 @@ class ProcessGroup(dist.ProcessGroup):
 
     @property
     def _device_types(self) -> list[torch.device]:
+        """Checkpoints need these. But while torch makes a group, they would promise it C++."""
+        if self not in dist.distributed_c10d._world.pg_map:
+            return []
         return [torch.device("cpu"), *([torch.device("cuda")] if torch.cuda.is_available() else [])]
 
     def _get_backend(self, device: torch.device) -> Self:
