@@ -28,6 +28,8 @@ struct connect_options {
   std::optional<int> size{};
   /// Instead of those: wait until a running job lets this process in with `grow()`.
   std::optional<bool> join{};
+  /// A rank that finds its job running without it joins that, and so gets a new number.
+  bool join_if_late = false;
 
   // Where to meet: at most one of these four.
   std::string address{};            ///< Where rank 0 is to listen: "node0:29500", "[::1]:29500".

@@ -167,6 +167,8 @@ class rendezvous_client final {
   void hear(const call& which, std::unique_ptr<io::connection> fresh, io::message& heard) {
     const bool compatible = heard.incompatibility().empty();
     if (compatible && heard.why == purpose::declined) {
+      if (me_.joins_if_late && !me_.joins() && heard.job == token_for_joiners(target_.token))
+        hopeless_ = too_late(me_.rank);
       obstacle_ =
           me_.joins() ? "it was starting, or another job is there" : "another job is meeting there";
       met_other_job_ = true;

@@ -40,6 +40,7 @@ struct participant {
   std::string key{};       // to pass on then
   std::uint64_t nonce = random_number();
   instant begun = clock::now();
+  bool joins_if_late = false;
 
   bool joins() const { return rank == no_rank; }
   member as_member() const { return {where, {}, offer, rank, {}, processors}; }
@@ -147,7 +148,8 @@ inline std::optional<join_request> request_in(io::connection& caller, const io::
   const bool joins = compatible && heard.why == purpose::join;
   if (joins && heard.job == token) return join_request::from(heard.body);
   // Our own header lets a rank of another job or version say what is wrong.
-  if (joins || (!compatible && heard.has_magic)) caller.send({.why = purpose::declined});
+  if (joins || (!compatible && heard.has_magic))
+    caller.send({.why = purpose::declined, .job = token});
   return std::nullopt;
 }
 

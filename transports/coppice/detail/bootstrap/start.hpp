@@ -23,10 +23,12 @@ namespace coppice::detail {
 
 class starter {
  public:
-  explicit starter(const connect_options& given) : setup_(given) {}
+  explicit starter(const connect_options& given) : setup_(given) {
+    me_.joins_if_late = given.join_if_late;
+  }
 
   communicator start() && try {
-    communicator comm = me_.joins() ? join() : launch();
+    communicator comm = me_.joins() ? join() : launch_or_join();
     if (here_.settings.progress_thread) comm.use_progress_thread();
     return comm;
   } catch (const error& why) {
@@ -35,6 +37,22 @@ class starter {
   }
 
  private:
+  communicator launch_or_join() {
+    try {
+      return launch();
+    } catch (const error& why) {
+      if (!me_.joins_if_late ||
+          std::string_view(why.what()) != bootstrap::too_late(me_.rank).what())
+        throw;
+    }
+    me_.rank = bootstrap::no_rank;
+    me_.size = 0;
+    me_.begun = clock::now();
+    if (here_.launch.by != bootstrap::launcher::options)
+      setup_.here.launch = {bootstrap::launcher::plain, me_.rank, me_.size};
+    return join();
+  }
+
   communicator launch() {
     endpoints opened(key_.security());
     me_.offer = encoded(builder_.open(opened, me_.timeout));
