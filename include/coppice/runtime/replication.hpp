@@ -3,6 +3,8 @@
 #pragma once
 
 #include <coppice/communicator.hpp>
+#include <coppice/detail/swarm/chunk_store.hpp>
+#include <coppice/detail/swarm/keeper.hpp>
 #include <coppice/detail/swarm/object.hpp>
 #include <coppice/detail/swarm/session.hpp>
 #include <coppice/detail/swarm/terms.hpp>
@@ -10,10 +12,21 @@
 #include <chrono>
 #include <concepts>
 #include <exception>
+#include <functional>
+#include <memory>
 #include <utility>
 #include <vector>
 
 namespace coppice {
+
+/// Whether the network has routes both ways between two of the communicator's ranks.
+inline bool are_linked(const communicator& comm, int one, int other) {
+  if (std::min(one, other) < 0 || std::max(one, other) >= comm.size()) {
+    detail::fail(errc::invalid_argument,
+                 {"are_linked: ranks ", one, " and ", other, " are not both among ", comm.size()});
+  }
+  return detail::swarm::are_linked(backend_of(comm).job_network(), one, other);
+}
 
 /// This rank's part in a replication. One thread at a time may use it, and the replica's functions
 /// run on that thread, inside `poll` and the waits.
@@ -25,9 +38,18 @@ class replication {
   /// All ranks make one, with the same manifest. It waits for none of them.
   replication(communicator& comm, chunk_manifest object, replica mine,
               const replication_options& how = {})
-      : alone_(comm.group({comm.rank()}, detail::swarm::group_key(how.key))),
-        rank_(comm.rank()),
-        session_(comm, std::move(object), std::move(mine), how) {}
+      : replication(comm, how, [&] {
+          return std::make_shared<detail::swarm::chunk_store>(std::move(object), std::move(mine),
+                                                              how.digest);
+        }) {}
+
+  /// The keeper checks chunks itself, so the options' digest is not used.
+  replication(communicator& comm, std::shared_ptr<chunk_keeper> mine,
+              const replication_options& how = {})
+      : replication(comm, how, [&] {
+          if (!mine) detail::fail(errc::invalid_argument, {"replication: the keeper is null"});
+          return std::move(mine);
+        }) {}
 
   replication(const replication&) = delete;
   replication& operator=(const replication&) = delete;
@@ -61,6 +83,9 @@ class replication {
     wait_until([] { return false; });
   }
 
+  /// Has a wait poll at once. Any thread may call it, as when a keeper has news.
+  void wake() const { session_.wake(); }
+
   /// Whether this rank has all of the object. Others may still need it.
   bool complete() const { return progress(rank_).state == replica_state::complete; }
 
@@ -71,6 +96,12 @@ class replication {
   std::vector<object_range> missing() const { return session_.ranges(false); }
 
  private:
+  replication(communicator& comm, const replication_options& how,
+              const std::function<std::shared_ptr<chunk_keeper>()>& make_keeper)
+      : alone_(comm.group({comm.rank()}, detail::swarm::group_key(how.key))),
+        rank_(comm.rank()),
+        session_(comm, make_keeper, how) {}
+
   /// Only with a thread on the pipes can another sleep for many requests and a timer at once.
   class progress_thread {
    public:

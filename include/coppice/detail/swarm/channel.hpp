@@ -66,12 +66,13 @@ class transfer {
  public:
   enum class state : std::uint8_t { running, done, failed };
 
-  explicit transfer(std::size_t size, chunk_id of = 0)
-      : chunk(of), bytes_(new std::byte[size]), size_(size) {}
+  explicit transfer(std::size_t size, chunk_id of = 0, std::uint64_t which = 0)
+      : chunk(of), parts(which), bytes_(new std::byte[size]), size_(size) {}
 
   std::span<std::byte> bytes() { return {bytes_.get(), size_}; }
 
   const chunk_id chunk;
+  const std::uint64_t parts;
   std::atomic<state> outcome = state::running;
 
  private:
@@ -128,8 +129,8 @@ class channel {
 
   // Chunks.
 
-  void expect(chunk_id chunk, std::size_t size) {
-    start(coming_.emplace_back(std::make_shared<transfer>(size, chunk)), false, chunks_key);
+  void expect(chunk_id chunk, std::uint64_t parts, std::size_t size) {
+    start(coming_.emplace_back(std::make_shared<transfer>(size, chunk, parts)), false, chunks_key);
   }
 
   /// The oldest chunk that is expected, if it is here.

@@ -3,6 +3,7 @@
 
 #include <coppice/detail/base/hash.hpp>
 #include <coppice/detail/swarm/chunk_set.hpp>
+#include <coppice/detail/swarm/keeper.hpp>
 #include <coppice/detail/swarm/object.hpp>
 #include <coppice/error.hpp>
 
@@ -19,13 +20,14 @@
 
 namespace coppice::detail::swarm {
 
-class chunk_store {
+class chunk_store final : public chunk_keeper {
  public:
   chunk_store(chunk_manifest object, replica mine, digest_function digest)
       : object_(std::move(object)),
         replica_(std::move(mine)),
         digest_(std::move(digest)),
-        at_first_(count_chunks(object_.size, object_.chunk_size)) {
+        cuts_{object_.size, object_.chunk_size},
+        held_(count_chunks(object_.size, object_.chunk_size)) {
     if (object_.digests.size() != chunks()) {
       fail(errc::invalid_argument, {"replication: the manifest has ", object_.digests.size(),
                                     " digests for ", chunks(), " chunks"});
@@ -33,34 +35,67 @@ class chunk_store {
     take_ranges(std::move(replica_.held));
     if (!digest_ || !replica_.read)
       fail(errc::invalid_argument, {"replication: a function to read or digest is empty"});
-    if (!replica_.write && !at_first_.full())
+    if (!replica_.write && !held_.full())
       fail(errc::invalid_argument, {"replication: the replica lacks a part, and cannot write"});
-    unchecked_ = replica_.checked ? chunk_set(chunks()) : at_first_;
+    unchecked_ = replica_.checked ? chunk_set(chunks()) : held_;
+    for (chunk_id chunk = held_.next(0); chunk < chunks(); chunk = held_.next(chunk + 1))
+      changes_.push_back({change::verb::held, chunk});
   }
 
-  chunk_id chunks() const { return at_first_.size(); }
+  outline describe() const override { return {object_.size, chunk_size(), fingerprint()}; }
+
+  /// After the first time, it checks one more of the chunks that it began with.
+  standing update(std::vector<change>& changes) override {
+    next_check_ = unchecked_.next(next_check_);
+    if (std::exchange(introduced_, true) && next_check_ < chunks()) check(next_check_);
+    changes.insert(changes.end(), changes_.begin(), changes_.end());
+    changes_.clear();
+    return {.busy = !unchecked_.empty(),
+            .settled = unchecked_.empty() || failure_,
+            .complete = unchecked_.empty() && held_.full(),
+            .failure = failure_};
+  }
+
+  std::size_t size_of(chunk_id chunk, std::uint64_t /*parts*/) override {
+    return cuts_.range_of(chunk).size;
+  }
+
+  bool read(chunk_id chunk, std::uint64_t /*parts*/, std::span<std::byte> into) override {
+    return attempt([&] { replica_.read(cuts_.range_of(chunk).offset, into); });
+  }
+
+  bool write(chunk_id chunk, std::uint64_t /*parts*/, std::span<const std::byte> from) override {
+    if (!matches(chunk, from)) return false;
+    if (attempt([&] { replica_.write(cuts_.range_of(chunk).offset, from); })) {
+      held_.add(chunk);
+      unchecked_.remove(chunk);
+      changes_.push_back({change::verb::held, chunk});
+    }
+    return true;
+  }
+
+  /// A chunk may be wrong from the start, if it can be replaced. One that goes wrong later shows
+  /// that the replica cannot be relied on.
+  bool check(chunk_id chunk) override {
+    const bool replaceable = unchecked_.remove(chunk) && replica_.write;
+    const object_range range = cuts_.range_of(chunk);
+    room_.resize(range.size);
+    if (read(chunk, 0, room_) && matches(chunk, room_)) return true;
+    held_.remove(chunk);
+    changes_.push_back({change::verb::dropped, chunk});
+    if (replaceable) return false;
+    attempt([&] {
+      fail(errc::mismatch, {"replication: bytes ", range.offset, " to ",
+                            range.offset + range.size - 1, " here do not match their digest"});
+    });
+    return false;
+  }
+
+  bool is_checked(chunk_id chunk) const override { return !unchecked_.contains(chunk); }
+
+ private:
+  chunk_id chunks() const { return held_.size(); }
   std::uint64_t chunk_size() const { return object_.chunk_size; }
-  const chunk_set& held_at_first() const { return at_first_; }
-  const chunk_set& unchecked() const { return unchecked_; }
-
-  /// The first thing that went wrong.
-  const std::exception_ptr& failure() const { return failure_; }
-
-  object_range range_of(chunk_id first, chunk_id count = 1) const {
-    const std::uint64_t offset = first * chunk_size();
-    return {offset, std::min(count * chunk_size(), object_.size - offset)};
-  }
-
-  std::vector<object_range> ranges_of(const chunk_set& some) const {
-    std::vector<object_range> ranges;
-    some.for_each_run([&](chunk_id id, chunk_id count) { ranges.push_back(range_of(id, count)); });
-    return ranges;
-  }
-
-  std::uint64_t bytes_in(const chunk_set& some) const {
-    if (some.empty() || !some.contains(chunks() - 1)) return some.count() * chunk_size();
-    return (some.count() - 1) * chunk_size() + range_of(chunks() - 1).size;
-  }
 
   /// Of the manifest and the digest function.
   std::uint64_t fingerprint() const {
@@ -74,38 +109,12 @@ class chunk_store {
     return hash;
   }
 
-  // These return whether all went well.
-
-  bool read(chunk_id chunk, std::span<std::byte> into) {
-    return attempt([&] { replica_.read(range_of(chunk).offset, into); });
-  }
-
-  bool write(chunk_id chunk, std::span<const std::byte> from) {
-    return attempt([&] { replica_.write(range_of(chunk).offset, from); });
-  }
-
   bool matches(chunk_id chunk, std::span<const std::byte> bytes) {
     bool same = false;
     attempt([&] { same = digest_(bytes) == object_.digests[chunk]; });
     return same;
   }
 
-  /// A chunk may be wrong from the start, if it can be replaced. One that goes wrong later shows
-  /// that the replica cannot be relied on.
-  bool check(chunk_id chunk) {
-    const bool replaceable = unchecked_.remove(chunk) && replica_.write;
-    const object_range range = range_of(chunk);
-    room_.resize(range.size);
-    if (read(chunk, room_) && matches(chunk, room_)) return true;
-    if (replaceable) return false;
-    attempt([&] {
-      fail(errc::mismatch, {"replication: bytes ", range.offset, " to ",
-                            range.offset + range.size - 1, " here do not match their digest"});
-    });
-    return false;
-  }
-
- private:
   template <class Work>
   bool attempt(Work work) {
     try {
@@ -130,17 +139,21 @@ class chunk_store {
       if (offset > end) next = ceil_div(offset, chunk_size());
       end = std::max(end, offset + size);
       const std::uint64_t whole = end == object_.size ? chunks() : end / chunk_size();
-      for (; next < whole; ++next) at_first_.add(static_cast<chunk_id>(next));
+      for (; next < whole; ++next) held_.add(static_cast<chunk_id>(next));
     }
   }
 
   chunk_manifest object_;
   replica replica_;
   digest_function digest_;
-  chunk_set at_first_;
+  chunking cuts_;
+  chunk_set held_;
   chunk_set unchecked_;
+  chunk_id next_check_ = 0;
+  bool introduced_ = false;
+  std::vector<change> changes_;
   std::vector<std::byte> room_;
-  std::exception_ptr failure_;
+  std::exception_ptr failure_;  // the first thing that went wrong
 };
 
 }  // namespace coppice::detail::swarm

@@ -19,6 +19,7 @@ class limit_shares {
     pairs_on_.resize(net_.resources().size());
     for (int from = 0; from < net_.size(); ++from) {
       for (int to = 0; to < net_.size(); ++to) {
+        if (!net.reaches(from, to)) continue;
         for (const int id : net_.route_between(from, to).between->resources) ++pairs_on_[id];
       }
     }

@@ -18,6 +18,8 @@ struct note {
     have,        // a run of chunks
     lack,        // a chunk after all
     introduced,  // all that the sender began with has been named
+    seek,        // a chunk of which there was only one copy
+    rest,        // 1 if it takes no duties for now, or else 0
     complete,
     failed,
     // For neighbours.
@@ -25,6 +27,7 @@ struct note {
     release,
     // For one rank.
     confirm,  // how many of its claims have been heard
+    parts,    // the two numbers say what the next request asks for of its chunk
     request,  // a chunk, which is always answered by as many bytes: a receive cannot be withdrawn
     reject,   // a chunk that failed its digest
     enquire,  // whether more will come, with a number for the answer
@@ -36,10 +39,16 @@ struct note {
   std::uint32_t first = 0;
   std::uint32_t count = 1;
 
+  static note with_number(verb what, std::uint64_t number) {
+    return {what, static_cast<std::uint32_t>(number >> 32U), static_cast<std::uint32_t>(number)};
+  }
+
+  std::uint64_t number() const { return std::uint64_t{first} << 32U | count; }
+
   bool is_for_neighbours() const { return what == verb::claim || what == verb::release; }
 
   bool names_chunks() const {
-    return what == verb::have || what == verb::lack || is_for_neighbours() ||
+    return what == verb::have || what == verb::lack || is_for_neighbours() || what == verb::seek ||
            what == verb::request || what == verb::reject;
   }
 };

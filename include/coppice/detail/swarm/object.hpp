@@ -3,6 +3,7 @@
 
 #include <coppice/buffers.hpp>
 #include <coppice/detail/base/hash.hpp>
+#include <coppice/detail/swarm/chunk_set.hpp>
 #include <coppice/error.hpp>
 #include <coppice/units.hpp>
 
@@ -100,6 +101,28 @@ inline std::uint32_t count_chunks(std::uint64_t size, std::uint64_t chunk_size) 
   }
   return static_cast<std::uint32_t>(ceil_div(size, chunk_size));
 }
+
+/// Where an object's chunks lie.
+struct chunking {
+  std::uint64_t size = 0;
+  std::uint64_t chunk_size = 0;
+
+  object_range range_of(chunk_id first, chunk_id count = 1) const {
+    const std::uint64_t offset = first * chunk_size;
+    return {offset, std::min(count * chunk_size, size - offset)};
+  }
+
+  std::vector<object_range> ranges_of(const chunk_set& some) const {
+    std::vector<object_range> ranges;
+    some.for_each_run([&](chunk_id id, chunk_id count) { ranges.push_back(range_of(id, count)); });
+    return ranges;
+  }
+
+  std::uint64_t bytes_in(const chunk_set& some) const {
+    if (some.empty() || !some.contains(some.size() - 1)) return some.count() * chunk_size;
+    return (some.count() - 1) * chunk_size + range_of(some.size() - 1).size;
+  }
+};
 
 /// Enough chunks to keep all links busy, but none so short that it costs more than it carries.
 inline std::uint64_t usual_chunk_size(std::uint64_t size) {

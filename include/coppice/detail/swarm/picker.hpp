@@ -37,10 +37,12 @@ struct picker_settings {
   std::vector<site> sites{};
   std::size_t most_requests = 1;  // but for those that have stalled
   duration patience{0};
+  duration introduction = forever;
+  bool on_demand = false;
 };
 
 struct decision {
-  enum class verb : std::uint8_t { request, claim, release };
+  enum class verb : std::uint8_t { request, claim, release, seek };
 
   verb what = verb::request;
   chunk_id chunk = 0;
@@ -53,6 +55,8 @@ class picker {
       : how_(std::move(given)),
         census_(how_.chunks, how_.me, how_.site_of),
         pending_(how_.chunks),
+        wanted_(how_.chunks),
+        sought_(how_.chunks),
         random_(how_.me) {
     for (const picker_settings::site& each : how_.sites)
       routes_.push_back({{2, each.round_trip}, each.first_wait});
@@ -72,14 +76,30 @@ class picker {
 
   void gain(int rank, chunk_id chunk) {
     census_.gain(rank, chunk);
-    if (rank == how_.me) last_gain_ = now_;
-    if (!mine().contains(chunk)) sources_[rank].leads.add(chunk / chunk_set::word_size);
+    if (rank == how_.me) {
+      last_gain_ = now_;
+      wanted_.remove(chunk);
+    }
+    if (is_lacking(chunk)) sources_[rank].leads.add(chunk / chunk_set::word_size);
   }
 
   void drop(int rank, chunk_id chunk) {
     census_.drop(rank, chunk);
     look_again(chunk / chunk_set::word_size);
   }
+
+  /// These two are of this rank, and count only if it fetches on demand.
+  void want(chunk_id chunk) {
+    if (!mine().contains(chunk) && wanted_.add(chunk)) look_again(chunk / chunk_set::word_size);
+  }
+
+  void forgo(chunk_id chunk) { wanted_.remove(chunk); }
+
+  /// Another rank has asked for the only copy, so the source had better give out something else.
+  void seek(chunk_id chunk) { sought_.add(chunk); }
+
+  /// It may be this rank.
+  void rest(int rank, bool rests) { sources_[rank].rests = rests; }
 
   /// A claim may follow the word that its rank has failed, and would then never be released.
   void claim(int rank, chunk_id chunk) {
@@ -148,7 +168,7 @@ class picker {
       if (rank != how_.me && !sources_[rank].lost) judge(rank);
     }
     std::erase_if(bids_, [&](const bid& each) { return settle(each); });
-    if (!sources_[how_.me].retired) fill_windows();
+    if (sources_[how_.me].fetches()) fill_windows();
     return std::exchange(decisions_, {});
   }
 
@@ -160,11 +180,12 @@ class picker {
     for (int rank = 0; rank < std::ssize(sources_); ++rank) {
       const source& from = sources_[rank];
       if (rank == how_.me || from.lost) continue;
-      if (!from.introduced || from.load() > 0 || held(rank).count() > mine().count()) return false;
+      if (!from.introduced || from.load() > 0) return false;
+      if (!how_.on_demand && held(rank).count() > mine().count()) return false;
     }
     for (int rank = 0; rank < std::ssize(sources_); ++rank) {
       for (chunk_id word = 0; !sources_[rank].lost && word < mine().words(); ++word) {
-        if ((held(rank).word(word) & ~mine().word(word)) != 0) return false;
+        if ((held(rank).word(word) & lacking_in(word)) != 0) return false;
       }
     }
     return true;
@@ -173,7 +194,7 @@ class picker {
   /// Whether it is silent, or has less than most ranks had a while ago.
   bool lags(int rank) const {
     const source& from = sources_[rank];
-    return !from.lost && !from.retired && (is_silent(rank) || held(rank).count() < usual_count_);
+    return from.fetches() && (is_silent(rank) || held(rank).count() < usual_count_);
   }
 
  private:
@@ -197,8 +218,10 @@ class picker {
     std::uint32_t confirmed = 0;
     bool introduced = false;
     bool retired = false;
+    bool rests = false;
     bool lost = false;
 
+    bool fetches() const { return !lost && !retired && !rests; }
     std::size_t load() const { return requests.size() + bids; }
   };
 
@@ -220,9 +243,15 @@ class picker {
   const std::vector<int>& locals() const { return census_.members(own_site()); }
   duration limit_of(const route& way) const { return how_.patience + 4 * way.usual_wait; }
 
-  bool is_wanted(chunk_id chunk) const {
-    return !mine().contains(chunk) && !pending_.contains(chunk);
+  std::uint64_t lacking_in(chunk_id word) const {
+    return how_.on_demand ? wanted_.word(word) : ~mine().word(word);
   }
+
+  bool is_lacking(chunk_id chunk) const {
+    return how_.on_demand ? wanted_.contains(chunk) : !mine().contains(chunk);
+  }
+
+  bool is_wanted(chunk_id chunk) const { return is_lacking(chunk) && !pending_.contains(chunk); }
 
   bool is_silent(int rank) const {
     return rank != how_.me && now_ - sources_[rank].heard > how_.patience + round_trip_to(rank);
@@ -288,9 +317,7 @@ class picker {
     });
   }
 
-  bool is_rival(int rank) const {
-    return rank != how_.me && !sources_[rank].lost && !sources_[rank].retired;
-  }
+  bool is_rival(int rank) const { return rank != how_.me && sources_[rank].fetches(); }
 
   bool has_rivals() const {
     return std::any_of(locals().begin(), locals().end(), [&](int rank) { return is_rival(rank); });
@@ -320,6 +347,7 @@ class picker {
   bool may_take_duties() const {
     if (!is_fetcher()) return false;
     if (is_behind(how_.me) && routes_[own_site()].load > 0) return false;
+    if (now_ > how_.introduction) return true;
     return std::all_of(locals().begin(), locals().end(), [&](int rank) {
       return rank == how_.me || sources_[rank].introduced || !census_.is_usable(rank);
     });
@@ -341,7 +369,7 @@ class picker {
 
   /// Returns whether it is won or lost.
   bool settle(const bid& made) {
-    const bool stands = !sources_[how_.me].retired && !mine().contains(made.chunk) &&
+    const bool stands = sources_[how_.me].fetches() && is_lacking(made.chunk) &&
                         census_.is_usable(made.source) && held(made.source).contains(made.chunk) &&
                         !is_outbid(made.chunk);
     if (stands && now_ < made.due && !is_confirmed(made)) return false;
@@ -357,6 +385,8 @@ class picker {
     if (from.requests.empty()) from.waits_since = now_;
     from.requests.push_back({chunk});
     decisions_.push_back({decision::verb::request, chunk, rank});
+    if (how_.on_demand && copies_of(chunk, is_near(rank)) == 1 && sought_.add(chunk))
+      decisions_.push_back({decision::verb::seek, chunk});
   }
 
   void fill_windows() {
@@ -411,6 +441,21 @@ class picker {
     return std::get<2>(best);
   }
 
+  std::uint32_t copies_of(chunk_id chunk, bool near) const {
+    return near ? census_.copies(chunk) : census_.spread(chunk);
+  }
+
+  /// The least goes first. On demand, that is an only copy, or else one of the first few: ranks
+  /// that choose at the same moment should not all choose the same.
+  std::pair<std::uint64_t, std::uint64_t> score_of(chunk_id chunk, bool near) const {
+    constexpr std::uint64_t scatter = 32;
+    const std::uint64_t away = !near && home_of(chunk) != how_.me ? 1 : 0;
+    const std::uint64_t copies = copies_of(chunk, near);
+    if (!how_.on_demand) return {2 * copies + away, mix(random_, chunk)};
+    return {copies > 1 || sought_.contains(chunk) ? 1 : 0,
+            chunk + away * scatter + mix(how_.me, chunk) % scatter};
+  }
+
   /// The best of a sample, so that the cost does not grow with the object. If there is none, the
   /// source is left without leads.
   std::optional<chunk_id> rarest_at(int rank) {
@@ -418,28 +463,29 @@ class picker {
     chunk_set& leads = sources_[rank].leads;
     const bool near = is_near(rank);
     random_ = mix(random_, rank);
-    std::optional<std::tuple<std::uint32_t, bool, std::uint64_t, chunk_id>> best;
-    auto word = static_cast<chunk_id>(random_ % leads.size());
+    std::optional<std::pair<std::pair<std::uint64_t, std::uint64_t>, chunk_id>> best;
+    auto word = static_cast<chunk_id>(how_.on_demand ? 0 : random_ % leads.size());
     int seen = 0;
     for (chunk_id left = leads.count(); left > 0 && seen < sample; --left, ++word) {
       word = leads.next(word);
       if (word == leads.size()) word = leads.next(0);
-      const std::uint64_t bits = held(rank).word(word) & ~mine().word(word) & ~pending_.word(word) &
+      const std::uint64_t bits = held(rank).word(word) & lacking_in(word) & ~pending_.word(word) &
                                  ~(near ? 0 : census_.covered().word(word));
       if (bits == 0) leads.remove(word);
       chunk_set::for_each_in(word, bits, [&](chunk_id chunk) {
-        const std::tuple score{near ? census_.copies(chunk) : census_.spread(chunk),
-                               !near && home_of(chunk) != how_.me, mix(random_, chunk), chunk};
+        const std::pair score{score_of(chunk, near), chunk};
         if (!best || score < *best) best = score;
         ++seen;
       });
     }
-    return best ? std::optional(std::get<3>(*best)) : std::nullopt;
+    return best ? std::optional(best->second) : std::nullopt;
   }
 
   picker_settings how_;
   census census_;
   chunk_set pending_;  // bid for, or asked for and counted on
+  chunk_set wanted_;
+  chunk_set sought_;
   std::vector<source> sources_;
   std::vector<route> routes_;
   std::vector<bid> bids_;

@@ -3,7 +3,7 @@
 
 #include <coppice/communicator.hpp>
 #include <coppice/detail/swarm/channel.hpp>
-#include <coppice/detail/swarm/chunk_store.hpp>
+#include <coppice/detail/swarm/keeper.hpp>
 #include <coppice/detail/swarm/limit_shares.hpp>
 #include <coppice/detail/swarm/notes.hpp>
 #include <coppice/detail/swarm/picker.hpp>
@@ -16,6 +16,7 @@
 #include <cstdint>
 #include <deque>
 #include <exception>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -30,24 +31,23 @@ class session {
   using time_point = std::chrono::steady_clock::time_point;
 
   /// The channels come first. If anything else is refused, the other ranks find them closed.
-  session(communicator& comm, chunk_manifest object, replica mine, const replication_options& how)
+  session(communicator& comm, const std::function<std::shared_ptr<chunk_keeper>()>& make_keeper,
+          const replication_options& how)
       : me_(comm.rank()),
+        size_(comm.size()),
         job_(backend_of(comm).events()),
         peers_(peers_of(comm, how.key, news_)),
         how_(checked(how)),
-        store_(std::move(object), std::move(mine), how.digest),
-        picker_(settings_for(backend_of(comm).job_network(), me_, store_.chunks(),
-                             store_.chunk_size(), how)),
-        fingerprint_(store_.fingerprint()),
+        keeper_(make_keeper()),
+        object_(keeper_->describe()),
+        cuts_{object_.size, object_.chunk_size},
+        picker_(settings_for(backend_of(comm).job_network(), me_, object_, how)),
         last_poll_(how.clock()) {
-    const note hello{verb::hello, static_cast<std::uint32_t>(fingerprint_ >> 32U),
-                     static_cast<std::uint32_t>(fingerprint_)};
-    journal_.add(hello);
-    store_.held_at_first().for_each_run([&](chunk_id first, chunk_id count) {
-      journal_.add({verb::have, first, count});
-      for (chunk_id chunk = first; chunk < first + count; ++chunk) picker_.gain(me_, chunk);
-    });
-    journal_.add({verb::introduced});
+    journal_.add(note::with_number(verb::hello, object_.fingerprint));
+    consult();
+    for (int rank = 0; rank < size_; ++rank) {
+      if (rank != me_ && !find_peer(rank)) picker_.lose(rank);
+    }
     const network net = backend_of(comm).job_network();
     const limit_shares shares(net);
     for (peer& each : peers_) {
@@ -66,6 +66,7 @@ class session {
     listen();
     busy_ = work(time);
     const bool informed = listen();
+    consult();
     if (informed || ++uninformed_ % 16 == 0) decide();
     conclude();
     speak();
@@ -82,6 +83,8 @@ class session {
 
   void sleep() { news_->await(next_deadline() - how_.clock()); }
 
+  void wake() const { news_->ring(); }
+
   bool is_over() const {
     return state_ != replica_state::fetching &&
            std::none_of(peers_.begin(), peers_.end(), [](auto& each) { return each.is_open(); });
@@ -91,27 +94,27 @@ class session {
   std::exception_ptr failure() const { return failure_; }
 
   replica_progress progress(int rank) const {
-    if (rank < 0 || rank > std::ssize(peers_)) {
+    if (rank < 0 || rank >= size_) {
       fail(errc::invalid_argument,
-           {"progress: rank ", rank, " is out of range for ", peers_.size() + 1, " ranks"});
+           {"progress: rank ", rank, " is out of range for ", size_, " ranks"});
     }
-    replica_progress seen{state_, store_.bytes_in(picker_.held(rank)), 0, picker_.lags(rank)};
+    replica_progress seen{state_, cuts_.bytes_in(picker_.held(rank)), 0, picker_.lags(rank)};
     if (rank == me_) return seen;
-    const peer& other = peers_[rank - (rank > me_ ? 1 : 0)];
-    seen.state = other.state;
-    seen.received = other.received;
-    seen.loss = other.loss;
+    const peer* const other = find_peer(rank);
+    seen.state = other ? other->state : replica_state::lost;
+    seen.received = other ? other->received : 0;
+    seen.loss = other ? other->loss : error(errc::invalid_network, "there is no route to it");
     return seen;
   }
 
   /// The chunks that are here and checked, or those that are not here.
   std::vector<object_range> ranges(bool held) const {
-    chunk_set chosen(store_.chunks());
-    for (chunk_id chunk = 0; chunk < store_.chunks(); ++chunk) {
+    chunk_set chosen(chunks());
+    for (chunk_id chunk = 0; chunk < chunks(); ++chunk) {
       const bool here = picker_.mine().contains(chunk);
-      if (held ? here && !store_.unchecked().contains(chunk) : !here) chosen.add(chunk);
+      if (held ? here && keeper_->is_checked(chunk) : !here) chosen.add(chunk);
     }
-    return store_.ranges_of(chosen);
+    return cuts_.ranges_of(chosen);
   }
 
  private:
@@ -129,7 +132,8 @@ class session {
     std::deque<note> notes{};  // for it alone, which follow the journal's
     duration last_told = -forever;
 
-    std::deque<chunk_id> requested{};
+    std::deque<std::pair<chunk_id, std::uint64_t>> requested{};  // with their parts
+    std::uint64_t next_parts = 0;
     std::deque<chunk_id> rejected{};   // by it, and to be checked here
     std::map<chunk_id, int> wrong{};   // how often each came wrong from it
     std::optional<note> due_answer{};  // to its enquiry
@@ -144,14 +148,22 @@ class session {
   static std::deque<peer> peers_of(communicator& comm, std::uint32_t key,
                                    const std::shared_ptr<bell>& news) {
     std::deque<peer> all;
+    const network net = backend_of(comm).job_network();
     for (int rank = 0; rank < comm.size(); ++rank) {
-      if (rank != comm.rank()) all.push_back({rank, {comm, rank, group_key(key), news}});
+      if (rank != comm.rank() && are_linked(net, comm.rank(), rank))
+        all.push_back({rank, {comm, rank, group_key(key), news}});
     }
     return all;
   }
 
-  peer& peer_of(int rank) { return peers_[rank - (rank > me_ ? 1 : 0)]; }
-  bool is_fetching() const { return state_ == replica_state::fetching && !store_.failure(); }
+  const peer* find_peer(int rank) const {
+    const auto found = std::ranges::lower_bound(peers_, rank, {}, &peer::rank);
+    return found != peers_.end() && found->rank == rank ? &*found : nullptr;
+  }
+
+  peer& peer_of(int rank) { return *std::ranges::lower_bound(peers_, rank, {}, &peer::rank); }
+  chunk_id chunks() const { return picker_.mine().size(); }
+  bool is_fetching() const { return state_ == replica_state::fetching && !standing_.failure; }
   duration heartbeat() const { return how_.patience / 4; }
 
   // Hearing.
@@ -193,8 +205,7 @@ class session {
   bool is_sound(const peer& from, const note& said) const {
     if (said.what > verb::last) return false;
     if (said.is_for_neighbours() && !picker_.is_near(from.rank)) return false;
-    return !said.names_chunks() ||
-           (said.first < store_.chunks() && said.count <= store_.chunks() - said.first);
+    return !said.names_chunks() || (said.first < chunks() && said.count <= chunks() - said.first);
   }
 
   void take(peer& from, const note& said) {
@@ -204,7 +215,7 @@ class session {
     }
     switch (said.what) {
       case verb::hello:
-        if ((std::uint64_t{said.first} << 32U | said.count) == fingerprint_) return;
+        if (said.number() == object_.fingerprint) return;
         return lose(from, blame(from, errc::mismatch, "has another manifest or digest function"));
       case verb::have:
         for (chunk_id at = 0; at < said.count; ++at) picker_.gain(from.rank, said.first + at);
@@ -213,6 +224,10 @@ class session {
         return picker_.drop(from.rank, said.first);
       case verb::introduced:
         return picker_.introduce(from.rank);
+      case verb::seek:
+        return picker_.seek(said.first);
+      case verb::rest:
+        return picker_.rest(from.rank, said.first != 0);
       case verb::complete:
       case verb::failed:
         from.state = said.what == verb::complete ? replica_state::complete : replica_state::failed;
@@ -225,8 +240,11 @@ class session {
         return picker_.claim(from.rank, said.first);
       case verb::release:
         return picker_.release(from.rank, said.first);
+      case verb::parts:
+        from.next_parts = said.number();
+        return;
       case verb::request:
-        return from.requested.push_back(said.first);
+        return from.requested.push_back({said.first, std::exchange(from.next_parts, 0)});
       case verb::reject:
         return from.rejected.push_back(said.first);
       case verb::enquire:
@@ -261,7 +279,8 @@ class session {
 
   bool can_serve(const peer& to, std::size_t sending) const {
     // Each may have one chunk, so that those which are frozen cannot hold up the rest.
-    const std::size_t most = sending * store_.chunk_size() < how_.memory ? 4 : 1;
+    const std::size_t usual = std::max<std::size_t>(4, (4U << 20U) / object_.chunk_size);
+    const std::size_t most = sending * object_.chunk_size < how_.memory ? usual : 1;
     return !to.requested.empty() && to.line.sending() < most;
   }
 
@@ -283,7 +302,8 @@ class session {
     constexpr int most_rounds = 16;
     const auto is_late = [&] { return how_.clock() - began > std::chrono::milliseconds(5); };
     for (int round = 0; round < most_rounds; ++round) {
-      bool any = check_next();
+      consult();
+      bool any = standing_.busy;
       std::size_t all = sending();
       for (std::size_t left = peers_.size(); left > 0; --left) {
         peer& other = peers_[turn_++ % peers_.size()];
@@ -307,10 +327,10 @@ class session {
   }
 
   void serve(peer& to) {
-    const chunk_id chunk = to.requested.front();
+    const auto [chunk, parts] = to.requested.front();
     to.requested.pop_front();
-    auto answer = std::make_shared<transfer>(store_.range_of(chunk).size);
-    if (!picker_.mine().contains(chunk) || !store_.read(chunk, answer->bytes())) {
+    auto answer = std::make_shared<transfer>(keeper_->size_of(chunk, parts));
+    if (!picker_.mine().contains(chunk) || !keeper_->read(chunk, parts, answer->bytes())) {
       std::ranges::fill(answer->bytes(), std::byte{0});
       disown(chunk);
     }
@@ -322,23 +342,45 @@ class session {
     const chunk_id chunk = came.chunk;
     from.received += came.bytes().size();
     if (is_fetching() && !picker_.mine().contains(chunk)) {
-      if (!store_.matches(chunk, came.bytes())) {
+      if (!keeper_->write(chunk, came.parts, came.bytes())) {
         picker_.drop(from.rank, chunk);
         if (++from.wrong[chunk] < most_tries) from.notes.push_back({verb::reject, chunk});
-      } else if (store_.write(chunk, came.bytes())) {
-        picker_.gain(me_, chunk);
-        journal_.add({verb::have, chunk});
       }
+      consult();
     }
     if (!from.loss) picker_.deliver(from.rank);
     from.line.discard_arrival();
   }
 
-  bool check_next() {
-    next_check_ = store_.unchecked().next(next_check_);
-    if (next_check_ == store_.chunks()) return false;
-    if (!store_.check(next_check_)) disown(next_check_);
-    return true;
+  /// Passes on what has changed at the keeper.
+  void consult() {
+    changes_.clear();
+    const chunk_keeper::standing before = std::exchange(standing_, keeper_->update(changes_));
+    std::optional<note> run;
+    const auto end_run = [&] {
+      if (run) journal_.add(*run);
+      run.reset();
+    };
+    for (const auto [what, chunk] : changes_) {
+      if (chunk >= chunks())
+        fail(errc::invalid_argument, {"replication: the keeper has no chunk ", chunk});
+      if (what == chunk_keeper::change::verb::wanted) {
+        picker_.want(chunk);
+      } else if (what == chunk_keeper::change::verb::dropped) {
+        end_run();
+        picker_.forgo(chunk);
+        disown(chunk);
+      } else if (!picker_.mine().contains(chunk)) {
+        picker_.gain(me_, chunk);
+        if (run && run->first + run->count != chunk) end_run();
+        run = note{verb::have, run ? run->first : chunk, run ? run->count + 1 : 1};
+      }
+    }
+    end_run();
+    if (standing_.introduced && !before.introduced) journal_.add({verb::introduced});
+    if (standing_.resting == before.resting) return;
+    journal_.add({verb::rest, standing_.resting ? 1U : 0U});
+    picker_.rest(me_, standing_.resting);
   }
 
   /// If it is right here after all, the peer may ask again.
@@ -346,7 +388,7 @@ class session {
     const chunk_id chunk = by.rejected.front();
     by.rejected.pop_front();
     if (!picker_.mine().contains(chunk)) return;
-    store_.check(chunk) ? by.notes.push_back({verb::have, chunk}) : disown(chunk);
+    keeper_->check(chunk) ? by.notes.push_back({verb::have, chunk}) : disown(chunk);
   }
 
   void disown(chunk_id chunk) {
@@ -362,8 +404,12 @@ class session {
     for (const decision& each : picker_.decide()) {
       if (each.what == decision::verb::request) {
         peer& from = peer_of(each.source);
-        from.line.expect(each.chunk, store_.range_of(each.chunk).size);
+        const std::uint64_t parts = keeper_->parts_wanted(each.chunk);
+        from.line.expect(each.chunk, parts, keeper_->size_of(each.chunk, parts));
+        if (parts != 0) from.notes.push_back(note::with_number(verb::parts, parts));
         from.notes.push_back({verb::request, each.chunk});
+      } else if (each.what == decision::verb::seek) {
+        journal_.add({verb::seek, each.chunk});
       } else {
         journal_.add(
             {each.what == decision::verb::claim ? verb::claim : verb::release, each.chunk});
@@ -372,17 +418,18 @@ class session {
   }
 
   void conclude() {
-    if (store_.failure() && !failure_) retire(store_.failure());
-    const bool checked_all = store_.unchecked().empty();
-    if (is_fetching() && checked_all && picker_.mine().full()) retire(nullptr);
-    const bool exhausted = !is_fetching() || (checked_all && picker_.is_exhausted());
+    if (standing_.failure && !failure_) retire(standing_.failure);
+    if (is_fetching() && standing_.complete) retire(nullptr);
+    const bool exhausted =
+        standing_.settled && (!is_fetching() || standing_.resting || picker_.is_exhausted());
     for (peer& each : peers_) {
       if (!exhausted || !each.due_answer || !each.rejected.empty()) continue;
       each.notes.push_back(*each.due_answer);
       each.due_answer.reset();
     }
-    enquiring_ = enquiring_ && exhausted;
-    if (is_fetching() && exhausted) enquire();
+    const bool stuck = exhausted && standing_.starved && !standing_.resting;
+    enquiring_ = enquiring_ && stuck;
+    if (is_fetching() && stuck) enquire();
   }
 
   /// A chunk that nobody has may still be on its way to someone, from a rank that is lost. So it is
@@ -472,18 +519,21 @@ class session {
   }
 
   int me_;
+  int size_;
   std::shared_ptr<event_source> job_;
   std::shared_ptr<bell> news_ = std::make_shared<bell>();
   std::deque<peer> peers_;
   replication_options how_;
-  chunk_store store_;
+  std::shared_ptr<chunk_keeper> keeper_;
+  chunk_keeper::outline object_;
+  chunking cuts_;
   picker picker_;
-  std::uint64_t fingerprint_;
+  chunk_keeper::standing standing_{.introduced = false};
+  std::vector<chunk_keeper::change> changes_;
   journal journal_;
 
   replica_state state_ = replica_state::fetching;
   std::exception_ptr failure_;
-  chunk_id next_check_ = 0;
   std::size_t turn_ = 0;
   std::uint32_t enquiry_ = 0;
   bool enquiring_ = false;

@@ -2,6 +2,7 @@
 // <coppice/runtime/replication.hpp> includes this.
 #pragma once
 
+#include <coppice/detail/swarm/keeper.hpp>
 #include <coppice/detail/swarm/limit_shares.hpp>
 #include <coppice/detail/swarm/object.hpp>
 #include <coppice/detail/swarm/picker.hpp>
@@ -66,12 +67,19 @@ inline replication_options checked(const replication_options& how) {
   return how;
 }
 
-inline picker_settings settings_for(const network& net, int me, chunk_id chunks,
-                                    std::uint64_t chunk_size, const replication_options& how) {
-  picker_settings made{.chunks = chunks,
+inline bool are_linked(const network& net, int one, int other) {
+  return net.reaches(one, other) && net.reaches(other, one);
+}
+
+inline picker_settings settings_for(const network& net, int me, const chunk_keeper::outline& object,
+                                    const replication_options& how) {
+  const std::uint64_t chunk_size = object.chunk_size;
+  picker_settings made{.chunks = count_chunks(object.size, chunk_size),
                        .me = me,
                        .most_requests = std::max<std::size_t>(how.memory / chunk_size, 2),
-                       .patience = how.patience};
+                       .patience = how.patience,
+                       .introduction = object.introduction,
+                       .on_demand = object.on_demand};
   const limit_shares shares(net);
   std::map<int, int> numbers;
   for (int rank = 0; rank < net.size(); ++rank) {
@@ -79,7 +87,8 @@ inline picker_settings settings_for(const network& net, int me, chunk_id chunks,
     made.site_of.push_back(numbers.emplace(site, std::ssize(numbers)).first->second);
     made.sites.resize(numbers.size());
     if (rank == me) continue;
-    if (!net.reaches(me, rank) || !net.reaches(rank, me)) {
+    if (!are_linked(net, me, rank)) {
+      if (object.on_demand) continue;
       fail(errc::invalid_network, {"replication needs routes between all ranks, but ranks ", me,
                                    " and ", rank, " have none"});
     }
