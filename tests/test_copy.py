@@ -80,7 +80,7 @@ def test_a_second_run_sends_only_what_someone_lacks():
     untouched = os.stat("one/b").st_ino
 
     second = copy("src", "one", "two", options=["--sync"]).assert_complete()
-    assert second.summary["bytes_sent"] == 2 * BLOCK + 10 + 1 + 1
+    assert 10 + 1 <= second.summary["bytes_sent"] <= 2 * BLOCK + 10 + 1 + 1  # or the other gives it
     assert second.column("files_written") == [4, 5]
     assert os.stat("one/b").st_ino == untouched
     assert picture("two") == picture("src")
@@ -301,7 +301,7 @@ def test_a_rank_takes_over_from_a_lost_one_that_shared_its_destination():
 
 @pytest.mark.usefixtures("long_copy")
 def test_all_say_so_if_rank_0_is_lost():
-    job = Copy("src", "one", "two")
+    job = Copy("src", "one", "one")
     with job, job.signalled(0, signal.SIGKILL, "one/b", fcntl.DN_MODIFY):
         assert job.finish(1, 2).codes == [FAILED, FAILED], job.texts
     assert all("rank 0, which has the source, was lost" in text for text in job.texts)
@@ -318,12 +318,12 @@ def test_each_lost_rank_has_its_own_cause_and_only_what_left_counts_as_sent():
         assert job.finish(0).codes == [FAILED], job.texts
     first, second = job.column("error")
     assert ("rank 1" in first, "rank 2" in second, first != second) == (True, True, True)
-    arrived = sum(file.stat().st_size for file in Path("one").rglob("*"))
-    assert job.summary["bytes_sent"] <= arrived + (20 << 20)  # which a receiver may hold unwritten
+    arrived = sum(file.stat().st_size for file in Path().glob("[ot]*/**/*"))
+    assert job.summary["bytes_sent"] <= arrived + (49 << 20)  # which a receiver may hold unwritten
 
 
 @pytest.mark.usefixtures("long_copy")
-def test_the_dead_and_the_silent_of_one_shrink_are_told_apart():
+def test_the_dead_and_the_silent_are_told_apart():
     with Copy("src", "one", "two", "two", "two", COPPICE_TIMEOUT="3s") as job:
         with job.signalled(0, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY) as root:
             job.ranks[3].send_signal(signal.SIGSTOP)
@@ -342,7 +342,7 @@ def test_a_signal_counts_what_left_in_a_short_copy():
     os.makedirs("one/b")
     with Copy("src", "one") as job, job.signalled(1, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY):
         job.ranks[0].terminate()
-        assert 7 << 20 < job.finish(0).summary["bytes_sent"] < 33 << 20
+        assert 7 << 20 < job.finish(0).summary["bytes_sent"] <= 33 << 20
 
 
 @pytest.mark.usefixtures("long_copy")
@@ -414,6 +414,8 @@ def test_a_terminal_gets_a_progress_bar_and_no_json():
         (["--compress", "a", "b"], USAGE, "--compress"),
         (["--exclude=a[b", "a", "b"], USAGE, '"a[b" has a [ with no ]'),
         (["--start-after=soon", "a", "b"], USAGE, '"soon"'),
+        (["--publish", "a", "b"], USAGE, "no DESTINATION"),
+        (["--stay", "-n", "a", "b"], USAGE, "no --dry-run"),
         ([".", "b"], FAILED, "this is the only rank"),
     ],
 )

@@ -134,7 +134,8 @@ def test_hard_links_are_kept_and_sent_once():
     os.chmod("src/ro", 0o555)
     shutil.copytree("src", "two")  # with separate files
     run = copy("src", "one", "two").assert_complete()
-    assert (run.summary["files"], run.summary["bytes_sent"]) == (9, 2 * BLOCK + 2)
+    assert (run.summary["files"], run.summary["bytes"]) == (9, 2 * BLOCK + 2)
+    assert run.summary["bytes_sent"] <= 2 * BLOCK + 2
     for change in (lambda: overwrite("src/a", 0, b"new"), lambda: os.chmod("src/a", 0o600)):
         change()
         copy("src", "one", "two").assert_complete()

@@ -56,10 +56,10 @@ class writer_claim {
 
   void make(int rank) const { make_claim(directory_, name_, {.rank = rank}); }
 
-  int winner() const {
+  /// Empty if the claim is gone.
+  std::optional<int> winner() const {
     const std::optional<claimant> first = read_claim(directory_, name_);
-    if (!first) changed_here();
-    return static_cast<int>(first->rank);
+    return first ? std::optional(static_cast<int>(first->rank)) : std::nullopt;
   }
 
  private:

@@ -1,35 +1,22 @@
-// The two steps that concern the files' contents. All ranks take both.
+// A receiver's two steps that concern the files' contents.
 #pragma once
 
-#include <coppice/communicator.hpp>
-
-#include <atomic>
 #include <cstdint>
+#include <vector>
 
-#include "block_set.hpp"
 #include "holdings.hpp"
-#include "manifest.hpp"
+#include "intake.hpp"
 #include "meter.hpp"
-#include "problems.hpp"
-#include "settings.hpp"
-#include "source.hpp"
 #include "tree_writer.hpp"
 
 namespace cp {
 
-/// The blocks that some destination lacks. Only a block that all seem to have is read for that, so
-/// a first copy starts to send at once. Rank 0 gives `from`, and a rank that writes gives `held`.
-/// A dry run reads every block that any seems to have, so that each knows what it lacks itself.
-block_set find_lacking(coppice::communicator& comm, const manifest& tree,
-                       const shared_options& options, source* from, holdings* held,
-                       meter& progress);
+/// The pages that the source has to hash for this destination.
+std::vector<std::uint32_t> pages_needed(const chunk_plan& plan, const holdings& held, bool dry_run);
 
-/// `bytes_sent` grows by what has certainly left this rank, even if the stream fails.
-void send_blocks(coppice::communicator& comm, source& from, const block_set& lacking,
-                 problem_list& problems, std::atomic<std::uint64_t>& bytes_sent, meter& progress);
+/// Finds which of the doubtful blocks are right, on several cores.
+void compare_blocks(intake& coming, holdings& held, meter& progress);
 
-/// A rank with no `writer` only relays.
-void receive_blocks(coppice::communicator& comm, const manifest& tree, const block_set& lacking,
-                    tree_writer* writer, std::uint64_t& bytes_received, meter& progress);
+void receive_blocks(intake& coming, const holdings& held, tree_writer& writer, meter& progress);
 
 }  // namespace cp

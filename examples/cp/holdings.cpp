@@ -29,7 +29,7 @@ holdings::holdings(const destination& place, const destination* lender)
       files_(tree_.size()),
       refused_(tree_.size()),
       blocks_(tree_.blocks()),
-      block_(block_size) {}
+      doubtful_(tree_.blocks()) {}
 
 /// Returns whether the entry is there.
 bool holdings::examine(std::size_t index) {
@@ -67,7 +67,9 @@ bool holdings::borrow(std::size_t index) {
   }
 }
 
-void holdings::survey(bool trust_times, block_set& lacking, block_set& doubtful) {
+void holdings::survey(bool trust_times) {
+  trusts_times_ = trust_times;
+  reader files(*this);
   std::vector<bool> present(tree_.size());
   std::vector<bool> lent(tree_.size());
   for (std::size_t index = 0; index < tree_.size(); ++index) {
@@ -76,65 +78,71 @@ void holdings::survey(bool trust_times, block_set& lacking, block_set& doubtful)
     if (refused_[index]) continue;
     if (index == 0 ? &lender_ != &place_ : lent[tree_.parent_of(index)])
       lent[index] = borrow(index);
-    survey_blocks(index, trust_times, lacking, doubtful);
+    survey_blocks(index, files);
   }
 }
 
-void holdings::survey_blocks(std::size_t index, bool trust_times, block_set& lacking,
-                             block_set& doubtful) {
+void holdings::survey_blocks(std::size_t index, reader& files) {
   const entry& wanted = tree_[index];
   const stamp& old = files_[index].old_file;
   const stamp& partial = files_[index].partial_file;
-  const bool any = old.inode != 0 || partial.inode != 0;
-  const bool trusted = trust_times && old.inode != 0 && old.size == wanted.size &&
-                       old.modified == nanoseconds_of(time_of(wanted));
+  files_[index].seems_right =
+      old.inode != 0 && old.size == wanted.size && old.modified == nanoseconds_of(time_of(wanted));
   for (std::uint64_t block = 0; block < wanted.blocks(); ++block) {
     const std::uint64_t number = tree_.first_block_of(index) + block;
     const std::uint64_t end = block * block_size + wanted.length_of(block);
-    if (trusted) {
+    if (is_trusted(index)) {
       blocks_[number].from = origin::old_file;
     } else if (wanted.is_hole(block)) {
-      const bool has_it = end <= old.size && has_zeros(index, block);
+      const bool has_it = end <= old.size && files.has_zeros(index, block);
       blocks_[number].from = has_it ? origin::old_file : origin::hole;
     } else {
-      (any && end <= std::max(old.size, partial.size) ? doubtful : lacking).add(number);
+      doubtful_[number] = files_[index].has_any() && end <= std::max(old.size, partial.size);
     }
   }
 }
 
-holdings::reading holdings::hash_in(const descriptor& file, std::size_t index,
-                                    std::uint64_t block) {
-  const std::span data = std::span(block_).first(tree_[index].length_of(block));
+holdings::reader::reader(const holdings& held)
+    : held_(held),
+      cursor_(held.place_.existing_directories()),
+      in_lender_(held.lender_.existing_directories()),
+      block_(block_size) {}
+
+holdings::reading holdings::reader::hash_in(const descriptor& file, std::size_t index,
+                                            std::uint64_t block) {
+  const std::span data = std::span(block_).first(held_.tree_[index].length_of(block));
   if (!file || read_at(file.get(), block * block_size, data) != data.size()) return {};
   return {digest_of(data), checksum_of(data)};
 }
 
-void holdings::open_files(std::size_t index) {
+void holdings::reader::open_files(std::size_t index) {
   if (open_index_ == index) return;
   const auto open = [&](const stamp& seen, const std::string& name, bool is_lent) {
     if (seen.inode == 0) return descriptor();
-    const int directory =
-        is_lent ? lender_.parent_of(index, in_lender_) : place_.parent_of(index, cursor_);
+    const int directory = is_lent ? held_.lender_.parent_of(index, in_lender_)
+                                  : held_.place_.parent_of(index, cursor_);
     descriptor file = try_open(directory, name, O_RDONLY);
     return file && stamp::of(status_of(file.get())) == seen ? std::move(file) : descriptor();
   };
   open_index_.reset();
-  old_file_ = open(files_[index].old_file, place_.name_of(index), files_[index].is_lent);
-  partial_file_ = open(files_[index].partial_file, partial_name(place_.name_of(index)), false);
+  const holding& seen_then = held_.of(index);
+  const std::string& own_name = held_.place_.name_of(index);
+  old_file_ = open(seen_then.old_file, own_name, seen_then.is_lent);
+  partial_file_ = open(seen_then.partial_file, partial_name(own_name), false);
   open_index_ = index;
 }
 
-bool holdings::has_zeros(std::size_t index, std::uint64_t block) {
+bool holdings::reader::has_zeros(std::size_t index, std::uint64_t block) {
   try {
     open_files(index);
     return old_file_ &&
-           reads_as_zeros(old_file_.get(), block * block_size, tree_[index].length_of(block));
+           reads_as_zeros(old_file_.get(), block * block_size, held_.tree_[index].length_of(block));
   } catch (const file_error&) {
     return false;
   }
 }
 
-holdings::hashes holdings::hash(std::size_t index, std::uint64_t block) {
+holdings::hashes holdings::reader::hash(std::size_t index, std::uint64_t block) {
   try {
     open_files(index);
     return {hash_in(old_file_, index, block), hash_in(partial_file_, index, block)};
@@ -143,13 +151,10 @@ holdings::hashes holdings::hash(std::size_t index, std::uint64_t block) {
   }
 }
 
-bool holdings::lacks(std::size_t index, std::uint64_t block, const hashes& here,
-                     const digest& right) {
-  held_block& found = blocks_[tree_.first_block_of(index) + block];
-  found = {};
+void holdings::judge(std::uint64_t number, const hashes& here, const digest& right) {
+  held_block& found = blocks_[number];
   if (matches(here.partial_file.hash, right)) found = {origin::partial_file, here.partial_file.sum};
   if (matches(here.old_file.hash, right)) found = {origin::old_file, here.old_file.sum};
-  return found.from == origin::nowhere && !refused_[index];
 }
 
 bool holdings::has_whole(std::size_t index) const {

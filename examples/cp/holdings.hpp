@@ -5,7 +5,6 @@
 #include <optional>
 #include <vector>
 
-#include "block_set.hpp"
 #include "cursor.hpp"
 #include "destination.hpp"
 #include "digest.hpp"
@@ -25,7 +24,10 @@ struct held_block {
 struct holding {
   stamp old_file;
   stamp partial_file;
-  bool is_lent = false;  // the old file is not the destination's, but an earlier copy's
+  bool is_lent = false;      // the old file is not the destination's, but an earlier copy's
+  bool seems_right = false;  // by its size and time
+
+  bool has_any() const { return old_file.inode != 0 || partial_file.inode != 0; }
 };
 
 /// What a destination has already. It only reads, and what it cannot read counts as lacking.
@@ -41,19 +43,45 @@ class holdings {
     reading partial_file{};
   };
 
+  /// Each thread needs its own.
+  class reader {
+   public:
+    explicit reader(const holdings& held);
+
+    hashes hash(std::size_t index, std::uint64_t block);
+    bool has_zeros(std::size_t index, std::uint64_t block);
+
+   private:
+    void open_files(std::size_t index);
+    reading hash_in(const descriptor& file, std::size_t index, std::uint64_t block);
+
+    const holdings& held_;
+    cursor cursor_;
+    cursor in_lender_;
+    std::optional<std::size_t> open_index_;
+    descriptor old_file_;
+    descriptor partial_file_;
+    std::vector<std::byte> block_;
+  };
+
   /// A `lender` is an earlier copy, whose files stand in for those that the place lacks.
   holdings(const destination& place, const destination* lender);
   holdings(const holdings&) = delete;
   holdings& operator=(const holdings&) = delete;
 
-  /// Adds the blocks that are certainly lacking, and those that only their hashes can tell of.
+  /// Finds the blocks that are doubtful, since only their hashes can tell whether they are here.
   /// With `trust_times`, a file of the right size and time is taken to be right.
-  void survey(bool trust_times, block_set& lacking, block_set& doubtful);
+  void survey(bool trust_times);
 
-  hashes hash(std::size_t index, std::uint64_t block);
+  /// Notes where a doubtful block is, if anywhere. Threads may judge different blocks at once.
+  void judge(std::uint64_t number, const hashes& here, const digest& right);
 
-  /// Notes where the block is, if anywhere. Returns whether it has to be sent.
-  bool lacks(std::size_t index, std::uint64_t block, const hashes& here, const digest& right);
+  bool is_doubtful(std::uint64_t number) const { return doubtful_[number]; }
+  bool seems_right(std::size_t index) const { return files_[index].seems_right; }
+  bool is_trusted(std::size_t index) const { return trusts_times_ && seems_right(index); }
+
+  /// Something is in the way, so fetching the entry would be in vain.
+  bool is_refused(std::size_t index) const { return refused_[index]; }
 
   const destination& lender() const { return lender_; }
   const holding& of(std::size_t index) const { return files_[index]; }
@@ -68,10 +96,7 @@ class holdings {
  private:
   bool examine(std::size_t index);
   bool borrow(std::size_t index);
-  void survey_blocks(std::size_t index, bool trust_times, block_set& lacking, block_set& doubtful);
-  void open_files(std::size_t index);
-  bool has_zeros(std::size_t index, std::uint64_t block);
-  reading hash_in(const descriptor& file, std::size_t index, std::uint64_t block);
+  void survey_blocks(std::size_t index, reader& files);
 
   const destination& place_;
   const manifest& tree_;
@@ -79,12 +104,10 @@ class holdings {
   cursor cursor_;
   cursor in_lender_;
   std::vector<holding> files_;
-  std::vector<bool> refused_;  // something is in the way, so sending the entry would be in vain
+  std::vector<bool> refused_;
   std::vector<held_block> blocks_;
-  std::optional<std::size_t> open_index_;
-  descriptor old_file_;
-  descriptor partial_file_;
-  std::vector<std::byte> block_;
+  std::vector<bool> doubtful_;
+  bool trusts_times_ = false;
 };
 
 }  // namespace cp

@@ -6,17 +6,20 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <charconv>
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <optional>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
-#include "job.hpp"
+#include "publisher.hpp"
 #include "settings.hpp"
+#include "subscriber.hpp"
 #include "text.hpp"
 
 namespace cp {
@@ -25,6 +28,8 @@ namespace {
 constexpr int usage_code = 2;
 
 constexpr const char* help = R"(Usage: coppice-cp [OPTION...] SOURCE DESTINATION
+       coppice-cp --stay [OPTION...] SOURCE DESTINATION
+       coppice-cp --publish [OPTION...] SOURCE
 
 Run it on every rank of a job. Rank 0 reads SOURCE, a file or a directory, and each
 other rank's DESTINATION becomes the copy. Run it again to send only what is lacking.
@@ -39,7 +44,9 @@ The other ranks name the same SOURCE, or - to take any.
   --atomic               Make the copy beside DESTINATION, and switch to it at once
   --hook COMMAND         Run this once this rank's copy is in place, with its path
                          in $COPPICE_CP_DESTINATION
-  --start-after SECONDS  Start then with the ranks that have come, and report the rest
+  --stay                 On every rank: stay, and take each version that is published
+  --publish              Join such a job, and give it SOURCE as its next version
+  --start-after SECONDS  Start then with the ranks that have come; the rest may join later
   --trust-times          Take a file of the right size and time as right, unread
   --sync                 Flush each copy to its disk before it counts as complete
   --json                 Print the JSON summary even if standard output is a terminal
@@ -90,6 +97,8 @@ void apply_option(int letter, settings& asked) {
     if (!asked.hook.empty()) throw usage_error("give one --hook, and join commands with &&");
     asked.hook = optarg;
   }
+  if (letter == 'S') asked.stays = true;
+  if (letter == 'P') asked.publishes = true;
   if (letter == 't') asked.options.trust_times = true;
   if (letter == 's') asked.options.sync = true;
   if (letter == 'j') asked.json = true;
@@ -98,7 +107,7 @@ void apply_option(int letter, settings& asked) {
 
 /// Empty if there is nothing more to do.
 std::optional<settings> parse(int count, char** words, coppice::connect_options& meeting) {
-  constexpr std::array<option, 16> known{{{"exclude", required_argument, nullptr, 'e'},
+  constexpr std::array<option, 18> known{{{"exclude", required_argument, nullptr, 'e'},
                                           {"include", required_argument, nullptr, 'i'},
                                           {"copy-links", no_argument, nullptr, 'L'},
                                           {"delete", no_argument, nullptr, 'd'},
@@ -106,6 +115,8 @@ std::optional<settings> parse(int count, char** words, coppice::connect_options&
                                           {"link-dest", required_argument, nullptr, 'l'},
                                           {"atomic", no_argument, nullptr, 'A'},
                                           {"hook", required_argument, nullptr, 'k'},
+                                          {"stay", no_argument, nullptr, 'S'},
+                                          {"publish", no_argument, nullptr, 'P'},
                                           {"start-after", required_argument, nullptr, 'a'},
                                           {"trust-times", no_argument, nullptr, 't'},
                                           {"sync", no_argument, nullptr, 's'},
@@ -126,9 +137,16 @@ std::optional<settings> parse(int count, char** words, coppice::connect_options&
       return std::nullopt;
     }
   }
-  if (count - optind != 2) throw usage_error("give one SOURCE and one DESTINATION");
+  if (asked.stays && asked.publishes) throw usage_error("give --stay or --publish, not both");
+  if (asked.options.dry_run && (asked.stays || asked.publishes)) {
+    throw usage_error("a standing job has no --dry-run");
+  }
+  if (count - optind != (asked.publishes ? 1 : 2)) {
+    throw usage_error(asked.publishes ? "give --publish one SOURCE, and no DESTINATION"
+                                      : "give one SOURCE and one DESTINATION");
+  }
   asked.source = words[optind];
-  asked.destination = words[optind + 1];
+  asked.destination = words[count - 1];
   if (asked.source.empty() || asked.destination.empty()) throw usage_error("a path is empty");
   std::error_code removed;  // and then no relative path leads anywhere
   asked.directory = std::filesystem::current_path(removed);
@@ -146,6 +164,56 @@ void prepare_process() {
   }
 }
 
+/// A rank that came late has joined under a new number, but the summary knows it by this one.
+std::optional<int> number_at_launch(const coppice::communicator& comm) {
+  const auto variable = [](const std::string& name) -> std::optional<int> {
+    const char* text = std::getenv(("COPPICE_" + name).c_str());
+    if (!text || *text == '\0') text = std::getenv(name.c_str());
+    int number = 0;
+    const std::string_view digits = text ? text : "";
+    const auto [stop, failure] = std::from_chars(digits.begin(), digits.end(), number);
+    return failure == std::errc{} ? std::optional(number) : std::nullopt;
+  };
+  const std::optional<int> rank = variable("RANK");
+  const int size = variable("WORLD_SIZE").value_or(0);
+  const bool was_late = rank >= 0 && rank < size && comm.job_rank(comm.rank()) >= size;
+  return was_late && !std::getenv("COPPICE_JOIN") ? rank : std::nullopt;
+}
+
+/// Once the job runs, ranks wait for each other all the time, and the copy says who lags.
+coppice::log_sink log_for(bool stays, std::shared_ptr<std::atomic<bool>> runs) {
+  return [stays, runs = std::move(runs)](coppice::log_level level, std::string_view line) {
+    if (level < coppice::log_level::warning) return;
+    if (!*runs || (stays && line.starts_with("grow: nobody"))) say(printable(line));
+  };
+}
+
+template <class Part>
+int play(Part&& part) {
+  const int code = static_cast<int>(part.run());
+  if (!part.is_joining()) return code;
+  std::fflush(nullptr);
+  std::_Exit(code);
+}
+
+int run(const settings& asked, coppice::connect_options meeting) {
+  prepare_process();
+  reporter out(asked.json);
+  const auto runs = std::make_shared<std::atomic<bool>>();
+  meeting.log = log_for(asked.stays, runs);
+  meeting.join_if_late = true;
+  coppice::connect_options joining = meeting;
+  joining.join = true;
+  coppice::communicator comm = coppice::connect(asked.publishes ? joining : meeting);
+  *runs = true;
+  if (asked.publishes || (!asked.stays && comm.job_rank(comm.rank()) == 0)) {
+    return play(publisher(std::move(comm), asked, out));
+  }
+  const std::optional<int> number = number_at_launch(comm);
+  return play(
+      subscriber(std::move(comm), asked, number, [=] { return coppice::connect(joining); }));
+}
+
 }  // namespace
 }  // namespace cp
 
@@ -153,13 +221,7 @@ int main(int count, char** words) {
   try {
     coppice::connect_options meeting;
     const std::optional<cp::settings> asked = cp::parse(count, words, meeting);
-    if (!asked) return 0;
-    cp::prepare_process();
-    cp::reporter out(asked->json);
-    coppice::communicator comm = coppice::connect(meeting);
-    // It relays, and answers peers, while this thread hashes or waits for the disk.
-    comm.use_progress_thread(true);
-    return static_cast<int>(cp::run_job(std::move(comm), *asked, out));
+    return asked ? cp::run(*asked, std::move(meeting)) : 0;
   } catch (const cp::usage_error& mistake) {
     if (*mistake.what() != '\0') cp::say(mistake.what());
     cp::say("try --help");

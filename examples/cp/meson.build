@@ -1,17 +1,19 @@
 tested_programs += executable(
   'coppice-cp',
-  files('attempt.cpp', 'contents.cpp', 'job.cpp', 'main.cpp', 'text.cpp', 'files.cpp'),
+  files('contents.cpp', 'main.cpp', 'text.cpp', 'files.cpp'),
   files('destination.cpp', 'file_builder.cpp', 'holdings.cpp', 'own_files.cpp', 'tree_writer.cpp'),
   files('identity.cpp', 'manifest.cpp', 'source.cpp', 'report.cpp', 'reporter.cpp'),
   files('accounts.cpp', 'attributes.cpp', 'gaps.cpp', 'overlap.cpp', 'signs.cpp'),
   files('filter.cpp', 'holes.cpp', 'link_maker.cpp', 'links.cpp', 'preview.cpp', 'surplus.cpp'),
-  files('deleter.cpp', 'hook.cpp', 'progress_lines.cpp', 'receiver.cpp', 'staging.cpp'),
-  files('writer_choice.cpp'),
+  files('deleter.cpp', 'hook.cpp', 'progress_view.cpp', 'receiver.cpp', 'staging.cpp'),
+  files('writer_choice.cpp', 'cargo.cpp', 'chunk_plan.cpp', 'intake.cpp', 'shelf.cpp'),
+  files('supply.cpp', 'agent.cpp', 'chair.cpp', 'exchange.cpp', 'membership.cpp', 'post.cpp'),
+  files('publisher.cpp', 'subscriber.cpp'),
   cpp_args: '-DCOPPICE_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [
     coppice_compiled_dep,
     dependency('nlohmann_json', required: wanted['commands'], disabler: true),
   ],
   install: true,
-  override_options: ['unity=on', 'unity_size=40'],  # the files share most of their headers
+  override_options: ['unity=on', 'unity_size=60'],  # the files share most of their headers
 )

@@ -53,12 +53,15 @@ class meter {
     now_.bytes += bytes;
   }
 
+  void reach(std::uint64_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    now_.bytes = bytes;
+  }
+
   reading read() const {
     const std::scoped_lock lock(mutex_);
     return now_;
   }
-
-  bool has_bar = false;
 
  private:
   mutable std::mutex mutex_;

@@ -17,24 +17,18 @@
 #include "claim.hpp"
 #include "cursor.hpp"
 #include "own_files.hpp"
-#include "sharing.hpp"
+#include "wire.hpp"
 
 namespace cp {
 namespace {
 
 /// The claims that rank 0 found in its source.
 struct sightings {
-  claimant at_top;
-  std::vector<claimant> beneath;
-  std::vector<claimant> by_targets;  // of followed links
+  claimant at_top{};
+  std::vector<claimant> beneath{};
+  std::vector<claimant> by_targets{};  // of followed links
+  std::vector<std::int64_t> askers{};  // only whose claims were sure to be there
   bool reliable = true;
-
-  void share(coppice::communicator& comm) {
-    comm.broadcast(at_top, 0);
-    share_all(comm, beneath);
-    share_all(comm, by_targets);
-    comm.broadcast(reliable, 0);
-  }
 };
 
 template <class Step>
@@ -146,11 +140,25 @@ class inspection {
     return !probes_.empty();
   }
 
+  /// Ranks that share a directory share a claim, and a late one may make or remove that at any
+  /// time.
+  bool is_covered_by(const sightings& seen) {
+    return std::ranges::all_of(probes_, [&](const probe& each) {
+      try {
+        const std::optional<claimant> first = read_claim(directory_of(each), each.claim);
+        return first && std::ranges::count(seen.askers, first->rank) > 0;
+      } catch (const file_error&) {
+        return true;  // judging refuses it
+      }
+    });
+  }
+
   void judge(const sightings& seen) {
     for (const probe& each : probes_) {
       try {
         const std::optional<claimant> first = read_claim(directory_of(each), each.claim);
-        if (!first || !seen.reliable) throw file_error("refused: it may be a part of the source");
+        if (!first || !seen.reliable || std::ranges::count(seen.askers, first->rank) == 0)
+          throw file_error("refused: it may be a part of the source");
         const bool is_top = *first == seen.at_top;
         if (is_top && each.index == 0 && !each.stands_in) return place_.mark_as_source();
         if (is_top || std::ranges::binary_search(seen.beneath, *first)) refuse(each.index, is_top);
@@ -291,30 +299,10 @@ class inspection {
   std::vector<probe> probes_;
 };
 
-bool at_any_rank(coppice::communicator& comm, bool here) {
-  unsigned any = here ? 1 : 0;
-  comm.allreduce(any, std::bit_or{});
-  return any != 0;
-}
-
-}  // namespace
-
-void look_for_overlap(coppice::communicator& comm, source& from, std::uint64_t token) {
-  std::vector<identity> parts = from.identities();
-  share_all(comm, parts);
-  if (!at_any_rank(comm, false)) return;
-  search(from, token).share(comm);
-  comm.barrier();
-  comm.barrier();
-}
-
-void find_overlap(coppice::communicator& comm, std::span<const suspect> suspects, leeway may,
-                  std::uint64_t token) {
-  std::vector<identity> identities;
-  share_all(comm, identities);
-  const source_parts parts(identities);
-  claimant next_claim{.rank = comm.job_rank(comm.rank())};
-  std::list<inspection> mine;
+/// Returns whether there are claims.
+bool inspect(std::list<inspection>& mine, const source_parts& parts,
+             std::span<const suspect> suspects, leeway may, std::uint64_t token,
+             claimant& next_claim) {
   bool has_claims = false;
   for (const auto& [place, extra] : suspects) {
     if (mine.emplace_back(*place, parts, may, token, next_claim).examine()) has_claims = true;
@@ -324,13 +312,50 @@ void find_overlap(coppice::communicator& comm, std::span<const suspect> suspects
         mine.emplace_back(extra->place(), parts, std::min(may, leeway::claim), token, next_claim);
     if (next.examine(extra)) has_claims = true;
   }
-  if (!at_any_rank(comm, has_claims)) return;
-  sightings seen;
-  seen.share(comm);
-  for (inspection& each : mine) each.judge(seen);
-  comm.barrier();  // ranks that share a directory have all read its claim
-  mine.clear();
-  comm.barrier();  // and have all put back its mode
+  return has_claims;
+}
+
+sightings sightings_in(const answer& given) {
+  sightings seen{.reliable = false};
+  if (given.what != ruling::sighted) return seen;
+  unpack(given.text, seen.at_top, seen.beneath, seen.by_targets, seen.askers, seen.reliable);
+  return seen;
+}
+
+}  // namespace
+
+std::string search_source(source& from, std::uint64_t token,
+                          const std::vector<std::int64_t>& askers) {
+  const sightings seen = search(from, token);
+  return packed(seen.at_top, seen.beneath, seen.by_targets, askers, seen.reliable);
+}
+
+void find_overlap(chair_line& chair, std::span<const identity> parts,
+                  std::span<const suspect> suspects, leeway may, std::uint64_t token, int number) {
+  constexpr int most_tries = 4;
+  const source_parts known(parts);
+  claimant next_claim{.rank = number};
+  for (int tries = 1;; ++tries) {
+    const bool is_alone = chair.is_late;
+    if (is_alone) token = new_token();
+    std::list<inspection> mine;
+    const bool has_claims = inspect(mine, known, suspects, may, token, next_claim);
+    if (is_alone && !has_claims) return;
+    const answer given = is_alone ? chair.ask({query::search, token})
+                                  : chair.pass(query::inspected, has_claims ? 1 : 0);
+    if (!has_claims && given.what != ruling::sighted) return;
+    const sightings seen = sightings_in(given);
+    const auto is_covered = [&](inspection& each) { return each.is_covered_by(seen); };
+    if (tries < most_tries && !std::ranges::all_of(mine, is_covered)) {
+      chair.is_late = true;
+      continue;
+    }
+    for (inspection& each : mine) each.judge(seen);
+    chair.pass(query::judged);  // ranks that share a directory have all read its claim
+    mine.clear();
+    chair.pass(query::tidied);  // and have all put back its mode
+    return;
+  }
 }
 
 }  // namespace cp

@@ -5,19 +5,21 @@
 // case the rank puts a claim in it, and rank 0 looks for that in the source.
 #pragma once
 
-#include <coppice/communicator.hpp>
-
 #include <cstdint>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "destination.hpp"
+#include "questions.hpp"
 #include "source.hpp"
 #include "surplus.hpp"
 
 namespace cp {
 
-/// Rank 0's part.
-void look_for_overlap(coppice::communicator& comm, source& from, std::uint64_t token);
+/// Rank 0's part. The ranks with these numbers have made their claims. Returns what to tell them.
+std::string search_source(source& from, std::uint64_t token,
+                          const std::vector<std::int64_t>& askers);
 
 /// A tree that is to be written, and what of it may be deleted or moved, if anything.
 struct suspect {
@@ -33,7 +35,7 @@ enum class leeway : std::uint8_t {
 };
 
 /// Every other rank's part. It marks what of the suspects must not be touched.
-void find_overlap(coppice::communicator& comm, std::span<const suspect> suspects, leeway may,
-                  std::uint64_t token);
+void find_overlap(chair_line& chair, std::span<const identity> parts,
+                  std::span<const suspect> suspects, leeway may, std::uint64_t token, int number);
 
 }  // namespace cp

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <random>
 #include <span>
 #include <string_view>
 
@@ -40,6 +41,11 @@ void remove_unlocked(int directory, const std::string& prefix, bool claims_too =
 }  // namespace
 
 std::string partial_name(const std::string& name) { return stem_for(name) + ".part"; }
+
+std::uint64_t new_token() {
+  std::random_device random;
+  return std::uniform_int_distribution<std::uint64_t>(1)(random);
+}
 
 std::string claim_name(const std::string& top_name, std::uint64_t token) {
   return stem_for(top_name) + claim_ending(token);

@@ -10,6 +10,9 @@ namespace cp {
 /// The name under which a file grows until it is whole.
 std::string partial_name(const std::string& name);
 
+/// A random number, which makes a name new.
+std::uint64_t new_token();
+
 std::string claim_name(const std::string& top_name, std::uint64_t token);
 
 /// For any top.

@@ -26,21 +26,22 @@ bool is_same_argument(const std::string& ours, const std::string& theirs) {
 
 }  // namespace
 
-receiver::receiver(coppice::communicator& comm, const settings& asked, const offer& given,
-                   const manifest& tree, rank_report& report, meter& progress)
-    : comm_(comm),
+receiver::receiver(chair_line& chair, const settings& asked, intake& coming, rank_report& report,
+                   meter& progress)
+    : chair_(chair),
       asked_(asked),
-      given_(given),
-      tree_(tree),
+      coming_(coming),
+      given_(coming.await_listing()),
+      tree_(coming.plan().tree()),
       report_(report),
       progress_(progress),
-      options_(given.options),
-      filters_{given.rules} {
-  const bool is_tree = tree[0].kind == entry_kind::directory;
+      options_(given_.options),
+      filters_{filter::decode(given_.rules)} {
+  const bool is_tree = tree_[0].kind == entry_kind::directory;
   options_.sync = options_.sync || asked.options.sync;
   options_.deletes = is_tree && (options_.deletes || asked.options.deletes);
   options_.atomic = is_tree && (options_.atomic || asked.options.atomic);
-  if (!asked.rules.empty() && asked.rules.encode() != given.rules.encode()) {
+  if (!asked.rules.empty() && asked.rules.encode() != given_.rules) {
     filters_.push_back(asked.rules);
   }
 }
@@ -54,7 +55,8 @@ void receiver::unless_given_up(Step step) {
   }
 }
 
-bool receiver::run(std::uint64_t& bytes_received) {
+outcome receiver::run() {
+  if (options_.dry_run) chair_.is_late = true;  // it makes no claims, so it waits for nobody
   unless_given_up([&] {
     check_offer();
     examine();
@@ -64,20 +66,8 @@ bool receiver::run(std::uint64_t& bytes_received) {
   pick_writer();
   const destination* place = nullptr;
   unless_given_up([&] { place = prepare(); });
-  if (place && !options_.dry_run) return write(*place, bytes_received);
-
-  std::optional<holdings> held;
-  if (place) held.emplace(*place, lender_.get());
-  const block_set lacking =
-      find_lacking(comm_, tree_, options_, nullptr, held ? &*held : nullptr, progress_);
-  if (!options_.dry_run) {
-    receive_blocks(comm_, tree_, lacking, nullptr, bytes_received, progress_);
-  } else if (held) {
-    preview_copy(*place, *held, deleter_ && extra_ ? &*extra_ : nullptr,
-                 most_changes_listed / comm_.size(), report_);
-    if (deleter_) deleter_->report_refusals();
-  }
-  return false;
+  const bool went_well = !place || (options_.dry_run ? preview(*place) : write(*place));
+  return went_well && given_.is_whole ? outcome::complete : outcome::partial;
 }
 
 void receiver::check_offer() const {
@@ -129,31 +119,32 @@ void receiver::spare_source() {
     if (stage_) stage_->add_leftovers(suspects);
   }
   const leeway to_write = options_.atomic ? leeway::claim : leeway::write;
-  find_overlap(comm_, suspects, options_.dry_run ? leeway::read : to_write, given_.overlap_token);
+  const leeway may = options_.dry_run || !chair_.can_search ? leeway::read : to_write;
+  find_overlap(chair_, given_.identities, suspects, may, given_.overlap_token, report_.number);
 }
 
 void receiver::pick_writer() {
   candidate me{.replaces_top = options_.atomic || tree_[0].kind == entry_kind::file};
   if (place_ && report_.error.empty()) {
     if (place_->is_source()) {
-      report_.written_by = 0;
+      report_.written_by = static_cast<int>(coming_.head().publisher);
     } else {
       me.place = &*place_;
     }
   }
   if (options_.dry_run) {
     if (me.place) unless_given_up([&] { me.place->check_not_refused(0); });
-    if (me.place && report_.error.empty()) report_.written_by = comm_.job_rank(comm_.rank());
+    if (me.place && report_.error.empty()) report_.written_by = report_.number;
     return;
   }
   if (extra_) me.extra = &*extra_;
   if (options_.deletes) me.terms = digest_of(std::as_bytes(std::span(filters_.back().encode())));
-  choose_writer(comm_, me, given_.writer_token, report_);
+  choose_writer(chair_, me, given_.writer_token, report_);
 }
 
 /// Returns where this rank writes, if anywhere.
 const destination* receiver::prepare() {
-  if (!place_ || report_.written_by != comm_.job_rank(comm_.rank())) return nullptr;
+  if (!place_ || report_.written_by != report_.number) return nullptr;
   if (stage_ && extra_) {
     stage_->check(*extra_, options_.deletes);
     if (!given_.is_whole) throw file_error("not switched, since the source is incomplete");
@@ -169,11 +160,38 @@ const destination* receiver::prepare() {
   return &*place_;
 }
 
-bool receiver::write(const destination& place, std::uint64_t& bytes_received) {
+void receiver::compare(const destination& place, holdings& held) {
+  held.survey(options_.trust_times);
+  if (!options_.dry_run) {
+    coming_.show(std::make_shared<shelf>(std::initializer_list<const destination*>{
+                     &place, stage_ && place_ ? &*place_ : nullptr, lender_.get()}),
+                 held);
+  } else {
+    coming_.introduce();
+  }
+  chair_.demand(pages_needed(coming_.plan(), held, options_.dry_run));
+  compare_blocks(coming_, held, progress_);
+}
+
+bool receiver::preview(const destination& place) {
   holdings held(place, lender_.get());
-  const block_set lacking = find_lacking(comm_, tree_, options_, nullptr, &held, progress_);
+  compare(place, held);
+  preview_copy(place, held, deleter_ && extra_ ? &*extra_ : nullptr,
+               most_changes_listed / chair_.ranks, report_);
+  if (deleter_) deleter_->report_refusals();
+  return report_.problems.count == 0;
+}
+
+bool receiver::write(const destination& place) {
+  holdings held(place, lender_.get());
+  compare(place, held);
   tree_writer writer(place, held, options_.sync, deleter_ ? &*deleter_ : nullptr, report_);
-  receive_blocks(comm_, tree_, lacking, &writer, bytes_received, progress_);
+  receive_blocks(coming_, held, writer, progress_);
+  // It may have to give the hashes to a rank that comes when the publisher has gone.
+  for (const chunk_plan::run& page : coming_.plan().pages()) {
+    if (asked_.stays) coming_.await_hash(page.first.number);
+  }
+  coming_.rest();
   progress_.enter(phase::finishing);
   std::uint64_t left_behind = 0;
   if (stage_ && writer.is_whole()) {
@@ -192,9 +210,10 @@ bool receiver::write(const destination& place, std::uint64_t& bytes_received) {
       if (!writer.is_whole()) throw file_error("not switched, since the copy is incomplete");
       stage_->finish(options_.sync);
       report_.deleted += left_behind;
+      coming_.move_to(std::make_shared<shelf>(std::initializer_list<const destination*>{&*place_}));
     });
   }
-  return given_.is_whole && writer.is_whole();
+  return writer.is_whole();
 }
 
 }  // namespace cp

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <coppice/communicator.hpp>
-
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -11,8 +9,10 @@
 #include "destination.hpp"
 #include "filter.hpp"
 #include "holdings.hpp"
+#include "intake.hpp"
 #include "manifest.hpp"
 #include "meter.hpp"
+#include "questions.hpp"
 #include "report.hpp"
 #include "settings.hpp"
 #include "staging.hpp"
@@ -20,25 +20,14 @@
 
 namespace cp {
 
-/// What rank 0 tells all others, beside the tree.
-struct offer {
-  shared_options options;
-  std::string source;  // its argument
-  filter rules;
-  bool is_whole = false;  // all that is not excluded was listed, and may be read
-  std::uint64_t overlap_token = 0;
-  std::uint64_t writer_token = 0;
-};
-
-/// One attempt at a rank other than 0. Whatever goes wrong on its disk goes into the report, and it
-/// still takes each step with the others.
+/// One attempt at a copy. Whatever goes wrong on its disk goes into the report. Throws cut_off.
 class receiver {
  public:
-  receiver(coppice::communicator& comm, const settings& asked, const offer& given,
-           const manifest& tree, rank_report& report, meter& progress);
+  receiver(chair_line& chair, const settings& asked, intake& coming, rank_report& report,
+           meter& progress);
 
-  /// Returns whether this rank wrote a whole copy.
-  bool run(std::uint64_t& bytes_received);
+  /// The outcome counts only if the report has no error, and no other receiver writes here.
+  outcome run();
 
  private:
   template <class Step>
@@ -50,11 +39,14 @@ class receiver {
   void spare_source();
   void pick_writer();
   const destination* prepare();
-  bool write(const destination& place, std::uint64_t& bytes_received);
+  void compare(const destination& place, holdings& held);
+  bool preview(const destination& place);
+  bool write(const destination& place);
 
-  coppice::communicator& comm_;
+  chair_line& chair_;
   const settings& asked_;
-  const offer& given_;
+  intake& coming_;
+  const listing& given_;
   const manifest& tree_;
   rank_report& report_;
   meter& progress_;

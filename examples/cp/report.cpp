@@ -98,8 +98,8 @@ void print_preview(const std::string& who, const std::string& top, const preview
       size_text(would.bytes));
 }
 
-void print_rank(std::size_t number, const rank_report& rank) {
-  std::string who = "rank " + std::to_string(number);
+void print_rank(const rank_report& rank) {
+  std::string who = "rank " + std::to_string(rank.number);
   if (!rank.host.empty()) who += " (" + rank.host + ")";
   if (rank.would) print_preview(who, rank.path, *rank.would);
   print_problems(who, rank.path, rank.warnings, "warning");
@@ -155,7 +155,7 @@ void summary::give_up(const std::string& cause) {
 std::string summary::json() const {
   document destinations = document::array();
   for (std::size_t rank = 1; rank < ranks.size(); ++rank) {
-    destinations.push_back({{"rank", rank}, {"status", status_name(ranks[rank])}});
+    destinations.push_back({{"rank", ranks[rank].number}, {"status", status_name(ranks[rank])}});
     destinations.back().update(describe_destination(ranks[rank]));
   }
   const document whole{{"version", 1},
@@ -173,7 +173,7 @@ std::string summary::json() const {
 }
 
 void summary::print() const {
-  for (std::size_t rank = 0; rank < ranks.size(); ++rank) print_rank(rank, ranks[rank]);
+  for (const rank_report& rank : ranks) print_rank(rank);
   if (dry_run) return say("this was a dry run, so nothing was changed");
   if (files + directories == 0) return;
   const auto whole = std::count_if(ranks.begin() + 1, ranks.end(), [](const rank_report& rank) {

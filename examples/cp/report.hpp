@@ -32,12 +32,13 @@ struct preview {
 struct rank_report {
   enum class presence : std::uint8_t { present, lost, missed };
 
+  int number = 0;  // at launch, or else on joining
   presence attendance = presence::present;
   outcome result = outcome::failed;
   std::string host{};
   std::string path{};
   std::string error{};  // why this destination was given up
-  int written_by = -1;  // the rank that writes here: this one, one that shares it, or 0 if source
+  int written_by = -1;  // the rank that writes here: this one, one that shares it, or the source
   std::uint64_t files_written = 0;
   std::uint64_t bytes_written = 0;
   std::uint64_t deleted = 0;
@@ -62,7 +63,7 @@ struct summary {
   std::uint64_t links = 0;
   std::uint64_t bytes = 0;
   std::uint64_t bytes_sent = 0;
-  std::vector<rank_report> ranks{};  // by their numbers at launch; rank 0's is of the source
+  std::vector<rank_report> ranks{};  // the source's, and then the destinations'
 
   /// In seconds, to the millisecond.
   double elapsed() const;

@@ -29,6 +29,8 @@ struct settings {
   std::string link_dest;  // these two are never sent
   std::string hook;
   bool copy_links = false;
+  bool stays = false;
+  bool publishes = false;
   bool json = false;
   bool progress = true;
 };

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <filesystem>
 
@@ -42,9 +43,7 @@ source::version source::version::of(const file_status& status) {
 
 source::source(const settings& asked)
     : asked_(asked),
-      cursor_(tree_, [this](int parent, std::size_t index) { return open(parent, index); }),
-      block_(block_size),
-      again_(block_size) {
+      cursor_(tree_, [this](int parent, std::size_t index) { return open(parent, index); }) {
   file_status status{};
   checked(::stat(asked.source.c_str(), &status), "read it");
   // Merely opening a device may do something.
@@ -60,7 +59,6 @@ source::source(const settings& asked)
   versions_.push_back(version::of(status));
   if (S_ISDIR(status.st_mode)) list_beneath_top();
   first_names_.clear();
-  checksums_.resize(tree_.blocks());
 }
 
 std::pair<int, std::string> source::location_of(std::size_t index) {
@@ -219,35 +217,32 @@ descriptor source::open(int directory, std::size_t index) const {
   return result;
 }
 
-void source::read_into(std::span<std::byte> data, std::size_t index, std::uint64_t block) {
+source::reader::reader(const source& from)
+    : from_(from), cursor_(from.tree_, [&from](int parent, std::size_t index) {
+        return from.open(parent, index);
+      }) {}
+
+int source::reader::open(std::size_t index) {
   if (!file_ || file_index_ != index) {
-    file_ = open(index == 0 ? -1 : cursor_.enter(tree_.parent_of(index)), index);
+    file_ = from_.open(index == 0 ? -1 : cursor_.enter(from_.tree_.parent_of(index)), index);
     file_index_ = index;
   }
-  if (read_at(file_.get(), block * block_size, data) != data.size()) changed_at_source();
-  const checksum now = checksum_of(data);
-  checksum& first = checksums_[tree_.first_block_of(index) + block];
-  if (first == 0) first = now;
-  if (first != now) changed_at_source();
+  return file_.get();
 }
 
-void source::check_version(std::size_t index) const {
-  if (version::of(status_of(file_.get())) != versions_[index]) changed_at_source();
+void source::reader::read(std::size_t index, std::uint64_t block, std::span<std::byte> into,
+                          checksum first) {
+  const int file = open(index);
+  if (read_at(file, block * block_size, into) != into.size() ||
+      (first != 0 && first != checksum_of(into)) ||
+      version::of(status_of(file)) != from_.versions_[index]) {
+    changed_at_source();
+  }
 }
 
-std::span<const std::byte> source::read(std::size_t index, std::uint64_t block) {
-  const std::span data = std::span(block_).first(tree_[index].length_of(block));
-  read_into(data, index, block);
-  check_version(index);
-  return data;
-}
-
-void source::check_block(std::size_t index, std::uint64_t block) {
-  read_into(std::span(again_).first(tree_[index].length_of(block)), index, block);
-}
-
-void source::check_end(std::size_t index) {
-  if (read_at(file_.get(), tree_[index].size, std::span(again_).first(1)) != 0) {
+void source::reader::check_end(std::size_t index) {
+  std::array<std::byte, 1> more{};
+  if (read_at(open(index), from_.tree_[index].size, more) != 0) {
     throw file_error("holds more than its size says");  // as files of /proc do
   }
 }

@@ -32,6 +32,28 @@ class source {
     bool is_subtree = false;  // it lies in the source itself, as do the directories beneath it
   };
 
+  /// Reads its files. Each thread needs its own.
+  class reader {
+   public:
+    explicit reader(const source& from);
+
+    /// Throws file_error unless the file is still as it was listed, and the block as it was when
+    /// it had the checksum `first`, if that is not 0.
+    void read(std::size_t index, std::uint64_t block, std::span<std::byte> into,
+              checksum first = 0);
+
+    /// Throws unless the file ends where its size says.
+    void check_end(std::size_t index);
+
+   private:
+    int open(std::size_t index);
+
+    const source& from_;
+    cursor cursor_;
+    descriptor file_;
+    std::size_t file_index_ = 0;
+  };
+
   /// Lists the tree, and reads no file. Throws file_error if there is nothing to copy.
   explicit source(const settings& asked);
   source(const source&) = delete;
@@ -51,22 +73,8 @@ class source {
   /// What could not be listed, or is of a kind that is not copied.
   const problem_list& left_out() const { return left_out_; }
 
-  /// The listed files that this user may not read. Reading them reports that.
+  /// The listed files that this user may not read.
   const std::vector<std::size_t>& closed_files() const { return closed_files_; }
-
-  /// A block of a file, until the next call. Throws file_error unless the file is still as it was
-  /// listed, and the block as it was first read.
-  std::span<const std::byte> read(std::size_t index, std::uint64_t block);
-
-  bool was_read(std::size_t index, std::uint64_t block) const {
-    return checksums_[tree_.first_block_of(index) + block] != 0;
-  }
-
-  /// Reads a block only to compare it with its other readings.
-  void check_block(std::size_t index, std::uint64_t block);
-
-  /// Throws unless the file that was last read ends where its size says.
-  void check_end(std::size_t index);
 
  private:
   struct version {
@@ -86,8 +94,6 @@ class source {
   void list(std::size_t parent, const std::string& name, const file_status& status);
   descriptor open_name(int directory, const std::string& name, int flags) const;
   descriptor open(int directory, std::size_t index) const;
-  void read_into(std::span<std::byte> data, std::size_t index, std::uint64_t block);
-  void check_version(std::size_t index) const;
 
   const settings& asked_;
   descriptor top_;
@@ -98,14 +104,9 @@ class source {
   std::vector<outlier> outliers_;
   std::set<inode_key> holders_;
   std::map<inode_key, std::size_t> first_names_;  // of files that have several
-  std::vector<checksum> checksums_;               // by block; 0 until it is read
   problem_list left_out_;
   std::vector<std::size_t> closed_files_;
   cursor cursor_;
-  descriptor file_;
-  std::size_t file_index_ = 0;
-  std::vector<std::byte> block_;
-  std::vector<std::byte> again_;
 };
 
 }  // namespace cp

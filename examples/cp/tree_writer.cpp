@@ -81,8 +81,7 @@ bool tree_writer::attempt(Step step) {
     report_.problems.add(tree_.path_of(index_), failure.what());
     if (dooms_all_writes(failure) && report_.error.empty()) {
       report_.error = failure.what();
-      say(report_.host + ": " + report_.path + ": " + report_.error +
-          "; only relaying from now on");
+      say(report_.host + ": " + report_.path + ": " + report_.error + "; writing no more");
     }
     return false;
   }
@@ -128,13 +127,9 @@ file_builder& tree_writer::begin_file() {
                        held.is_lent ? held_.lender().parent_of(index_, in_lender_) : directory);
 }
 
-void tree_writer::add_sent_block(std::span<const std::byte> data, const digest& hash) {
+void tree_writer::add_sent_block(std::span<const std::byte> data) {
   attempt([&] {
     if (!file_ && signs_[index_] == sign::none) return;
-    if (!matches(digest_of(data), hash)) {
-      signs_[index_] = sign::none;  // so that it is never put in place
-      throw file_error("was damaged on its way here");
-    }
     if (file_ && !pointers_.is_pointer(index_, data)) return file_->add(data);
     if (file_) signs_[index_] = sign::pointer;
     file_.reset();

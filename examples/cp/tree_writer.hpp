@@ -21,7 +21,7 @@
 namespace cp {
 
 /// Makes a destination into the copy, entry by entry in the manifest's order. A failure goes into
-/// the report and is never thrown, since the rank must go on relaying for the others.
+/// the report and is never thrown, since the other entries may yet be written.
 class tree_writer {
  public:
   /// With no `remover`, it deletes nothing.
@@ -32,7 +32,7 @@ class tree_writer {
 
   /// Makes a directory, or begins a file. Each of a file's blocks follows, then `end`.
   void begin(std::size_t index);
-  void add_sent_block(std::span<const std::byte> data, const digest& hash);
+  void add_sent_block(std::span<const std::byte> data);
   void add_held_block(std::uint64_t block);
   void end();
 
@@ -44,6 +44,12 @@ class tree_writer {
 
   /// So far, nothing was withdrawn and nothing failed.
   bool is_whole() const;
+
+  /// Nothing more can be written.
+  bool has_given_up() const { return !report_.error.empty(); }
+
+  /// It is a sign, and waits in memory until the end.
+  bool holds_back(std::size_t index) const { return signs_[index] != sign::none; }
 
  private:
   template <class Step>

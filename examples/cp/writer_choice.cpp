@@ -1,21 +1,21 @@
 #include "writer_choice.hpp"
 
-#include <algorithm>
+#include <fcntl.h>
+
+#include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "claim.hpp"
 #include "own_files.hpp"
 #include "tree_writer.hpp"
+#include "wire.hpp"
 
 namespace cp {
 namespace {
 
-struct ballot {
-  digest terms{};
-  std::int64_t writer = -1;
-};
+constexpr const char* other_terms =
+    "is shared with a rank that was given another --delete or --exclude";
 
 /// While all claims lie there.
 void spare_other_destinations(surplus& extra, std::uint64_t token) {
@@ -47,49 +47,109 @@ void check_holds_no_destination(const destination& place, std::uint64_t token) {
   }
 }
 
+/// A rank's claim on its destination.
+class candidacy {
+ public:
+  candidacy(const candidate& me, std::uint64_t token, int number)
+      : top_name_(me.replaces_top ? me.place->name_of(0) : "."),
+        name_(claim_name(top_name_, token)) {
+    me.place->check_not_refused(0);
+    if (!me.replaces_top) top_ = make_directory(*me.place, -1, 0);
+    claim_.emplace(top_ ? top_.get() : me.place->outside(), name_).make(number);
+  }
+
+  std::optional<int> winner() const { return claim_ ? claim_->winner() : std::nullopt; }
+  std::string names() const { return packed(name_, top_name_); }
+
+ private:
+  std::string top_name_;
+  std::string name_;
+  descriptor top_;
+  std::optional<writer_claim> claim_;
+};
+
+/// Returns false if this rank turns out to be late.
+bool choose_together(chair_line& chair, const candidate& me, std::uint64_t token,
+                     rank_report& report) {
+  std::optional<candidacy> mine;
+  try {
+    if (me.place) mine.emplace(me, token, report.number);
+  } catch (const file_error& failure) {
+    report.error = failure.what();
+  }
+  chair.pass(query::claimed);
+  int writer = -1;
+  try {
+    if (mine && !chair.is_late) writer = mine->winner().value_or(-1);
+    if (mine && writer < 0) chair.is_late = true;  // or one that is has taken the claim away
+    if (me.extra && writer == report.number) {
+      me.replaces_top ? check_holds_no_destination(*me.place, token)
+                      : spare_other_destinations(*me.extra, token);
+    }
+  } catch (const file_error& failure) {
+    report.error = failure.what();
+  }
+  const answer given = chair.pass(query::ballot, static_cast<std::uint64_t>(writer));
+  if (chair.is_late) return !mine || !report.error.empty();
+  if (writer < 0) return true;
+  if (given.what == ruling::disagreed) {
+    report.error = other_terms;
+  } else {
+    report.written_by = writer;
+  }
+  return true;
+}
+
+/// The others' claims are gone, so those who write look for this one.
+void choose_alone(chair_line& chair, const candidate& me, rank_report& report) try {
+  const candidacy mine(me, new_token(), report.number);
+  const answer given = chair.ask({query::seat, 0, mine.names()});
+  if (given.what == ruling::disagreed) throw file_error(other_terms);
+  if (given.what == ruling::encloses && me.extra) {
+    throw file_error("refused, since it came late and another rank writes in it");
+  }
+  report.written_by = given.what == ruling::follow ? static_cast<int>(given.number) : report.number;
+} catch (const file_error& failure) {
+  report.error = failure.what();
+}
+
 }  // namespace
 
-void choose_writer(coppice::communicator& comm, const candidate& me, std::uint64_t token,
+seat::seat(const destination& place)
+    : outside_(try_open(place.outside(), ".", O_PATH)), top_name_(place.name_of(0)) {}
+
+sighting seat::look_for(const std::string& names) const try {
+  std::string claim;
+  std::string top;
+  unpack(names, claim, top);
+  if (top == top_name_ && status_at(outside_.get(), claim)) return sighting::here;
+  descriptor level = try_open(outside_.get(), top_name_, O_PATH | O_DIRECTORY);
+  sighting found = level ? sighting::here : sighting::above;
+  if (!level) level = try_open(outside_.get(), ".", O_PATH);
+  for (; level; found = sighting::above) {
+    descriptor above = try_open(level.get(), "..", O_PATH);
+    const file_status own = status_of(level.get());
+    if (top == "." && status_at(level.get(), claim)) return found;
+    if (!above) break;
+    if (top != "." && status_at(above.get(), claim) &&
+        status_at(above.get(), top).value_or(file_status{}).st_ino == own.st_ino) {
+      return found;
+    }
+    const file_status next = status_of(above.get());
+    if (next.st_dev == own.st_dev && next.st_ino == own.st_ino) break;
+    level = std::move(above);
+  }
+  return sighting::nowhere;
+} catch (const file_error&) {
+  return sighting::nowhere;
+}
+
+void choose_writer(chair_line& chair, const candidate& me, std::uint64_t token,
                    rank_report& report) {
-  descriptor top;
-  std::optional<writer_claim> mine;
-  try {
-    if (me.place && !me.replaces_top) {
-      top = make_directory(*me.place, -1, 0);
-      mine.emplace(top.get(), claim_name(".", token));
-    } else if (me.place) {
-      me.place->check_not_refused(0);
-      mine.emplace(me.place->outside(), claim_name(me.place->name_of(0), token));
-    }
-    if (mine) mine->make(comm.job_rank(comm.rank()));
-  } catch (const file_error& failure) {
-    report.error = failure.what();
-  }
-  comm.barrier();
-  ballot own{me.terms};
-  try {
-    if (mine && report.error.empty()) own.writer = mine->winner();
-    if (me.place && me.extra && own.writer == comm.job_rank(comm.rank())) {
-      if (me.replaces_top) {
-        check_holds_no_destination(*me.place, token);
-      } else {
-        spare_other_destinations(*me.extra, token);
-      }
-    }
-  } catch (const file_error& failure) {
-    report.error = failure.what();
-  }
-  std::vector<ballot> all(comm.size());
-  comm.allgather(own, all);
-  if (own.writer < 0) return;
-  const auto disagrees = [&](const ballot& other) {
-    return other.writer == own.writer && other.terms != own.terms;
-  };
-  if (std::ranges::any_of(all, disagrees)) {
-    report.error = "is shared with a rank that was given another --delete or --exclude";
-  } else {
-    report.written_by = static_cast<int>(own.writer);
-  }
+  chair.stand(me.place ? std::make_shared<seat>(*me.place) : nullptr, me.terms);
+  const bool is_settled = !chair.is_late && choose_together(chair, me, token, report);
+  if (!is_settled && me.place) choose_alone(chair, me, report);
+  if (report.written_by == report.number) chair.write();
 }
 
 }  // namespace cp

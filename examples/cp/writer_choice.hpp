@@ -1,12 +1,12 @@
 // Picks one writer among the ranks that share a destination.
 #pragma once
 
-#include <coppice/communicator.hpp>
-
 #include <cstdint>
+#include <string>
 
 #include "destination.hpp"
 #include "digest.hpp"
+#include "questions.hpp"
 #include "report.hpp"
 #include "surplus.hpp"
 
@@ -19,8 +19,24 @@ struct candidate {
   digest terms{};                      // of deleting, on which those who share must agree
 };
 
+/// Of a claim, from a destination.
+enum class sighting : std::uint8_t { nowhere, here, above };
+
+/// Where a rank writes, for it to tell a late one whether they share that.
+class seat {
+ public:
+  explicit seat(const destination& place);
+
+  /// `names` are those of the claim and of its top, which is "." if it lies inside that.
+  sighting look_for(const std::string& names) const;
+
+ private:
+  descriptor outside_;
+  std::string top_name_;
+};
+
 /// Sets the report's `written_by`, or else its `error`. Every rank calls it.
-void choose_writer(coppice::communicator& comm, const candidate& me, std::uint64_t token,
+void choose_writer(chair_line& chair, const candidate& me, std::uint64_t token,
                    rank_report& report);
 
 }  // namespace cp

@@ -1,0 +1,280 @@
+#include "chair.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "wire.hpp"
+#include "writer_choice.hpp"
+
+namespace cp {
+namespace {
+
+// How long the others wait for a rank that says nothing, and for one whose disk keeps it.
+constexpr std::chrono::milliseconds wait_for_silent{1500};
+constexpr std::chrono::seconds wait_for_busy{3};
+
+}  // namespace
+
+void chair::open(searcher look_in_source, std::uint64_t token) {
+  search_ = std::move(look_in_source);
+  token_ = token;
+  gate_ = query::inspected;
+  for (auto& [rank, each] : ranks_) each.heard = now();
+}
+
+void chair::admit(int rank) {
+  const auto [place, is_new] = ranks_.try_emplace(rank);
+  if (!is_new) return;
+  place->second.said.number = rank;
+  place->second.is_late = search_ != nullptr;
+  has_news_ = true;
+}
+
+void chair::note_missed(int number, std::string host, std::string cause) {
+  missed_[number] = {.attendance = rank_report::presence::missed,
+                     .host = std::move(host),
+                     .error = std::move(cause)};
+}
+
+void chair::lose(int rank, const std::string& cause) {
+  const auto found = ranks_.find(rank);
+  if (found == ranks_.end()) return;
+  attendee& gone = found->second;
+  gone.waits.reset();
+  gone.is_late = true;
+  gone.said.writes = false;
+  if (gone.has_reported) return;
+  gone.report.attendance = rank_report::presence::lost;
+  gone.report.error = cause;
+  has_news_ = true;
+}
+
+void chair::hear(int rank, const letter& came) {
+  const auto found = ranks_.find(rank);
+  if (found == ranks_.end() || !found->second.is_present()) return;
+  attendee& from = found->second;
+  from.heard = now();
+  if (came.what == topic::status) return hear_status(rank, came);
+  if (came.what == topic::seen) return hear_sighting(rank, came);
+  if (came.what == topic::report) {
+    from.report = rank_report::decode(came.text);
+    from.report.result = static_cast<outcome>(came.number);
+    has_news_ = from.has_reported = true;
+  } else if (came.number > from.asked) {
+    from.asked = came.number;
+    from.answered.reset();
+    question& asked = from.waits.emplace();
+    unpack(came.text, asked.what, asked.number, asked.text);
+  } else if (from.answered) {
+    send_(rank, *from.answered);  // the first may have gone astray while the job grew
+  }
+}
+
+void chair::note_heard(int rank) {
+  if (const auto found = ranks_.find(rank); found != ranks_.end()) found->second.heard = now();
+}
+
+void chair::hear_status(int rank, const letter& came) {
+  attendee& from = ranks_.at(rank);
+  const bool wrote = from.said.writes;
+  unpack(came.text, from.said);
+  if (from.said.publishes) return dismiss(rank);
+  from.said.writes = from.said.writes || wrote;
+  from.said.host.back() = '\0';
+  if (!from.report.host.empty()) return;
+  from.report.host = printable(from.said.host.data());
+  has_news_ = true;
+  // It may have been here before, under another job rank.
+  missed_.erase(from.said.number);
+  std::erase_if(ranks_, [&](const auto& other) {
+    return other.first < rank && other.second.said.number == from.said.number;
+  });
+}
+
+void chair::reply(int rank, const answer& given) {
+  attendee& to = ranks_.at(rank);
+  to.waits.reset();
+  to.answered = {topic::answer, 0, to.asked, packed(given.what, given.number, given.text)};
+  send_(rank, *to.answered);
+}
+
+void chair::work() {
+  tend_gate();
+  searches_.remove_if([&](search& each) {
+    if (each.found.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+    const answer seen{ruling::sighted, 0, each.found.get()};
+    for (const auto& [rank, asked] : each.askers) {
+      if (ranks_.contains(rank) && ranks_.at(rank).asked == asked) reply(rank, seen);
+    }
+    return true;
+  });
+  tend_inquiry();
+  for (auto& [rank, each] : ranks_) {
+    if (each.waits) answer_alone(rank, question(*each.waits));
+  }
+  tend_inquiry();
+}
+
+void chair::tend_gate() {
+  if (gate_ > query::ballot) return;
+  std::vector<int> there;
+  std::vector<int> behind;
+  bool waits = false;
+  for (const auto& [rank, each] : ranks_) {
+    if (each.is_late || each.said.reached != stage::working) continue;
+    const bool has_come = each.waits && each.waits->what == gate_;
+    (has_come ? there : behind).push_back(rank);
+    waits = waits || (!has_come && now() - each.heard < wait_for_silent);
+  }
+  if (there.empty()) return;
+  if (!first_at_gate_) first_at_gate_ = now();
+  if (waits && now() - *first_at_gate_ < wait_for_busy) return;
+  for (const int rank : behind) ranks_.at(rank).is_late = true;
+  first_at_gate_.reset();
+  open_gate(there);
+}
+
+void chair::open_gate(const std::vector<int>& there) {
+  const query gate = std::exchange(gate_, static_cast<query>(static_cast<int>(gate_) + 1));
+  std::map<int, std::uint64_t> numbers;
+  for (const int rank : there) numbers[rank] = ranks_.at(rank).waits.value_or(question{}).number;
+  if (gate == query::inspected) {
+    if (std::ranges::any_of(there, [&](int rank) { return numbers[rank] != 0; })) {
+      return start_search(there, token_);
+    }
+    gate_ = query::claimed;  // the two between concern only such claims
+  }
+  for (const int rank : there) {
+    status& own = ranks_.at(rank).said;
+    const bool disagrees =
+        gate == query::ballot && std::ranges::any_of(there, [&](int other) {
+          return numbers[other] == numbers[rank] && ranks_.at(other).said.terms != own.terms;
+        });
+    if (gate == query::ballot) own.writes = !disagrees && std::cmp_equal(numbers[rank], own.number);
+    reply(rank, {disagrees ? ruling::disagreed : ruling::go_on});
+  }
+}
+
+void chair::start_search(const std::vector<int>& askers, std::uint64_t token) {
+  search next;
+  std::vector<std::int64_t> numbers;
+  for (const int rank : askers) {
+    attendee& each = ranks_.at(rank);
+    each.waits.reset();
+    next.askers[rank] = each.asked;
+    numbers.push_back(each.said.number);
+  }
+  next.found = search_(token, std::move(numbers));
+  searches_.push_back(std::move(next));
+}
+
+void chair::answer_alone(int rank, const question& asked) {
+  if (asked.what <= query::ballot) {
+    if (!ranks_.at(rank).is_late && asked.what == gate_) return;
+    ranks_.at(rank).is_late = true;
+    return reply(rank, {ruling::late});
+  }
+  ranks_.at(rank).is_late = true;
+  if (asked.what == query::search) {
+    return search_ ? start_search({rank}, asked.number) : reply(rank, {ruling::unanswered});
+  }
+  if (asked.what == query::seat) {
+    if (!inquiry_) begin_inquiry(rank, asked);
+    return;
+  }
+  for (const auto& [other, each] : ranks_) {
+    if (std::cmp_not_equal(asked.number, each.said.number) || !each.said.writes) continue;
+    if (each.said.reached != stage::working) reply(rank, {ruling::written, each.said.result});
+    return;
+  }
+  reply(rank, {ruling::late});
+}
+
+void chair::begin_inquiry(int rank, const question& asked) {
+  inquiry& next = inquiry_.emplace(inquiry{rank, ++inquiries_});
+  for (const auto& [other, each] : ranks_) {
+    if (other == rank || !each.said.writes || now() - each.heard > wait_for_silent) continue;
+    next.awaited.insert(other);
+    send_(other, {topic::look, 0, next.id, asked.text});
+  }
+}
+
+void chair::hear_sighting(int rank, const letter& came) {
+  if (!inquiry_ || came.number != inquiry_->id || !ranks_.contains(inquiry_->asker)) return;
+  inquiry_->awaited.erase(rank);
+  sighting seen{};
+  unpack(came.text, seen);
+  const status& writer = ranks_.at(rank).said;
+  answer& result = inquiry_->result;
+  if (seen == sighting::above && result.what == ruling::go_on) result.what = ruling::encloses;
+  if (seen != sighting::here || result.what == ruling::disagreed) return;
+  if (writer.terms != ranks_.at(inquiry_->asker).said.terms) {
+    result.what = ruling::disagreed;
+  } else if (writer.reached == stage::working) {
+    result = {ruling::follow, static_cast<std::uint64_t>(writer.number)};
+  }
+}
+
+void chair::tend_inquiry() {
+  if (!inquiry_) return;
+  if (!inquiry_->awaited.empty() && now() - inquiry_->began < wait_for_busy) return;
+  const inquiry over = std::move(*inquiry_);
+  inquiry_.reset();
+  const auto found = ranks_.find(over.asker);
+  if (found == ranks_.end() || !found->second.waits) return;
+  found->second.said.writes =
+      over.result.what == ruling::go_on || over.result.what == ruling::encloses;
+  reply(over.asker, over.result);
+}
+
+bool chair::has_all_reports() const {
+  return std::ranges::all_of(ranks_, [](const auto& each) {
+    return each.second.has_reported || !each.second.is_present();
+  });
+}
+
+void chair::sum_up(summary& all) const {
+  std::map<int, rank_report> by_number = missed_;
+  for (const auto& [rank, each] : ranks_) by_number[each.said.number] = each.report;
+  all.ranks.resize(1);
+  bool all_complete = !by_number.empty();
+  bool all_failed = true;
+  for (auto& [number, report] : by_number) {
+    report.number = number;
+    if (report.result == outcome::complete && all.ranks[0].problems.count > 0) {
+      report.result = outcome::partial;
+    }
+    all_complete = all_complete && report.result == outcome::complete;
+    all_failed = all_failed && report.result == outcome::failed;
+    all.ranks.push_back(std::move(report));
+  }
+  all.result = all_failed ? outcome::failed : outcome::partial;
+  if (all_complete) all.result = outcome::complete;
+}
+
+std::vector<progress_view::row> chair::rows() const {
+  std::vector<progress_view::row> all;
+  for (const auto& [rank, each] : ranks_) {
+    if (!each.is_present()) continue;
+    const status& said = each.said;
+    const bool has_failed =
+        said.reached != stage::working && static_cast<outcome>(said.result) == outcome::failed;
+    const bool follows = !said.writes && !each.is_late && gate_ > query::ballot;
+    all.push_back({said.number, each.report.host, said.progress,
+                   now() - each.heard > wait_for_silent, !has_failed && !follows});
+  }
+  return all;
+}
+
+void chair::send_verdicts(const summary& all) {
+  for (const auto& [rank, each] : ranks_) {
+    const auto own = std::find_if(all.ranks.begin() + 1, all.ranks.end(),
+                                  [&, number = each.said.number](const rank_report& report) {
+                                    return report.number == number;
+                                  });
+    send_(rank, {topic::verdict, 0, 0, packed(own->result, all.result)});
+  }
+}
+
+}  // namespace cp

@@ -1,0 +1,269 @@
+#include "membership.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "text.hpp"
+#include "wire.hpp"
+
+namespace cp {
+namespace {
+
+using namespace std::chrono_literals;
+
+template <class Result>
+bool is_ready(const std::future<Result>& coming) {
+  return coming.wait_for(0s) == std::future_status::ready;
+}
+
+}  // namespace
+
+membership::era::era(coppice::communicator job, bool stands, const std::shared_ptr<doorbell>& bell)
+    : comm(std::move(job)), mail(comm, stands, bell) {
+  comm.use_progress_thread();
+  for (int rank = 0; rank < comm.size(); ++rank) places[comm.job_rank(rank)] = rank;
+}
+
+membership::circle::circle(coppice::communicator group, std::vector<int> members,
+                           std::shared_ptr<doorbell> bell)
+    : group_(std::move(group)), members_(std::move(members)) {
+  grown_ = std::async(std::launch::async, [this, bell = std::move(bell)] {
+    std::optional<coppice::communicator> grown;
+    try {
+      while (!broken_ && !grown) {
+        coppice::communicator next = group_.grow({.quorum = coppice::quorum::none});
+        if (next.size() > group_.size()) {
+          grown = std::move(next);
+        } else if (group_.rank() == 0) {
+          pause_.await(500ms);
+        }
+      }
+    } catch (const coppice::error&) {
+      grown.reset();  // the leader makes another circle
+    }
+    bell->ring();
+    return grown;
+  });
+}
+
+void membership::circle::break_up() {
+  if (broken_.exchange(true)) return;
+  group_.revoke();
+  pause_.ring();
+}
+
+bool membership::circle::is_over() const { return is_ready(grown_); }
+
+membership::membership(coppice::communicator comm, bool stands, std::shared_ptr<doorbell> bell,
+                       std::function<coppice::communicator()> join)
+    : stands_(stands),
+      bell_(std::move(bell)),
+      join_(std::move(join)),
+      now_(std::make_unique<era>(std::move(comm), stands, bell_)) {
+  // Growing ends the seconds in which a rank that is claimed twice is found out.
+  const bool is_whole = now_->comm.size() == job_size();
+  next_circle_ = now() + (is_whole && !stands ? 3s : 0s);
+}
+
+int membership::leader() const { return stands_ ? ranks().front() : 0; }
+
+std::vector<int> membership::ranks() const {
+  std::vector<int> here;
+  for (const auto& [rank, place] : now_->places) {
+    if (!now_->mail.is_lost(place)) here.push_back(rank);
+  }
+  return here;
+}
+
+bool membership::is_here(int rank) const {
+  return now_->places.contains(rank) && !now_->mail.is_lost(now_->places.at(rank));
+}
+
+std::vector<int> membership::dependents() const {
+  std::vector<int> here;
+  for (const int place : now_->mail.dependents()) {
+    if (!now_->mail.is_lost(place)) here.push_back(now_->comm.job_rank(place));
+  }
+  return here;
+}
+
+int membership::upstream() const {
+  return stands_ ? leader() : now_->comm.job_rank(now_->mail.way_to(0));
+}
+
+bool membership::is_fetching(int rank) const {
+  return running() && now_->places.contains(rank) && running()->is_fetching(now_->places.at(rank));
+}
+
+std::vector<int> membership::left_out_of(const era& former) const {
+  std::vector<int> out;
+  for (const auto& [rank, place] : former.places) {
+    if (former.mail.has_line_to(place) && !former.mail.is_lost(place) &&
+        !now_->places.contains(rank)) {
+      out.push_back(rank);
+    }
+  }
+  return out;
+}
+
+std::vector<int> membership::left_out() const {
+  std::vector<int> all;
+  for (const std::unique_ptr<era>& each : former_) {
+    for (const int rank : left_out_of(*each)) all.push_back(rank);
+  }
+  return all;
+}
+
+void membership::send(int rank, letter message) {
+  era* way = now_.get();
+  for (auto each = former_.rbegin(); !way->places.contains(rank); ++each) {
+    if (each == former_.rend()) return;
+    way = each->get();
+  }
+  way->mail.send(way->places.at(rank), std::move(message));
+}
+
+void membership::send_to_others(const letter& message) {
+  for (const int rank : ranks()) {
+    if (rank != me()) send(rank, message);
+  }
+}
+
+template <class Thing>
+void membership::discard(std::unique_ptr<Thing> thing) {
+  chores_.remove_if(is_ready<void>);
+  if (!thing) return;
+  chores_.push_back(
+      std::async(std::launch::async, [gone = std::move(thing)]() mutable { gone.reset(); }));
+}
+
+void membership::replicate(std::shared_ptr<cargo> load) {
+  discard(std::exchange(now_->running, std::make_unique<exchange>(now_->comm, std::move(load))));
+}
+
+std::vector<letter> membership::work() {
+  if (now() - std::exchange(last_work_, now()) > 1s) woke_ = now();
+  std::vector<letter> letters;
+  tend_circles();
+  tend_joining(letters);
+  read(*now_, letters);
+  for (std::unique_ptr<era>& each : former_) {
+    read(*each, letters);
+    // Others may move a little later, and must not take this rank for lost.
+    if (now() - each->ended > 5s && left_out_of(*each).empty()) discard(std::move(each));
+  }
+  former_.remove(nullptr);
+  if (is_joining() || is_closed_) return letters;
+  if (was_left_behind()) {
+    join_again();
+  } else if (leader() == me()) {
+    lead();
+  }
+  return letters;
+}
+
+void membership::read(era& from, std::vector<letter>& letters) {
+  const bool is_current = &from == now_.get();
+  for (letter& came : from.mail.take()) {
+    if (came.what >= topic::lost) {
+      const int rank = from.comm.job_rank(static_cast<int>(came.number));
+      if (!is_current && now_->places.contains(rank)) continue;
+      if (is_current && came.what == topic::silenced) silenced_.push_back(now());
+      if (is_current) next_circle_ = std::max(next_circle_, now() + 300ms);
+      letters.push_back({topic::lost, 0, static_cast<std::uint64_t>(rank), std::move(came.text)});
+      continue;
+    }
+    from.heard[came.from] = now();
+    came.from = from.comm.job_rank(came.from);
+    if (came.what == topic::circle) {
+      std::vector<int> members;
+      unpack(came.text, members);
+      if (!is_current || is_closed_) continue;
+      circles_.emplace_back(from.comm.group(members, static_cast<std::uint32_t>(came.number)),
+                            members, bell_);
+    } else if (came.what == topic::moved) {
+      if (is_current && !is_joining() && !is_closed_) join_again();
+    } else {
+      letters.push_back(std::move(came));
+    }
+  }
+}
+
+void membership::tend_circles() {
+  std::optional<coppice::communicator> grown;
+  circles_.remove_if([&](circle& each) {
+    if (!each.is_over()) return false;
+    if (std::optional<coppice::communicator> next = each.take()) grown = std::move(next);
+    return true;
+  });
+  if (!grown) return;
+  const bool led = leader() == me();
+  move_to(std::move(*grown));
+  if (!led) return;
+  for (const int rank : left_out_of(*former_.back())) send(rank, {topic::moved});
+}
+
+void membership::lead() {
+  if (!now_->mail.is_fully_linked()) return;
+  std::vector<int> fit;
+  for (const auto& [rank, place] : now_->places) {
+    const instant heard = std::max({now_->heard[place], now_->began, woke_});
+    if (rank == me() || (is_here(rank) && now() - heard < 1500ms)) fit.push_back(place);
+  }
+  for (circle& each : circles_) {
+    if (each.members() != fit) each.break_up();
+  }
+  if (!circles_.empty() || now() < next_circle_) return;
+  next_circle_ = now() + 500ms;
+  // Leaders follow each other, and their keys must differ.
+  const std::uint32_t key = static_cast<std::uint32_t>(now_->comm.rank()) << 20U | ++circles_made_;
+  circles_.emplace_back(now_->comm.group(fit, key), fit, bell_);
+  for (const int place : std::span(fit).subspan(1)) {
+    now_->mail.send(place, {topic::circle, 0, key, packed(fit)});
+  }
+}
+
+/// The others have given this rank up, or it is on the smaller side of a cut.
+bool membership::was_left_behind() const {
+  if (!stands_ || now_->comm.size() == 1) return false;
+  const std::ptrdiff_t here = std::ssize(ranks());
+  const auto is_recent = [](instant then) { return now() - then < 10s; };
+  return (here == 1 && is_recent(woke_)) || std::ranges::count_if(silenced_, is_recent) > here;
+}
+
+void membership::join_again() {
+  for (circle& each : circles_) each.break_up();
+  std::packaged_task<coppice::communicator()> task(join_);
+  joining_ = task.get_future();
+  std::thread(std::move(task)).detach();
+}
+
+void membership::tend_joining(std::vector<letter>& letters) {
+  if (!is_joining() || !is_ready(joining_)) return;
+  try {
+    move_to(joining_.get());
+  } catch (const coppice::error& why) {
+    if (!stands_) return letters.push_back({topic::lost, 0, 0, printable(why.what())});
+    say("still trying to join the job again: " + printable(why.what()));
+    join_again();
+  }
+}
+
+void membership::move_to(coppice::communicator comm) {
+  for (circle& each : circles_) each.break_up();
+  if (now_->running) now_->running->stop();
+  now_->ended = now();
+  former_.push_back(std::exchange(now_, std::make_unique<era>(std::move(comm), stands_, bell_)));
+  silenced_.clear();
+  has_moved_ = true;
+}
+
+bool membership::close_door() {
+  is_closed_ = true;
+  for (circle& each : circles_) each.break_up();
+  return circles_.empty();
+}
+
+}  // namespace cp
