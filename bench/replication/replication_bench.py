@@ -12,16 +12,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "testbed"))
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "copy"))
 
 from copy_bench import MIB, bound_of
+from service_bench import HARSH, TWELVE
 
 from layout import load
 from programs import ROOT, TestbedError, built
 from testbed import Counters, Testbed, run_script
 
-TWELVE = Path(__file__).with_name("twelve-receivers.toml")
-HARSH = {
-    "lossy4": {"loss": 0.005, "queue_ms": 20.0},
-    "cloud5": {"loss": 0.0001, "queue_ms": 20.0, "flow_mbit": 38.24},
-}
 CASES = ["stragglers", "rerun", *HARSH]
 
 

@@ -31,7 +31,7 @@ class chair {
   explicit chair(sender send) : send_(std::move(send)) {}
 
   /// The source does this. Until then, and at a rank that stands in for it, all ranks are late.
-  void open(searcher search, std::uint64_t token);
+  void open(searcher look_in_source, std::uint64_t token);
 
   void admit(int rank);
   void dismiss(int rank) { ranks_.erase(rank); }

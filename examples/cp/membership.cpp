@@ -94,7 +94,8 @@ int membership::upstream() const {
 }
 
 bool membership::is_fetching(int rank) const {
-  return running() && now_->places.contains(rank) && running()->is_fetching(now_->places.at(rank));
+  return now_->running && now_->places.contains(rank) &&
+         running()->is_fetching(now_->places.at(rank));
 }
 
 std::vector<int> membership::left_out_of(const era& former) const {

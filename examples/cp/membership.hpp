@@ -78,6 +78,7 @@ class membership {
     circle(coppice::communicator group, std::vector<int> members, std::shared_ptr<doorbell> bell);
     circle(const circle&) = delete;
     circle& operator=(const circle&) = delete;
+    // NOLINTNEXTLINE(bugprone-exception-escape): only if the group had been closed
     ~circle() { break_up(); }
 
     const std::vector<int>& members() const { return members_; }

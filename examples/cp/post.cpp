@@ -110,7 +110,7 @@ void post::listen(line& with, bool for_text) {
   refused ? end(refused) : started.then(end);
 }
 
-void post::read(int rank, line& with) {
+void post::read(int next, line& with) {
   while (with.coming->outcome == delivery::state::done) {
     const envelope outside = with.coming->outside;
     const bool has_more = with.coming->text.size() < outside.size;
@@ -118,20 +118,20 @@ void post::read(int rank, line& with) {
       letter came{outside.what, outside.edition, outside.number, std::move(with.coming->text),
                   outside.from};
       if (came.what >= topic::lost) {
-        lose(static_cast<int>(outside.number), rank, std::move(came));
+        lose(static_cast<int>(outside.number), next, std::move(came));
       } else {
         forward(static_cast<int>(outside.to), std::move(came));
       }
     }
     listen(with, has_more);
   }
-  if (with.coming->outcome != delivery::state::failed || lost_[rank]) return;
+  if (with.coming->outcome != delivery::state::failed || lost_[next]) return;
   const std::optional<coppice::error> why = with.pair.failure();
   const bool is_silent = why && why->code() == coppice::errc::timed_out;
   const letter loss{is_silent ? topic::silenced : topic::lost, 0, 0,
                     printable(why ? why->what() : "it has left")};
-  for (int other = 0; other < std::ssize(way_); ++other) {
-    if (other != me_ && way_[other] == rank) lose(other, rank, loss);
+  for (int gone = 0; gone < std::ssize(way_); ++gone) {
+    if (gone != me_ && way_[gone] == next) lose(gone, next, loss);
   }
 }
 

@@ -104,7 +104,7 @@ class post {
   void find_ways(const coppice::communicator& comm);
   void forward(int to, letter message);
   void listen(line& with, bool for_text);
-  void read(int rank, line& with);
+  void read(int next, line& with);
   void lose(int rank, int by_way_of, letter why);
 
   int me_;

@@ -13,6 +13,8 @@
 namespace cp {
 namespace {
 
+constexpr std::size_t seconds_behind = 3;
+
 phase phase_of(const meter::reading& seen) { return static_cast<phase>(seen.step); }
 
 /// The number of its phase, and the share of that which is done.
@@ -31,9 +33,16 @@ void progress_view::begin_sending(std::uint64_t bytes) {
   if (has_bar_ && bytes > 0) bar_.emplace(bytes);
 }
 
+bool progress_view::is_lagging(const row& one, history& past) const {
+  if (std::exchange(past.seen, one.progress) != one.progress) past.moved_at = now();
+  const phase step = phase_of(one.progress);
+  const bool is_behind = usual_.size() > seconds_behind && position_of(one.progress) < usual_[0];
+  const bool is_stuck = step > phase::preparing && now() - past.moved_at > std::chrono::seconds(30);
+  return step < phase::hook && (one.is_silent || (one.competes && (is_behind || is_stuck)));
+}
+
 void progress_view::show(std::span<const row> rows, double seconds) {
   using namespace std::chrono_literals;
-  constexpr std::size_t seconds_behind = 3;
   next_ = now() + 1s;
   std::vector<double> positions;
   for (const row& each : rows) {
@@ -46,11 +55,7 @@ void progress_view::show(std::span<const row> rows, double seconds) {
 
   for (const row& each : rows) {
     history& past = ranks_[each.number];
-    if (std::exchange(past.seen, each.progress) != each.progress) past.moved_at = now();
-    const bool is_behind = usual_.size() > seconds_behind && position_of(each.progress) < usual_[0];
-    const bool is_stuck = phase_of(each.progress) > phase::preparing && now() - past.moved_at > 30s;
-    const bool lags = phase_of(each.progress) < phase::hook &&
-                      (each.is_silent || (each.competes && (is_behind || is_stuck)));
+    const bool lags = is_lagging(each, past);
     const bool turned = std::exchange(past.lagged, lags) != lags;
     if (turned && lags && !has_lines_) {
       if (bar_) progress_bar::wipe();
@@ -66,7 +71,7 @@ void progress_view::show(std::span<const row> rows, double seconds) {
   }
 }
 
-void progress_view::print(const row& one, bool lags, double seconds) const {
+void progress_view::print(const row& one, bool lags, double seconds) {
   nlohmann::ordered_json line{{"type", "progress"},
                               {"seconds", seconds},
                               {"rank", one.number},

@@ -39,7 +39,8 @@ class progress_view {
     bool lagged = false;
   };
 
-  void print(const row& one, bool lags, double seconds) const;
+  bool is_lagging(const row& one, history& past) const;
+  static void print(const row& one, bool lags, double seconds);
 
   bool has_bar_;
   bool has_lines_;

@@ -15,7 +15,7 @@ publisher::publisher(coppice::communicator comm, const settings& asked, reporter
             []() -> coppice::communicator { throw std::runtime_error("it has lost the job"); }),
       asked_(asked),
       out_(out),
-      view_(asked.progress),
+      view_(std::make_unique<progress_view>(asked.progress)),
       chair_([this](int rank, letter message) {
         message.edition = supply_ ? supply_->head().id : 0;
         members_.send(rank, std::move(message));

@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <mutex>
-#include <optional>
 
 #include "agent.hpp"
 #include "chair.hpp"
@@ -36,7 +35,7 @@ class publisher final : public agent {
   reporter& out_;
   summary all_;
   problem_list left_out_;
-  std::optional<progress_view> view_;
+  std::unique_ptr<progress_view> view_;
   std::shared_ptr<source> source_;
   std::shared_ptr<supply> supply_;
   std::mutex searching_;

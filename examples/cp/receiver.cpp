@@ -66,7 +66,7 @@ outcome receiver::run() {
   pick_writer();
   const destination* place = nullptr;
   unless_given_up([&] { place = prepare(); });
-  const bool went_well = !place || (options_.dry_run ? preview(*place) : write(*place));
+  const bool went_well = place == nullptr || (options_.dry_run ? preview(*place) : write(*place));
   return went_well && given_.is_whole ? outcome::complete : outcome::partial;
 }
 

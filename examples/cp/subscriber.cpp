@@ -216,7 +216,7 @@ void subscriber::adopt(const edition& head) {
   own_.reached = stage::working;
   own_.writes = false;
   told_.clear();
-  deputy_.emplace([this, id = head.id](int rank, letter message) {
+  deputy_ = std::make_unique<chair>([this, id = head.id](int rank, letter message) {
     message.edition = id;
     members_.send(rank, std::move(message));
   });

@@ -66,7 +66,7 @@ class subscriber final : public agent {
   std::shared_ptr<const seat> seat_;
   std::list<std::pair<letter, std::future<sighting>>> looks_;
   std::optional<std::pair<outcome, outcome>> verdict_;  // here, and for all
-  std::optional<chair> deputy_;  // for when this rank leads, and the publisher has gone
+  std::unique_ptr<chair> deputy_;  // for when this rank leads, and the publisher has gone
   std::map<int, status> others_;
 };
 

@@ -115,7 +115,11 @@ void supply::hash_page(std::size_t page, source::reader& files, std::span<std::b
 
   const std::size_t last = plan_->page_with(tree.first_block_of(first) + tree[first].blocks() - 1);
   if (page != last) offer(page);
-  if (const lock held(mutex_); (hashed_[first] += blocks.blocks) < tree[first].blocks()) return;
+  {
+    const lock held(mutex_);
+    hashed_[first] += blocks.blocks;
+    if (hashed_[first] < tree[first].blocks()) return;
+  }
   read_again(first, files, room);
   offer(last);
 }

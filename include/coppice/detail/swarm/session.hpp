@@ -244,7 +244,8 @@ class session {
         from.next_parts = said.number();
         return;
       case verb::request:
-        return from.requested.push_back({said.first, std::exchange(from.next_parts, 0)});
+        from.requested.emplace_back(said.first, std::exchange(from.next_parts, 0));
+        return;
       case verb::reject:
         return from.rejected.push_back(said.first);
       case verb::enquire:
