@@ -171,8 +171,16 @@ def copy_here(source: Path, receivers: int, **env: str) -> tuple[float, float, f
     peaks = source.with_name("peaks")
     peaks.unlink(missing_ok=True)
     rank = 'exec time --format=%M --append --output="$0" "$1" --no-progress "$2" "$3$RANK"'
-    words = [peaks, program(), source, source.with_name("copy")]
-    launch = [built("bench/command/coppice"), "run", "-n", str(receivers + 1), "sh", "-c", rank]
+    words: list[str | Path] = [peaks, program(), source, source.with_name("copy")]
+    launch = [
+        str(built("bench/command/coppice")),
+        "run",
+        "-n",
+        str(receivers + 1),
+        "sh",
+        "-c",
+        rank,
+    ]
     env = {"COPPICE_INTERFACE": "lo", "COPPICE_KEY": secrets.token_hex(32), **env}
     seconds, spent = timed(["env", *(f"{k}={v}" for k, v in env.items()), *launch, *words])
     verify(source, copies)
