@@ -100,6 +100,21 @@ def test_threads_and_pending_messages(mpi, scenarios):
     assert_finished(mpi.run(2, scenarios, "threads", "pending", "finalizing"))
 
 
+def test_windows_and_ranks_that_leave_first(mpi, scenarios):
+    assert_finished(mpi.run(3, scenarios, "one_sided", "leaving", OMPI_MCA_osc="pt2pt"))
+
+
+def test_sends_move_in_an_exit_handler(mpi, scenarios):
+    assert_finished(mpi.run(2, scenarios, "atexit", COPPICE_TRANSPORT="tcp", COPPICE_ENCRYPT="all"))
+
+
+def test_a_launcher_and_a_shell_may_have_the_layer_too(mpi, scenarios):
+    if sanitizing_linker(mpi.build_dir):
+        pytest.skip("those programs have no runtime for the sanitizers")
+    command = ["sh", "-c", f"{scenarios} finalizing && /bin/true"]
+    assert mpi.traced(2, *command, preload=False, LD_PRELOAD=str(mpi.layer))[1] == 1
+
+
 @pytest.mark.parametrize("mpi", ["openmpi"], indirect=True)
 def test_a_rank_may_stay_away_for_longer_than_the_timeout(mpi, scenarios):
     assert_finished(mpi.run(3, scenarios, "late", COPPICE_TIMEOUT="5s", COPPICE_TRANSPORT="tcp"))
@@ -115,9 +130,20 @@ def test_one_rank_needs_no_job(mpi, scenarios):
     assert_finished(mpi.run(1, scenarios, "finalizing", COPPICE_NETWORK="unread.toml"))
 
 
-def test_a_bad_setting_ends_the_program(mpi, scenarios):
-    outcome = mpi.run(2, scenarios, "finalizing", COPPICE_TIMEOUT="soon")
-    assert outcome.code != 0 and "finished" not in outcome.text
+@pytest.mark.parametrize(
+    ("ranks", "name", "value", "cause"),
+    [
+        ("*", "COPPICE_TIMEOUT", "soon", "COPPICE_TIMEOUT"),
+        ("1", "COPPICE_TIMEOUT", "soon", "COPPICE_TIMEOUT"),  # before the ranks meet
+        ("0", "COPPICE_NETWORK", "absent.toml", "absent.toml"),  # after that
+    ],
+)
+def test_mpi_runs_alone_if_the_job_cannot_start(mpi, scenarios, ranks, name, value, cause):
+    setting = f"case $OMPI_COMM_WORLD_RANK$PMI_RANK in {ranks}) export {name}={value};; esac"
+    script = f"{setting}; LD_PRELOAD={mpi.layer} exec {scenarios} finalizing"
+    outcome = mpi.run(2, "sh", "-c", script, preload=False)
+    assert_finished(outcome)
+    assert cause in outcome.text and outcome.text.count("MPI runs alone") == 1
 
 
 @pytest.mark.parametrize("how", ["abort", "exit"])

@@ -18,6 +18,8 @@ program collectives
   logical :: any
 
   call MPI_Init(ierror)
+  call MPI_Query_thread(one ERR)
+  if (one /= MPI_THREAD_SINGLE) error stop 'thread level'
   call MPI_Comm_dup(MPI_COMM_WORLD, comm ERR)
   call MPI_Comm_rank(comm, rank ERR)
   both = [10, 20] + rank

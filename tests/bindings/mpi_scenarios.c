@@ -35,6 +35,40 @@ static void pending(void) {
   free(data);
 }
 
+/* Rank 1 writes to rank 0's window, while rank 0 is in the barrier. */
+static void one_sided(void) {
+  int* const cell = calloc(1, sizeof *cell); /* MPICH 4.0 itself needs it aligned so */
+  MPI_Win window;
+  MPI_Win_create(cell, sizeof *cell, sizeof *cell, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+  if (rank == 1) {
+    const int value = 7;
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window);
+    MPI_Accumulate(&value, 1, MPI_INT, 0, 0, 1, MPI_INT, MPI_SUM, window);
+    MPI_Win_unlock(0, window);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  MPI_Win_free(&window);
+  CHECK(*cell == (rank == 0 ? 7 : 0));
+  free(cell);
+}
+
+/* Roots free their communicators while others may not have begun. Rank 0 then goes on to
+   MPI_Finalize, and the others to a communicator that they have not used yet. */
+static void leaving(void) {
+  MPI_Comm made;
+  for (int round = 0; round < 9; ++round) {
+    int value = rank;
+    MPI_Comm_dup(MPI_COMM_WORLD, &made);
+    MPI_Bcast(&value, 1, MPI_INT, round % size, made);
+    CHECK(value == round % size);
+    MPI_Comm_free(&made);
+  }
+  MPI_Comm_split(MPI_COMM_WORLD, rank == 0, 0, &made);
+  if (rank == 0) return;
+  sleep(1);
+  CHECK(sum_over(made, 1) == size - 1);
+}
+
 /* While rank 0 waits for longer than the timeout, rank 1 computes and rank 2 is in MPI_Recv. */
 static void late(void) {
   if (rank == 1) sleep(7);
@@ -112,15 +146,31 @@ static void finalizing(void) {
   rank == 0 ? MPI_Comm_set_attr(MPI_COMM_SELF, keyval, NULL) : last_call(MPI_COMM_SELF, 0, 0, 0);
 }
 
+static void finish(void) {
+  MPI_Finalize();
+  if (rank == 0) puts("finished");
+}
+
+/* It was registered before MPI_Init, so it runs after the layer's own exit handler. */
+static void finish_at_exit(void) {
+  pending();
+  finish();
+}
+
 int main(int argc, char** argv) {
-  const int required = strcmp(argv[1], "threads") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
-  int provided;
+  const int required = strcmp(argv[1], "threads") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED;
+  const int is_deferred = strcmp(argv[1], "atexit") == 0;
+  if (is_deferred) atexit(finish_at_exit);
+  int provided, queried;
   MPI_Init_thread(&argc, &argv, required, &provided);
-  CHECK(provided >= required);
+  MPI_Query_thread(&queried);
+  CHECK(provided == required && queried == required);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   for (int i = 1; i < argc; ++i) {
     if (strcmp(argv[i], "pending") == 0) pending();
+    if (strcmp(argv[i], "one_sided") == 0) one_sided();
+    if (strcmp(argv[i], "leaving") == 0) leaving();
     if (strcmp(argv[i], "late") == 0) late();
     if (strcmp(argv[i], "threads") == 0) threads();
     if (strcmp(argv[i], "errors") == 0) errors();
@@ -128,7 +178,6 @@ int main(int argc, char** argv) {
     if (strcmp(argv[i], "abort") == 0) rank == 1 ? MPI_Abort(MPI_COMM_WORLD, 9) : pause();
     if (strcmp(argv[i], "exit") == 0 && rank == 1) exit(9);
   }
-  MPI_Finalize();
-  if (rank == 0) puts("finished");
+  if (!is_deferred) finish();
   return 0;
 }

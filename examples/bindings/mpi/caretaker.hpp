@@ -39,14 +39,12 @@ class caretaker {
     return std::unique_lock(mutex_);
   }
 
-  /// On return, the thread makes no more calls.
-  void dismiss();
-
  private:
+  void dismiss();
   void serve();
   void move_mpi() const;
 
-  std::recursive_mutex mutex_;  // an operator may call exit(), which dismisses the thread
+  std::recursive_mutex mutex_;  // an operator may call exit(), whose handler takes it too
   std::condition_variable_any dismissal_;
   std::atomic<int> visitors_ = 0;
   bool was_visited_ = false;

@@ -122,6 +122,12 @@ int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
   return layer::start(argc, argv, required, provided);
 }
 
+int MPI_Query_thread(int* provided) {
+  const int code = PMPI_Query_thread(provided);
+  if (code == MPI_SUCCESS) *provided = layer::as_told(*provided);
+  return code;
+}
+
 // Only MPI's own MPI_Init reads these variables, so whoever sets one gets the highest level.
 int MPI_Init(int* argc, char*** argv) {
   const bool is_raised = std::getenv("OMPI_MPI_THREAD_LEVEL") != nullptr ||

@@ -31,6 +31,7 @@ MPI_Comm comm_of(number handle) { return PMPI_Comm_f2c(*handle); }
 FORTRAN(mpi_init, MPI_Init(nullptr, nullptr))
 FORTRAN(mpi_init_thread, MPI_Init_thread(nullptr, nullptr, *required, provided), number required,
         MPI_Fint* provided)
+FORTRAN(mpi_query_thread, MPI_Query_thread(provided), MPI_Fint* provided)
 FORTRAN(mpi_barrier, MPI_Barrier(comm_of(comm)), number comm)
 
 #ifdef OPEN_MPI

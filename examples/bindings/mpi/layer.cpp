@@ -1,6 +1,6 @@
 #include "layer.hpp"
 
-#include <coppice/connect.hpp>
+#include "meeting.hpp"
 
 #include <unistd.h>
 
@@ -8,47 +8,11 @@
 #include <cstdio>
 #include <cstdlib>
 #include <numeric>
-#include <random>
-#include <string>
+#include <utility>
 #include <vector>
 
 namespace coppice_mpi {
 namespace {
-
-int size_of(MPI_Comm comm) {
-  int size = 0;
-  check(PMPI_Comm_size(comm, &size));
-  return size;
-}
-
-/// Jobs that meet through gateways are told apart by their names alone.
-std::string name_for_job() {
-  std::random_device source;
-  std::uint64_t number = std::uniform_int_distribution<std::uint64_t>()(source);
-  check(PMPI_Bcast(&number, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD));
-  const char* const given = std::getenv("COPPICE_JOB");
-  return given && *given != '\0' ? given : "mpi-" + std::to_string(number);
-}
-
-/// Rank 0 makes the job's key, and it goes round with its address.
-coppice::communicator meet(caretaker& helper) {
-  int rank = 0;
-  check(PMPI_Comm_rank(MPI_COMM_WORLD, &rank));
-  const auto allgather = [&helper](std::span<const std::byte> mine, std::span<std::byte> all) {
-    const auto held = helper.keep_out();
-    const auto size = static_cast<int>(mine.size());
-    check(PMPI_Allgather(mine.data(), size, MPI_BYTE, all.data(), size, MPI_BYTE, MPI_COMM_WORLD));
-  };
-  const coppice::connect_options how{.rank = rank,
-                                     .size = size_of(MPI_COMM_WORLD),
-                                     .join = false,
-                                     .allgather = allgather,
-                                     .job_name = name_for_job(),
-                                     .start_after = coppice::forever,
-                                     .progress_thread = false};
-  const caretaker::visit inside(helper);
-  return coppice::connect(how);
-}
 
 /// MPI_UNDEFINED stands for a process of another world, such as one that was spawned.
 std::vector<int> world_ranks_of(MPI_Comm comm) {
@@ -65,39 +29,34 @@ std::vector<int> world_ranks_of(MPI_Comm comm) {
   return ranks;
 }
 
-/// The thread must not be in a library whose static objects are being destroyed.
-void dismiss_at_exit() {
+/// Between calls, the thread must not be in a library whose static objects are being destroyed. It
+/// still moves MPI during a call, since an exit handler may yet make one.
+void stop_answering_at_exit() {
   static const pid_t owner = getpid();
   std::atexit([] {
-    if (getpid() == owner && layer::running()) layer::running()->helper().dismiss();
+    if (getpid() == owner && layer::running()) layer::running()->helper().answer_for(nullptr);
   });
 }
 
 }  // namespace
 
-void print_failure(const char* call) {
-  try {
-    throw;
-  } catch (const std::exception& why) {
-    std::fprintf(stderr, "coppice-mpi: %s: %s\n", call, why.what());
-  } catch (...) {
-    std::fprintf(stderr, "coppice-mpi: %s: an operator threw an exception\n", call);
-  }
-}
-
 int layer::start(int* argc, char*** argv, int required, int* provided) {
   const int level = std::max<int>(required, MPI_THREAD_SERIALIZED);
   if (const int code = PMPI_Init_thread(argc, argv, level, provided); code != MPI_SUCCESS)
     return code;
+  required_level = std::max<int>(required, MPI_THREAD_SINGLE);
+  *provided = as_told(*provided);
   try {
     if (size_of(MPI_COMM_WORLD) == 1) return MPI_SUCCESS;
-    if (*provided < MPI_THREAD_SERIALIZED)
-      throw std::runtime_error("this MPI was built without MPI_THREAD_SERIALIZED");
     check(PMPI_Comm_dup(MPI_COMM_WORLD, &private_comm));
     check(PMPI_Comm_set_errhandler(private_comm, MPI_ERRORS_RETURN));
     current = new layer;
-    dismiss_at_exit();
+    stop_answering_at_exit();
     return MPI_SUCCESS;
+  } catch (const left_to_mpi&) {
+    if (rank_in(MPI_COMM_WORLD) == 0)
+      std::fputs("coppice-mpi: warning: coppice could not start, so MPI runs alone\n", stderr);
+    return PMPI_Comm_free(&private_comm);
   } catch (...) {
     print_failure("MPI_Init");
   }

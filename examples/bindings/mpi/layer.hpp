@@ -6,6 +6,7 @@
 
 #include <coppice/communicator.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <list>
@@ -15,15 +16,15 @@
 
 namespace coppice_mpi {
 
-/// Prints the exception that is being handled. MPI's error codes have no room for its text.
-void print_failure(const char* call);
-
 class layer {
  public:
   /// Starts MPI and then the job. It has the arguments of MPI_Init_thread.
   static int start(int* argc, char*** argv, int required, int* provided);
 
-  /// Null before that, after MPI_Finalize, and in a job of one rank.
+  /// The layer's need for a higher thread level is hidden, as programs compare it with their own.
+  static int as_told(int thread_level) { return std::min(thread_level, required_level); }
+
+  /// Null before MPI_Init, after MPI_Finalize, in a job of one rank, and if the job did not start.
   static layer* running() { return current; }
 
   /// Null if the communicator is left to MPI, which all of its ranks then find. The first time, it
@@ -48,6 +49,7 @@ class layer {
 
   /// No static object owns it: a rank that exits without MPI_Finalize must not wait for its peers.
   static inline layer* current = nullptr;
+  static inline int required_level = MPI_THREAD_MULTIPLE;
 
   caretaker helper_;
   coppice::communicator world_;

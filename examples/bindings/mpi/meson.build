@@ -24,6 +24,7 @@ mpi_layer = {
     'entries.cpp',
     'fortran.cpp',
     'layer.cpp',
+    'meeting.cpp',
     'reduction.cpp',
   ),
   'link_args': '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
@@ -33,7 +34,7 @@ tested_programs += shared_library(
   'coppice-mpi',
   kwargs: mpi_layer,
   dependencies: [coppice_compiled_dep, mpi_dep],
-  override_options: ['unity=on', 'unity_size=8'],
+  override_options: ['unity=on', 'unity_size=9'],
   install: true,
 )
 
@@ -44,6 +45,6 @@ if wanted['tests'].enabled() and mpich_dep.found()
     'coppice-mpich',
     kwargs: mpi_layer,
     dependencies: [coppice_compiled_dep, mpich_dep],
-    override_options: ['unity=on', 'unity_size=8', 'optimization=0'],
+    override_options: ['unity=on', 'unity_size=9', 'optimization=0'],
   )
 endif
