@@ -5,6 +5,7 @@
 #include <coppice/detail/call/backend.hpp>
 #include <coppice/detail/call/buffer_use.hpp>
 #include <coppice/error.hpp>
+#include <coppice/layout.hpp>
 #include <coppice/schedule/detail/program.hpp>
 
 #include <algorithm>
