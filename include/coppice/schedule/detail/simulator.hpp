@@ -190,6 +190,7 @@ class simulator {
     const std::uint64_t count = segments_in(m);
     const std::uint64_t on_wire = m.bytes + cost.framing;
     duration through = now_;
+    duration through_guessed = now_;
     route_of(m).for_each_resource([&](int used) {
       const resource& item = net_.resources()[used];
       const duration held =
@@ -198,12 +199,19 @@ class simulator {
       busy_[used] = add(busy_[used], held);
       carried_[used] += m.bytes;
       through = std::max(through, free_at_[used]);
+      if (!item.stated) through_guessed = std::max(through_guessed, free_at_[used]);
     });
     post(add(through, route_of(m).latency()), stage::arrive, id);
     // A paced connection goes by the clock. Another readies its next message as this one leaves.
+    // No pace allows for a rate that is only a guess, so a queue there holds back a paced one too,
+    // once its socket is full.
+    constexpr std::uint64_t messages_in_socket = 8;
     const rate pace = programs_[m.from].links[task_of(m).link].pace;
-    const duration next = pace.limited() ? add(m.start, transfer_time(on_wire, pace))
-                                         : through - (cost.within_gap ? duration{0} : cost.send);
+    const duration turn = transfer_time(on_wire, pace);
+    const duration next =
+        pace.limited()
+            ? std::max(add(m.start, turn), through_guessed - times(messages_in_socket, turn))
+            : through - (cost.within_gap ? duration{0} : cost.send);
     post(std::max(now_, next), stage::release, id);
   }
 
