@@ -4,6 +4,7 @@
 #include <coppice/trees/packed.hpp>
 
 #include "../packing/graphs.hpp"
+#include "../packing/networks.hpp"
 #include "../support/random_network.hpp"
 
 #include <bit>
@@ -83,6 +84,17 @@ void print_large_plans() {
   std::printf("plans for %d ranks: %016" PRIx64 "\n", net.size(), hash);
 }
 
+/// Enough sites for their trees to be negotiated.
+void print_negotiated_plans() {
+  std::uint64_t hash = 0;
+  for (const auto& description : {network_samples::cloud(81), network_samples::sparse(100, 3)}) {
+    const coppice::network net(description);
+    hash = hash_of(net, {coppice::collective::broadcast, 1U << 30U, 4}, hash);
+    hash = hash_of(net, {coppice::collective::allreduce, 1U << 30U, 4}, hash);
+  }
+  std::printf("negotiated plans: %016" PRIx64 "\n", hash);
+}
+
 }  // namespace
 
 int main() try {
@@ -96,6 +108,7 @@ int main() try {
   print("uneven", uneven(1, 24, 1, false));
   for (int seed = 0; seed < 12; ++seed) print_plans(seed);
   print_large_plans();
+  print_negotiated_plans();
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "%s\n", failure.what());
   return 1;

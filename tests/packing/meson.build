@@ -1,1 +1,1 @@
-unit_sources += files('bound.cpp', 'packed.cpp')
+unit_sources += files('bound.cpp', 'packed.cpp', 'plans.cpp')

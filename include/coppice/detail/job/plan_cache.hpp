@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <array>
+#include <list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -97,7 +98,7 @@ class plan_cache {
   std::shared_ptr<const prepared> prepare(const checked_call& made, const any_planner& how,
                                           std::span<const int> group) {
     const bool is_multicast = !group.empty() && made.what.kind != collective::send_receive;
-    const network members = is_multicast ? net_.among(group) : net_;
+    const network members = is_multicast ? multicast_among(group).members : net_;
     if (auto steered = prepare_steered(made, how, members, group)) return steered;
     const bool own_counts = !made.receive_counts.empty();
     planned part = own_counts ? plan_alltoallv(made, how) : plan_call(made, how, members, group);
@@ -205,6 +206,29 @@ class plan_cache {
 
   // A multicast is planned among its members alone, numbered from 0.
 
+  struct multicast_group {
+    std::vector<int> ranks;
+    network members;
+    chooser planner;
+  };
+
+  /// The groups that were used last keep their choices and packings for other sizes.
+  multicast_group& multicast_among(std::span<const int> group) {
+    constexpr std::size_t most_groups = 32;
+    const auto known = std::find_if(multicasts_.begin(), multicasts_.end(), [&](const auto& one) {
+      return std::equal(group.begin(), group.end(), one.ranks.begin(), one.ranks.end());
+    });
+    if (known != multicasts_.end()) {
+      multicasts_.splice(multicasts_.begin(), multicasts_, known);
+    } else {
+      const network members = net_.among(group);
+      multicasts_.push_front(
+          {{group.begin(), group.end()}, members, chooser(members, {}, defaults_.segment)});
+      if (multicasts_.size() > most_groups) multicasts_.pop_back();
+    }
+    return multicasts_.front();
+  }
+
   static int index_in(std::span<const int> group, int rank) {
     return static_cast<int>(std::find(group.begin(), group.end(), rank) - group.begin());
   }
@@ -222,14 +246,14 @@ class plan_cache {
   }
 
   planned plan_group(const call& given, const any_planner& asked, const network& among,
-                     std::span<const int> group) const {
+                     std::span<const int> group) {
     const call what = within(group, given);
     planned part;
     try {
       if (const any_planner how = planner_for(what, asked)) {
         plan_with(how, among, what, index_in(group, rank_), part);
       } else {
-        part = chooser(among, {}, defaults_.segment).plan(what, index_in(group, rank_));
+        part = multicast_among(group).planner.plan(what, index_in(group, rank_));
       }
     } catch (const error& why) {
       fail(static_cast<errc>(why.code().value()),
@@ -257,6 +281,7 @@ class plan_cache {
   network net_;
   planning_defaults defaults_;
   chooser chooser_;
+  std::list<multicast_group> multicasts_;
   std::uint64_t window_budget_;
   std::array<std::uint64_t, 128> hashes_{};
   std::vector<entry> entries_;

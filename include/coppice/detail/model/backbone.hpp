@@ -49,6 +49,11 @@ class backbone {
     return *row[to_place];
   }
 
+  std::vector<char> links_among(const std::vector<int>& ends) const {
+    const std::scoped_lock lock(mutex_);
+    return places_.links_among(ends);
+  }
+
  private:
   void list_resources() {
     using enum resource_kind;

@@ -66,6 +66,16 @@ class contraction {
   /// The least latency between hosts of two nodes, or two hosts of one, with any rank relaying.
   duration latency(int from, int to) const { return latencies_[from * size() + to]; }
 
+  /// Whether all places of a site take the same links to other sites.
+  bool sites_share_routes() const {
+    const place_graph& places = net_.graph();
+    const auto is_site = [&](int id) { return places.nodes()[id].depth == 1; };
+    return std::all_of(places.links().begin(), places.links().end(), [&](const auto& link) {
+      const bool between_sites = places.common_ancestor(link.tail, link.head) == place_graph::world;
+      return is_site(link.tail) == between_sites && is_site(link.head) == between_sites;
+    });
+  }
+
  private:
   void list_nodes(bool by_site) {
     nodes_.clear();
@@ -82,16 +92,6 @@ class contraction {
       home.hosts += 1;
       home.inside = std::min(home.inside, net_.places()[host.place].latency.value_or(duration{0}));
     }
-  }
-
-  /// Whether all places of a site take the same links to other sites.
-  bool sites_share_routes() const {
-    const place_graph& places = net_.graph();
-    const auto is_site = [&](int id) { return places.nodes()[id].depth == 1; };
-    return std::all_of(places.links().begin(), places.links().end(), [&](const auto& link) {
-      const bool between_sites = places.common_ancestor(link.tail, link.head) == place_graph::world;
-      return is_site(link.tail) == between_sites && is_site(link.head) == between_sites;
-    });
   }
 
   /// Where routes are not `exact`, only the sites' own resources are sure to be used.

@@ -1,14 +1,16 @@
 // The places and links of a description, checked and numbered, and the ways between places.
 #pragma once
 
-#include <coppice/detail/base/min_queue.hpp>
 #include <coppice/error.hpp>
 #include <coppice/network/description.hpp>
 #include <coppice/units.hpp>
 
 #include <algorithm>
+#include <functional>
 #include <map>
+#include <queue>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -121,16 +123,31 @@ class place_graph {
     return result;
   }
 
+  /// By link, whether a way between two of `ends` may take it.
+  std::vector<char> links_among(const std::vector<int>& ends) {
+    std::vector<char> taken(links_.size());
+    std::vector<int> traced_from(nodes_.size(), -1);
+    for (const int start : ends) {
+      const std::vector<path>& paths = paths_from(start);
+      for (int at : ends) {
+        if (const auto link = link_ids_.find({start, at}); link != link_ids_.end())
+          taken[link->second] = 1;
+        for (; paths[at].hops > 0 && traced_from[at] != start;
+             at = links_[paths[at].last_link].tail) {
+          traced_from[at] = start;
+          taken[paths[at].last_link] = 1;
+        }
+      }
+    }
+    return taken;
+  }
+
  private:
+  /// The end of a path. Of equally quick ones the shorter wins, and then that of the lower links.
   struct path {
     duration latency = duration::max();  // until one is found; a real path's stops at `forever`
-    std::vector<int> links{};
-
-    bool better_than(const path& other) const {
-      if (latency != other.latency) return latency < other.latency;
-      if (links.size() != other.links.size()) return links.size() < other.links.size();
-      return links < other.links;
-    }
+    int hops = 0;
+    int last_link = -1;
   };
 
   duration inside(int id) const { return nodes_[id].latency.value_or(duration{0}); }
@@ -209,15 +226,28 @@ class place_graph {
   }
 
   std::vector<int> quickest_path(const std::vector<int>& starts, const std::vector<int>& goals) {
-    path best;
+    std::tuple<duration, int, std::vector<int>> best{duration::max(), 0, {}};
     for (const int start : starts) {
       if (nodes_[start].links_out.empty()) continue;
       const std::vector<path>& paths = paths_from(start);
       for (const int goal : goals) {
-        if (paths[goal].better_than(best)) best = paths[goal];
+        std::vector<int> links(paths[goal].hops);
+        for (int at = goal; paths[at].hops > 0; at = links_[paths[at].last_link].tail) {
+          links[paths[at].hops - 1] = paths[at].last_link;
+        }
+        best = std::min(best, {paths[goal].latency, paths[goal].hops, std::move(links)});
       }
     }
-    return best.links;
+    return std::get<2>(std::move(best));
+  }
+
+  /// Compares two paths of one length by the first links in which they differ.
+  bool has_lower_links(const std::vector<path>& paths, int last, int other_last) const {
+    while (links_[last].tail != links_[other_last].tail) {
+      last = paths[links_[last].tail].last_link;
+      other_last = paths[links_[other_last].tail].last_link;
+    }
+    return last < other_last;
   }
 
   const std::vector<path>& paths_from(int start) {
@@ -226,18 +256,20 @@ class place_graph {
     if (!paths.empty()) return paths;
     paths.resize(nodes_.size());
     paths[start].latency = duration{0};
-    min_queue queue;
-    for (queue.push(0, start); !queue.empty();) {  // a place comes again if a tie is broken anew
-      const auto [key, at] = queue.pop();
-      const duration latency = paths[at].latency;
-      if (key != latency.count()) continue;
+    using stop = std::tuple<duration, int, int>;  // latency, hops and place
+    std::priority_queue<stop, std::vector<stop>, std::greater<>> queue;
+    for (queue.emplace(duration{0}, 0, start); !queue.empty();) {
+      const auto [latency, hops, at] = queue.top();
+      queue.pop();
+      if (latency != paths[at].latency || hops != paths[at].hops) continue;
       for (const int id : nodes_[at].links_out) {
-        const directed_link& link = links_[id];
-        path longer{add(latency, link.latency), paths[at].links};
-        longer.links.push_back(id);
-        if (!longer.better_than(paths[link.head])) continue;
-        queue.push(longer.latency.count(), link.head);
-        paths[link.head] = std::move(longer);
+        const path longer{add(latency, links_[id].latency), hops + 1, id};
+        path& known = paths[links_[id].head];
+        const auto order =
+            std::tie(longer.latency, longer.hops) <=> std::tie(known.latency, known.hops);
+        if (std::is_lt(order)) queue.emplace(longer.latency, longer.hops, links_[id].head);
+        if (std::is_lt(order) || (std::is_eq(order) && has_lower_links(paths, id, known.last_link)))
+          known = longer;
       }
     }
     return paths;

@@ -139,6 +139,11 @@ class topology {
     return backbone_->between(from_place, to_place);
   }
 
+  /// By link, whether a way between two of these places may take it.
+  std::vector<char> links_among(const std::vector<int>& ends) const {
+    return backbone_->links_among(ends);
+  }
+
   [[gnu::noinline]] rate bottleneck(const route& way) const {
     rate slowest{};
     way.for_each_resource([&](int id) { slowest = std::min(slowest, resources_[id].capacity); });

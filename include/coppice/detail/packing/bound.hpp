@@ -6,6 +6,7 @@
 #include <coppice/detail/model/contraction.hpp>
 #include <coppice/detail/model/topology.hpp>
 #include <coppice/detail/packing/column_generation.hpp>
+#include <coppice/detail/packing/link_cuts.hpp>
 #include <coppice/error.hpp>
 #include <coppice/units.hpp>
 
@@ -42,6 +43,10 @@ class bound_finder {
       bound_uplinks();
       if (nodes_.has_edges() && nodes_.size() > 1) {
         is(collective::allreduce) ? bound_allreduce() : bound_flows();
+      }
+      if (nodes_.size() > contraction::most_places) {
+        bound_all_sites();
+        if (nodes_.sites_share_routes()) bound_link_cuts();
       }
     }
     if (result_.latency > result_.transfer) result_.limit = farthest;
@@ -153,6 +158,50 @@ class bound_finder {
 
   /// For all of some groups to learn what all the others hold takes 2 (groups - 1) messages.
   real crossings(int groups) const { return bytes_ * (2 * (groups - 1)); }
+
+  /// What all sites can send together, or receive, against the copies that must cross in any case.
+  void bound_all_sites() {
+    if (has_blocks(kind_) && !is(collective::allgather) && !is(collective::reduce_scatter)) return;
+    const real bytes = crossings(nodes_.size()) * (is(collective::allreduce) ? 1 : 0.5);
+    for (const int side : {0, 1}) {
+      std::vector<wide> ports(net_.places().size());
+      for (int host = 0; host < std::ssize(net_.hosts()); ++host) {
+        ports[net_.graph().site_of(net_.hosts()[host].place)] +=
+            net_.resources()[net_.port_of(host) + side].capacity.bits_per_second;
+      }
+      wide all = 0;
+      for (int site = 0; site < std::ssize(ports); ++site) {
+        const rate border = net_.resources()[net_.uplink_of(site) + side].capacity;
+        all += std::min<wide>(ports[site], border.bits_per_second);
+      }
+      if (raises(time_for(bytes, all))) result_.limit = side == 0 ? "all uplinks" : "all downlinks";
+    }
+  }
+
+  static real time_for(real bytes, wide bits_per_second) {
+    const rate speed{
+        static_cast<std::uint64_t>(std::min<wide>(bits_per_second, rate{}.bits_per_second))};
+    return bytes * nanoseconds_per_byte(speed);
+  }
+
+  void bound_link_cuts() {
+    const auto cut = [&](const link_cuts::group& some) {
+      for (const int side : {0, 1}) {
+        const real bytes = side == 0 ? leaving(some.ranks, some.holds_root)
+                                     : leaving(net_.size() - some.ranks, !some.holds_root);
+        if (!raises(time_for(bytes, some.border[side]))) continue;
+        result_.limit = concat(
+            {side == 0 ? "links out of " : "links into ", net_.places()[some.sites.front()].name});
+        if (some.sites.size() > 1)
+          result_.limit += concat({" and ", some.sites.size() - 1, " more"});
+      }
+    };
+    link_cuts(net_, root_).for_each(cut, [&](int groups, wide between) {
+      if (is(collective::allreduce) && raises(time_for(crossings(groups), between))) {
+        result_.limit = concat({"links between ", groups, " groups of sites"});
+      }
+    });
+  }
 
   void bound_flows() {
     using enum demand::shape;

@@ -108,30 +108,12 @@ struct proof {
   }
 };
 
-/// The units that must leave each node, for the inward side, or enter it.
-inline reals units_at_nodes(const problem& in, int side) {
-  reals units(in.nodes);
-  for (int d = 0; d < in.demand_count(); ++d) {
-    const demand& each = in.demands[d];
-    if (each.kind == demand::shape::path) {
-      if (each.root != each.target) units[side == inward ? each.root : each.target] += each.amount;
-      continue;
-    }
-    for (int node = 0; node < in.nodes; ++node) {
-      if (each.kind == demand::shape::in_and_out || (node != each.root) == in.has_tree(d, side)) {
-        units[node] += each.amount;
-      }
-    }
-  }
-  return units;
-}
-
 /// The best of the bounds set by what enters one node, what leaves one, and all traffic together.
 [[gnu::noinline]] inline proof prove_by_cuts(const problem& in) {
   proof best;
   best.offer(in, reals(in.resources, 1));
   for (const int side : {inward, outward}) {
-    const reals need = units_at_nodes(in, side);
+    const reals need = units_at_nodes(in.demands, in.nodes, side);
     reals all(in.resources);
     reals tightest;
     real longest = 0;

@@ -5,6 +5,8 @@
 #include <coppice/detail/packing/problem.hpp>
 #include <coppice/detail/packing/shallow_tree.hpp>
 
+#include <utility>
+
 namespace coppice::detail::packer {
 
 /// Reshapes trees to lower the sum over resources of load^q: a smooth stand-in for the peak load,
@@ -93,7 +95,90 @@ class polisher {
     return moved;
   }
 
+  /// Moves the nodes whose edges load nearly the fullest resources to cheaper parents, as long as
+  /// no data then takes more than `delay`.
+  [[gnu::noinline]] void relieve(slice& part, real delay) {
+    for (const int side : {inward, outward}) {
+      if (!take_up(part, side)) continue;
+      ints& tree = part.edges[side];
+      reals arrival;
+      for (int node = 0; node < in_.nodes; ++node) {
+        const int before = tree[node];
+        if (before == none || !is_busy(before)) continue;
+        put(before, -1);
+        real least = price_of(before) * 0.9;
+        real below = -1;  // how much later the last node under this one is served
+        for (const int e : in_.choices[side][node]) {
+          const real price = price_of(e);
+          if (price >= least) continue;
+          if (below < 0) {
+            survey(side, tree, node);
+            if (arrival.empty()) arrival = in_.distances(side, tree, &in_.delay);
+            for (int other = 0; other < in_.nodes; ++other) {
+              if (level_[other] == any_depth)
+                below = greater(below, arrival[other] - arrival[node]);
+            }
+          }
+          const int parent = in_.parent(side, e);
+          if (level_[parent] == any_depth || arrival[parent] + in_.delay[e] + below > delay)
+            continue;
+          least = price;
+          tree[node] = e;
+        }
+        put(tree[node], 1);
+        if (tree[node] != before) arrival.clear();
+      }
+    }
+  }
+
+  /// Shifts data between two slices of one demand, by a step of Newton's method.
+  [[gnu::noinline]] void trade(slice& a, slice& b) {
+    const real all = in_.amount[a.demand] * unit_;
+    const auto for_each_difference = [&](auto visit) {
+      for (const int side : {inward, outward}) {
+        for (std::size_t node = 0; node < a.edges[side].size(); ++node) {
+          if (a.edges[side][node] != b.edges[side][node])
+            visit(a.edges[side][node], b.edges[side][node]);
+        }
+      }
+    };
+    change_.resize(in_.resources);
+    for_each_difference([&](int lost, int gained) {
+      in_.flat_graph::add_load({&lost, 1}, 0 - all, change_);
+      in_.flat_graph::add_load({&gained, 1}, all, change_);
+    });
+    real slope = 0;
+    real curvature = 0;
+    for_each_difference([&](int lost, int gained) {
+      for (const int e : {lost, gained}) {
+        for (int u = in_.first_use[e]; u < in_.first_use[e + 1]; ++u) {
+          const int r = in_.used[u];
+          const real relative = std::exchange(change_[r], 0) / greater(load_[r], 0x1p-12);
+          slope += strain_[r] * relative;
+          curvature += strain_[r] * relative * relative;
+        }
+      }
+    });
+    if (curvature < 0x1p-100) return;
+    const real step = (0 - slope) / (curvature * ((1 << sharpness_) - 1));
+    const real moved = lesser(greater(step, b.share * -0.5), a.share * 0.5);
+    units_ = moved * all;
+    for_each_difference([&](int lost, int gained) {
+      put(lost, -1);
+      put(gained, 1);
+    });
+    a.share -= moved;
+    b.share += moved;
+  }
+
  private:
+  bool is_busy(int e) const {
+    for (int u = in_.first_use[e]; u < in_.first_use[e + 1]; ++u) {
+      if (load_[in_.used[u]] > 0.8) return true;
+    }
+    return false;
+  }
+
   real strain(real load) const {
     return lesser(greater(load, 0x1p-12), 0x1p12).squared(sharpness_);
   }
@@ -216,6 +301,7 @@ class polisher {
   reals strain_;
   reals quoted_;
   reals quote_;
+  reals change_;  // zeros, outside `trade`
   ints level_ = ints(in_.nodes);
 };
 

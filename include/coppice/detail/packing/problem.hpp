@@ -64,30 +64,127 @@ inline double rate_at(real peak) { return peak > 0 ? (1 / peak).value() : packin
   return order;
 }
 
-struct problem {
-  [[gnu::noinline]] problem(const resource_graph& graph, std::span<const demand> wanted)
+inline bool has_tree(const demand& wanted, int side) {
+  return wanted.kind == demand::shape::in_and_out ||
+         wanted.kind == (side == inward ? demand::shape::in_tree : demand::shape::out_tree);
+}
+
+/// The units that must leave each node, for the inward side, or enter it.
+inline reals units_at_nodes(std::span<const demand> demands, int nodes, int side) {
+  reals units(nodes);
+  for (const demand& each : demands) {
+    if (each.kind == demand::shape::path) {
+      if (each.root != each.target) units[side == inward ? each.root : each.target] += each.amount;
+      continue;
+    }
+    for (int node = 0; node < nodes; ++node) {
+      if (each.kind == demand::shape::in_and_out || (node != each.root) == has_tree(each, side)) {
+        units[node] += each.amount;
+      }
+    }
+  }
+  return units;
+}
+
+struct flat_graph {
+  [[gnu::noinline]] explicit flat_graph(const resource_graph& graph)
       : nodes(graph.nodes),
         resources(graph.resources),
-        edges(static_cast<int>(graph.edges.size())),
-        demands(wanted) {
+        edges(static_cast<int>(graph.edges.size())) {
     if (nodes < 1 || resources < 0) {
       fail(errc::invalid_argument, {"a graph has ", nodes, " nodes and ", resources, " resources"});
     }
     for (const int side : {inward, outward}) choices[side] = std::vector<ints>(nodes);
     for (int e = 0; e < edges; ++e) add_edge(e, graph.edges[e]);
     list_uses(graph);
+  }
+
+  int parent(int side, int e) const { return child[1 - side][e]; }
+
+  void add_load(std::span<const int> some_edges, real units, reals& load) const {
+    for (const int e : some_edges) {
+      if (e == none) continue;
+      for (int u = first_use[e]; u < first_use[e + 1]; ++u) load[used[u]] += units * time[u];
+    }
+    work += 4 * std::ssize(some_edges);
+  }
+
+  int nodes;
+  int resources;
+  int edges;
+  std::array<ints, 2> child;                 // by side and edge: the end away from the root
+  std::array<std::vector<ints>, 2> choices;  // by side and node: its edges to possible parents
+  reals delay;                               // by edge
+  ints first_use = ints(1);                  // by edge: where its uses start in the next two
+  ints used;
+  reals time;
+
+  /// Inner-loop steps so far. Effort is limited by this count, which all ranks agree on.
+  mutable std::int64_t work = 0;
+
+ protected:
+  /// Compares bits, since -ffast-math assumes NaNs away. The range keeps products normal.
+  static bool in_range(double value) {
+    const auto bits = std::bit_cast<std::uint64_t>(value);
+    return bits << 1 == 0 || (bits >= std::bit_cast<std::uint64_t>(1e-30) &&
+                              bits <= std::bit_cast<std::uint64_t>(1e30));
+  }
+
+  bool has_node(int node) const { return node >= 0 && node < nodes; }
+
+ private:
+  void add_edge(int e, const resource_graph::edge& edge) {
+    bool valid = has_node(edge.from) && has_node(edge.to) && in_range(edge.delay);
+    for (const auto& use : edge.uses) {
+      valid = valid && use.resource >= 0 && use.resource < resources && in_range(use.time);
+    }
+    if (!valid) {
+      fail(errc::invalid_argument,
+           {"edge ", e, " has a node, resource, time or delay out of range"});
+    }
+    child[inward].push_back(edge.from);
+    child[outward].push_back(edge.to);
+    delay.emplace_back(edge.delay);
+    if (edge.from == edge.to) return;
+    for (const int side : {inward, outward}) choices[side][child[side][e]].push_back(e);
+  }
+
+  /// Leaves out each resource that has room even when all its edges run at their full rate,
+  /// and adds up an edge's uses of one resource.
+  void list_uses(const resource_graph& graph) {
+    reals fullest(resources);
+    for (const auto& edge : graph.edges) {
+      real slowest = 1e-30;
+      for (const auto& use : edge.uses) slowest = greater(slowest, use.time);
+      for (const auto& use : edge.uses) fullest[use.resource] += use.time / slowest;
+    }
+    for (const auto& edge : graph.edges) {
+      for (const auto& use : edge.uses) {
+        if (use.time == 0 || fullest[use.resource] < 1) continue;
+        int u = first_use.back();
+        while (u < std::ssize(used) && used[u] != use.resource) ++u;
+        if (u == std::ssize(used)) {
+          used.push_back(use.resource);
+          time.emplace_back(0);
+        }
+        time[u] += use.time;
+      }
+      first_use.push_back(static_cast<int>(used.size()));
+    }
+  }
+};
+
+struct problem : flat_graph {
+  [[gnu::noinline]] problem(const resource_graph& graph, std::span<const demand> wanted)
+      : flat_graph(graph), demands(wanted) {
     count_hops();
     for (const demand& each : demands) add_demand(each);
   }
 
   int demand_count() const { return static_cast<int>(demands.size()); }
   bool is(int d, demand::shape kind) const { return demands[d].kind == kind; }
-  int parent(int side, int e) const { return child[1 - side][e]; }
 
-  bool has_tree(int d, int side) const {
-    return is(d, demand::shape::in_and_out) ||
-           is(d, side == inward ? demand::shape::in_tree : demand::shape::out_tree);
-  }
+  bool has_tree(int d, int side) const { return packer::has_tree(demands[d], side); }
 
   int hops_to(int side, int root, int node) const {
     return side == outward ? hops[root * nodes + node] : hops[node * nodes + root];
@@ -110,13 +207,7 @@ struct problem {
 
   [[gnu::noinline]] void add_load(const slice& part, real share, reals& load) const {
     const real units = share * amount[part.demand];
-    for (const ints& side : part.edges) {
-      for (const int e : side) {
-        if (e == none) continue;
-        for (int u = first_use[e]; u < first_use[e + 1]; ++u) load[used[u]] += units * time[u];
-      }
-      work += 4 * std::ssize(side);
-    }
+    for (const ints& side : part.edges) flat_graph::add_load(side, units, load);
   }
 
   [[gnu::noinline]] reals load_of(const plan& parts) const {
@@ -167,74 +258,13 @@ struct problem {
            largest(distances(outward, part.edges[outward], &delay));
   }
 
-  int nodes;
-  int resources;
-  int edges;
   std::span<const demand> demands;
-  reals amount;                              // by demand
-  std::array<ints, 2> child;                 // by side and edge: the end away from the root
-  std::array<std::vector<ints>, 2> choices;  // by side and node: its edges to possible parents
-  reals delay;                               // by edge
-  ints first_use = ints(1);                  // by edge: where its uses start in the next two
-  ints used;
-  reals time;
+  reals amount;                // by demand
   ints hops;                   // from row to column
   std::array<ints, 2> radius;  // by side and root: the depth of the shallowest tree
   int shallowest = 0;          // the least depth at which every demand can be met
 
-  /// Inner-loop steps so far. Effort is limited by this count, which all ranks agree on.
-  mutable std::int64_t work = 0;
-
  private:
-  /// Compares bits, since -ffast-math assumes NaNs away. The range keeps products normal.
-  static bool in_range(double value) {
-    const auto bits = std::bit_cast<std::uint64_t>(value);
-    return bits << 1 == 0 || (bits >= std::bit_cast<std::uint64_t>(1e-30) &&
-                              bits <= std::bit_cast<std::uint64_t>(1e30));
-  }
-
-  bool has_node(int node) const { return node >= 0 && node < nodes; }
-
-  void add_edge(int e, const resource_graph::edge& edge) {
-    bool valid = has_node(edge.from) && has_node(edge.to) && in_range(edge.delay);
-    for (const auto& use : edge.uses) {
-      valid = valid && use.resource >= 0 && use.resource < resources && in_range(use.time);
-    }
-    if (!valid) {
-      fail(errc::invalid_argument,
-           {"edge ", e, " has a node, resource, time or delay out of range"});
-    }
-    child[inward].push_back(edge.from);
-    child[outward].push_back(edge.to);
-    delay.emplace_back(edge.delay);
-    if (edge.from == edge.to) return;
-    for (const int side : {inward, outward}) choices[side][child[side][e]].push_back(e);
-  }
-
-  /// Leaves out each resource that has room even when all its edges run at their full rate,
-  /// and adds up an edge's uses of one resource.
-  void list_uses(const resource_graph& graph) {
-    reals fullest(resources);
-    for (const auto& edge : graph.edges) {
-      real slowest = 1e-30;
-      for (const auto& use : edge.uses) slowest = greater(slowest, use.time);
-      for (const auto& use : edge.uses) fullest[use.resource] += use.time / slowest;
-    }
-    for (const auto& edge : graph.edges) {
-      for (const auto& use : edge.uses) {
-        if (use.time == 0 || fullest[use.resource] < 1) continue;
-        int u = first_use.back();
-        while (u < std::ssize(used) && used[u] != use.resource) ++u;
-        if (u == std::ssize(used)) {
-          used.push_back(use.resource);
-          time.emplace_back(0);
-        }
-        time[u] += use.time;
-      }
-      first_use.push_back(static_cast<int>(used.size()));
-    }
-  }
-
   void count_hops() {
     hops = ints(nodes * nodes, any_depth);
     radius = {ints(nodes), ints(nodes)};

@@ -139,8 +139,7 @@ class builder {
 
   planned finish(std::string algorithm) && {
     const duration period = traffic_.period(segment_);
-    const duration slow_period =
-        reduces(what_.kind) ? paced_period(net_, traffic_, segment_) : duration{0};
+    const duration slow_period = paced_ ? paced_period(net_, traffic_, segment_) : duration{0};
     for (std::size_t index = 0; index < parts_.size(); ++index) {
       set_leads(parts_[index], period);
       // While a pipeline mostly fills, its transfers take turns and need not share.
@@ -220,7 +219,11 @@ class builder {
       if (next.kind != action::send || flows_[next.peer].bytes == 0) continue;
       const auto [bytes, round, transfers] = std::exchange(flows_[next.peer], {});
       rate pace = steady ? pace_of(net_, traffic_, rank, next.peer, bytes) : rate{};
-      if (steady && !pace.limited()) pace = ample_pace(bytes, round, slow_period);
+      if (pace.limited()) {
+        pace = std::min(pace, pace_at_ports(net_, traffic_, rank, next.peer, bytes, slow_period));
+      } else if (steady && reduces(what_.kind)) {
+        pace = ample_pace(bytes, round, slow_period);
+      }
       const rate most = binding_pace(net_, traffic_, rank, next.peer, bytes, transfers);
       pace = std::min(pace, most);
       if (pace.limited()) mine.paces.push_back({next.peer, pace, most.limited()});

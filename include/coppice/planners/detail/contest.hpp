@@ -32,23 +32,23 @@ class contest {
   bool demands(std::string_view family) const { return family_ == family; }
   const std::vector<candidate>& entries() const { return entries_; }
 
-  /// Picks the entry's segment size, unless it has one, and estimates its time.
-  traffic enter(candidate entry) {
+  /// Picks the entry's segment size, unless it has one, and estimates its time. The estimate
+  /// knows no queues, so the size is picked as if a segment waited for `queued` others at each hop.
+  traffic enter(candidate entry, std::uint64_t queued = 0) {
     if (entry.segment == 0) entry.segment = segment_;
     traffic totals =
         traffic_of(*entry.how, net_, what_, entry.segment > 0 ? entry.segment : nominal_segment);
-    if (entry.segment > 0) {
-      entry.estimate = totals.estimate(entry.segment);
-    } else {
-      entry.estimate = duration::max();
+    if (entry.segment == 0) {
+      duration least = duration::max();
       for (std::uint64_t size = largest; size >= smallest;
            size = size % 3 == 0 ? size / 3 * 2 : size / 4 * 3) {
-        const duration time = totals.estimate(size);
-        if (time >= entry.estimate) continue;
-        entry.estimate = time;
+        const duration time = add(totals.estimate(size), times(queued, totals.filling(size)));
+        if (time >= least) continue;
+        least = time;
         entry.segment = size;
       }
     }
+    entry.estimate = totals.estimate(entry.segment);
     entry.period = totals.period(entry.segment);
     entry.gap = totals.widest_gap(entry.segment);
     entries_.push_back(std::move(entry));
@@ -70,31 +70,45 @@ class contest {
     return best.period > best.estimate / 8;
   }
 
-  /// Estimates are good for long pipelines and rough for short ones, which are cheap to simulate.
+  /// The entry that is quickest in a simulation. Each starts at the least time that it could
+  /// plausibly take, and whichever leads is looked at more closely, until one leads that is final.
   const candidate& decide() {
     const candidate& first = favourite();
-    const duration cutoff = add(first.estimate, doubt_about(first));
-    const auto contends = [&](const candidate& entry) { return entry.estimate <= cutoff; };
-    if (std::count_if(entries_.begin(), entries_.end(), contends) == 1 && !may_widen(first))
-      return first;
-    const duration firsts_time = simulated(first, first.segment);
-    if (firsts_time == forever) return first;
-    candidate* best = nullptr;
-    duration least = forever;
-    for (candidate& entry : entries_) {
-      if (!contends(entry)) continue;
-      const duration time = &entry == &first ? firsts_time : simulated(entry, entry.segment);
-      if (best && time >= least) continue;
-      best = &entry;
-      least = time;
+    if (entries_.size() == 1 && !may_widen(first)) return first;
+    const trial firsts = simulated(first, first.segment);
+    if (firsts.time == forever) return first;
+    const duration usual = std::max(first.estimate, duration{1});
+    std::vector<trial> trials;
+    for (const candidate& entry : entries_) {
+      const duration hoped =
+          saturate(mul_div(entry.estimate.count(), std::min(firsts.time, usual).count(),
+                           add(usual, doubt_about(first)).count()));
+      trials.push_back(&entry == &first ? firsts : trial{std::max(hoped, entry.period)});
     }
-    widen_segment(*best, least);
-    return *best;
+    for (;;) {
+      const auto lead =
+          std::min_element(trials.begin(), trials.end(),
+                           [](const trial& a, const trial& b) { return a.time < b.time; });
+      candidate& entry = entries_[lead - trials.begin()];
+      if (lead->known == stage::final) return entry;
+      if (lead->known == stage::simulated) {
+        *lead = {widen_segment(entry, lead->time), stage::final};
+      } else if (*lead = simulated(entry, entry.segment); lead->time == forever) {
+        lead->time = entry.estimate;
+      }
+    }
   }
 
  private:
   static constexpr std::uint64_t smallest = 1024;
   static constexpr std::uint64_t largest = 524288;  // so that windows of a few stay in cache
+
+  enum class stage { guessed, simulated, final };
+
+  struct trial {
+    duration time{0};
+    stage known = stage::guessed;
+  };
 
   /// How much more than the favourite's another estimate may be, and still deserve a simulation.
   duration doubt_about(const candidate& first) const {
@@ -106,14 +120,18 @@ class contest {
     return sure ? first.estimate / 8 : first.estimate;
   }
 
-  /// Or `forever`, if that would take too long.
-  duration simulated(const candidate& entry, std::uint64_t segment) const {
+  /// It takes `forever` if simulating it would take too long. Only a short one is tried again with
+  /// wider segments.
+  trial simulated(const candidate& entry, std::uint64_t segment) const {
     constexpr int most_simulated = 512;
-    constexpr std::uint64_t most_messages = 20'000;
-    if (net_.size() > most_simulated) return forever;
+    constexpr std::uint64_t most_messages = 200'000;
+    constexpr std::uint64_t few_messages = 20'000;
+    if (net_.size() > most_simulated) return {forever, stage::final};
     const planned made = build(*entry.how, net_, what_, segment, builder::everyone, {});
-    if (count_segments(made.plan) > most_messages) return forever;
-    return simulator(made.plan, net_, 1).time();
+    const std::uint64_t messages = count_segments(made.plan);
+    if (messages > most_messages) return {forever, stage::final};
+    return {simulator(made.plan, net_, 1).time(),
+            messages > few_messages ? stage::final : stage::simulated};
   }
 
   static std::uint64_t next_size(std::uint64_t segment) {
@@ -127,13 +145,17 @@ class contest {
            next_size(entry.segment) <= largest;
   }
 
-  /// As long as that is predicted to cost little.
-  void widen_segment(candidate& entry, duration time) const {
+  /// As long as that is predicted to cost little. Returns the new time.
+  duration widen_segment(candidate& entry, duration time) const {
+    const duration most = add(time, time / 40);
     for (int steps = 0; steps < 4 && may_widen(entry); ++steps) {
       const std::uint64_t wider = next_size(entry.segment);
-      if (simulated(entry, wider) > add(time, time / 40)) return;
+      const duration widened = simulated(entry, wider).time;
+      if (widened > most) break;
+      time = widened;
       entry.gap = entry.gap * wider / std::exchange(entry.segment, wider);
     }
+    return time;
   }
 
   const topology& net_;

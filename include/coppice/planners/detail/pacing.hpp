@@ -71,11 +71,27 @@ inline rate limit_between(const topology& net, int from, int to) {
 /// How long the busiest of the resources that are paced to is busy.
 inline duration paced_period(const topology& net, const traffic& all, std::uint64_t segment) {
   duration longest{0};
-  for (int id = 0; id < std::ssize(net.resources()); ++id) {
-    if (all.bytes_on(id) == 0 || !worth_pacing(net.resources()[id])) continue;
-    longest = std::max(longest, all.busy(id, segment));
+  for (const int id : all.resources_used()) {
+    if (worth_pacing(net.resources()[id])) longest = std::max(longest, all.busy(id, segment));
   }
   return longest;
+}
+
+/// A port that is not paced to is shared equally, so connections that ran ahead there would starve
+/// those with more to carry. One that is paced anyway keeps to its share of the port. The port may
+/// be faster than is known, so it never takes longer than the `period` of what is paced to.
+inline rate pace_at_ports(const topology& net, const traffic& all, int from, int to,
+                          std::uint64_t bytes, duration period) {
+  const route way = net.route_between(from, to);
+  rate share{};
+  for (const int id : {way.out, way.in}) {
+    const rate port = net.resources()[id].capacity;
+    if (port.limited())
+      share = std::min(share, rate{mul_div(port.bits_per_second, bytes, all.bytes_on(id))});
+  }
+  const rate needed{1 + mul_div(bytes, 8'000'000'000, std::max<std::int64_t>(1, period.count()))};
+  const rate pace = std::max(share, needed);
+  return pace < fast_port ? pace : rate{};
 }
 
 /// A reduction's leaves have all their data at the start. Sent at once over fast routes, it would

@@ -6,6 +6,7 @@
 #include <coppice/planners/detail/contest.hpp>
 #include <coppice/planners/detail/layered.hpp>
 #include <coppice/planners/detail/team_packing.hpp>
+#include <coppice/planners/detail/two_trees.hpp>
 
 #include <algorithm>
 #include <memory>
@@ -22,23 +23,28 @@ class packed_shapes {
     if (what.order != operand_order::any || what.kind == collective::barrier) return;
     const bool hopeful = field.admits("packed") && what.bytes() >= 256;
     if (!field.demands("packed") && !(hopeful && field.wants_bandwidth())) return;
-    const std::size_t most = what.kind == collective::alltoall ? most_for_alltoall : most_teams;
+    enter_two_trees(field, what);
     std::size_t tried = 1;
     for (const grain level : {grain::sites, grain::places, grain::hosts}) {
       std::vector<team> teams = teams_at(level);
-      if (teams.size() <= tried || teams.size() > most) continue;
-      tried = teams.size();
-      const team_packing* packed = packing_for(what, level, std::move(teams));
-      if (packed && !enter_alternatives(field, layers, what, *packed, level)) break;
+      if (teams.size() <= tried) continue;
+      bool crowded = true;
+      for (const method how : {method::solve, method::negotiate}) {
+        if (!suits(how, what.kind, level, teams.size())) continue;
+        tried = teams.size();
+        const shared_packing packed = packing_for(what, level, teams, how);
+        if (packed && !enter_alternatives(field, layers, what, packed, level, how)) crowded = false;
+      }
+      if (!crowded) break;
     }
   }
 
  private:
   enum class grain { sites, places, hosts };
+  using method = team_packing::method;
+  using shared_packing = std::shared_ptr<const team_packing>;
 
-  static constexpr std::size_t most_teams = 64;
   static constexpr std::size_t most_host_teams = 32;
-  static constexpr std::size_t most_for_alltoall = 12;
   static constexpr std::size_t most_edges = 5'000'000;
   static constexpr std::size_t most_remembered = 64;
 
@@ -46,9 +52,30 @@ class packed_shapes {
     collective kind;
     int root;
     grain level;
+    method how;
     std::vector<std::uint64_t> weights;
-    std::unique_ptr<const team_packing> packed;  // null if the teams cannot reach each other
+    shared_packing packed;  // null if the teams cannot reach each other
   };
+
+  /// The solver's plans fall off gradually as the teams grow, so for a stretch both compete.
+  static bool suits(method how, collective kind, grain level, std::size_t teams) {
+    if (how == method::solve) {
+      if (kind == collective::alltoall) return teams <= 12;
+      if (level != grain::sites) return teams <= 64;
+      return teams <= (moves_parcels(kind) ? 256 : 80);
+    }
+    return level == grain::sites && !moves_parcels(kind) && teams > most_host_teams &&
+           (!has_blocks(kind) || teams <= 1024);
+  }
+
+  /// For more hosts than are packed one by one, unless most are sites by themselves.
+  void enter_two_trees(contest& field, const call& what) const {
+    const std::size_t hosts = model_.hosts().size();
+    if (has_blocks(what.kind) || hosts <= most_host_teams) return;
+    if (2 * outer_teams(model_).size() > hosts) return;
+    field.enter({"packed", concat({"2 trees among ", hosts, " hosts"}),
+                 share(two_trees(model_, what.root).recipe_for(what.kind))});
+  }
 
   std::vector<team> teams_at(grain level) const {
     if (level == grain::sites) return outer_teams(model_);
@@ -61,50 +88,57 @@ class packed_shapes {
     return places;
   }
 
-  const team_packing* packing_for(const call& what, grain level, std::vector<team> teams) {
+  shared_packing packing_for(const call& what, grain level, std::vector<team> teams, method how) {
     const std::vector<std::uint64_t> weights = weights_of(teams, what);
     for (const memo& known : memos_) {
       if (known.kind == what.kind && known.root == what.root && known.level == level &&
-          known.weights == weights) {
-        return known.packed.get();
+          known.how == how && known.weights == weights) {
+        return known.packed;
       }
     }
     if (memos_.size() == most_remembered) memos_.erase(memos_.begin(), memos_.begin() + 1);
     const int root_team = put_first(teams, model_, what.root);
-    memo made{what.kind, what.root, level, weights, nullptr};
+    memo made{what.kind, what.root, level, how, weights, nullptr};
     try {
-      made.packed =
-          std::make_unique<team_packing>(model_, what.kind, std::move(teams), root_team, weights);
+      made.packed = std::make_shared<team_packing>(model_, what.kind, std::move(teams), root_team,
+                                                   weights, how);
     } catch (const error& failure) {
       if (failure.code() != errc::invalid_network) throw;  // other candidates relay, or say why not
     }
-    return memos_.emplace_back(std::move(made)).packed.get();
+    return memos_.emplace_back(std::move(made)).packed;
   }
 
   /// Returns whether smaller teams might do better.
   bool enter_alternatives(contest& field, layering& layers, const call& what,
-                          const team_packing& packed, grain level) const {
-    const std::vector<team>& teams = packed.teams();
+                          const shared_packing& packed, grain level, method how) const {
+    const std::vector<team>& teams = packed->teams();
     const bool lone_hosts = teams.size() == model_.hosts().size();
     bool crowded = true;
-    for (const packing& option : packed.alternatives()) {
+    for (const packing& option : packed->alternatives()) {
       std::size_t count = 0;
       for (const auto& slices : option.slices) count += slices.size();
       const std::string among = concat({" among ", teams.size(), lone_hosts ? " hosts" : " teams"});
+      // Negotiated trees are deep, and many of them meet at each resource.
+      const std::uint64_t queued = how == method::negotiate && count > 4 ? 3 : 0;
+      const auto recipe_for = [&](team_shape shape) {
+        if (has_blocks(what.kind)) return share(fitted_packing(net_, what, packed, option, shape));
+        const team_plan plan = packed->trees_of(option);
+        return layers.applies() ? layers.forest(plan, teams, shape)
+                                : share(forest_of(plan, net_, what, teams, shape));
+      };
       if (moves_parcels(what.kind)) {
-        field.enter({"packed", concat({count, " paths", among}), share(packed.paths_of(option))});
+        field.enter({"packed", concat({count, " paths", among}), recipe_for(team_shape::chain)});
         crowded = false;
         continue;
       }
       if (!layers.applies() && count * net_.size() > most_edges) continue;
-      const team_plan plan = packed.trees_of(option);
       for (const team_shape shape : {team_shape::quick, team_shape::binary, team_shape::chain}) {
         if (shape != team_shape::chain && (lone_hosts || level == grain::hosts)) continue;
         const std::string inside = lone_hosts ? "" : concat({", ", name_of(shape), " inside"});
         const traffic totals =
             field.enter({"packed", concat({count, count == 1 ? " tree" : " trees", among, inside}),
-                         layers.applies() ? layers.forest(plan, teams, shape)
-                                          : share(forest_of(plan, net_, what, teams, shape))});
+                         recipe_for(shape)},
+                        queued);
         crowded = crowded_inside(totals);
         if (!crowded) break;
       }

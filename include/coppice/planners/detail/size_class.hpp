@@ -37,10 +37,23 @@ class size_class {
   friend bool operator==(const size_class&, const size_class&) = default;
 
  private:
-  /// Sizes within a quarter of each other round alike.
+  /// Sizes within a quarter of each other round alike. A power of two is in the middle of its
+  /// class.
   static std::uint64_t rounded(std::uint64_t count) {
     const int low_bits = std::max(static_cast<int>(std::bit_width(count)) - 3, 0);
-    return count >> low_bits << low_bits;
+    return (count + (std::uint64_t{1} << low_bits >> 1U)) >> low_bits << low_bits;
+  }
+
+  /// The typical mean, times the power of four that is nearest to `count` / `mean`. With finer
+  /// steps, some count among many would cross one in every call. A packing is refitted for the
+  /// rest.
+  static std::uint64_t near_mean(std::uint64_t count, std::uint64_t mean) {
+    const std::uint64_t base = std::max<std::uint64_t>(1, rounded(mean));
+    if (wide{count} * 8 < mean) return base / 16;
+    if (wide{count} * 2 < mean) return base / 4;
+    std::uint64_t times = 1;
+    while (wide{mean} * times * 2 < count) times *= 4;
+    return base * times;
   }
 
   struct sum {
@@ -67,8 +80,9 @@ class size_class {
     }
     for (int rank = 0; rank < net.size(); ++rank) {
       const sum& place = ordinary[net.place_of(rank)];
-      counts_.push_back(
-          rounded(stands_out(rank) ? what.counts[rank] : ceil_div(place.elements, place.ranks)));
+      const std::uint64_t count =
+          stands_out(rank) ? what.counts[rank] : ceil_div(place.elements, place.ranks);
+      counts_.push_back(near_mean(count, what.count));
     }
     if (std::count(counts_.begin(), counts_.end(), counts_[0]) == net.size()) counts_.clear();
   }

@@ -1,12 +1,18 @@
 // Poses a collective among teams to the packer, and reads its answers.
 #pragma once
 
+#include <coppice/detail/packing/negotiation.hpp>
+#include <coppice/detail/packing/refit.hpp>
 #include <coppice/network/resource_graph.hpp>
+#include <coppice/planners/detail/neighbours.hpp>
 #include <coppice/planners/detail/parcels.hpp>
 #include <coppice/planners/detail/team_forests.hpp>
 #include <coppice/trees/packed.hpp>
 
 #include <algorithm>
+#include <memory>
+#include <numeric>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -38,18 +44,44 @@ inline std::vector<std::uint64_t> weights_of(const std::vector<team>& teams, con
 /// It does not depend on the message's size, so one serves many calls.
 class team_packing {
  public:
+  enum class method {
+    solve,      // over all pairs of teams
+    negotiate,  // over some pairs, for trees alone
+  };
+
   team_packing(const topology& net, collective kind, std::vector<team> teams, int root_team,
-               const std::vector<std::uint64_t>& weights)
-      : teams_(std::move(teams)) {
-    add_edges(net, moves_parcels(kind));
+               const std::vector<std::uint64_t>& weights, method how)
+      : teams_(std::move(teams)), kind_(kind) {
+    const bool solved = how == method::solve;
+    add_edges(net, solved ? all_pairs() : neighbour_finder(net, teams_).find(root_team),
+              moves_parcels(kind));
     add_demands(kind, root_team, weights);
-    alternatives_ = trees::packed{}.alternatives(graph_, demands_);
-    for (resource_graph::edge& edge : graph_.edges) edge.uses = {};
+    alternatives_ = solved ? trees::packed{}.alternatives(graph_, demands_)
+                           : packer::negotiation(graph_, demands_).alternatives();
+    if (solved && has_blocks(kind) && kind != collective::alltoall)
+      solved_.emplace(graph_, demands_);
+    for (resource_graph::edge& edge : graph_.edges) edge.uses = decltype(edge.uses)();
+  }
+
+  team_packing(const team_packing&) = delete;
+  team_packing& operator=(const team_packing&) = delete;
+
+  /// An alternative as it suits a call's own counts, if that is another packing.
+  std::optional<packing> refit(const packing& chosen, const call& what) const {
+    if (!solved_ || what.counts.empty()) return std::nullopt;
+    packer::reals amounts;
+    for (const demand& each : demands_) {
+      std::uint64_t sum = 0;
+      for (const int rank : teams_[kind_ == collective::scatter ? each.target : each.root]) {
+        sum += what.counts[rank];
+      }
+      amounts.emplace_back(static_cast<double>(sum));
+    }
+    return packer::refit(*solved_, chosen, std::move(amounts));
   }
 
   const std::vector<team>& teams() const { return teams_; }
 
-  /// By rising rate.
   const std::vector<packing>& alternatives() const { return alternatives_; }
 
   team_plan trees_of(const packing& chosen) const {
@@ -90,8 +122,15 @@ class team_packing {
     return hosts;
   }
 
+  std::vector<std::vector<int>> all_pairs() const {
+    std::vector<int> all(teams_.size());
+    std::iota(all.begin(), all.end(), 0);
+    return {all.size(), all};
+  }
+
   /// A team stands in the graph as its first host. Parcels use all of its hosts' ports.
-  void add_edges(const topology& net, bool pool_ports) {
+  void add_edges(const topology& net, const std::vector<std::vector<int>>& partners,
+                 bool pool_ports) {
     constexpr std::uint64_t unit = std::uint64_t{1} << 24;
     constexpr std::uint64_t typical_segment = 4096;
     std::vector<std::int64_t> ports;
@@ -100,7 +139,7 @@ class team_packing {
     std::vector<int> ids(net.resources().size(), -1);
     graph_.nodes = static_cast<int>(teams_.size());
     for (int a = 0; a < graph_.nodes; ++a) {
-      for (int b = 0; b < graph_.nodes; ++b) {
+      for (const int b : partners[a]) {
         const route way = net.route_between(teams_[a].front(), teams_[b].front());
         if (a == b || !way.exists()) continue;
         const duration delay = way.latency() + net.gap(way, typical_segment) +
@@ -153,10 +192,41 @@ class team_packing {
   }
 
   std::vector<team> teams_;
+  collective kind_;
   resource_graph graph_;
   std::vector<demand> demands_;
   std::vector<int> own_flows_;  // teams whose ranks send to each other
   std::vector<packing> alternatives_;
+  std::optional<packer::problem> solved_;  // if counts may be uneven; it refers to `demands_`
+};
+
+/// An alternative for a collective with blocks, which follows the counts of each call.
+class fitted_packing final : public recipe {
+ public:
+  fitted_packing(network net, const call& what, std::shared_ptr<const team_packing> packed,
+                 const packing& chosen, team_shape shape)
+      : net_(std::move(net)),
+        packed_(std::move(packed)),
+        chosen_(chosen),
+        shape_(shape),
+        typical_(recipe_of(chosen, what)) {}
+
+  void lower(builder& out) const override {
+    const std::optional<packing> better = packed_->refit(chosen_, out.what());
+    (better ? recipe_of(*better, out.what()) : typical_)->lower(out);
+  }
+
+ private:
+  shared_recipe recipe_of(const packing& one, const call& what) const {
+    if (moves_parcels(what.kind)) return share(packed_->paths_of(one));
+    return share(forest_of(packed_->trees_of(one), net_, what, packed_->teams(), shape_));
+  }
+
+  network net_;
+  std::shared_ptr<const team_packing> packed_;
+  const packing& chosen_;
+  team_shape shape_;
+  shared_recipe typical_;
 };
 
 }  // namespace coppice::detail

@@ -6,6 +6,7 @@
 #include <coppice/units.hpp>
 
 #include <algorithm>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -89,6 +90,7 @@ class traffic {
   fill arrival_at(int rank) { return current(rank).arrived; }
   duration ready_at(int rank) { return std::min(current(rank).ready.total(), time_to_fill()); }
 
+  const std::vector<int>& resources_used() const { return loads_.keys(); }
   std::uint64_t bytes_on(int resource) const { return loads_.at(resource).bytes; }
   std::uint64_t transfers_on(int resource) const { return loads_.at(resource).transfers; }
   std::uint64_t longest_transfer() const { return longest_; }
@@ -124,9 +126,13 @@ class traffic {
       const duration work = scaled(rank.work, made, asked);
       processor = std::max(processor, work - std::min(work, rank.first_segments));
     }
-    const duration filling = scaled(deepest_.gaps - deepest_.widest_gap, asked, made);
     return detail::add(detail::add(period(segment), processor),
-                       detail::add(deepest_.fixed, filling));
+                       detail::add(deepest_.fixed, filling(segment)));
+  }
+
+  /// The part of the estimate that grows with the segments.
+  duration filling(std::uint64_t segment) const {
+    return scaled(deepest_.gaps - deepest_.widest_gap, effective(segment), effective(segment_));
   }
 
  private:
