@@ -181,7 +181,8 @@ class communicator {
   COPPICE_CALL(alltoall, (class In, class Out), (In&& in, Out&& out),
                detail::moving<form, In, Out>(collective::alltoall, in, out))
 
-  /// Rank i's block has `counts[i]` elements, and blocks lie end to end. All give the same counts.
+  /// Rank i's block has `counts[i]` elements, and blocks lie end to end unless a `layout` is given.
+  /// All give the same counts, unless the root gives a `root_layout`.
   COPPICE_CALL(scatterv, (class In, class Out),
                (In&& all, detail::count_list counts, Out&& mine, int root),
                detail::moving<form, In, Out>(collective::scatterv, all, mine, root, counts))

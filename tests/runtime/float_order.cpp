@@ -1,4 +1,5 @@
-// IEEE 754's minimum and maximum. It is built with -ffast-math, so numbers are handled as bits.
+// IEEE 754's minimum and maximum, and averages. It is built with -ffast-math, so numbers are
+// handled as bits.
 #define DOCTEST_CONFIG_IMPLEMENT_WITH_MAIN
 #include <coppice/detail/base/kernels.hpp>
 
@@ -7,6 +8,8 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <limits>
+#include <span>
 #include <vector>
 
 namespace {
@@ -53,7 +56,34 @@ void check_every_pair(bool least) {
   }
 }
 
+template <class T>
+void check_mean(T a, std::uint32_t a_ranks, T b, std::uint32_t b_ranks, T wanted) {
+  using widths = detail::for_each_width<detail::weighted_mean<T>, detail::fold_kernel>;
+  std::vector<detail::fold_kernel*> kernels{widths::baseline, widths::best()};
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) kernels.push_back(widths::avx2);
+#endif
+  for (detail::fold_kernel* const fold : kernels) {
+    const std::array<T, 2> in{a, b};
+    const std::array<detail::term, 2> terms{
+        {{std::as_bytes(std::span(in)).data(), a_ranks},
+         {std::as_bytes(std::span(in)).data() + sizeof a, b_ranks}}};
+    T got{};
+    fold(terms, reinterpret_cast<std::byte*>(&got), sizeof got);
+    CHECK((detail::float_layout<T>::of(got) == detail::float_layout<T>::of(wanted)));
+  }
+}
+
 }  // namespace
+
+TEST_CASE_TEMPLATE("an average is divided exactly, and does not overflow", T, float, double,
+                   long double) {
+  constexpr T most = std::numeric_limits<T>::max();
+  check_mean<T>(1, 1, 3, 1, 2);
+  check_mean<T>(10, 6, 3, 1, 9);
+  check_mean<T>(most, 2, -most, 2, 0);
+  check_mean<T>(most, 2, 0, 2, most / 2);
+}
 
 TEST_CASE_TEMPLATE("a NaN spreads, and -0 is less than +0", T, float16, bfloat16, float, double,
                    long double) {

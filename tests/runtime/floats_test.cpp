@@ -1,6 +1,7 @@
 // Averages, and sums of half floats, among simulated ranks.
 #include <coppice/builtin_operator.hpp>
 #include <coppice/half.hpp>
+#include <coppice/planners/algorithm.hpp>
 
 #include <doctest/doctest.h>
 
@@ -115,6 +116,36 @@ TEST_CASE("an average is right on any network, and neither overflows nor vanishe
         if (type == 2) average_in_every_way<double>(comm, block, how, form);
       }
     }));
+  });
+}
+
+TEST_CASE("every named algorithm weighs an average's parts rightly, in a group and when repeated") {
+  for_each_seed(2, [](dice& roll) {
+    const network net = random_network(roll, roll.between(5, 7));
+    const std::size_t block = roll.one_in(2) ? 8 : 400;
+    CHECK(
+        simulated_job(net, roll, {.planning = {.window_budget = 1}}).run([&](communicator& whole) {
+          communicator comm = whole.split(0, -whole.rank());
+          std::vector<float16> data(block * comm.size());
+          const std::span<float16> front = std::span(data).first(block);
+          const auto check = [&](prepared_call step, std::span<float16> got, std::size_t first) {
+            for (int turn = 0; turn < 2; ++turn) {
+              for (std::size_t i = 0; i < data.size(); ++i)
+                data[i] = to_average<float16>(comm.rank(), i);
+              step.run();
+              check_average<float16>(got, first, comm.size());
+            }
+          };
+          for (const algorithm& named : algorithm::all(512)) {
+            INFO(named.name());
+            const options how{.planner = named};
+            if (named.plans(collective::allreduce))
+              check(comm.prepare_allreduce(data, average{}, how), data, 0);
+            if (named.plans(collective::reduce_scatter))
+              check(comm.prepare_reduce_scatter(data, front, average{}, how), front,
+                    comm.rank() * block);
+          }
+        }));
   });
 }
 

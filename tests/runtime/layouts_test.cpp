@@ -4,6 +4,7 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <memory_resource>
 #include <numeric>
 #include <vector>
 
@@ -184,6 +185,31 @@ TEST_CASE("blocks lie where their layouts say, in place too, and gaps are untouc
       }
     }));
   });
+}
+
+TEST_CASE("a long call in place gives its extra memory back") {
+  struct tally final : std::pmr::memory_resource {
+    std::size_t held = 0;
+
+    void* do_allocate(std::size_t bytes, std::size_t alignment) override {
+      held += bytes;
+      return std::pmr::new_delete_resource()->allocate(bytes, alignment);
+    }
+    void do_deallocate(void* start, std::size_t bytes, std::size_t alignment) override {
+      held -= bytes;
+      std::pmr::new_delete_resource()->deallocate(start, bytes, alignment);
+    }
+    bool do_is_equal(const memory_resource& other) const noexcept override {
+      return this == &other;
+    }
+  } memory;
+  dice roll(1);
+  CHECK(simulated_job(one_host(1), roll, {.engine = {.memory = &memory}})
+            .run([&](communicator& comm) {
+              std::vector<std::array<char, 4096>> data(9000);
+              comm.alltoall(data, data);
+              CHECK(memory.held < 1'000'000);
+            }));
 }
 
 TEST_CASE("a wrong layout is refused, and the communicator goes on") {

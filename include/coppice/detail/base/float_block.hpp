@@ -87,6 +87,49 @@ class float16_converter {
 #endif
 };
 
+/// Rounds rightly. Under -ffast-math, compilers for x86 would multiply by an estimate of the
+/// reciprocal, which is inexact and depends on the processor.
+struct vector_divider {
+#ifdef __x86_64__
+  // NOLINTBEGIN(bugprone-branch-clone): the instructions differ
+  template <class Vector>
+    requires(sizeof(Vector) == 16)
+  static void divide(Vector& above, const Vector& below) {
+    if constexpr (sizeof(above[0]) == sizeof(float)) {
+      asm("divps {%1, %0|%0, %1}" : "+x"(above) : "x"(below));
+    } else {
+      asm("divpd {%1, %0|%0, %1}" : "+x"(above) : "x"(below));
+    }
+  }
+
+  template <class Vector>
+    requires(sizeof(Vector) == 32)
+  [[gnu::target("avx2")]] static void divide(Vector& above, const Vector& below) {
+    if constexpr (sizeof(above[0]) == sizeof(float)) {
+      asm("vdivps {%1, %0, %0|%0, %0, %1}" : "+x"(above) : "x"(below));
+    } else {
+      asm("vdivpd {%1, %0, %0|%0, %0, %1}" : "+x"(above) : "x"(below));
+    }
+  }
+
+  template <class Vector>
+    requires(sizeof(Vector) == 64)
+  [[gnu::target("avx512f")]] static void divide(Vector& above, const Vector& below) {
+    if constexpr (sizeof(above[0]) == sizeof(float)) {
+      asm("vdivps {%1, %0, %0|%0, %0, %1}" : "+x"(above) : "x"(below));
+    } else {
+      asm("vdivpd {%1, %0, %0|%0, %0, %1}" : "+x"(above) : "x"(below));
+    }
+  }
+  // NOLINTEND(bugprone-branch-clone)
+#else
+  template <class Vector>
+  static void divide(Vector& above, const Vector& below) {
+    above /= below;
+  }
+#endif
+};
+
 template <class T, std::size_t Width>
 class float_block {
  public:

@@ -132,7 +132,10 @@ class weighted_mean {
                                 std::uint32_t ranks)
         : work_(work), common_(reinterpret_cast<words>(value)) {
       multiply(value, static_cast<number>(ranks), plain_);
-      multiply(value, static_cast<number>(ranks) * work.scale_, scaled_);
+      // It is hidden, or -ffast-math could scale the product that has overflowed.
+      const auto share =
+          std::bit_cast<typename Block::word>(static_cast<number>(ranks) * work.scale_);
+      multiply(value, std::bit_cast<number>(share ^ work.zero_), scaled_);
     }
 
     [[gnu::always_inline]] void add(const numbers& value, std::uint32_t ranks) {
@@ -145,10 +148,10 @@ class weighted_mean {
     [[gnu::always_inline]] void divide(numbers& mean) const {
       const words size = reinterpret_cast<words>(plain_) & Block::magnitude;
       const numbers weight = numbers{} + work_.weight_;
-      const numbers above = size < Block::infinity ? plain_ : scaled_;
+      numbers above = size < Block::infinity ? plain_ : scaled_;
       const numbers below = size < Block::infinity ? weight : weight * work_.scale_;
-      const auto quotient = reinterpret_cast<words>(above / below);
-      mean = reinterpret_cast<numbers>(differing_ == 0 ? common_ : quotient);
+      vector_divider::divide(above, below);
+      mean = reinterpret_cast<numbers>(differing_ == 0 ? common_ : reinterpret_cast<words>(above));
     }
 
    private:
@@ -174,21 +177,23 @@ class weighted_mean {
     zero_ = zero;
   }
 
-  /// The same for a type that has no vectors.
+  /// The same for a type that has no vectors. What is volatile, -ffast-math cannot rearrange.
   void step_one(std::span<const term> terms, std::byte* out, std::size_t at) const {
     T first;
     std::memcpy(&first, terms.front().data + at, sizeof first);
-    T plain = 0;
+    T plain = -0.0;
     T scaled = 0;
-    bool same = true;
+    bool same = first != 0;  // zeros that differ in sign are equal
     for (const term& each : terms) {
       T value;
       std::memcpy(&value, each.data + at, sizeof value);
       plain += value * static_cast<T>(each.ranks);
-      scaled += value * (static_cast<T>(each.ranks) * scale_);
+      const volatile T share = static_cast<T>(each.ranks) * scale_;
+      scaled += value * share;
       same = same && !is_nan(value) && value == first;
     }
-    const T mean = is_finite(plain) ? plain / weight_ : scaled / (weight_ * scale_);
+    const volatile T below = is_finite(plain) ? weight_ : weight_ * scale_;
+    const T mean = (is_finite(plain) ? plain : scaled) / below;
     std::memcpy(out + at, same ? &first : &mean, sizeof mean);
   }
 

@@ -41,6 +41,8 @@ class operation_table {
   void give_back(operation& op) {
     constexpr std::size_t most_with_scratch = 16;
     constexpr std::size_t most_idle = 1024;
+    constexpr std::uint64_t most_staging_kept = 32U << 20U;
+    if (op.plan && op.code().staged_bytes > most_staging_kept) op.scratch.release();
     op.plan.reset();
     op.policy.reset();
     if (idle_.size() >= most_with_scratch)

@@ -303,6 +303,7 @@ class compiler {
       const std::uint64_t window = std::max(element_, std::min(wanted, home.size));
       out_.scratch.push_back({out_.scratch_bytes, window});
       out_.scratch_bytes += ceil_div(window, 64) * 64;
+      out_.staged_bytes += home.is_whole ? window : 0;
       if (window < home.size) reuse_window(home, window);
     }
   }

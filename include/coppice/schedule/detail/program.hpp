@@ -87,8 +87,9 @@ struct program {
   std::vector<int> by_peer;  // the links' indices, by increasing peer
   std::vector<ring> scratch;
   std::uint64_t scratch_bytes = 0;
-  link border{other_sites};  // it is not among the links
-  bool widened = false;      // offsets in the input and the output are twice the real ones
+  std::uint64_t staged_bytes = 0;  // of those, what stands in for the input or the output
+  link border{other_sites};        // it is not among the links
+  bool widened = false;            // offsets in the input and the output are twice the real ones
 
   std::size_t position_of(int peer) const {
     const auto before = [&](int index) { return links[index].peer < peer; };
