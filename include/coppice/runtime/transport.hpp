@@ -28,8 +28,18 @@ class transport_events {
   /// The peer's next bytes, at least one, were put at the start of its room.
   virtual void filled(int peer, std::size_t bytes) = 0;
 
+  /// So many bytes are at the start of the room, which is not yet all that `filled` will report.
+  /// Saying so is optional. If it returns true, they have been taken, and the rest is the room.
+  virtual bool filling(int /*peer*/, std::size_t /*bytes*/) { return false; }
+
   /// The peer's next bytes, in the transport's own memory, which is free again on return.
   virtual void received(int peer, std::span<const std::byte> bytes) = 0;
+
+  /// The whole buffer that a room, or a piece of an unfinished write, is part of; or just that
+  /// part. It is valid for as long as the part. This may be asked from `write` too.
+  virtual std::span<const std::byte> buffer_around(int /*peer*/, std::span<const std::byte> part) {
+    return part;
+  }
 
   /// So many of the peer's bytes have now arrived out of order, and wait in the transport. Saying
   /// so is optional. It keeps a measurement from taking their release for a burst of speed.
@@ -79,6 +89,10 @@ class transport {
   /// has finished: the memory is free again and the pipe still writable. Otherwise the pieces, and
   /// the list of them, are in use until `writable`.
   virtual bool write(int peer, std::span<const std::span<const std::byte>> pieces) = 0;
+
+  /// How long it would like the pieces of a large message to be, up to 64 MiB; or 0 for the usual.
+  /// Long ones suit a transport that has a handshake for each, but nothing can pass them.
+  virtual std::size_t longest_piece() { return 0; }
 
   /// Does a bounded amount of work, reports what has happened, and says whether anything had.
   virtual bool poll() = 0;

@@ -91,7 +91,7 @@ class batch {
       }
       added += run.size();
     }
-    header.kind_and_length |= static_cast<std::uint32_t>(added << 8U);
+    header.kind_and_length |= frame_header::length_bits(added);
     std::memcpy(header_at, &header, sizeof header);
     add_cargo({&op, id, added});
     return added;

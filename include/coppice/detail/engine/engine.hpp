@@ -480,6 +480,21 @@ class engine final : engine_events, control_handler, match_handler {
 
   void filled(int rank, std::size_t bytes) override { receiver_.filled(took_room(rank), bytes); }
 
+  const_bytes buffer_around(int rank, const_bytes part) override {
+    const peer& other = peers_.at(rank);
+    if (other.in.target == inbound::sink::task) part = other.in.op->run_around(other.in.task, part);
+    for (const batch::cargo& each : other.out.frames.cargoes()) {
+      if (each.op) part = each.op->run_around(each.task, part);
+    }
+    return part;
+  }
+
+  /// The rest of the room stays lent.
+  bool filling(int rank, std::size_t bytes) override {
+    receiver_.filled(peers_.at(rank), bytes);
+    return true;
+  }
+
   void received(int rank, const_bytes bytes) override {
     peer& from = took_room(rank);
     if (from.pipe == pipe_state::unopened) from.pipe = pipe_state::busy;

@@ -67,6 +67,7 @@ constexpr std::size_t ballot_size(int ranks) {
 
 struct frame_header {
   static constexpr std::uint32_t longest = 1U << 19U;
+  static constexpr std::uint32_t longest_data = 1U << 26U;  // for a transport that asks for it
 
   std::uint32_t kind_and_length = 0;
   std::uint32_t stream = 0;
@@ -78,7 +79,7 @@ struct frame_header {
 
   static frame_header of(frame_kind kind, operation_id id = {}, std::uint64_t value = 0,
                          int stream = 0, std::uint64_t length = 0) {
-    return {static_cast<std::uint32_t>(length << 8U | static_cast<std::uint8_t>(kind)),
+    return {length_bits(length) | static_cast<std::uint8_t>(kind),
             static_cast<std::uint32_t>(stream),
             id.group,
             id.channel,
@@ -87,8 +88,13 @@ struct frame_header {
             value};
   }
 
-  frame_kind kind() const { return static_cast<frame_kind>(kind_and_length & 0xffU); }
-  std::uint32_t length() const { return kind_and_length >> 8U; }
+  /// The highest three bits of a length lie between the kind and the other 24.
+  static std::uint32_t length_bits(std::uint64_t length) {
+    return static_cast<std::uint32_t>(length << 8U | length >> 24U << 5U);
+  }
+
+  frame_kind kind() const { return static_cast<frame_kind>(kind_and_length & 0x1fU); }
+  std::uint32_t length() const { return kind_and_length >> 8U | (kind_and_length & 0xe0U) << 19U; }
   operation_id id() const { return {group, channel, sequence}; }
   stream_id stream_of() const { return {id(), stream}; }
 

@@ -14,6 +14,7 @@
 #include <algorithm>
 #include <cstring>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -249,6 +250,23 @@ struct operation {
     const byte_range run = code().locate(pieces, position);
     const std::byte* base = run.buffer == byte_range::input ? data.input : writable_base(run);
     return {base + run.offset, std::min(run.size, most)};
+  }
+
+  /// The run of a send's or a receive's memory that has `part` in it, if it is among the first few.
+  const_bytes run_around(int id, const_bytes part) const {
+    constexpr int most_runs = 64;
+    const task& work = task_at(id);
+    std::uint64_t at = 0;
+    for (int count = 0; count < most_runs && at < work.length; ++count) {
+      const const_bytes run =
+          readable(work.kind == action::send ? work.left : work.target, at, work.length - at);
+      if (std::less_equal{}(run.data(), part.data()) &&
+          std::less_equal{}(part.data() + part.size(), run.data() + run.size())) {
+        return run;
+      }
+      at += run.size();
+    }
+    return part;
   }
 
   /// Where a task's next bytes go.

@@ -290,7 +290,7 @@ class sender {
       const operation_link mine{op, work.link};
       const rate pace = pace_of(mine.code());
       const instant due = std::max({to.out.pace.next_for(pace), context_.now - slack, op->started});
-      const std::uint64_t limit = frame_limit(to, pace, work.segment, context_.now - due);
+      const std::uint64_t limit = frame_limit(to, pace, mine.code(), work, context_.now - due);
       if (!to.out.frames.has_room() || (total > 0 && total + std::min(ready, limit) > limit))
         return true;
       const std::uint64_t bytes = add_frame(to, {op, id, std::min(ready, limit)});
@@ -386,14 +386,26 @@ class sender {
 
   /// A frame lasts a few milliseconds of its route, so that nothing urgent waits long behind it.
   /// Segments that have piled up go together, which lets a rank that lags catch up.
-  std::uint64_t frame_limit(const peer& to, rate pace, std::uint64_t segment, duration late) const {
+  std::uint64_t frame_limit(const peer& to, rate pace, const program::link& link, const task& work,
+                            duration late) const {
     using std::chrono::milliseconds;
-    if (!context_.settings.pacing && !pace.limited()) return frame_header::longest;
+    const std::uint64_t segment = work.segment;
+    const std::uint64_t longest = longest_frame(to, link, work);
+    // A fabric is far faster than the rate that was assumed, or measured over TCP.
+    if (!pace.limited() && (!context_.settings.pacing || longest > frame_header::longest))
+      return longest;
     const std::uint64_t least = bytes_in(milliseconds(1) + late, std::min(pace, to.bandwidth));
     const std::uint64_t most =
         std::max<std::uint64_t>(bytes_in(milliseconds(6), to.bandwidth), 4096);
-    return std::min(
-        {std::max(segment, least - least % segment), most, std::uint64_t{frame_header::longest}});
+    return std::min({std::max(segment, least - least % segment), most, longest});
+  }
+
+  /// A transport may ask for longer frames than usual, but streams that share a link take turns.
+  static std::uint64_t longest_frame(const peer& to, const program::link& link, const task& work) {
+    if (work.length <= frame_header::longest || !to.carrier) return frame_header::longest;
+    const std::uint64_t turn = link.sends.size() > 1 ? work.length / 4 : work.length;
+    return std::clamp<std::uint64_t>(std::min<std::uint64_t>(to.carrier->longest_piece(), turn),
+                                     frame_header::longest, frame_header::longest_data);
   }
 
   engine_context& context_;
