@@ -12,4 +12,5 @@ if wanted['benchmarks'].allowed()
   subdir('replication')
   subdir('scale')
   subdir('testbed')
+  subdir('wire')
 endif

@@ -95,6 +95,24 @@ def test_nothing_links_to_either_library(build_dir):
         assert "libuc" not in linked
 
 
+def test_a_large_message_fills_a_simulated_wire(build_dir):
+    bench = build_dir / "bench/wire/coppice-wire-bench"
+    if not bench.exists():
+        pytest.skip("benchmarks are not in this build")
+    lines = subprocess.check_output([bench], text=True, timeout=240).splitlines()
+    rows = [line.replace("%", "").split() for line in lines[4:]]
+    assert {row[0] for row in rows} == {"verbs", "efa", "sealed"}
+    for nic, _, _, _, send, _, registrations, allgather, _ in rows:
+        assert min(float(send), float(allgather)) >= (95 if nic == "verbs" else 90)
+        assert registrations == "1"
+
+
+def test_memory_may_be_read_only_or_mapped_afresh(carriers, forced):
+    for each in run_job(2, carriers, "remap", **forced):
+        assert each.code == 0, each.text
+        assert each.text.startswith(forced["COPPICE_TRANSPORT"] + ":")
+
+
 def test_every_call_is_right(build_dir, forced):
     outcomes = run_job(3, build_dir / "tests/programs/collectives", **forced)
     assert [each.text for each in outcomes] == [f"rank {r} is right\n" for r in range(3)]

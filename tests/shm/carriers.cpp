@@ -1,6 +1,7 @@
 // Small programs for the tests of transports and of the short path: carriers NAME [STEPS]
 #include <coppice/connect.hpp>
 
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -8,6 +9,8 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -99,6 +102,26 @@ void sums(communicator& comm) {
     }
   }
   std::printf("rank %d is right\n", comm.rank());
+}
+
+/// Broadcasts from memory that cannot be written, then from fresh memory at the same address, which
+/// a stale registration would miss. It ends by saying what carried that.
+void remap(communicator& comm) {
+  constexpr std::size_t size = 9 << 19U;
+  void* place = nullptr;
+  for (const char round : {1, 2, 3}) {
+    place = ::mmap(place, size, PROT_READ | PROT_WRITE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | (place ? MAP_FIXED : 0), -1, 0);
+    if (place == MAP_FAILED) throw std::runtime_error("no memory");
+    const std::span data(static_cast<char*>(place), size);
+    if (comm.rank() == 0) std::memset(place, round, size);
+    if (comm.rank() == 0 && round == 1) ::mprotect(place, size, PROT_READ);
+    comm.broadcast(data, 0);
+    if (data[0] != round || std::memcmp(place, &data[1], size - 1) != 0)
+      throw std::runtime_error("wrong broadcast");
+  }
+  const coppice::transport_choice choice = comm.transport_to(1 - comm.rank() % 2);
+  std::printf("%s|%s\n", choice.description.c_str(), choice.reason.c_str());
 }
 
 /// Two calls that both have a short path, in another order at rank 1.
@@ -200,6 +223,7 @@ int main(int argc, char** argv) try {
   if (name == "idle") idle(comm);
   if (name == "repeat") repeat(comm);
   if (name == "sums") sums(comm);
+  if (name == "remap") remap(comm);
   if (name == "swap") swap_calls(comm);
   if (name == "die") die_between_short_calls(comm);
   if (name == "throw") throw_in_short_call(comm);

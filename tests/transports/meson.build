@@ -4,6 +4,7 @@ unit_sources += files(
   'link_test.cpp',
   'pipes_test.cpp',
   'readings_test.cpp',
+  'trials_test.cpp',
 )
 
 tested_programs += executable(

@@ -21,6 +21,8 @@ class awkward_fabric;
 struct world {
   fabric::traits limits;
   bool peers_read_after_close = false;
+  int rails = 1;
+  std::size_t pinnable = ~std::size_t{0};  // at a time
   std::vector<awkward_fabric*> members;
   std::uint32_t state = 1;
   std::size_t short_receives = 0;
@@ -28,6 +30,10 @@ struct world {
   std::size_t longest_unexpected = 0;
   std::size_t most_unexpected = 0;
   std::size_t most_transfers = 0;
+  std::size_t most_in_flight = 0;
+  std::size_t outside_pinned_memory = 0;
+  std::size_t on_further_rails = 0;
+  int pins = 0;
 
   bool one_in(std::uint32_t chances) {
     state = state * 1664525U + 1013904223U;
@@ -55,7 +61,20 @@ class awkward_fabric final : public fabric {
     peers_[alarm.peer] = std::stoul(std::string(address));
   }
 
+  bool pin(fabric_transfer& memory) override {
+    if (memory.size > world_.pinnable) return false;
+    memory.region = this;
+    ++world_.pins;
+    return true;
+  }
+
+  void unpin(fabric_transfer& memory) override {
+    if (std::exchange(memory.region, nullptr) != nullptr) --world_.pins;
+  }
+
   outcome send(std::uint64_t tag, fabric_transfer& message) override {
+    check_pinned(message);
+    if (id_ % world_.rails != 0) ++world_.on_further_rails;
     if (world_.one_in(4)) return outcome::try_again;
     awkward_fabric* const to = world_.members[peers_.at(message.peer)];
     if (!to) return finish(message, "it has gone");
@@ -70,6 +89,7 @@ class awkward_fabric final : public fabric {
   }
 
   outcome receive(std::uint64_t tag, fabric_transfer& message) override {
+    check_pinned(message);
     if (world_.one_in(4)) return outcome::try_again;
     posted_.emplace_back(tag, &message);
     match();
@@ -91,6 +111,7 @@ class awkward_fabric final : public fabric {
 
   void close() override {
     world_.members[id_] = nullptr;
+    for (fabric_transfer& each : transfers_) unpin(each);
     world_.most_transfers = std::max(world_.most_transfers, transfers_.size());
   }
 
@@ -103,6 +124,15 @@ class awkward_fabric final : public fabric {
     std::vector<std::byte> copy;
     fabric_transfer* receiving;
   };
+
+  void check_pinned(const fabric_transfer& message) {
+    if (message.buffer.size() > 0) return;
+    const fabric_transfer& memory = *message.within;
+    if (memory.region != this || message.data < memory.data ||
+        message.data + message.size > memory.data + memory.size) {
+      ++world_.outside_pinned_memory;
+    }
+  }
 
   void match() {
     for (auto each = unexpected_.begin(); each != unexpected_.end();) {
@@ -119,11 +149,16 @@ class awkward_fabric final : public fabric {
       matched_.push_back(std::move(*each));
       each = unexpected_.erase(each);
     }
+    const auto is_long = [](const letter& each) { return each.copy.empty(); };
+    world_.most_in_flight =
+        std::max<std::size_t>(world_.most_in_flight, std::ranges::count_if(matched_, is_long));
     world_.most_unexpected = std::max(world_.most_unexpected, unexpected_.size());
   }
 
   bool complete(const letter& each) {
+    check_pinned(*each.receiving);
     awkward_fabric* const from = world_.members[each.from];
+    if (from && each.sending) from->check_pinned(*each.sending);
     fabric_transfer& into = *each.receiving;
     const bool readable = from != nullptr || world_.peers_read_after_close || !each.copy.empty();
     if (each.bytes.size() > into.size) ++world_.short_receives;
@@ -145,13 +180,18 @@ class awkward_fabric final : public fabric {
   bool cancelled_ = false;  // a message may have come before its receive was posted again
 };
 
+std::unique_ptr<coppice::transport> transport_in(world& all) {
+  auto made =
+      std::make_unique<coppice::detail::fabric_transport>(std::make_unique<awkward_fabric>(all));
+  for (int rail = 1; rail < all.rails; ++rail)
+    made->add_rail(std::make_unique<awkward_fabric>(all));
+  return made;
+}
+
 void check(world& all) {
-  coppice::check_transport(
-      [&](int) {
-        return std::make_unique<coppice::detail::fabric_transport>(
-            std::make_unique<awkward_fabric>(all));
-      },
-      [](int) { return false; }, {.largest = 700000});
+  coppice::check_transport([&](int) { return transport_in(all); }, [](int) { return false; },
+                           {.largest = 700000});
+  CHECK(all.outside_pinned_memory == 0);
 }
 
 TEST_CASE("pipes conform over a fabric that refuses and reorders") {
@@ -164,10 +204,57 @@ TEST_CASE("pipes conform over a fabric that refuses and reorders") {
     if (seed % 3 == 2) all.limits.longest_message = all.limits.eager_size = 4096;
     check(all);
     CHECK(all.short_receives == 0);
-    CHECK(all.longest_message == std::min<std::size_t>(all.limits.longest_message, 700000));
+    CHECK(all.longest_message == std::min<std::size_t>(all.limits.longest_message, 512 << 10));
+    CHECK((all.most_in_flight > 1 || all.longest_message <= fabric::longest_eager));
     CHECK(all.longest_unexpected <= fabric::longest_eager);
     CHECK(all.most_unexpected <= 2 * 50);  // two peers' credit
-    CHECK(all.most_transfers < 200);       // of many thousand messages
+    CHECK(all.most_transfers < 800);       // of many thousand messages
+  }
+}
+
+TEST_CASE("pipes conform over several rails") {
+  world all;
+  all.rails = 3;
+  check(all);
+  CHECK(all.on_further_rails > 0);
+  CHECK(all.longest_unexpected <= fabric::longest_eager);
+}
+
+TEST_CASE("memory that cannot be registered goes in smaller transfers, or is copied") {
+  for (const std::size_t pinnable : {0, 200000}) {
+    world all;
+    all.pinnable = pinnable;
+    check(all);
+    CHECK(all.longest_message <= std::max(pinnable, fabric::longest_eager));
+    CHECK((all.longest_message > fabric::longest_eager) == (pinnable > 0));
+  }
+}
+
+TEST_CASE("no registration is left once memory has been given back") {
+  namespace conformance = coppice::detail::conformance;
+  const std::size_t size = 2000000;
+  for (int turns = 0; turns < 8; ++turns) {
+    CAPTURE(turns);
+    world all;
+    all.rails = 2;
+    const conformance::subject tested{[&](int) { return transport_in(all); },
+                                      [](int) { return false; }, std::chrono::seconds(30)};
+    conformance::job ranks(tested, 2);
+    for (const int number : {0, 1}) ranks.start(number);
+    ranks.connect(0, 1);
+    ranks[0].to(1).room_size = ranks[1].to(0).room_size = size;
+    for (const int number : {0, 1}) ranks.write(number, 1 - number, {size});
+    for (const int number : {0, 1}) ranks.drain(number, 1 - number);
+    CHECK(all.pins == 0);
+
+    // The peer dies in the middle of the next exchange.
+    for (const int number : {0, 1}) ranks.write(number, 1 - number, {size});
+    for (int turn = 0; turn < 2 * turns; ++turn) ranks.step(turn % 2);
+    ranks.close(1);
+    ranks[0].withdraw(1);
+    if (!ranks[0].gets_back(1)) ranks[0].tested().forsake(1, true);
+    CHECK(ranks[0].gets_back(1));
+    CHECK(all.pins == 0);
   }
 }
 
@@ -195,12 +282,42 @@ TEST_CASE("a device is chosen by name or by subnet") {
   }
   CHECK(device_choice("mlx5_1:2").has_name("mlx5_1"));
   CHECK(device_choice("efa_0").has_name("efa_0-rdm"));
+  CHECK(device_choice("mlx5_1,lo,mlx5_2").names() ==
+        std::vector<std::string>{"mlx5_1", "lo", "mlx5_2"});
   CHECK_FALSE(device_choice("mlx5_1").has_name("mlx5_10"));
   CHECK_THROWS_WITH(device_choice("127.0.0.2/31"),
                     "no interface of this host is in the subnet 127.0.0.2/31");
   for (const char* text : {"127.0.0.0/33", "127.0.0/8", "127.0.0.0/", "127.0.0.0/8x", "::1/-1"}) {
     CHECK_THROWS_WITH(device_choice{text}, doctest::Contains("is not a subnet"));
   }
+}
+
+TEST_CASE("a rank takes the fastest NICs, and of those the nearest") {
+  namespace fs = std::filesystem;
+  using names = std::vector<std::string>;
+  const fs::path classes =
+      fs::temp_directory_path() / ("coppice-nics-" + std::to_string(::getpid()));
+  const auto add = [&](const char* name, const char* state, int rate, const char* processors) {
+    const fs::path nic = classes / "infiniband" / name;
+    fs::create_directories(nic / "ports/1");
+    fs::create_directories(nic / "device");
+    std::ofstream(nic / "ports/1/state") << state;
+    std::ofstream(nic / "ports/1/rate") << rate << " Gb/sec (4X NDR)\n";
+    std::ofstream(nic / "device/local_cpulist") << processors << '\n';
+  };
+  const auto chosen = [&](const names& among, int local_rank = 0) {
+    return coppice::detail::nearest_nics(among, local_rank, classes);
+  };
+  for (const char* name : {"a", "b", "c", "d", "e", "f"}) add(name, "4: ACTIVE", 400, "5000-5063");
+  add("near0", "4: ACTIVE", 400, "0-1023");
+  add("near1", "4: ACTIVE", 400, "5000,0-1023");
+  add("slow", "4: ACTIVE", 25, "0-1023");
+  add("down", "1: DOWN", 800, "0-1023");
+  CHECK(chosen({"a", "near1", "slow", "near0", "down"}) == names{"near0", "near1"});
+  CHECK(chosen({"b", "slow", "a"}) == names{"a", "b"});
+  CHECK(chosen({"a", "b", "c", "d", "e", "f"}, 1) == names{"e", "f", "a", "b"});
+  CHECK(chosen({"unlisted"}) == names{"unlisted"});
+  fs::remove_all(classes);
 }
 
 #ifdef COPPICE_DETAIL_OFI

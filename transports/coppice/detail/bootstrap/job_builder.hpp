@@ -164,14 +164,13 @@ class job_builder {
     const network& net = running.job_network();
     const std::vector<bool> wanted = router(net, ranks_, offers_).sites_with_fabric();
     if (std::find(wanted.begin(), wanted.end(), true) == wanted.end()) return;
+    const fabric_trials::verdict tried = try_fabrics(running, net);
     endpoints opened(setup_.key.security());
     capabilities made = open(opened, me_.timeout);
-    fabric_wishes& fabric = setup_.here.fabric;
-    fabric.loopback = net.size() == 1 || (one_host_ && own_address().is_loopback());
     if (made.wish == transport_kind::user) {
       open_users_transport(setup_.given, made, opened.parts);
-    } else if (wanted[topology_of(net).site_of(rank_)]) {
-      open_fabric(fabric, made, opened.parts);
+    } else {
+      open_fabric(setup_.here.fabric, tried, made, opened.parts);
     }
     if (net.size() > 1)
       opened.listener = bootstrap::open_listener(opened.context, me_, setup_.listener_address);
@@ -188,6 +187,27 @@ class job_builder {
     gateways::client* const gateway = opened.gateway.get();
     running.replace_transport(make_table(opened, net));
     if (gateway && remains.store) move_store_to(*gateway);
+  }
+
+  fabric_trials::verdict try_fabrics(job_group& running, const network& net) {
+    fabric_wishes& fabric = setup_.here.fabric;
+    fabric.loopback = net.size() == 1 || (one_host_ && own_address().is_loopback());
+    fabric.rdma_only = offers_[rank_].wish == transport_kind::automatic;
+    const router routes(net, ranks_, offers_);
+    fabric.local_rank = 0;
+    for (int other = 0; other < rank_; ++other)
+      fabric.local_rank += routes.share_host(other, rank_) ? 1 : 0;
+    // The other sites wait meanwhile, and must not give up on this one.
+    const duration patience =
+        std::min<duration>(setup_.here.settings.engine.timeout / 4, std::chrono::seconds(15));
+    fabric_trials::verdict tried =
+        fabric_trials(rank_, net, ranks_, offers_)
+            .run({[&](const fabric_choice& choice) { return open_choice(fabric, choice); },
+                  [&](std::string mine) { return share_with_all(running, rank_, std::move(mine)); },
+                  patience});
+    if (setup_.given.log && !tried.failures.empty() && fabric.local_rank == 0)
+      setup_.given.log(log_level::warning, concat({"a fabric was passed over: ", tried.failures}));
+    return tried;
   }
 
   void move_store_to(gateways::client& gateway) {

@@ -7,6 +7,7 @@
 #include <coppice/detail/fabric/devices.hpp>
 #include <coppice/detail/fabric/ofi.hpp>
 #include <coppice/detail/fabric/ucx.hpp>
+#include <coppice/detail/mux/fabric_trials.hpp>
 #include <coppice/detail/mux/routes.hpp>
 #include <coppice/detail/mux/transport_table.hpp>
 #include <coppice/error.hpp>
@@ -31,6 +32,7 @@ inline std::string encoded(const capabilities& made) {
   out.text(made.fabric_address);
   out.text(made.obstacle);
   out.text(made.gateway_address);
+  out.number(made.several_nics ? 1 : 0);
   return out.bytes;
 }
 
@@ -43,14 +45,15 @@ inline std::vector<capabilities> offers_of(const bootstrap::roster& job) {
           std::min(in.number(), static_cast<std::uint64_t>(transport_kind::user)));
     };
     all.push_back({kind(), kind(), in.number() != 0, in.number(), in.text(), in.text(), in.text(),
-                   in.text()});
+                   in.text(), in.number() != 0});
   }
   return all;
 }
 
 /// All that can be offered before the job's network is known.
 inline capabilities open_locally(const environment& here, transport_table::parts& opened) {
-  capabilities made{.wish = here.transport, .user = ::geteuid()};
+  capabilities made{
+      .wish = here.transport, .user = ::geteuid(), .several_nics = rdma_devices().size() > 1};
   try {
     if (made.wish == transport_kind::automatic || made.wish == transport_kind::shm) {
       opened.shm = std::make_unique<shm::shm_transport>();
@@ -82,21 +85,28 @@ inline void drop_unreachable_shm(int rank, const router& routes,
   }
 }
 
-/// Left to itself, it tries libfabric and then UCX.
-inline void open_fabric(fabric_wishes wishes, capabilities& made, transport_table::parts& opened) {
-  wishes.rdma_only = made.wish == transport_kind::automatic;
-  for (const transport_kind kind : {transport_kind::ofi, transport_kind::ucx}) {
-    if (made.wish != kind && !made.has_rdma) continue;
-    try {
-      opened.fabric =
-          kind == transport_kind::ofi ? ofi::open_transport(wishes) : ucx::open_transport(wishes);
-      made.fabric_address = opened.fabric->address();
-      made.fabric = kind;
-      return made.obstacle.clear();
-    } catch (const error& why) {
-      if (made.obstacle == why.what()) continue;
-      made.obstacle += concat({made.obstacle.empty() ? "" : "; ", why.what()});
-    }
+inline std::unique_ptr<coppice::transport> open_choice(fabric_wishes wishes,
+                                                       const fabric_choice& choice) {
+  wishes.tested = choice.tested;
+  wishes.nearest = choice.nearest;
+  return choice.kind == transport_kind::ofi ? ofi::open_transport(wishes)
+                                            : ucx::open_transport(wishes);
+}
+
+/// Opens afresh what the trials have chosen.
+inline void open_fabric(const fabric_wishes& wishes, const fabric_trials::verdict& tried,
+                        capabilities& made, transport_table::parts& opened) {
+  if (!tried.choice) {
+    if (made.obstacle.empty()) made.obstacle = tried.failures;
+    return;
+  }
+  try {
+    opened.fabric = open_choice(wishes, *tried.choice);
+    made.fabric_address = opened.fabric->address();
+    made.fabric = tried.choice->kind;
+    made.obstacle.clear();
+  } catch (const error& why) {
+    made.obstacle = why.what();
   }
 }
 

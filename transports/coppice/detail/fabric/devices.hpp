@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <fstream>
 #include <span>
+#include <sstream>
 #include <vector>
 
 namespace coppice::detail {
@@ -34,37 +35,38 @@ inline std::vector<std::string> paths_like(const std::string& pattern) {
   return paths;
 }
 
+template <class Word>
+Word first_word(const std::string& path) {
+  Word word{};
+  std::ifstream(path) >> word;
+  return word;
+}
+
+/// The names of this host's NICs that have RDMA.
+inline std::vector<std::string> rdma_devices() {
+  std::vector<std::string> names;
+  for (const char* const pattern : {"/sys/class/infiniband/*", "/sys/class/cxi/*"}) {
+    for (const std::filesystem::path path : paths_like(pattern)) names.push_back(path.filename());
+  }
+  return names;
+}
+
 /// Spares a machine without RDMA the cost of loading a library to find that out.
 inline void check_rdma_is_possible(const fabric_wishes& wishes) {
   if (!wishes.rdma_only) return;
   if (wishes.loopback && wishes.device.empty()) {
     fail(errc::unsupported, {"the job meets on loopback, which has no RDMA"});
   }
-  if (paths_like("/sys/class/infiniband/*").empty() && paths_like("/sys/class/cxi/*").empty()) {
-    fail(errc::unsupported, {"this host has no RDMA device"});
-  }
+  if (rdma_devices().empty()) fail(errc::unsupported, {"this host has no RDMA device"});
 }
 
-/// An interface ("ib0"), a subnet ("10.1.0.0/16") or an RDMA device ("mlx5_0", "mlx5_0:1").
+/// Interfaces ("ib0"), subnets ("10.1.0.0/16") or RDMA devices ("mlx5_0", "mlx5_0:1"), with commas
+/// between them.
 class device_choice {
  public:
   explicit device_choice(const std::string& text) {
-    const std::size_t slash = text.find('/');
-    if (slash != std::string::npos) read_subnet(text, slash);
-    ifaddrs* all = nullptr;
-    if (::getifaddrs(&all) != 0) all = nullptr;
-    for (const ifaddrs* each = all; each; each = each->ifa_next) {
-      const std::string_view ip = ip_of(each->ifa_addr);
-      if (text != each->ifa_name && !in_subnet(ip)) continue;
-      if (!ip.empty()) ips_.emplace_back(ip);
-      if (!has_name(each->ifa_name)) add_interface(each->ifa_name);
-    }
-    ::freeifaddrs(all);
-    if (!names_.empty()) return;
-    if (slash != std::string::npos) {
-      fail(errc::unsupported, {"no interface of this host is in the subnet ", text});
-    }
-    names_.push_back(text);
+    std::istringstream list(text);
+    for (std::string one; std::getline(list, one, ',');) add(one);
   }
 
   /// Interfaces, and RDMA devices with their ports if those are known.
@@ -89,6 +91,28 @@ class device_choice {
   bool knows_ips() const { return !ips_.empty(); }
 
  private:
+  void add(const std::string& text) {
+    const std::size_t slash = text.find('/');
+    bool found = false;
+    width_ = 0;
+    if (slash != std::string::npos) read_subnet(text, slash);
+    ifaddrs* all = nullptr;
+    if (::getifaddrs(&all) != 0) all = nullptr;
+    for (const ifaddrs* each = all; each; each = each->ifa_next) {
+      const std::string_view ip = ip_of(each->ifa_addr);
+      if (text != each->ifa_name && !in_subnet(ip)) continue;
+      found = true;
+      if (!ip.empty()) ips_.emplace_back(ip);
+      if (!has_name(each->ifa_name)) add_interface(each->ifa_name);
+    }
+    ::freeifaddrs(all);
+    if (found) return;
+    if (slash != std::string::npos) {
+      fail(errc::unsupported, {"no interface of this host is in the subnet ", text});
+    }
+    names_.push_back(text);
+  }
+
   void read_subnet(const std::string& text, std::size_t slash) {
     const bool v6 = text.find(':') != std::string::npos;
     const char* const digits = text.c_str() + slash + 1;
@@ -108,13 +132,6 @@ class device_choice {
       if ((differences & (0x80U >> bit % 8)) != 0) return false;
     }
     return true;
-  }
-
-  template <class Word>
-  static Word first_word(const std::string& path) {
-    Word word{};
-    std::ifstream(path) >> word;
-    return word;
   }
 
   /// RoCE ports name their interface. An InfiniBand interface names its device and port.

@@ -17,7 +17,9 @@ struct fabric_transfer {
   enum class role : std::uint8_t { eager_out, eager_in, bulk_out, bulk_in, alarm };
 
   std::array<void*, 8> scratch{};  // the fabric's, and first, so that it can be an fi_context2
-  void* handle = nullptr;          // the fabric's: a registration or a request
+  void* handle = nullptr;          // the fabric's: a request
+  void* region = nullptr;          // the fabric's: the registration of this memory
+  const fabric_transfer* within = nullptr;  // the pinned memory of which bulk data is a part
   std::byte* data = nullptr;
   std::size_t size = 0;         // a finished receive has the length that came
   const char* error = nullptr;  // why it failed
@@ -37,12 +39,18 @@ class fabric {
   /// The longest message that goes to a receive which may not be posted yet.
   static constexpr std::size_t longest_eager = 16384;
 
+  /// The longest piece where the wire may be slow, or where none of it can be passed on early.
+  static constexpr std::size_t short_piece = 4U << 20U;
+
   struct traits {
     std::size_t longest_message = ~std::size_t{0};
     std::uint64_t tag_mask = ~std::uint64_t{0};
     std::size_t eager_size = longest_eager;
+    std::size_t longest_piece = 64U << 20U;  // see coppice::transport
     std::size_t bulk_from = 65537;  // a shorter piece is copied sooner than a handshake is made
     bool outlives_close = false;    // a peer may read a send's memory after this side has closed
+    bool caches = false;  // pinning memory again, or any part of it, costs next to nothing
+    bool wakes = true;    // its descriptor, if it has one, can be slept on
   };
 
   fabric() = default;
@@ -56,6 +64,13 @@ class fabric {
 
   /// Makes `alarm.peer` reachable. The alarm finishes, once, if that fails now or later.
   virtual void connect(std::string_view address, fabric_transfer& alarm) = 0;
+
+  /// Registers memory for the bulk data that lies within it. The system may refuse, as it does
+  /// for memory that is read-only or beyond RLIMIT_MEMLOCK.
+  virtual bool pin(fabric_transfer& /*memory*/) { return true; }
+
+  /// It need not have been pinned.
+  virtual void unpin(fabric_transfer& /*memory*/) {}
 
   virtual outcome send(std::uint64_t tag, fabric_transfer& message) = 0;
 
@@ -95,7 +110,6 @@ class fabric {
     return taken;
   }
 
- protected:
   outcome finish(fabric_transfer& message, const char* error) {
     message.pending = false;
     message.error = error;
@@ -105,6 +119,7 @@ class fabric {
     return outcome::pending;
   }
 
+ protected:
   traits limits_;
   std::deque<fabric_transfer> transfers_;
   const char* fault_ = nullptr;  // why the fabric as a whole cannot go on

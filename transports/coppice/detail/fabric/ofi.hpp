@@ -11,9 +11,19 @@ inline std::unique_ptr<coppice::transport> open_transport(const fabric_wishes& w
   check_rdma_is_possible(wishes);
 #ifdef COPPICE_DETAIL_OFI
   const signal_keeper keeper;
-  auto opened = std::make_unique<endpoint>();
-  opened->open(wishes);
-  return std::make_unique<fabric_transport>(std::move(opened));
+  const functions api;
+  const providers offered(api, wishes);
+  std::unique_ptr<fabric_transport> opened;
+  for (fi_info* const info : offered.choose()) {
+    auto rail = std::make_unique<endpoint>();
+    rail->open(*info, wishes);
+    if (opened) {
+      opened->add_rail(std::move(rail));
+    } else {
+      opened = std::make_unique<fabric_transport>(std::move(rail));
+    }
+  }
+  return opened;
 #else
   fail(errc::unsupported, {"this program was built without libfabric"});
 #endif

@@ -19,9 +19,7 @@ class endpoint final : public fabric {
   ~endpoint() override { close(); }
 
   /// Apart from construction, so that a failure halfway is cleaned up.
-  void open(const fabric_wishes& wishes) {
-    const providers offered(api_, wishes);
-    fi_info& info = offered.choose();
+  void open(fi_info& info, const fabric_wishes& wishes) {
     provider_ = info.fabric_attr->prov_name;
     description_ = concat({"ofi: ", provider_, " on ", info.domain_attr->name});
     learn(info);
@@ -44,6 +42,7 @@ class endpoint final : public fabric {
 
     name_size_ = name_.size();
     check("fi_getname", fi_getname(&endpoint_->fid, name_.data(), &name_size_));
+    limits_.caches = registers_ && has_cache();
     drains_ = is_one_of(info, " verbs ");
     disconnects_ = api_.closes_connections && provider_.ends_with("ofi_rxm") &&
                    api_.fi_version() >= FI_VERSION(1, 17);
@@ -63,9 +62,26 @@ class endpoint final : public fabric {
       return;
     }
     address.copy(name.data(), name.size(), provider_.size() + 1);
-    if (fi_av_insert(table_, name.data(), 1, &peers_[alarm.peer], 0, nullptr) != 1) {
+    const char* text = name.data();
+    const void* const where = lists_names_ ? static_cast<const void*>(&text) : text;
+    if (fi_av_insert(table_, where, 1, &peers_[alarm.peer], 0, nullptr) != 1) {
       finish(alarm, "its address cannot be used here");
     }
+  }
+
+  /// Where the provider has a cache, as verbs does, memory that it has seen costs no system call.
+  bool pin(fabric_transfer& memory) override {
+    if (!registers_) return true;
+    const bool sends = memory.purpose == fabric_transfer::role::bulk_out;
+    if (memory.size > pinnable_ || add_region(memory, memory.size, sends ? FI_SEND : FI_RECV) != 0)
+      return false;
+    pinnable_ -= memory.size;
+    return true;
+  }
+
+  void unpin(fabric_transfer& memory) override {
+    if (memory.region) pinnable_ += memory.size;
+    release(memory);
   }
 
   outcome send(std::uint64_t tag, fabric_transfer& message) override {
@@ -74,7 +90,7 @@ class endpoint final : public fabric {
       const ssize_t code = fi_tinject(endpoint_, message.data, message.size, to, tag);
       return code == 0 ? outcome::done : posted(message, code);
     }
-    if (const int code = register_memory(message)) return posted(message, code);
+    if (!register_buffer(message)) return refuse_buffer(message);
     void* key = key_of(message);
     const iovec bytes{message.data, message.size};
     const fi_msg_tagged whole{&bytes, &key, 1, to, tag, 0, &message, 0};
@@ -82,7 +98,7 @@ class endpoint final : public fabric {
   }
 
   outcome receive(std::uint64_t tag, fabric_transfer& message) override {
-    if (const int code = register_memory(message)) return posted(message, code);
+    if (!register_buffer(message)) return refuse_buffer(message);
     return posted(message, fi_trecv(endpoint_, message.data, message.size, key_of(message),
                                     FI_ADDR_UNSPEC, tag, 0, &message));
   }
@@ -106,7 +122,7 @@ class endpoint final : public fabric {
           done.purpose == fabric_transfer::role::bulk_in) {
         done.size = entries[i].len;
       }
-      end(done, nullptr);
+      finish(done, nullptr);
     }
     return count != 0;
   }
@@ -114,7 +130,9 @@ class endpoint final : public fabric {
   bool arm() override {
     if (descriptor_ < 0) return true;
     fid* waited = &queue_->fid;
-    return fi_trywait(fabric_, &waited, 1) != -FI_EAGAIN;
+    const int code = fi_trywait(fabric_, &waited, 1);
+    limits_.wakes = code == 0;
+    return code != -FI_EAGAIN;
   }
 
   void close() override {
@@ -141,6 +159,8 @@ class endpoint final : public fabric {
   void learn(const fi_info& info) {
     registers_ = (info.domain_attr->mr_mode & FI_MR_LOCAL) != 0;
     binds_ = (info.domain_attr->mr_mode & FI_MR_ENDPOINT) != 0;
+    // The manual asks for a list of pointers to texts, but these two take the text itself.
+    lists_names_ = info.addr_format == FI_ADDR_STR && !is_one_of(info, " shm sm2 ");
     limits_.tag_mask = highest_tag(info.ep_attr->mem_tag_format);
     limits_.longest_message = info.ep_attr->max_msg_size;
     // Others retransmit in software, so only a message that has arrived needs no further call.
@@ -150,10 +170,13 @@ class endpoint final : public fabric {
       send_flags_ |= FI_TRANSMIT_COMPLETE;
     }
     // Others may let a peer on this host read a message of more than a page where it lies.
-    if (!is_one_of(info, " tcp net verbs udp sockets cxi ")) {
+    const bool only_remote = is_one_of(info, " efa ") && (info.caps & FI_LOCAL_COMM) == 0;
+    if (!is_one_of(info, " tcp net verbs udp sockets cxi ") && !only_remote) {
       limits_.outlives_close = true;
       limits_.eager_size = 4096;
     }
+    if (limits_.outlives_close || is_one_of(info, " tcp net udp sockets "))
+      limits_.longest_piece = short_piece;
     if (is_one_of(info, " shm ")) limits_.bulk_from = 16384;
     limits_.eager_size = std::min(limits_.eager_size, limits_.longest_message);
   }
@@ -187,43 +210,55 @@ class endpoint final : public fabric {
   }
 
   static void* key_of(const fabric_transfer& message) {
-    return message.handle ? fi_mr_desc(static_cast<fid_mr*>(message.handle)) : nullptr;
+    void* const region = (message.within ? *message.within : message).region;
+    return region ? fi_mr_desc(static_cast<fid_mr*>(region)) : nullptr;
   }
 
-  int register_memory(fabric_transfer& message) {
-    return registers_ && !message.handle ? add_region(message) : 0;
+  /// A cache gives the same key twice.
+  bool has_cache() {
+    fabric_transfer& first = make(fabric_transfer::role::alarm, -1);
+    fabric_transfer& second = make(fabric_transfer::role::alarm, -1);
+    first.buffer.reserve(1);
+    first.data = second.data = first.buffer.data();
+    const auto key = [](const fabric_transfer& each) {
+      return fi_mr_key(static_cast<fid_mr*>(each.region));
+    };
+    return add_region(first, 1, FI_SEND) == 0 && add_region(second, 1, FI_SEND) == 0 &&
+           key(first) == key(second) && key(first) != FI_KEY_NOTAVAIL;
   }
 
-  /// An eager message's buffer is registered once. The user's memory is, for one transfer only.
-  int add_region(fabric_transfer& message) {
-    const bool own = message.buffer.size() > 0;
-    std::uint64_t access = FI_SEND | FI_RECV;
-    if (!own) access = message.purpose == fabric_transfer::role::bulk_out ? FI_SEND : FI_RECV;
+  /// An eager message's buffer is registered once.
+  bool register_buffer(fabric_transfer& message) {
+    return !registers_ || message.within != nullptr || message.region != nullptr ||
+           add_region(message, message.buffer.size(), FI_SEND | FI_RECV) == 0;
+  }
+
+  /// Bulk data that holds locked memory will soon give it back.
+  outcome refuse_buffer(fabric_transfer& message) {
+    if (pinnable_ < most_pinned_) return outcome::try_again;
+    return finish(message, "a buffer cannot be registered; raise `ulimit -l`");
+  }
+
+  int add_region(fabric_transfer& message, std::size_t size, std::uint64_t access) {
     fid_mr* region = nullptr;
-    int code = fi_mr_reg(domain_, message.data, own ? message.buffer.size() : message.size, access,
-                         0, ++last_key_, 0, &region, nullptr);
+    int code = fi_mr_reg(domain_, message.data, size, access, 0, ++last_key_, 0, &region, nullptr);
     if (code != 0) return code;
     if (binds_) code = fi_mr_bind(region, &endpoint_->fid, 0);
     if (binds_ && code == 0) code = fi_mr_enable(region);
     if (code != 0) shut(region);
-    message.handle = region;
+    message.region = region;
     return code;
   }
 
   static void release(fabric_transfer& message) {
-    auto* region = static_cast<fid_mr*>(std::exchange(message.handle, nullptr));
+    auto* region = static_cast<fid_mr*>(std::exchange(message.region, nullptr));
     shut(region);
   }
 
   outcome posted(fabric_transfer& message, ssize_t code) {
     if (code == 0) return outcome::pending;
     if (code == -FI_EAGAIN) return outcome::try_again;
-    return end(message, api_.fi_strerror(static_cast<int>(-code)));
-  }
-
-  outcome end(fabric_transfer& message, const char* error) {
-    if (message.handle && message.buffer.size() == 0) release(message);
-    return finish(message, error);
+    return finish(message, api_.fi_strerror(static_cast<int>(-code)));
   }
 
   /// An injected message has no context, so its failure names no peer, and goes unreported.
@@ -232,7 +267,8 @@ class endpoint final : public fabric {
     if (code == -FI_EAVAIL) code = fi_cq_readerr(queue_, &entry, 0);
     if (code < 0 && code != -FI_EAGAIN) fault_ = api_.fi_strerror(static_cast<int>(-code));
     for (fabric_transfer& each : transfers_) {
-      if (code > 0 && &each == entry.op_context) end(each, api_.fi_strerror(std::abs(entry.err)));
+      if (code > 0 && &each == entry.op_context)
+        finish(each, api_.fi_strerror(std::abs(entry.err)));
     }
   }
 
@@ -248,6 +284,9 @@ class endpoint final : public fabric {
   std::size_t inject_size_ = 0;
   std::uint64_t send_flags_ = FI_COMPLETION;
   std::uint64_t last_key_ = 0;
+  const std::size_t most_pinned_ = pinning_budget();
+  std::size_t pinnable_ = most_pinned_;
+  bool lists_names_ = false;
   bool registers_ = false;
   bool binds_ = false;
   bool drains_ = false;

@@ -1,6 +1,7 @@
 // An ordered pipe of bytes to one peer, made of tagged messages. See docs/internals/protocol.md.
 #pragma once
 
+#include <coppice/detail/fabric/bulk.hpp>
 #include <coppice/detail/fabric/fabric.hpp>
 #include <coppice/runtime/transport.hpp>
 
@@ -8,6 +9,7 @@
 #include <cstring>
 #include <span>
 #include <utility>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -18,14 +20,17 @@ struct eager_header {
     bytes,
     rts,         // request to send: bytes, after which `length` more could come as bulk
     sealed_rts,  // the same, and the bulk counts only once a seal has followed it
-    cts,         // clear to send: a receive is posted for `length` bytes. Zero asks for eager ones
+    cts,         // clear to send: receives are posted for `length` bytes. Zero asks for eager ones
     seal,        // the sender had not closed when its bulk was read
     ack,         // says nothing else
   };
 
+  static constexpr unsigned type_bits = 3;
+
   std::uint32_t source = 0;
   std::uint32_t type_and_length = 0;
-  std::uint32_t position = 0;  // the credit that the stream's earlier eager messages cost
+  std::uint32_t position = 0;  // the credit that the stream's earlier eager messages cost. In a
+                               // cts, the size of the parts
   std::uint32_t taken = 0;     // how far the opposite stream has been delivered
 
   static eager_header of(const fabric_transfer& eager) {
@@ -34,13 +39,14 @@ struct eager_header {
     return header;
   }
 
-  type kind() const { return static_cast<type>(type_and_length & 0xffU); }
-  std::uint32_t length() const { return type_and_length >> 8U; }
+  type kind() const { return static_cast<type>(type_and_length % (1U << type_bits)); }
+  std::uint32_t length() const { return type_and_length >> type_bits; }
 };
 
 /// What a rank's pipes share.
 struct fabric_context {
-  fabric* wire = nullptr;
+  std::vector<fabric*> rails;  // one for each NIC
+  fabric* wire = nullptr;      // the first, which carries all eager messages
   transport_events* events = nullptr;
   int rank = 0;
   std::uint64_t own_tag = 0;  // of eager messages to this rank
@@ -64,15 +70,24 @@ struct fabric_context {
   }
 };
 
+/// What a pipe must know of its other end.
+struct fabric_peer {
+  std::uint64_t tag = 0;
+  std::size_t longest_message = 0;  // that both can take
+  std::size_t rails = 1;            // that both have
+};
+
 class fabric_pipe {
  public:
-  fabric_pipe(fabric_context& context, int peer, std::uint64_t peers_tag)
+  fabric_pipe(fabric_context& context, int peer, const fabric_peer& other)
       : context_(context),
         limits_(context.wire->limits()),
         peer_(peer),
-        peers_tag_(peers_tag),
-        bulk_out_(context.wire->make(fabric_transfer::role::bulk_out, peer)),
-        bulk_in_(context.wire->make(fabric_transfer::role::bulk_in, peer)) {}
+        peers_tag_(other.tag),
+        longest_part_(std::min(other.longest_message, limits_.longest_piece)),
+        rails_(context.rails.data(), other.rails),
+        bulk_out_(rails_, fabric_transfer::role::bulk_out, peer, other.tag, context.rank),
+        bulk_in_(rails_, fabric_transfer::role::bulk_in, peer, context.own_tag, peer) {}
 
   bool write(std::span<const std::span<const std::byte>> pieces) {
     pieces_ = pieces;
@@ -84,13 +99,14 @@ class fabric_pipe {
   /// Sends whatever can go now.
   void push() {
     if (failure_) return;
-    if (unposted_) {
-      unposted_ = context_.wire->receive(bulk_tag(context_.own_tag, peer_), bulk_in_) ==
-                  fabric::outcome::try_again;
-      room_in_use_ = spill_.size() == 0;
-    }
+    if (bulk_in_.has_unposted()) bulk_in_.post();
+    if (cts_due_ && cleared_) bulk_in_.trim();
     if (refused_) emit(*std::exchange(refused_, nullptr));
     while (!refused_ && send_next()) {
+    }
+    if (bulk_out_.has_unposted()) {
+      bulk_out_.follow(next_byte());
+      bulk_out_.post();
     }
   }
 
@@ -102,11 +118,12 @@ class fabric_pipe {
 
   /// Bulk data on its way out cannot be called back. That which is to come is sent elsewhere.
   bool let_go() {
-    if (room_in_use_ && context_.events->room(peer_).data() == bulk_in_.data) return !piece_in_use_;
-    if (room_in_use_ && !unposted_ && !std::exchange(cancelling_, true))
-      context_.wire->cancel(bulk_in_);
-    if (unposted_ && !room_in_use_ && context_.events->room(peer_).data() != bulk_in_.data) spill();
-    return !room_in_use_ && !piece_in_use_;
+    bulk_out_.unpin_if_idle();
+    if (bulk_in_.holds_memory() && !bulk_in_.is_withdrawn() &&
+        context_.events->room(peer_).data() != bulk_in_.data() + reported_) {
+      bulk_in_.withdraw();
+    }
+    return !bulk_out_.holds_memory() && !(bulk_in_.is_withdrawn() && bulk_in_.holds_memory());
   }
 
   /// A send to a dead peer, or a receive that it had met, may never finish. One that is only frozen
@@ -114,36 +131,32 @@ class fabric_pipe {
   void forsake(bool dead) {
     fail("it was given up");
     forsaken_ = true;
-    cut_off_ = context_.wire->disconnect(peer_) || cut_off_ || dead;
-    if (cut_off_) piece_in_use_ = false;
-    if (cut_off_ && cancelling_) room_in_use_ = false;
+    bool disconnected = true;
+    for (fabric* rail : rails_) disconnected = rail->disconnect(peer_) && disconnected;
+    cut_off_ = cut_off_ || disconnected || dead;
+    if (cut_off_) bulk_out_.unpin();
+    if (cut_off_ && bulk_in_.is_withdrawn()) bulk_in_.unpin();
   }
 
   bool forsaken() const { return forsaken_; }
 
   /// Of a pipe that has been given up.
-  void forget(const fabric_transfer& done) {
-    if (&done == &bulk_out_) piece_in_use_ = false;
-    if (&done == &bulk_in_) room_in_use_ = false;
-  }
+  void forget(const fabric_transfer& done) { take_back(done); }
 
   /// Takes one of this peer's transfers that has finished.
   void finished(fabric_transfer& done) {
-    forget(done);
-    if (&done == &bulk_in_ && std::exchange(cancelling_, false) && done.error != nullptr)
-      return spill();
-    if (done.error) fail(done.error);
+    if (const char* const trouble = take_back(done)) fail(trouble);
     if (done.purpose == fabric_transfer::role::eager_out) {
       --unfinished_;
       context_.give_back(done);
     } else if (done.purpose == fabric_transfer::role::eager_in) {
       heard(done);
-    } else if (done.purpose == fabric_transfer::role::bulk_out && !done.error) {
-      consume(done.size);
+    } else if (done.purpose == fabric_transfer::role::bulk_out && !failure_ &&
+               bulk_out_.is_over()) {
+      consume(bulk_out_.size());
       stage_ = limits_.outlives_close ? stage::sealing : stage::copying;
-    } else if (done.purpose == fabric_transfer::role::bulk_in && !done.error) {
-      if (done.size != cleared_) return fail("it sent a message of the wrong length");
-      bulk_step();
+    } else if (done.purpose == fabric_transfer::role::bulk_in && !bulk_spoilt_) {
+      bulk_in_.is_over() ? bulk_step() : report_part();
     }
   }
 
@@ -152,24 +165,21 @@ class fabric_pipe {
   void schedule_ack() { ack_due_ = ack_due_ || owes_ack(); }
 
   /// The fabric refused something, and its descriptor need not say when to try again.
-  bool must_retry() const { return refused_ != nullptr || unposted_; }
+  bool must_retry() const {
+    return refused_ != nullptr || bulk_in_.has_unposted() || bulk_out_.has_unposted();
+  }
 
   const char* failure() const { return failure_; }
   int peer() const { return peer_; }
 
  private:
   using type = eager_header::type;
-  enum class stage { copying, requested, cleared, lending, sealing };
+  enum class stage { copying, requested, lending, sealing };
 
   // What is sent on credit fits in a socket's buffers, so it needs no later call to get out.
   static constexpr std::uint32_t window = 96 * 1024;
   static constexpr std::uint32_t cost_of(std::size_t eager_size) { return 2048 + eager_size; }
-  static constexpr std::size_t longest_bulk = 8U << 20U;
   static constexpr std::size_t copied_when_declined = 256U << 10U;
-
-  static std::uint64_t bulk_tag(std::uint64_t receivers_tag, int source) {
-    return receivers_tag ^ (1 + static_cast<unsigned>(source));
-  }
 
   static bool reached(std::uint32_t position, std::uint32_t mark) {
     return static_cast<std::int32_t>(position - mark) >= 0;
@@ -179,20 +189,34 @@ class fabric_pipe {
     if (!failure_) failure_ = why;
   }
 
+  /// Returns what went wrong with the transfer, or null.
+  const char* take_back(const fabric_transfer& done) {
+    if (done.purpose == fabric_transfer::role::bulk_out) return bulk_out_.finished(done);
+    if (done.purpose != fabric_transfer::role::bulk_in) return done.error;
+    const char* const trouble = bulk_in_.finished(done);
+    bulk_spoilt_ = bulk_spoilt_ || trouble != nullptr;
+    return trouble;
+  }
+
+  std::size_t longest_bulk() const {
+    return std::min(limits_.longest_piece, bulk_transfer::most_parts * longest_part_);
+  }
+
+  std::size_t pin_some(bulk_transfer& bulk, std::byte* data, std::size_t size) const {
+    return bulk.pin_some(data, size, context_.events->buffer_around(peer_, {data, size}));
+  }
+
+  std::byte* next_byte() const { return const_cast<std::byte*>(pieces_.front().data()) + offset_; }
+
   /// Bulk data must have been taken: the end of it could otherwise be left in the fabric's queue.
   bool all_sent() const {
     return pieces_.empty() && unfinished_ == 0 && !bulk_unacked_ && failure_ == nullptr;
   }
 
   bool send_next() {
-    if (cts_due_ && !unposted_) {
+    if (cts_due_ && !bulk_in_.has_unposted()) {
       cts_due_ = false;
-      send_control(type::cts, cleared_);
-    } else if (stage_ == stage::cleared) {
-      stage_ = stage::lending;
-      piece_in_use_ = true;
-      bulk_out_.data = const_cast<std::byte*>(pieces_.front().data()) + offset_;
-      emit(bulk_out_);
+      send_control(type::cts, cleared_ ? bulk_in_.size() : 0);
     } else if (stage_ == stage::sealing) {
       stage_ = stage::copying;
       send_control(type::seal, 0);
@@ -214,8 +238,10 @@ class fabric_pipe {
     while (!pieces_.empty()) {
       const std::span<const std::byte> rest = pieces_.front().subspan(offset_);
       if (rest.size() >= limits_.bulk_from && declined_ == 0) {
-        offered = std::min(rest.size(), std::min(longest_bulk, limits_.longest_message));
-        break;
+        const std::size_t wanted = std::min(rest.size(), longest_bulk());
+        offered = pin_some(bulk_out_, next_byte(), wanted);
+        if (offered > 0) break;
+        declined_ = wanted;
       }
       const std::size_t count = std::min(rest.size(), limits_.eager_size - eager.size);
       if (count == 0) break;
@@ -228,7 +254,7 @@ class fabric_pipe {
     if (offered > 0) {
       kind = limits_.outlives_close ? type::sealed_rts : type::rts;
       stage_ = stage::requested;
-      bulk_out_.size = offered;
+      offered_ = offered;
     }
     label(eager, kind, offered);
     sent_ += cost_of(eager.size);
@@ -245,7 +271,8 @@ class fabric_pipe {
   void label(fabric_transfer& eager, type kind, std::size_t length) {
     const eager_header header{
         static_cast<std::uint32_t>(context_.rank),
-        static_cast<std::uint32_t>(length << 8U | static_cast<std::uint8_t>(kind)), sent_, taken_};
+        static_cast<std::uint32_t>(length << eager_header::type_bits | static_cast<unsigned>(kind)),
+        kind == type::cts ? static_cast<std::uint32_t>(bulk_in_.part_size()) : sent_, taken_};
     std::memcpy(eager.data, &header, sizeof header);
     eager.peer = peer_;
     told_ = taken_;
@@ -254,9 +281,7 @@ class fabric_pipe {
   }
 
   void emit(fabric_transfer& message) {
-    const bool bulk = &message == &bulk_out_;
-    const fabric::outcome result =
-        context_.wire->send(bulk ? bulk_tag(peers_tag_, context_.rank) : peers_tag_, message);
+    const fabric::outcome result = context_.wire->send(peers_tag_, message);
     if (result == fabric::outcome::try_again) refused_ = &message;
     if (result != fabric::outcome::done) return;
     message.error = nullptr;
@@ -280,23 +305,25 @@ class fabric_pipe {
       return deliver();
     }
     context_.give_back(eager);
-    if (header.kind() == type::cts) on_cts(header.length());
+    if (header.kind() == type::cts) on_cts(header.length(), header.position);
     if (header.kind() == type::seal) bulk_step();
   }
 
-  void on_cts(std::size_t length) {
-    if (stage_ != stage::requested || length > bulk_out_.size) {
+  void on_cts(std::size_t length, std::size_t part_size) {
+    if (stage_ != stage::requested || length > offered_ ||
+        length > bulk_transfer::most_parts * part_size) {
       return fail("it asked for bytes that were not offered");
     }
     if (length == 0) {
-      declined_ = std::min(copied_when_declined, bulk_out_.size);
+      bulk_out_.unpin();
+      declined_ = std::min(copied_when_declined, offered_);
       stage_ = stage::copying;
       return;
     }
-    bulk_out_.size = length;
+    bulk_out_.cut(length, part_size);
     bulk_mark_ = sent_;
     bulk_unacked_ = true;
-    stage_ = stage::cleared;
+    stage_ = stage::lending;
   }
 
   /// Reports the eager messages that are next in the stream. A later one may have finished sooner.
@@ -322,22 +349,24 @@ class fabric_pipe {
 
   void on_rts(const eager_header& request) {
     const std::span<std::byte> room = context_.events->room(peer_);
-    const std::size_t most = std::min<std::size_t>(request.length(), limits_.longest_message);
+    const std::size_t most = std::min<std::size_t>(request.length(), longest_bulk());
+    std::size_t size = std::min(room.size(), most);
+    if (2 * size < std::min(most, limits_.bulk_from)) size = 0;
+    if (size > 0) size = pin_some(bulk_in_, room.data(), size);
     cts_due_ = true;
-    cleared_ = std::min(room.size(), most);
-    if (2 * cleared_ < std::min(most, limits_.bulk_from)) cleared_ = 0;
-    if (cleared_ == 0) return;
-    bulk_in_.data = room.data();
-    bulk_in_.size = cleared_;
-    bulk_awaits_ = request.kind() == type::sealed_rts ? 2 : 1;
-    unposted_ = true;
+    cleared_ = size > 0;
+    if (!cleared_) return;
+    bulk_in_.cut(size, std::min(bulk_in_.part_size_for(size), longest_part_));
+    sealed_ = request.kind() == type::sealed_rts;
+    bulk_awaits_ = sealed_ ? 2 : 1;
+    reported_ = 0;
   }
 
-  void spill() {
-    spill_.reserve(cleared_);
-    bulk_in_.data = spill_.data();
-    bulk_in_.size = cleared_;
-    unposted_ = true;
+  /// So that the rank can pass on, or reduce, the start of a long piece while the rest comes.
+  void report_part() {
+    if (sealed_ || bulk_in_.is_withdrawn()) return;
+    const std::size_t more = bulk_in_.finished_bytes() - reported_;
+    if (more > 0 && context_.events->filling(peer_, more)) reported_ += more;
   }
 
   /// The bulk data has come, or its seal.
@@ -346,8 +375,7 @@ class fabric_pipe {
     if (--bulk_awaits_ > 0) return;
     taken_ = after_bulk_;
     ack_due_ = true;
-    spill_.release();
-    context_.events->filled(peer_, cleared_);
+    context_.events->filled(peer_, bulk_in_.size() - reported_);
     deliver();
   }
 
@@ -355,6 +383,8 @@ class fabric_pipe {
   const fabric::traits limits_;
   const int peer_;
   const std::uint64_t peers_tag_;
+  const std::size_t longest_part_;
+  const std::span<fabric* const> rails_;
   const char* failure_ = nullptr;
   bool open_ = false;
   bool forsaken_ = false;
@@ -363,6 +393,7 @@ class fabric_pipe {
   std::span<const std::span<const std::byte>> pieces_;
   std::size_t offset_ = 0;    // in the first piece
   std::size_t declined_ = 0;  // bytes to copy before the next request
+  std::size_t offered_ = 0;
   stage stage_ = stage::copying;
   std::uint32_t sent_ = 0;
   std::uint32_t acked_ = 0;
@@ -370,23 +401,21 @@ class fabric_pipe {
   int unfinished_ = 0;  // eager messages
   bool bulk_unacked_ = false;
   bool writing_ = false;
-  bool piece_in_use_ = false;
   fabric_transfer* refused_ = nullptr;
-  fabric_transfer& bulk_out_;
+  bulk_transfer bulk_out_;
 
   fabric_transfer* held_ = nullptr;
   std::uint32_t taken_ = 0;
   std::uint32_t told_ = 0;
   std::uint32_t after_bulk_ = 0;
-  std::size_t cleared_ = 0;
+  std::size_t reported_ = 0;  // of the bulk data
   int bulk_awaits_ = 0;
-  bool unposted_ = false;
-  bool room_in_use_ = false;
-  bool cancelling_ = false;
-  raw_memory spill_;  // takes bulk data whose room was withdrawn
+  bool cleared_ = false;  // the last request was not declined
+  bool sealed_ = false;
+  bool bulk_spoilt_ = false;
   bool cts_due_ = false;
   bool ack_due_ = true;  // the first eager opens the pipe
-  fabric_transfer& bulk_in_;
+  bulk_transfer bulk_in_;
 };
 
 }  // namespace coppice::detail

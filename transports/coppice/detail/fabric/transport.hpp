@@ -2,9 +2,13 @@
 #pragma once
 
 #include <coppice/detail/fabric/pipe.hpp>
+#include <coppice/detail/io/codec.hpp>
+#include <coppice/detail/io/owned_descriptor.hpp>
 #include <coppice/error.hpp>
 
-#include <charconv>
+#include <sys/epoll.h>
+
+#include <algorithm>
 #include <memory>
 #include <random>
 #include <vector>
@@ -13,8 +17,11 @@ namespace coppice::detail {
 
 class fabric_transport final : public coppice::transport {
  public:
-  explicit fabric_transport(std::unique_ptr<fabric> wire) : wire_(std::move(wire)) {
-    context_.wire = wire_.get();
+  explicit fabric_transport(std::unique_ptr<fabric> wire) : wire_(wire.get()) {
+    context_.wire = wire_;
+    context_.rails.push_back(wire_);
+    rails_.push_back(std::move(wire));
+    descriptor_ = wire_->descriptor();
     // Anyone may send to an endpoint, but only the job learns this, so nothing else is received.
     // libfabric's rxm keeps the top bit for itself.
     std::random_device entropy;
@@ -24,9 +31,38 @@ class fabric_transport final : public coppice::transport {
 
   ~fabric_transport() override { close(); }
 
-  std::string address() override { return concat({context_.own_tag, " ", wire_->address()}); }
-  std::string describe() override { return wire_->describe(); }
-  int descriptor() override { return wire_->descriptor(); }
+  /// Another NIC of the same kind, for bulk data. It comes before `address`.
+  void add_rail(std::unique_ptr<fabric> rail) {
+    context_.rails.push_back(rail.get());
+    rails_.push_back(std::move(rail));
+    all_descriptors_ = owned_descriptor(::epoll_create1(EPOLL_CLOEXEC));
+    descriptor_ = all_descriptors_.get();
+    for (const auto& each : rails_) {
+      epoll_event wanted{EPOLLIN, {}};
+      if (::epoll_ctl(descriptor_, EPOLL_CTL_ADD, each->descriptor(), &wanted) != 0)
+        descriptor_ = -1;
+    }
+  }
+
+  std::string address() override {
+    io::encoder out;
+    out.number(context_.own_tag).number(longest_message());
+    for (const auto& rail : rails_) out.text(rail->address());
+    return out.bytes;
+  }
+
+  /// Such as "ofi: verbs;ofi_rxm on mlx5_0, mlx5_1".
+  std::string describe() override {
+    std::string all = wire_->describe();
+    for (const auto& rail : std::span(rails_).subspan(1)) {
+      const std::string one = rail->describe();
+      all += concat({", ", one.substr(one.rfind(' ') + 1)});
+    }
+    return all;
+  }
+
+  int descriptor() override { return descriptor_; }
+  std::size_t longest_piece() override { return wire_->limits().longest_piece; }
 
   void start(int rank, std::span<const std::string> addresses, transport_events& events) override {
     context_.rank = rank;
@@ -60,12 +96,15 @@ class fabric_transport final : public coppice::transport {
     if (!running_) return false;
     if (posted_ < receives) post_receives();
     bool moved = !waiting_.empty() && revisit();
-    moved |= wire_->progress();
-    moved |= wire_->has_finished();
-    while (wire_->has_finished()) dispatch(wire_->take_finished());
-    if (const char* cause = wire_->fault() ? wire_->fault() : fault_) {
+    for (const auto& rail : rails_) {
+      moved |= rail->progress();
+      moved |= rail->has_finished();
+      while (rail->has_finished()) dispatch(rail->take_finished());
+      if (rail->fault()) fault_ = rail->fault();
+    }
+    if (fault_) {
       running_ = false;
-      context_.events->broken(concat({describe(), ": ", cause}));
+      context_.events->broken(concat({describe(), ": ", fault_}));
       return true;
     }
     if (moved) nap_ = shortest_nap;
@@ -74,13 +113,16 @@ class fabric_transport final : public coppice::transport {
 
   bool arm() override {
     if (!running_) return true;
-    if (active_ || wire_->has_finished() || !wire_->arm()) return false;
+    const auto arms = [](const auto& rail) { return !rail->has_finished() && rail->arm(); };
+    if (active_ || !std::ranges::all_of(rails_, arms)) return false;
     nap_ = std::min(nap_ + nap_ / 4, longest_nap);
     return true;
   }
 
   duration longest_sleep() override {
-    const bool wakes = waiting_.empty() && posted_ == receives && wire_->descriptor() >= 0;
+    const bool wakes =
+        waiting_.empty() && posted_ == receives && descriptor_ >= 0 &&
+        std::ranges::all_of(rails_, [](const auto& rail) { return rail->limits().wakes; });
     return wakes || !running_ ? forever : nap_;
   }
 
@@ -97,7 +139,8 @@ class fabric_transport final : public coppice::transport {
 
   void close() override {
     running_ = false;
-    wire_->close();
+    for (const auto& rail : rails_) rail->close();
+    descriptor_ = -1;
   }
 
  private:
@@ -106,21 +149,33 @@ class fabric_transport final : public coppice::transport {
   static constexpr duration longest_nap = std::chrono::milliseconds(8);
 
   struct member {
-    member(fabric_context& context, int peer, std::uint64_t tag) : pipe(context, peer, tag) {}
+    member(fabric_context& context, int peer, const fabric_peer& other)
+        : pipe(context, peer, other) {}
 
     fabric_pipe pipe;
     bool waiting = false;
     int polls_left = 256;  // after a failure, for what the peer had sent before it
   };
 
+  std::size_t longest_message() const {
+    std::size_t least = wire_->limits().longest_message;
+    for (const auto& rail : rails_) least = std::min(least, rail->limits().longest_message);
+    return least;
+  }
+
+  /// Each rail goes to the peer's rail of the same number.
   member& join(int peer) {
-    const std::string_view address = addresses_[peer];
-    std::uint64_t tag = 0;
-    std::from_chars(address.data(), address.data() + address.size(), tag);
-    members_[peer] = std::make_unique<member>(context_, peer, tag);
-    fabric_transfer& alarm = wire_->make(fabric_transfer::role::alarm, peer);
-    wire_->connect(address.substr(address.find(' ') + 1), alarm);
-    if (alarm.error) members_[peer]->pipe.finished(alarm);
+    io::decoder in(addresses_[peer]);
+    fabric_peer other{in.number(), std::min<std::size_t>(in.number(), longest_message())};
+    std::vector<std::string> ends{in.text()};
+    while (in.more() && ends.size() < rails_.size()) ends.push_back(in.text());
+    other.rails = ends.size();
+    members_[peer] = std::make_unique<member>(context_, peer, other);
+    for (std::size_t rail = 0; rail < ends.size(); ++rail) {
+      fabric_transfer& alarm = rails_[rail]->make(fabric_transfer::role::alarm, peer);
+      rails_[rail]->connect(ends[rail], alarm);
+      if (alarm.error) members_[peer]->pipe.finished(alarm);
+    }
     return *members_[peer];
   }
 
@@ -191,7 +246,10 @@ class fabric_transport final : public coppice::transport {
     return moved;
   }
 
-  std::unique_ptr<fabric> wire_;
+  std::vector<std::unique_ptr<fabric>> rails_;
+  fabric* wire_;  // the first
+  owned_descriptor all_descriptors_;
+  int descriptor_ = -1;
   fabric_context context_;
   std::vector<std::string> addresses_;
   std::vector<std::unique_ptr<member>> members_;  // by rank, once a pipe has begun to open

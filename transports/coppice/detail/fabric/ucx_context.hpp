@@ -3,7 +3,11 @@
 
 #include <coppice/detail/fabric/devices.hpp>
 #include <coppice/detail/fabric/library.hpp>
+#include <coppice/detail/fabric/nics.hpp>
+#include <coppice/detail/io/variable.hpp>
 
+#include <set>
+#include <sstream>
 #include <utility>
 #include <vector>
 
@@ -21,6 +25,8 @@ struct functions {
   COPPICE_DETAIL_IMPORT(ucp_init_version);
   COPPICE_DETAIL_IMPORT(ucp_context_print_info);
   COPPICE_DETAIL_IMPORT(ucp_cleanup);
+  COPPICE_DETAIL_IMPORT(ucp_mem_map);
+  COPPICE_DETAIL_IMPORT(ucp_mem_unmap);
   COPPICE_DETAIL_IMPORT(ucp_worker_create);
   COPPICE_DETAIL_IMPORT(ucp_worker_query);
   COPPICE_DETAIL_IMPORT(ucp_worker_release_address);
@@ -36,12 +42,26 @@ struct functions {
   COPPICE_DETAIL_IMPORT(ucp_request_free);
 };
 
+/// The transports that the user has named, if any.
+inline std::string transports_for(const fabric_wishes& wishes) {
+  return wishes.provider.empty() ? variable("UCX_TLS").text() : wishes.provider;
+}
+
+/// UCX spreads a long message over its devices by itself, but does not know which are near.
+inline std::vector<std::string> device_names(const fabric_wishes& wishes) {
+  if (!wishes.device.empty()) return device_choice(wishes.device).names();
+  if (std::getenv("UCX_NET_DEVICES")) return {};
+  if (wishes.loopback) return {"lo"};
+  const std::vector<std::string> all = rdma_devices();
+  if (all.size() < 2 || transports_for(wishes).find("tcp") != std::string::npos) return {};
+  if (wishes.nearest) return nearest_nics(all, wishes.local_rank);
+  return {std::ranges::max(all, {}, [](const std::string& name) { return speed_of_nic(name); })};
+}
+
 /// The value for UCX_NET_DEVICES, or nothing to leave it as it is.
 inline std::string devices_for(const fabric_wishes& wishes) {
-  if (wishes.device.empty()) return wishes.loopback && !std::getenv("UCX_NET_DEVICES") ? "lo" : "";
-  const device_choice device(wishes.device);
   std::string all;
-  for (const std::string& name : device.names()) {
+  for (const std::string& name : device_names(wishes)) {
     const std::vector<std::string> ports =
         paths_like(concat({"/sys/class/infiniband/", name, "/ports/*"}));
     if (ports.empty()) all += concat({",", name});
@@ -49,7 +69,7 @@ inline std::string devices_for(const fabric_wishes& wishes) {
       all += concat({",", name, ":", port.c_str() + port.rfind('/') + 1});
     }
   }
-  return all.substr(1);
+  return all.erase(0, 1);
 }
 
 class context {
@@ -63,10 +83,14 @@ class context {
     const std::string devices = devices_for(wishes);
     const std::string asked =
         concat({wishes.provider.empty() ? "" : " for ", wishes.provider,
-                devices.empty() ? "" : " on ", wishes.device.empty() ? "loopback" : wishes.device});
+                devices.empty() ? "" : " on ", wishes.device.empty() ? devices : wishes.device});
+    // Asking to be woken rules out srd.
+    const std::string named = transports_for(wishes);
+    can_wake_ = named.starts_with('^') || named.find("srd") == std::string::npos;
     ucs_status_t status = start(wishes, devices);
     // UCX warns of a setting that no transport takes, so it must first say which it has.
-    if (status == UCS_OK && (has_rings() || has_fragile_tcp())) {
+    if (status == UCS_OK &&
+        (has_rings() || has_fragile_tcp() || (has_rdma() && locking_limit() != no_locking_limit))) {
       close();
       status = start(wishes, devices);
     }
@@ -74,9 +98,17 @@ class context {
       fail(errc::unsupported,
            {"UCX has no usable transport", asked, ": ", api_.ucs_status_string(status)});
     }
-    if (!has_rdma() && (wishes.rdma_only || (!wishes.device.empty() && !has(" tcp/")))) {
+    // Left to itself, it takes only connected RDMA. Datagrams are slow, and libfabric serves efa.
+    const bool suits = wishes.rdma_only && named.empty() ? has(" rc_") || has(" dc_") : has_rdma();
+    if (!suits && (wishes.rdma_only || (!wishes.device.empty() && !has(" tcp/")))) {
       fail(errc::unsupported, {"UCX has no ", wishes.rdma_only ? "RDMA" : "network", " transport",
                                asked, ", only", resources_});
+    }
+    // Without the memory for its queues, making a worker never returns.
+    constexpr std::size_t mebibytes_for_each = 128;
+    if (const std::size_t needed = mebibytes_for_each * rdma_ports();
+        locking_limit() >> 20U < needed) {
+      fail(errc::unsupported, {"UCX needs ", needed, " MiB of locked memory (raise `ulimit -l`)"});
     }
   }
 
@@ -91,9 +123,22 @@ class context {
 
   bool has(const char* resource) const { return resources_.find(resource) != std::string::npos; }
 
- private:
+  bool can_wake() const { return can_wake_; }
+
   bool has_rdma() const {
     return has(" rc_") || has(" dc_") || has(" ud_") || has(" srd/") || has(" ugni_");
+  }
+
+ private:
+  /// Resources name them as in "rc_verbs/mlx5_0:1".
+  std::size_t rdma_ports() const {
+    std::set<std::string> ports;
+    std::istringstream list(resources_);
+    for (std::string each; list >> each;) {
+      if (each.find(':') != std::string::npos && !each.starts_with("tcp/"))
+        ports.insert(each.substr(each.find('/') + 1));
+    }
+    return ports.size();
   }
 
   bool has_rings() const { return has(" posix/") || has(" sysv/"); }
@@ -124,6 +169,8 @@ class context {
     set("NET_DEVICES", devices.c_str());
     // Without it, handling a peer's errors would silently replace shared memory with TCP.
     if (has_rings()) suggest("UCX_MM_ERROR_HANDLING", "y");
+    if (has_rdma() && locking_limit() != no_locking_limit)
+      suggest("UCX_RCACHE_MAX_SIZE", std::to_string(pinning_budget()).c_str());
     if (has_fragile_tcp()) {
       suggest("UCX_ZCOPY_THRESH", "inf");
       if (!std::getenv("UCX_TCP_TX_SEG_SIZE") && !std::getenv("UCX_TCP_RX_SEG_SIZE")) {
@@ -133,7 +180,8 @@ class context {
 
     ucp_params_t wanted{};
     wanted.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS;
-    wanted.features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;
+    wanted.features = UCP_FEATURE_TAG;
+    if (can_wake_) wanted.features |= UCP_FEATURE_WAKEUP;
     wanted.estimated_num_eps = wishes.size;
     if (status == UCS_OK) {
       status = api_.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &wanted, config, &handle_);
@@ -163,6 +211,7 @@ class context {
   const functions& api_;
   ucp_context_h handle_ = nullptr;
   std::string resources_;
+  bool can_wake_ = true;
 };
 
 }  // namespace coppice::detail::ucx

@@ -4,6 +4,9 @@
 #include <coppice/detail/fabric/fabric.hpp>
 #include <coppice/detail/fabric/ucx_context.hpp>
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <chrono>
 #include <vector>
 
@@ -20,13 +23,16 @@ class worker final : public fabric {
     context_.open(wishes);
     limits_.outlives_close =
         context_.has(" cma/") || context_.has(" knem/") || context_.has(" xpmem/");
+    if (limits_.outlives_close || !context_.has_rdma()) limits_.longest_piece = short_piece;
+    registers_ = context_.has_rdma();
     endpoints_.assign(wishes.size, nullptr);
 
     ucp_worker_params_t wanted{};
     wanted.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     wanted.thread_mode = UCS_THREAD_MODE_SERIALIZED;
     check("ucp_worker_create", api_.ucp_worker_create(context_.handle(), &wanted, &worker_));
-    if (api_.ucp_worker_get_efd(worker_, &descriptor_) != UCS_OK) descriptor_ = -1;
+    if (!context_.can_wake() || api_.ucp_worker_get_efd(worker_, &descriptor_) != UCS_OK)
+      descriptor_ = -1;
     ucp_worker_attr_t own{};
     own.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS;
     check("ucp_worker_query", api_.ucp_worker_query(worker_, &own));
@@ -49,6 +55,31 @@ class worker final : public fabric {
                                     ? UCS_ERR_UNREACHABLE
                                     : api_.ucp_ep_create(worker_, &wanted, &endpoints_[alarm.peer]);
     if (status != UCS_OK) on_error(&alarm, nullptr, status);
+  }
+
+  /// UCX registers memory by itself, and fails the transfer if it cannot. This finds out first,
+  /// and leaves the registration in UCX's cache for all the parts.
+  bool pin(fabric_transfer& memory) override {
+    if (!registers_) return true;
+    ucp_mem_map_params_t wanted{};
+    wanted.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+    wanted.address = memory.data;
+    wanted.length = memory.size;
+    ucp_mem_h region = nullptr;
+    if (memory.size > pinnable_ || !is_writable(memory) ||
+        api_.ucp_mem_map(context_.handle(), &wanted, &region) != UCS_OK) {
+      return false;
+    }
+    memory.region = region;
+    pinnable_ -= memory.size;
+    return true;
+  }
+
+  void unpin(fabric_transfer& memory) override {
+    if (!memory.region) return;
+    api_.ucp_mem_unmap(context_.handle(),
+                       static_cast<ucp_mem_h>(std::exchange(memory.region, nullptr)));
+    pinnable_ += memory.size;
   }
 
   outcome send(std::uint64_t tag, fabric_transfer& message) override {
@@ -101,6 +132,7 @@ class worker final : public fabric {
       drop_requests();
       api_.ucp_worker_destroy(std::exchange(worker_, nullptr));
     }
+    for (fabric_transfer& each : transfers_) unpin(each);
     context_.close();
     descriptor_ = -1;
   }
@@ -108,6 +140,17 @@ class worker final : public fabric {
  private:
   void check(const char* call, ucs_status_t status) const {
     if (status != UCS_OK) fail(errc::system, {call, ": ", api_.ucs_status_string(status)});
+  }
+
+  /// UCX prints an error for memory that it cannot register for writing. This asks the kernel about
+  /// the first page, and changes no byte. A kernel that does not know the question refuses it for
+  /// an empty range too.
+  static bool is_writable(const fabric_transfer& memory) {
+    constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, of Linux 5.14
+    const auto page = static_cast<std::uintptr_t>(::getpagesize());
+    std::byte* const first = memory.data - reinterpret_cast<std::uintptr_t>(memory.data) % page;
+    return memory.purpose == fabric_transfer::role::bulk_in ||
+           ::madvise(first, 1, populate_write) == 0 || ::madvise(first, 0, populate_write) != 0;
   }
 
   void* begin(fabric_transfer& message) {
@@ -163,6 +206,8 @@ class worker final : public fabric {
   int descriptor_ = -1;
   std::vector<ucp_ep_h> endpoints_;
   std::string address_;
+  std::size_t pinnable_ = pinning_budget();
+  bool registers_ = false;
 };
 
 }  // namespace coppice::detail::ucx

@@ -11,6 +11,9 @@ struct fabric_wishes {
   std::string provider{};  // COPPICE_PROVIDER
   bool rdma_only = false;  // nothing was forced, and TCP is better than an imitation of RDMA
   bool loopback = false;   // the job meets on loopback, so no other IP interface may be used
+  bool tested = true;      // with `rdma_only`: the providers that have been tested, or the others
+  bool nearest = true;     // the NICs that are nearest, or else one, the same for all of a host
+  int local_rank = 0;      // among the ranks of this host
 };
 
 }  // namespace coppice::detail

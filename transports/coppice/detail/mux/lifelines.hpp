@@ -73,6 +73,7 @@ class with_lifelines final : public coppice::transport {
 
   std::string address() override { return fabric_->address(); }
   int descriptor() override { return fabric_->descriptor(); }
+  std::size_t longest_piece() override { return fabric_->longest_piece(); }
   bool arm() override { return fabric_->arm(); }
   void close() override { fabric_->close(); }
   bool let_go(int peer) override { return fabric_->let_go(peer); }
@@ -123,6 +124,15 @@ class with_lifelines final : public coppice::transport {
     void filled(int peer, std::size_t bytes) override {
       owner_.vouching_.note_heard(peer);
       owner_.engine_.filled(peer, bytes);
+    }
+
+    bool filling(int peer, std::size_t bytes) override {
+      owner_.vouching_.note_heard(peer);
+      return owner_.engine_.filling(peer, bytes);
+    }
+
+    const_bytes buffer_around(int peer, const_bytes part) override {
+      return owner_.engine_.buffer_around(peer, part);
     }
 
     void received(int peer, const_bytes bytes) override {

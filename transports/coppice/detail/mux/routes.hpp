@@ -36,6 +36,7 @@ struct capabilities {
   std::string fabric_address{};
   std::string obstacle{};         // why it has no fabric, or no shared memory if it asked for that
   std::string gateway_address{};  // empty unless it has attached to a gateway
+  bool several_nics = false;      // with RDMA
 };
 
 struct route_choice {
@@ -105,6 +106,8 @@ class router {
     if (share_host(a, b))
       return {transport_kind::tcp, "the ranks share a host, but cannot share memory"};
     if (is_fabric(fabric)) return {fabric, "the ranks share a site, and both have RDMA"};
+    if (ours.has_rdma && offers_[b].has_rdma)
+      return {transport_kind::tcp, "the ranks share a site, but no fabric works between them"};
     return {transport_kind::tcp, "the ranks share a site, but do not both have RDMA"};
   }
 
