@@ -103,30 +103,7 @@ class polisher {
       ints& tree = part.edges[side];
       reals arrival;
       for (int node = 0; node < in_.nodes; ++node) {
-        const int before = tree[node];
-        if (before == none || !is_busy(before)) continue;
-        put(before, -1);
-        real least = price_of(before) * 0.9;
-        real below = -1;  // how much later the last node under this one is served
-        for (const int e : in_.choices[side][node]) {
-          const real price = price_of(e);
-          if (price >= least) continue;
-          if (below < 0) {
-            survey(side, tree, node);
-            if (arrival.empty()) arrival = in_.distances(side, tree, &in_.delay);
-            for (int other = 0; other < in_.nodes; ++other) {
-              if (level_[other] == any_depth)
-                below = greater(below, arrival[other] - arrival[node]);
-            }
-          }
-          const int parent = in_.parent(side, e);
-          if (level_[parent] == any_depth || arrival[parent] + in_.delay[e] + below > delay)
-            continue;
-          least = price;
-          tree[node] = e;
-        }
-        put(tree[node], 1);
-        if (tree[node] != before) arrival.clear();
+        if (tree[node] != none && is_busy(tree[node])) relieve(side, tree, node, delay, arrival);
       }
     }
   }
@@ -172,6 +149,31 @@ class polisher {
   }
 
  private:
+  /// `arrival` is empty, or has each node's delay from the root.
+  void relieve(int side, ints& tree, int node, real delay, reals& arrival) {
+    const int before = tree[node];
+    put(before, -1);
+    real least = price_of(before) * 0.9;
+    real below = -1;  // how much later the last node under this one is served
+    for (const int e : in_.choices[side][node]) {
+      const real price = price_of(e);
+      if (price >= least) continue;
+      if (below < 0) {
+        survey(side, tree, node);
+        if (arrival.empty()) arrival = in_.distances(side, tree, &in_.delay);
+        for (int other = 0; other < in_.nodes; ++other) {
+          if (level_[other] == any_depth) below = greater(below, arrival[other] - arrival[node]);
+        }
+      }
+      const int parent = in_.parent(side, e);
+      if (level_[parent] == any_depth || arrival[parent] + in_.delay[e] + below > delay) continue;
+      least = price;
+      tree[node] = e;
+    }
+    put(tree[node], 1);
+    if (tree[node] != before) arrival.clear();
+  }
+
   bool is_busy(int e) const {
     for (int u = in_.first_use[e]; u < in_.first_use[e + 1]; ++u) {
       if (load_[in_.used[u]] > 0.8) return true;

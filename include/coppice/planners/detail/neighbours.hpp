@@ -73,7 +73,7 @@ class neighbour_finder {
 
   int home_of(int index) const { return net_.place_of(teams_[index].front()); }
 
-  std::uint64_t luck(int index, int other) const { return mix(mix(1, index), other) >> 8U; }
+  static std::uint64_t luck(int index, int other) { return mix(mix(1, index), other) >> 8U; }
 
   /// The teams that links lead to with no other team between, and the next ones if those are few.
   /// Without links, any others are as good.

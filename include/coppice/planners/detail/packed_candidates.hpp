@@ -108,6 +108,14 @@ class packed_shapes {
     return memos_.emplace_back(std::move(made)).packed;
   }
 
+  shared_recipe recipe_of(layering& layers, const call& what, const shared_packing& packed,
+                          const packing& option, team_shape shape) const {
+    if (has_blocks(what.kind)) return share(fitted_packing(net_, what, packed, option, shape));
+    const team_plan plan = packed->trees_of(option);
+    return layers.applies() ? layers.forest(plan, packed->teams(), shape)
+                            : share(forest_of(plan, net_, what, packed->teams(), shape));
+  }
+
   /// Returns whether smaller teams might do better.
   bool enter_alternatives(contest& field, layering& layers, const call& what,
                           const shared_packing& packed, grain level, method how) const {
@@ -121,10 +129,7 @@ class packed_shapes {
       // Negotiated trees are deep, and many of them meet at each resource.
       const std::uint64_t queued = how == method::negotiate && count > 4 ? 3 : 0;
       const auto recipe_for = [&](team_shape shape) {
-        if (has_blocks(what.kind)) return share(fitted_packing(net_, what, packed, option, shape));
-        const team_plan plan = packed->trees_of(option);
-        return layers.applies() ? layers.forest(plan, teams, shape)
-                                : share(forest_of(plan, net_, what, teams, shape));
+        return recipe_of(layers, what, packed, option, shape);
       };
       if (moves_parcels(what.kind)) {
         field.enter({"packed", concat({count, " paths", among}), recipe_for(team_shape::chain)});
