@@ -167,3 +167,15 @@ def test_a_publisher_does_not_wait_for_a_frozen_receiver_which_catches_up():
         job.ranks[2].send_signal(signal.SIGCONT)
         await_version("12", "three")
     assert picture("three") == picture("src")
+
+
+def test_a_large_site_is_served_though_most_of_its_ranks_only_share():
+    """Its later ranks talk to few others, and those may have nothing to pass on."""
+    make_version("1")
+    Path("sites.toml").write_text(SITES.replace("1-3", "1-18"))
+    tops = ["shared"] * 15 + ["one", "two", "three"]
+    with Copy("src", *tops, COPPICE_NETWORK="sites.toml") as job:
+        for rank in range(job.size):
+            job.launch(rank)
+        job.finish().assert_complete()
+    assert all(picture(top) == picture("src") for top in set(tops))

@@ -8,11 +8,12 @@
 
 namespace cp {
 
-exchange::exchange(coppice::communicator& comm, std::shared_ptr<cargo> load)
+exchange::exchange(coppice::communicator& comm, std::shared_ptr<cargo> load, std::optional<int> hub)
     : load_(std::move(load)),
       running_(std::make_unique<coppice::replication>(
           comm, load_->keeper(),
-          coppice::replication_options{.key = static_cast<std::uint32_t>(load_->head().id)})),
+          coppice::replication_options{.key = static_cast<std::uint32_t>(load_->head().id),
+                                       .hub = hub})),
       thread_([this, me = comm.rank(), size = comm.size()] { run(me, size); }) {}
 
 void exchange::stop() {

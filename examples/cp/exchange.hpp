@@ -5,6 +5,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <thread>
@@ -16,7 +17,8 @@ namespace cp {
 /// Replicates a cargo on a thread of its own, so a disk that hangs holds up nothing else here.
 class exchange {
  public:
-  exchange(coppice::communicator& comm, std::shared_ptr<cargo> load);
+  /// All ranks talk to the `hub`, and not all to each other.
+  exchange(coppice::communicator& comm, std::shared_ptr<cargo> load, std::optional<int> hub);
   exchange(const exchange&) = delete;
   exchange& operator=(const exchange&) = delete;
 

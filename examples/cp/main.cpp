@@ -2,6 +2,7 @@
 #include <coppice/connect.hpp>
 
 #include <getopt.h>
+#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -157,6 +158,11 @@ void prepare_process() {
   // Both are then errors of a write, which are reported.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+#ifdef M_TRIM_THRESHOLD
+  // Buffers come and go all the time, and the kernel would have to clear each anew.
+  ::mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 64 << 20);
+#endif
   // Each level of a tree keeps descriptors open.
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;

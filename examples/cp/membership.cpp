@@ -141,7 +141,10 @@ void membership::discard(std::unique_ptr<Thing> thing) {
 }
 
 void membership::replicate(std::shared_ptr<cargo> load) {
-  discard(std::exchange(now_->running, std::make_unique<exchange>(now_->comm, std::move(load))));
+  // The ranks of a standing job are all connected anyway, and their source leaves.
+  const std::optional<int> hub = stands_ || !is_fully_linked() ? std::nullopt : std::optional(0);
+  discard(
+      std::exchange(now_->running, std::make_unique<exchange>(now_->comm, std::move(load), hub)));
 }
 
 std::vector<letter> membership::work() {

@@ -39,6 +39,8 @@ struct picker_settings {
   duration patience{0};
   duration introduction = forever;
   bool on_demand = false;
+  bool is_sparse = false;  // see `mesh`
+  bool is_outer = false;
 };
 
 struct decision {
@@ -90,6 +92,7 @@ class picker {
 
   /// These two are of this rank, and count only if it fetches on demand.
   void want(chunk_id chunk) {
+    if (wanted_.empty()) began_wanting_ = now_;
     if (!mine().contains(chunk) && wanted_.add(chunk)) look_again(chunk / chunk_set::word_size);
   }
 
@@ -154,6 +157,7 @@ class picker {
     const duration waited = std::min(now_ - from.waits_since, limit_of(way));
     way.usual_wait += (waited - way.usual_wait) / 4;
     from.waits_since = from.heard = now_;
+    if (is_near(rank)) last_near_delivery_ = now_;
     for (asked& each : from.requests) {
       if (each.counted_on || !is_wanted(each.chunk)) continue;
       each.counted_on = true;
@@ -177,6 +181,8 @@ class picker {
 
   /// Whether nothing is under way, and no rank is known to have anything that this one lacks.
   bool is_exhausted() const {
+    // What it lacks may be on its way from ranks that it cannot ask.
+    if (how_.is_sparse && now_ - last_gain_ < 10 * how_.patience) return false;
     for (int rank = 0; rank < std::ssize(sources_); ++rank) {
       const source& from = sources_[rank];
       if (rank == how_.me || from.lost) continue;
@@ -338,6 +344,8 @@ class picker {
 
   /// They are the site's first that are fit. If they bring nothing for long, anyone may try.
   bool is_fetcher() const {
+    if (how_.is_outer)
+      return now_ - std::max(last_near_delivery_, began_wanting_) > 5 * how_.patience;
     const std::size_t before = std::count_if(
         locals().begin(), locals().end(), [&](int rank) { return rank < how_.me && is_fit(rank); });
     return before < most_fetchers || now_ - last_gain_ > 10 * how_.patience;
@@ -495,6 +503,8 @@ class picker {
   int turn_ = 0;
   duration now_{0};
   duration last_gain_{0};
+  duration last_near_delivery_{0};
+  duration began_wanting_{0};
   duration next_stock_{0};
   chunk_id usual_count_ = 0;
   chunk_id best_local_count_ = 0;

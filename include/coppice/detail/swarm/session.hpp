@@ -36,7 +36,7 @@ class session {
       : me_(comm.rank()),
         size_(comm.size()),
         job_(backend_of(comm).events()),
-        peers_(peers_of(comm, how.key, news_)),
+        peers_(peers_of(comm, how, news_)),
         how_(checked(how)),
         keeper_(make_keeper()),
         object_(keeper_->describe()),
@@ -103,7 +103,7 @@ class session {
     const peer* const other = find_peer(rank);
     seen.state = other ? other->state : replica_state::lost;
     seen.received = other ? other->received : 0;
-    seen.loss = other ? other->loss : error(errc::invalid_network, "there is no route to it");
+    seen.loss = other ? other->loss : error(errc::invalid_network, "this rank has no link to it");
     return seen;
   }
 
@@ -145,13 +145,13 @@ class session {
     bool is_heeded() const { return !closed && !loss; }
   };
 
-  static std::deque<peer> peers_of(communicator& comm, std::uint32_t key,
+  static std::deque<peer> peers_of(communicator& comm, const replication_options& how,
                                    const std::shared_ptr<bell>& news) {
     std::deque<peer> all;
-    const network net = backend_of(comm).job_network();
+    const mesh links(backend_of(comm).job_network(), how.hub);
     for (int rank = 0; rank < comm.size(); ++rank) {
-      if (rank != comm.rank() && are_linked(net, comm.rank(), rank))
-        all.push_back({rank, {comm, rank, group_key(key), news}});
+      if (links.joins(comm.rank(), rank))
+        all.push_back({rank, {comm, rank, group_key(how.key), news}});
     }
     return all;
   }

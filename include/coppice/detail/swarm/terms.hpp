@@ -4,6 +4,7 @@
 
 #include <coppice/detail/swarm/keeper.hpp>
 #include <coppice/detail/swarm/limit_shares.hpp>
+#include <coppice/detail/swarm/mesh.hpp>
 #include <coppice/detail/swarm/object.hpp>
 #include <coppice/detail/swarm/picker.hpp>
 #include <coppice/error.hpp>
@@ -37,6 +38,10 @@ struct replication_options {
   std::function<std::chrono::steady_clock::time_point()> clock = [] {
     return std::chrono::steady_clock::now();
   };
+
+  /// A rank that has the object. With one, most ranks of a large site talk only to it and to a few
+  /// of their neighbours.
+  std::optional<int> hub{};
 };
 
 enum class replica_state : std::uint8_t {
@@ -67,10 +72,6 @@ inline replication_options checked(const replication_options& how) {
   return how;
 }
 
-inline bool are_linked(const network& net, int one, int other) {
-  return net.reaches(one, other) && net.reaches(other, one);
-}
-
 inline picker_settings settings_for(const network& net, int me, const chunk_keeper::outline& object,
                                     const replication_options& how) {
   const std::uint64_t chunk_size = object.chunk_size;
@@ -80,6 +81,11 @@ inline picker_settings settings_for(const network& net, int me, const chunk_keep
                        .patience = how.patience,
                        .introduction = object.introduction,
                        .on_demand = object.on_demand};
+  if (how.hub && (*how.hub < 0 || *how.hub >= net.size()))
+    fail(errc::invalid_argument, {"replication: the hub, ", *how.hub, ", is no rank"});
+  const mesh links(net, how.hub);
+  made.is_outer = links.is_outer(me);
+  made.is_sparse = links.is_sparse();
   const limit_shares shares(net);
   std::map<int, int> numbers;
   for (int rank = 0; rank < net.size(); ++rank) {
