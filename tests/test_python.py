@@ -56,6 +56,11 @@ def test_the_others_hear_of_a_rank_that_ends_badly(python_with, ending, code, la
     assert lost.code == code and lost.text.splitlines()[-1].startswith(last_words), lost.text
 
 
+def test_a_rank_that_multiprocessing_forked_says_goodbye(python_with, tmp_path):
+    done = run(python_with(), PROGRAMS / "forked_ranks.py", tmp_path / "meeting")
+    assert done.returncode == 0 and "closed" in done.stdout, done.stdout
+
+
 def test_a_type_checker_sees_the_installed_types(python_with, tmp_path):
     (tmp_path / "app.py").write_text(
         "import coppice\n"

@@ -210,6 +210,25 @@ def asynchronous_work(rank: int) -> None:
 
 
 @check
+def messages_that_nobody_matches(rank: int) -> None:
+    group = dist.new_group(timeout=timedelta(milliseconds=100))
+    if rank == 0:
+        with raises(coppice.Error, "timeout of 0.1 s"):
+            dist.recv(given_up := torch.zeros(1), 1, group)
+    dist.barrier()
+    if rank == 1:
+        dist.isend(torch.ones(1), 0, group).wait(timedelta(minutes=5))
+    if rank == 0:
+        dist.irecv(got := torch.zeros(1), 1, group).wait(timedelta(minutes=5))
+        same([given_up, got], [[0], [1]])
+    dist.isend(torch.ones(1 << 23), (rank + 1) % 3, group)
+    dist.barrier()
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        dist.destroy_process_group(group)
+    dist.barrier()
+
+
+@check
 def subgroups(rank: int) -> None:
     for ranks in [*itertools.combinations(range(3), 2), (0, 2), (1,)]:
         group = dist.new_group(ranks)

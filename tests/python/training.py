@@ -73,6 +73,22 @@ def ddp_with_a_hook_and_with_sparse_gradients(gloo: dist.ProcessGroup) -> None:
 
 
 @check
+def ddp_on_uneven_inputs(gloo: dist.ProcessGroup) -> None:
+    def let_go(*_: object) -> None:
+        """As any later call may, of the work that join() has left with torch's C++."""
+        for work in dist.group.WORLD._collectives:
+            work.wait()
+
+    found = []
+    for group in (dist.group.WORLD, gloo):
+        model = DistributedDataParallel(network(), process_group=group)
+        model.module.register_forward_hook(let_go)
+        with model.join(divide_by_initial_world_size=False):
+            found.append(train(model, own_batches()[: 3 - dist.get_rank()]))
+    assert all(map(torch.equal, *found))
+
+
+@check
 def fsdp_gives_gloos_weights(gloo: dist.ProcessGroup) -> None:
     def first_version(model: nn.Module, group: dist.ProcessGroup) -> nn.Module:
         return FullyShardedDataParallel(model, group, device_id=torch.device("cpu"))

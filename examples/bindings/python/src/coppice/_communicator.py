@@ -2,8 +2,11 @@ import atexit
 import contextlib
 import functools
 import math
+import multiprocessing
+import multiprocessing.util
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Concatenate, Final, ParamSpec, Self, Unpack
@@ -471,6 +474,7 @@ _open: weakref.WeakSet[Communicator] = weakref.WeakSet()
 def _end_all() -> None:
     """The library must be done with all buffers before the interpreter frees them."""
     crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    crashed = crashed or isinstance(sys.exception(), Exception)  # in a child of multiprocessing
     left = [comm for comm in _open if comm._is_open]
     running.stop_all()
     try:
@@ -483,6 +487,18 @@ def _end_all() -> None:
                 with contextlib.suppress(Error):
                     comm.use_progress_thread(False)
                 comm._native.abandon()
+
+
+def end_with_the_process() -> None:
+    """A process that multiprocessing has forked leaves by os._exit, which skips atexit."""
+    if multiprocessing.parent_process() and multiprocessing.get_start_method() != "spawn":
+        multiprocessing.util.Finalize(None, _end_all_if_alone, exitpriority=0)
+
+
+def _end_all_if_alone() -> None:
+    """It comes before the wait for other threads, which may have calls still to make."""
+    if sum(not thread.daemon for thread in threading.enumerate()) == 1:
+        _end_all()
 
 
 def _disown_all() -> None:

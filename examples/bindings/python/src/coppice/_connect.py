@@ -2,7 +2,7 @@ import os
 from typing import Protocol
 
 from . import _core
-from ._communicator import Communicator
+from ._communicator import Communicator, end_with_the_process
 
 
 class Store(Protocol):
@@ -83,4 +83,5 @@ def connect(
         if lent:
             lent.native.detach()
         raise
+    end_with_the_process()
     return Communicator(native, lent)

@@ -91,6 +91,8 @@ class Request:
         return running.future_of(self)
 
     def _await(self, timeout: float | None) -> bool:
+        if timeout is not None and timeout <= 0:  # it need not queue behind a thread that waits
+            return self._call.test()
         return any(map(self._call.wait, _slices_of(timeout)))
 
     def _conclude(self) -> bool:

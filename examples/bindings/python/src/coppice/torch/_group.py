@@ -5,6 +5,7 @@ The methods' names and arguments are torch's. Those that it has renamed have bot
 
 import math
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any, Self, TypeAlias
@@ -67,6 +68,7 @@ class ProcessGroup(dist.ProcessGroup):
         self._collectives: Unfinished[Work] = Unfinished(Work.is_completed)
         self._messages: Unfinished[Work] = Unfinished(Work.is_completed)
         self._batch: list[Work] | None = None
+        self._head_counts: deque[Work] = deque(maxlen=256)
 
     # Collectives.
 
@@ -86,7 +88,14 @@ class ProcessGroup(dist.ProcessGroup):
         return self._work([request], staging, [tensor])
 
     def allreduce(self, tensors: Tensors, opts: Given = None) -> Work:
-        return self.allreduce_coalesced([_only(tensors)], opts)
+        tensor = _only(tensors)
+        work = self.allreduce_coalesced([tensor], opts)
+        # DDP's join() counts the ranks like this, and hands the work to C++, which keeps only its
+        # base. Without the Python half, the backward pass would wait for it for ever.
+        is_one_number = not tensor.is_sparse and tensor.numel() == 1 and tensor._base is None
+        if is_one_number and getattr(opts, "asyncOp", True):
+            self._head_counts.append(work)
+        return work
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Given = None) -> Work:
         comm, timeout = self.communicator, self._timeout_of(opts)
@@ -275,7 +284,12 @@ class ProcessGroup(dist.ProcessGroup):
         was_sound = True
         try:
             was_sound = self.communicator.failure() is None
-            self.communicator.close()
+            try:
+                for work in self._messages:
+                    if not work.is_completed():  # close() would wait for a send without limit
+                        work.wait()
+            finally:
+                self.communicator.close()
         except Error as error:
             if was_sound:
                 warnings.warn(f"coppice: {error}", RuntimeWarning, stacklevel=3)

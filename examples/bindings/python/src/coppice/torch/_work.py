@@ -39,14 +39,20 @@ class Work(dist.Work):
         unfinished.add(self)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        seconds = timeout.total_seconds() if timeout else self._patience
+        named = timeout.total_seconds() if timeout else 0
+        seconds = named if named > 0 else self._patience
         try:
             has_ended = self._advance(seconds)
         except BaseException:  # from a signal's handler; the tensors must not change afterwards
             self.abort()
             raise
-        if not has_ended:
+        if not has_ended and named > 0:
             raise Error(f"wait: the call is still running after {seconds:g} s", ErrorCode.TIMED_OUT)
+        if not has_ended:
+            self.abort()  # or a receive that the program has given up would take a later message
+            if self._failure:
+                cause = f"wait: the group's timeout of {seconds:g} s has passed"
+                self._failure = Error(cause, ErrorCode.TIMED_OUT)
         if self._failure:
             raise self._failure
         return True
