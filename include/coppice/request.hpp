@@ -160,12 +160,15 @@ class [[nodiscard]] request {
 
   /// Ends a receive or a probe that nothing has matched, and returns whether it was one. Its buffer
   /// is then untouched and free, and the communicator goes on. Any other call is left as it is.
-  bool withdraw() { return call_ && call_->withdraw(); }
+  bool withdraw() {
+    const auto call = call_;  // its callback, or a thread that waits for it, may end the request
+    return call && call->withdraw();
+  }
 
   /// Unless the call has ended, ends it and its communicator, at all ranks, with errc::cancelled.
   /// The buffers are free on return.
   void cancel() {
-    if (call_) call_->cancel();
+    if (const auto call = call_) call->cancel();  // a copy, as in withdraw()
   }
 
   /// `function` takes a std::error_code or a std::exception_ptr, and must not throw. It runs once,
