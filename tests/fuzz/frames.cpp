@@ -75,6 +75,9 @@ class victim {
     if (what == 5) now_ += 300ms;
     if (what == 6 && !std::exchange(shrinks_, true))
       engine_.agreements().begin(world_, 0, {}, losses());
+    if (what == 7 && bytes.empty() && last_receive_) engine_.withdraw(*last_receive_);
+    if (what == 7 && !bytes.empty() && outputs_.size() < 8)
+      receive(peer, std::to_integer<unsigned>(bytes.front()));
     if (what != 2) advance();
   }
 
@@ -90,11 +93,24 @@ class victim {
  private:
   void start() {
     static const std::shared_ptr<const prepared> plan = make_plan();
+    start({.plan = plan});
+  }
+
+  /// The bits of `how` make it a probe, and leave the rank and the key open.
+  void receive(int peer, unsigned how) {
+    last_receive_ = &start(
+        {.wanted = {(how & 1U) != 0 ? matching::peek : matching::up_to,
+                    (how & 2U) != 0 ? any_rank : peer, (how & 4U) != 0 ? any_key : 0, 2 * half}});
+  }
+
+  operation& start(ready_call call) {
     auto& output = outputs_.emplace_back(std::make_unique<std::vector<std::byte>>(2 * half));
+    call.data = {nullptr, output->data()};
     engine_.set_time(now_);
-    engine_.start(engine_.reserve({.plan = plan, .data = {nullptr, output->data()}}, world_),
-                  output.get(), instant::max());
+    operation& op = engine_.reserve(call, world_);
+    engine_.start(op, output.get(), instant::max());
     ++running_;
+    return op;
   }
 
   void seal(std::vector<std::byte>& bytes) const {
@@ -108,6 +124,7 @@ class victim {
   void advance() {
     const auto ended = [&](const operation& op) {
       std::vector<std::byte>().swap(*static_cast<std::vector<std::byte>*>(op.owner));
+      if (&op == last_receive_) last_receive_ = nullptr;
       --running_;
     };
     for (int round = 0; engine_.advance(now_, true, ended); ++round)
@@ -124,6 +141,7 @@ class victim {
   engine engine_{0, job(), {.timeout = 2s, .allowance_pool = 0}, pipes_};
   std::vector<std::unique_ptr<std::vector<std::byte>>> outputs_;
   instant now_ = instant{} + 1h;
+  operation* last_receive_ = nullptr;  // while it runs
   int running_ = 0;
   bool shrinks_ = false;
 };

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <memory>
 #include <numeric>
 
 #include "checked_job.hpp"
@@ -393,6 +394,68 @@ TEST_CASE("a wait for any rank evicts no idle rank, and connects only neighbours
               comm.barrier();
             },
             {60s});
+}
+
+TEST_CASE("a server with a far deadline outlasts its clients' silence, and others go on after it") {
+  run_ranks(3, [](communicator& comm, simulated_job& job) {
+    int value = comm.rank();
+    if (comm.rank() > 0) {
+      job.compute(comm.rank() * 60s);
+      comm.send(value, 0);
+      return comm.close();
+    }
+    const options patient{.deadline = job.now() + 24h * 365};
+    request standing = comm.ireceive_some(value, any_rank, patient);
+    CHECK(code_of([&] { comm.probe(any_rank); }) == errc::timed_out);
+    standing.wait();
+    CHECK(value == 1);
+    CHECK(comm.receive_some(value, any_rank, patient).rank == 2);
+    CHECK(code_of([&] { comm.receive_some(value, any_rank, patient); }) == errc::peer_failed);
+    comm.close();
+  });
+}
+
+TEST_CASE(
+    "the callback of a receive may destroy the request that is being withdrawn or cancelled") {
+  for (const bool cancels : {false, true}) {
+    run_ranks(1, [&](communicator& comm, simulated_job& /*job*/) {
+      int never = 0;
+      auto standing = std::make_unique<request>(comm.ireceive_some(never, any_rank));
+      standing->then([&](std::error_code /*code*/) { standing.reset(); });
+      if (cancels) standing->cancel();
+      if (!cancels) CHECK(standing->withdraw());
+      CHECK_FALSE(standing);
+      CHECK(comm.failure().has_value() == cancels);
+    });
+  }
+}
+
+TEST_CASE("a posted receive shares its id with no later operation, and with no message") {
+  constexpr std::uint64_t later = (std::uint64_t{1} << 32U) + 1;
+  CHECK(detail::local_id(0, 1) != detail::local_id(0, later));
+  CHECK_FALSE(detail::is_message(detail::local_id(0, later).channel));
+}
+
+TEST_CASE("messages outlive a sender that has closed, and a shrink ends posted wildcards") {
+  run_ranks(3, [](communicator& world, simulated_job& job) {
+    int value = world.rank();
+    request standing = world.ireceive_some(value, any_rank, any_tag);
+    job.serve(world, 1s);
+    communicator comm = world.shrink();
+    CHECK(code_of([&] { standing.wait(); }) == errc::cancelled);
+    CHECK_FALSE(standing.withdraw());
+    if (comm.rank() > 0) {
+      for (const std::uint32_t key : {2, 1}) comm.send(value, 0, {.key = key});
+      return comm.close();
+    }
+    job.serve(comm, 20s);
+    CHECK(comm.receive_some(value, 2, {.key = 1}) == received{2, 1, 1});
+    CHECK(comm.receive_some(value, 1, any_tag) == received{1, 1, 2});
+    CHECK(comm.receive_some(value, any_rank, {.key = 2}) == received{2, 1, 2});
+    comm.ireceive(value, 1, {.key = 1}).wait();
+    CHECK(value == 1);
+    comm.close();
+  });
 }
 
 TEST_CASE("ranks that all wait for any rank get an error, not a hang") {

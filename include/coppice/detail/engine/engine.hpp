@@ -118,11 +118,7 @@ class engine final : engine_events, control_handler, match_handler {
   }
 
   /// Ends a receive or a probe that nothing has matched, and returns whether it is one.
-  bool withdraw(operation& op) {
-    if (op.among->failure || op.among->disputed) return false;
-    if (op.posted) matcher_.dismiss(op, {errc::cancelled, context_.rank, "it was withdrawn"});
-    return op.dismissal.has_value();
-  }
+  bool withdraw(operation& op) { return matcher_.withdraw(op); }
 
   /// Goes on with the call that the short path left unfinished, for which `op` was reserved.
   void take_over(operation& op, void* owner, instant deadline) {
@@ -150,11 +146,8 @@ class engine final : engine_events, control_handler, match_handler {
     const ledger::entry entry = among.calls.enter(
         ledger::refused_entry({among.id, channel}, partner < 0 ? -1 : among.members[partner]));
     adopt(entry);
-    if (partner < 0 || channel != pair_channel(among.rank, partner, true, key_in(channel))) return;
-    // A receive that is posted asks about no message, so it has to be told.
-    if (entry.peer != context_.rank && !context_.net.reaches(context_.rank, entry.peer)) return;
-    peers_.connect(peers_.at(entry.peer));
-    peers_.post(peers_.at(entry.peer), {frame_header::of(frame_kind::envelope, entry.id)});
+    if (partner >= 0 && channel == pair_channel(among.rank, partner, true, key_in(channel)))
+      sender_.announce_refusal(entry);
   }
 
   /// Does one round of work, and returns whether there is more that needs no event. `ended` is
@@ -241,19 +234,11 @@ class engine final : engine_events, control_handler, match_handler {
     returned_ = now;
   }
 
-  /// A receive that is to be posted has no plan yet, and is unfinished all the same.
   void lay_out(operation& op, const ready_call& call) {
     group& among = *op.among;
-    const bool receives = call.is_message() && !call.sends(among);
-    const wish& wanted = op.wanted = call.wish_in(among);
-    const bool posts = wanted.match != matching::fixed ||
-                       (receives && matcher_.has_rival(among.id, wanted.rank, wanted.key));
-    op.reset(call.plan && !posts ? call.plan : nothing_, call.data);
-    if (posts) op.unfinished = 1;
+    op.reset(call.plan && !matcher_.must_post(call, among) ? call.plan : nothing_, call.data);
+    matcher_.lay_out(op, call);
     if (op.plan == nothing_) return;
-    if (call.is_message() && wanted.bytes == 0)
-      op.become_message(!receives, call.peer, envelope::of(0, wanted.element_size));
-    if (receives) op.found = {call.peer, call.plan->what.count, wanted.key};
     for (int link = 0; link < std::ssize(op.links); ++link) {
       op.links[link].other = &peers_.at(among.members[op.code().links[link].peer]);
     }
@@ -279,10 +264,8 @@ class engine final : engine_events, control_handler, match_handler {
 
   void enter(operation& op) {
     op.started = context_.now;
-    op.entry =
-        op.plan == nothing_
-            ? ledger::entry{{op.among->id, no_channel, static_cast<std::uint32_t>(op.serial)}}
-            : op.among->calls.enter(op.entry);
+    op.entry = op.plan == nothing_ ? ledger::entry{local_id(op.among->id, op.serial)}
+                                   : op.among->calls.enter(op.entry);
     operations_.enter(op);
     for (operation::link_state& link : op.links) {
       link.awaited = &link.other->awaited;

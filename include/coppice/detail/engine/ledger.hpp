@@ -35,8 +35,14 @@ constexpr std::uint64_t reversed(std::uint64_t channel) {
   return is_message(channel) ? channel ^ std::uint64_t{1} << 32U : channel;
 }
 
-/// Of operations that never speak to a peer.
+/// Of questions that are about no call.
 inline constexpr std::uint64_t no_channel = ~std::uint64_t{0};
+
+/// Of an operation that speaks to no peer. A posted receive may outlast 2^32 others, so the id has
+/// all of the serial number.
+constexpr operation_id local_id(std::uint64_t group, std::uint64_t serial) {
+  return {group, no_channel - (serial >> 32U), static_cast<std::uint32_t>(serial)};
+}
 
 /// Where ranks confirm to each other the collectives of that key.
 constexpr std::uint64_t check_channel(std::uint32_t key) { return std::uint64_t{3} << 62U | key; }

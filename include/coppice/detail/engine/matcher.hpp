@@ -60,9 +60,27 @@ class matcher {
     return deadlines_.empty() ? instant::max() : deadlines_.begin()->first.first;
   }
 
-  /// Whether a posted receive comes before a new one for that rank and key.
-  bool has_rival(std::uint64_t group_id, int rank, std::uint32_t key) const {
-    return key != own_key && oldest_posted({group_id, rank, key}, false) != nullptr;
+  /// Even a receive that cannot end unmatched is posted, if one that is comes before it.
+  bool must_post(const ready_call& call, const group& among) const {
+    if (call.wanted.match != matching::fixed) return true;
+    if (posted_.empty() || !call.is_message() || call.sends(among)) return false;
+    const wish wanted = call.wish_in(among);
+    return wanted.key != own_key &&
+           oldest_posted({among.id, wanted.rank, wanted.key}, false) != nullptr;
+  }
+
+  /// Adds what a message needs to an operation that has been reset. One that is to be posted has no
+  /// plan yet, and is unfinished all the same.
+  void lay_out(operation& op, const ready_call& call) const {
+    const wish& wanted = op.wanted = call.wish_in(*op.among);
+    if (must_post(call, *op.among)) {
+      op.unfinished = 1;
+    } else if (call.is_message()) {
+      const bool sends = call.sends(*op.among);
+      if (wanted.bytes == 0)
+        op.become_message(sends, call.peer, envelope::of(0, wanted.element_size));
+      if (!sends) op.found = {call.peer, call.plan->what.count, wanted.key};
+    }
   }
 
   void post(operation& op) {
@@ -88,24 +106,24 @@ class matcher {
     if (op.wanted.rank != any_rank) --peers_.at(op.wanted.rank).awaited;
   }
 
-  /// Ends a receive that has taken nothing, and spares its group.
-  void dismiss(operation& op, fault why) {
-    op.dismissal = std::move(why);
-    finish(op);
+  bool withdraw(operation& op) {
+    if (op.among->failure || op.among->disputed) return false;
+    if (op.posted) dismiss(op, {errc::cancelled, context_.rank, "it was withdrawn"});
+    return op.dismissal.has_value();
   }
 
   /// For when no message can come. A plain receive expects a certain one, so its group fails.
   void dismiss_all(std::uint64_t group_id, int rank, const fault& why) {
-    for (const bool peeks : {false, true}) {
-      for (;;) {
-        const auto next = posted_.lower_bound({peeks, {group_id, rank, 0}, 0});
-        if (next == posted_.end()) break;
-        operation& op = *next->second;
-        if (op.among->id != group_id || op.wanted.rank != rank || op.wanted.peeks() != peeks) break;
-        if (!is_open(op.wanted.match)) return groups_.raise(*op.among, why);
-        dismiss(op, why);
-      }
-    }
+    for_each_posted(group_id, rank, [&](operation& op) {
+      is_open(op.wanted.match) ? dismiss(op, why) : groups_.raise(*op.among, why);
+    });
+  }
+
+  /// For when a message from any rank may still come, but a wait with no deadline might never end.
+  void dismiss_endless(std::uint64_t group_id, const fault& why) {
+    for_each_posted(group_id, any_rank, [&](operation& op) {
+      if (op.deadline == instant::max()) dismiss(op, why);
+    });
   }
 
   void check_deadlines() {
@@ -174,6 +192,16 @@ class matcher {
 
   static place place_of(const operation& op) {
     return {op.wanted.peeks(), pattern_of(op), op.serial};
+  }
+
+  /// Those that name that rank, or `any_rank`. `use` may unpost the one that it is given.
+  template <class Use>
+  void for_each_posted(std::uint64_t group_id, int rank, Use use) {
+    for (const bool peeks : {false, true}) {
+      auto next = posted_.lower_bound({peeks, {group_id, rank, 0}, 0});
+      const auto end = posted_.lower_bound({peeks, {group_id, rank + 1, 0}, 0});
+      while (next != end) use(*next++->second);
+    }
   }
 
   operation* oldest_posted(const pattern& name, bool peeks) const {
@@ -263,6 +291,12 @@ class matcher {
         return true;
       });
     }
+  }
+
+  /// Ends a receive that has taken nothing, and spares its group.
+  void dismiss(operation& op, fault why) {
+    op.dismissal = std::move(why);
+    finish(op);
   }
 
   void finish(operation& op) {

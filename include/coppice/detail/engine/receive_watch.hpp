@@ -145,9 +145,8 @@ class receive_watch {
       return context_.now - last_heard(rank) < context_.settings.timeout;
     });
     if (senders.empty()) return;
-    matcher_.dismiss_all(
-        among.id, any_rank,
-        context_.silence_of(senders, senders.front(), ", and no other rank is at work"));
+    matcher_.dismiss_endless(
+        among.id, context_.silence_of(senders, senders.front(), ", and no other rank is at work"));
   }
 
   /// The question names the group, so a rank that has closed it says so.

@@ -39,6 +39,14 @@ class sender {
     peers_.want_write(*link.other);
   }
 
+  /// A receive that is posted asks about no message, so it has to be told of one that cannot start.
+  void announce_refusal(const ledger::entry& send) {
+    if (send.peer != context_.rank && !context_.net.reaches(context_.rank, send.peer)) return;
+    peer& to = peers_.at(send.peer);
+    peers_.connect(to);
+    peers_.post(to, {frame_header::of(frame_kind::envelope, send.id)});
+  }
+
   /// A send may have more bytes that can go.
   void offer_data(operation& op, int id) {
     const operation_link mine{&op, op.task_at(id).link};
