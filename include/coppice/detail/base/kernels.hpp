@@ -174,14 +174,14 @@ reducer reducer_of(Operator& op) {
                             works_in<T, typename unwrapped<Operator>::type>;
   constexpr bool integral = standard && std::is_integral_v<T>;
   constexpr bool accumulates = standard && half_float<T> && id.op <= standard_operator::multiplies;
-  using real = typename real_of<T>::type;
+  using component = typename real_of<T>::type;
   if constexpr (id.op == standard_operator::average || accumulates) {
-    return {folding_kernels<real, id.op>::best(),
+    return {folding_kernels<component, id.op>::best(),
             nullptr,
             operand_order::any,
             false,
             id,
-            &best_folds<real, id.op>()};
+            &best_folds<component, id.op>()};
   } else if constexpr (standard && id.op <= standard_operator::maximum && sizeof(T) <= 8 &&
                        !std::is_same_v<T, bool>) {
     // Sums and products of integers wrap around, which only unsigned ones may.
