@@ -50,7 +50,7 @@ def copying(build_dir, tmp_path, monkeypatch):
 
 @pytest.fixture
 def long_copy(copying):
-    """More than a receiver asks for ahead, so that rank 0 is still sending when `one/b` is reached."""
+    """More than a receiver asks for ahead, so rank 0 is still sending when `one/b` is reached."""
     make("src", {"a": noise(4 * BLOCK), "b/big": noise(1 << 20) * 56})
     os.makedirs("one/b")
 
