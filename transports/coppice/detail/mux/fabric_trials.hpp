@@ -134,12 +134,12 @@ class fabric_trials {
 
   /// The ranks that have opened the fabric.
   hosts hosts_of(const site& one, std::span<const std::string> addresses) const {
-    std::map<std::pair<std::string_view, std::string_view>, std::size_t> numbers;
+    std::map<std::pair<std::string_view, std::string_view>, std::size_t> places;
     hosts all;
     for (const int each : one.ranks) {
       if (addresses[each].empty()) continue;
       const auto [at, is_new] =
-          numbers.try_emplace({ranks_[each].machine, ranks_[each].host}, all.size());
+          places.try_emplace({ranks_[each].machine, ranks_[each].host}, all.size());
       if (is_new) all.emplace_back();
       all[at->second].push_back(each);
     }
