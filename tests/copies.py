@@ -8,8 +8,9 @@ import random
 import shutil
 import stat
 import subprocess
+import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from subprocess import Popen
 from typing import Any
@@ -25,6 +26,7 @@ PARTIAL_DATA = ".coppice-cp-v1-3a6eb0790f39ac87c94f3856b2dd2c5d.part"
 OVERRIDES = "-dac_override,-dac_read_search,-fowner"
 AS_USER = ["setpriv", f"--bounding-set={OVERRIDES}", f"--inh-caps={OVERRIDES}"] * (os.getuid() == 0)
 OTHER_HOST = "mount --bind boot_id /proc/sys/kernel/random/boot_id"
+NOTE_VERSION = '--hook=cat "$COPPICE_CP_DESTINATION/version" >>"$COPPICE_CP_DESTINATION.log"'
 
 
 class Copy(Job):
@@ -132,6 +134,24 @@ def make(top: str, files: Mapping[str, bytes]) -> None:
     for name, data in files.items():
         Path(top, name).parent.mkdir(parents=True, exist_ok=True)
         Path(top, name).write_bytes(data)
+
+
+def make_version(version: str) -> None:
+    make("src", {"version": version.encode(), "b/same": noise(3 * BLOCK)})
+    make("src", {"b/new": noise(2 * BLOCK, int(version))})
+
+
+def wait_for(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def await_version(version: str, *tops: str) -> None:
+    """Until NOTE_VERSION has noted it for each."""
+    logs = [Path(f"{top}.log") for top in tops]
+    wait_for(lambda: all(log.exists() and log.read_text().endswith(version) for log in logs))
 
 
 def overwrite(path: str, offset: int, data: bytes) -> None:

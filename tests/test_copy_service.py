@@ -4,42 +4,31 @@ import fcntl
 import json
 import os
 import signal
-import subprocess
-import time
 from pathlib import Path
 
 import pytest
-from copies import BLOCK, COMPLETE, PARTIAL, Copy, copy, make, noise, picture
-from jobs import clean_environment
+from copies import (
+    COMPLETE,
+    NOTE_VERSION,
+    Copy,
+    await_version,
+    copy,
+    make,
+    make_version,
+    noise,
+    picture,
+)
 
 pytestmark = pytest.mark.usefixtures("copying")
-NOTE_VERSION = '--hook=cat "$COPPICE_CP_DESTINATION/version" >>"$COPPICE_CP_DESTINATION.log"'
 SITES = """
     place = [{name = "near", ranks = 0}, {name = "far", ranks = "1-3"}]
     link = [{from = "near", to = "far"}]
 """
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def await_version(version, *tops):
-    for log in (Path(f"{top}.log") for top in tops):
-        wait_for(lambda log=log: log.exists() and log.read_text().endswith(version))
-
-
 def await_line(process, condition):
     lines = (json.loads(line) for line in process.stdout if line.startswith('{"type"'))
     assert any(map(condition, lines))
-
-
-def make_version(version):
-    make("src", {"version": version.encode(), "b/same": noise(3 * BLOCK)})
-    make("src", {"b/new": noise(2 * BLOCK, int(version))})
 
 
 @pytest.mark.parametrize("event", [fcntl.DN_ACCESS, fcntl.DN_MODIFY], ids=["preparing", "writing"])
@@ -113,60 +102,6 @@ def test_latecomers_join_a_running_copy_though_a_rank_is_frozen():
         job.finish().assert_complete()
     assert job.column("rank")[:3] == [1, 2, 3]
     assert [picture(top) for top in ("one", "two", "three", "four")] == [picture("src")] * 4
-
-
-class Standing(Copy):
-    def __init__(self, *destinations):
-        super().__init__("-", *destinations[1:], options=["--stay", "--atomic", NOTE_VERSION])
-        self.destinations = list(destinations)
-        for rank in range(self.size):
-            self.launch(rank)
-
-    def publish(self, version, source="src"):
-        make_version(version)
-        run = subprocess.run(
-            [self.program, "--publish", "--delete", source],
-            env={**clean_environment(), **self.env},
-            capture_output=True,
-            text=True,
-            timeout=240,
-        )
-        assert run.stdout, run.stderr
-        self.summary = json.loads(run.stdout)
-        return run.returncode
-
-
-def test_receivers_stay_and_one_that_was_away_catches_up_from_the_others():
-    with Standing("one", "two", "three") as job:
-        assert job.publish("1") == COMPLETE
-        assert job.column("rank") == [0, 1, 2]
-        job.ranks[0].kill()  # which let others in
-        job.outcome(0)
-        assert job.publish("2") == COMPLETE
-        assert job.summary["bytes_sent"] == 2 * BLOCK + 1
-        assert job.publish("3", source="absent") != COMPLETE
-        assert job.publish("3") == COMPLETE
-        job.command[-1] = "one"
-        job.start(0, COPPICE_JOIN="on")
-        await_version("3", "one")
-        job.ranks[2].kill()
-        job.outcome(2)
-        os.unlink("three/b/new")
-        job.launch(2)  # as it was at first
-        await_version("33", "three")
-    assert [Path(f"{top}.log").read_text() for top in ("one", "two")] == ["13", "123"]
-    assert [picture(top) for top in ("one", "two", "three")] == [picture("src")] * 3
-
-
-def test_a_publisher_does_not_wait_for_a_frozen_receiver_which_catches_up():
-    with Standing("one", "two", "three") as job:
-        assert job.publish("1") == COMPLETE
-        job.ranks[2].send_signal(signal.SIGSTOP)
-        assert job.publish("2") == PARTIAL
-        assert job.column("status") == ["complete", "complete", "missed"]
-        job.ranks[2].send_signal(signal.SIGCONT)
-        await_version("12", "three")
-    assert picture("three") == picture("src")
 
 
 def test_a_large_site_is_served_though_most_of_its_ranks_only_share():

@@ -33,12 +33,23 @@ bool is_on_local_disk(int file) {
          std::ranges::count(local, static_cast<std::uint32_t>(system.f_type)) > 0;
 }
 
+std::uint64_t birth_of(int file) {
+  struct statx status{};
+  const bool is_known = ::statx(file, "", AT_EMPTY_PATH, STATX_BTIME, &status) == 0 &&
+                        (status.stx_mask & STATX_BTIME) != 0;
+  return is_known ? nanoseconds_of({status.stx_btime.tv_sec, status.stx_btime.tv_nsec}) : 0;
+}
+
 }  // namespace
 
 identity identity::of(int file) {
   static const std::array<char, 40> this_kernel = boot_id();
   const file_status status = status_of(file);
-  return {this_kernel, status.st_dev, status.st_ino, nanoseconds_of(status.st_ctim),
+  return {this_kernel,
+          status.st_dev,
+          status.st_ino,
+          birth_of(file),
+          nanoseconds_of(status.st_ctim),
           is_on_local_disk(file) ? 0U : 1U};
 }
 

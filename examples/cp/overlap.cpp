@@ -200,9 +200,12 @@ class inspection {
     const descriptor top = try_open(place_.outside(), place_.name_of(0), O_PATH);
     if (!top && errno != ENOENT) cannot("examine it");
     const bool seems_so = top && source_.seems_top(identity::of(top.get()));
-    if (seems_so && (may_ == leeway::read || looks_like_source())) {
+    if (seems_so && looks_like_source()) {
       place_.mark_as_source();
       return false;
+    }
+    if (seems_so && may_ == leeway::read) {
+      throw file_error("seems to be the source, which has changed since it was listed");
     }
     if (tree_[0].kind == entry_kind::file) {
       if (top && (seems_so || !place_.is_refused(0)) &&

@@ -1,0 +1,118 @@
+"""In a standing job of coppice-cp, each receiver ends with the latest version, or says why not."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from copies import (
+    AS_USER,
+    BLOCK,
+    COMPLETE,
+    FAILED,
+    NOTE_VERSION,
+    PARTIAL,
+    Copy,
+    await_version,
+    make,
+    make_version,
+    need_local_disk,
+    picture,
+    wait_for,
+)
+from jobs import clean_environment
+
+pytestmark = pytest.mark.usefixtures("copying")
+
+
+class Standing(Copy):
+    def __init__(self, *destinations):
+        super().__init__("-", *destinations[1:], options=["--stay", "--atomic", NOTE_VERSION])
+        self.destinations = list(destinations)
+        for rank in range(self.size):
+            self.launch(rank)
+
+    def publish(self, version, source="src"):
+        make_version(version)
+        run = subprocess.run(
+            [self.program, "--publish", "--delete", source],
+            env={**clean_environment(), **self.env},
+            capture_output=True,
+            text=True,
+            timeout=240,
+        )
+        assert run.stdout, run.stderr
+        self.summary = json.loads(run.stdout)
+        return run.returncode
+
+    def join(self, destination, **env):
+        self.command = [*AS_USER, *self.words, "-", destination]
+        handle = max(self.ranks) + 1
+        self.start(handle, **(env or {"COPPICE_JOIN": "on"}))
+        return self.ranks[handle]
+
+
+def first_verdict(receiver):
+    return next(line for line in receiver.stdout if ": version " in line)
+
+
+def test_receivers_stay_and_one_that_was_away_catches_up_from_the_others():
+    with Standing("one", "two", "three") as job:
+        assert job.publish("1") == COMPLETE
+        assert job.column("rank") == [0, 1, 2]
+        job.ranks[0].kill()  # which let others in
+        job.outcome(0)
+        assert job.publish("2") == COMPLETE
+        assert job.summary["bytes_sent"] == 2 * BLOCK + 1
+        assert job.publish("3", source="absent") != COMPLETE
+        assert job.publish("3") == COMPLETE
+        job.command[-1] = "one"
+        job.start(0, COPPICE_JOIN="on")
+        await_version("3", "one")
+        job.ranks[2].kill()
+        job.outcome(2)
+        os.unlink("three/b/new")
+        job.launch(2)  # as it was at first
+        await_version("33", "three")
+    assert [Path(f"{top}.log").read_text() for top in ("one", "two")] == ["13", "123"]
+    assert [picture(top) for top in ("one", "two", "three")] == [picture("src")] * 3
+
+
+def test_a_publisher_does_not_wait_for_a_frozen_receiver_which_catches_up():
+    with Standing("one", "two", "three") as job:
+        assert job.publish("1") == COMPLETE
+        job.ranks[2].send_signal(signal.SIGSTOP)
+        assert job.publish("2") == PARTIAL
+        assert job.column("status") == ["complete", "complete", "missed"]
+        job.ranks[2].send_signal(signal.SIGCONT)
+        await_version("12", "three")
+    assert picture("three") == picture("src")
+
+
+def test_a_destination_that_has_the_inode_of_a_deleted_source_is_filled():
+    need_local_disk()
+    with Standing("one") as job:
+        assert job.publish("1") == COMPLETE
+        inode = os.stat("src").st_ino
+        shutil.rmtree("src")
+        for heir in (f"heir{number}" for number in range(500)):
+            os.mkdir(heir)
+            if os.stat(heir).st_ino == inode:
+                break
+        else:
+            pytest.skip("this file system has not used the inode number again")
+        assert first_verdict(job.join(heir)).endswith("is in place\n")
+    assert picture(heir) == picture("one")
+
+
+def test_a_source_that_has_changed_since_is_neither_complete_nor_written():
+    with Standing("one") as job:
+        assert job.publish("1") == COMPLETE
+        make("src", {"version": b"the next"})
+        mine = picture("src")
+        assert "changed since it was listed" in first_verdict(job.join("src"))
+    assert (picture("src"), Path("src.log").exists()) == (mine, False)
