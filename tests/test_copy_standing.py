@@ -116,3 +116,15 @@ def test_a_source_that_has_changed_since_is_neither_complete_nor_written():
         mine = picture("src")
         assert "changed since it was listed" in first_verdict(job.join("src"))
     assert (picture("src"), Path("src.log").exists()) == (mine, False)
+
+
+def test_a_receiver_that_found_bytes_nowhere_tries_again_when_another_joins():
+    with Standing("one") as job:
+        assert job.publish("1") == COMPLETE
+        os.rename("one/b/new", "aside")
+        assert "no rank has the rest" in first_verdict(job.join("two"))
+        assert not Path("two").exists()
+        os.rename("aside", "one/b/new")
+        job.join("three")
+        await_version("1", "two", "three")
+    assert picture("two") == picture("src")

@@ -41,6 +41,14 @@ void intake::take_stock() {
   announce();
 }
 
+void intake::begin() {
+  const lock held(mutex_);
+  cut_off_.clear();
+  own_front_ = 0;
+  is_surveying_ = true;
+  take_stock();
+}
+
 const listing& intake::await_listing() {
   lock held(mutex_);
   await(held, [&] { return listing_lacks_ == 0; });
@@ -73,7 +81,6 @@ void intake::show(std::shared_ptr<shelf> disk, const holdings& held) {
   const lock locked(mutex_);
   disk_ = std::move(disk);
   own_front_ = 0;
-  is_finished_ = false;
   is_surveying_ = standing_.introduced = true;
   if (relays_) next_order_ = 0;
   for (std::size_t parcel = 0; !relays_ && parcel < orders_.size(); ++parcel) {

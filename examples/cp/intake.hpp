@@ -31,7 +31,9 @@ class intake final : public cargo {
   /// A relay is the only way to some ranks. It fetches for them too, and serves only from memory.
   intake(const edition& head, bool relays);
 
-  // For the writer, in this order. It may begin again from `show`.
+  // For the writer, in this order. It may begin again from `show`, or from here if it was cut off.
+
+  void begin();
 
   /// Waits for it. The tree's owners are this host's.
   const listing& await_listing();
@@ -61,6 +63,8 @@ class intake final : public cargo {
   /// It writes nothing for now, or no more.
   void rest();
   void move_to(std::shared_ptr<shelf> disk);
+
+  /// For good: no later replication fetches anything.
   void finish();
 
   // For the other threads.
@@ -72,7 +76,7 @@ class intake final : public cargo {
   /// With no source, it ends once no rank has what it needs.
   void set_orphaned(bool orphaned);
 
-  /// Waits throw this until it is emptied.
+  /// Waits throw this until `begin`.
   void set_cut_off(std::string cause);
 
  private:

@@ -37,7 +37,7 @@ std::shared_ptr<intake> subscriber::await_edition() {
   await(held, [&] { return is_due_ || (!stands_ && !has_source()); });
   if (!std::exchange(is_due_, false)) return nullptr;
   was_cut_off_ = false;
-  latest_->set_cut_off("");
+  latest_->begin();
   own_.reached = stage::working;
   told_.erase(topic::report);
   progress.begin(phase::preparing, 0);
@@ -59,8 +59,11 @@ void subscriber::take(intake& coming) {
   } catch (const bad_manifest& why) {
     report.error = why.what();
   }
-  coming.finish();
   reach(coming, stage::written, report.result);
+  {
+    const lock held(mutex_);
+    stands_&& was_cut_off_ ? coming.rest() : coming.finish();
+  }
   if (report.result == outcome::complete && !asked_.hook.empty() && !source_.empty()) {
     progress.enter(phase::hook);
     report.hook_error = run_hook(asked_, source_);
