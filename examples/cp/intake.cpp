@@ -24,22 +24,26 @@ intake::intake(const edition& head, bool relays)
 template <class Ready>
 void intake::await(lock& held, Ready ready) {
   if (!ready()) {
-    ++waiting_;
+    const auto mine = waits_.emplace(waits_.end(), ready);
     if (orphaned_) take_stock();
     changed_.wait(held, [&] { return ready() || !cut_off_.empty(); });
-    --waiting_;
+    waits_.erase(mine);
     if (orphaned_) take_stock();
   }
   if (!cut_off_.empty()) throw cut_off(cut_off_);
 }
 
 void intake::take_stock() {
-  standing_.starved = orphaned_ && (waiting_ > 0 || own_front_ == past_all);
-  standing_.settled = orphaned_ && (waiting_ > 0 || !is_surveying_);
+  // A thread that has what it waited for may be slow to wake, and then want more.
+  const bool waits = std::ranges::any_of(waits_, [](const auto& ready) { return !ready(); });
+  standing_.starved = orphaned_ && (waits || own_front_ == past_all);
+  standing_.settled = orphaned_ && (waits || !is_surveying_);
   standing_.resting = own_front_ == past_all && front_beyond_ == past_all;
   standing_.complete = is_finished_ && standing_.resting;
   announce();
 }
+
+void intake::note_arrival() { orphaned_ ? take_stock() : changed_.notify_all(); }
 
 void intake::begin() {
   const lock held(mutex_);
@@ -251,7 +255,7 @@ bool intake::write(chunk_id chunk, std::uint64_t parts, std::span<const std::byt
   here_[chunk] = true;
   note(change::verb::held, chunk);
   is_listing(chunk) ? void(--listing_lacks_) : slide_window();
-  changed_.notify_all();
+  note_arrival();
   return true;
 }
 
@@ -275,7 +279,7 @@ bool intake::write_parcel(std::size_t parcel, std::uint64_t parts,
   if (!arrivals_.emplace(parcel, std::move(came)).second) return true;
   note(orders_[parcel].completes ? change::verb::held : change::verb::dropped,
        plan_->chunk_of_parcel(parcel));
-  changed_.notify_all();
+  note_arrival();
   return true;
 }
 

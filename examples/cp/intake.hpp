@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -107,6 +109,7 @@ class intake final : public cargo {
   bool is_withdrawn(std::size_t parcel, std::uint64_t number) const;
   void slide_window();
   void take_stock();
+  void note_arrival();
 
   bool relays_;
   listing told_;
@@ -123,7 +126,7 @@ class intake final : public cargo {
   std::map<std::uint64_t, std::vector<std::byte>> kept_;  // by block
   std::size_t own_front_ = 0;
   std::size_t front_beyond_;
-  int waiting_ = 0;  // threads
+  std::list<std::function<bool()>> waits_;  // each is true once its thread may go on
   bool is_surveying_ = true;
   bool is_finished_ = false;
   bool orphaned_ = false;
