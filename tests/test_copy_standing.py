@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -128,3 +129,23 @@ def test_a_receiver_that_found_bytes_nowhere_tries_again_when_another_joins():
         job.join("three")
         await_version("1", "two", "three")
     assert picture("two") == picture("src")
+
+
+def test_the_only_receiver_goes_on_after_a_pause():
+    with Standing("one") as job:
+        assert job.publish("1") == COMPLETE
+        job.ranks[0].send_signal(signal.SIGSTOP)
+        time.sleep(2)
+        job.ranks[0].send_signal(signal.SIGCONT)
+        assert job.publish("2") == COMPLETE
+    assert picture("one") == picture("src")
+
+
+def test_another_publisher_is_no_destination():
+    os.mkfifo("one.log")  # which holds the hook up
+    with ThreadPoolExecutor() as pool, Standing("one") as job:
+        first = pool.submit(job.publish, "1")
+        wait_for(Path("one").exists)
+        assert job.publish("1", source="absent") == FAILED
+        assert (job.column("rank"), Path("one.log").read_text()) == ([0], "1")
+        assert (first.result(), job.column("rank")) == (COMPLETE, [0])

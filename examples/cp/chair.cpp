@@ -79,7 +79,6 @@ void chair::hear_status(int rank, const letter& came) {
   attendee& from = ranks_.at(rank);
   const bool wrote = from.said.writes;
   unpack(came.text, from.said);
-  if (from.said.publishes) return dismiss(rank);
   from.said.writes = from.said.writes || wrote;
   from.said.host.back() = '\0';
   if (!from.report.host.empty()) return;

@@ -148,7 +148,10 @@ void membership::replicate(std::shared_ptr<cargo> load) {
 }
 
 std::vector<letter> membership::work() {
-  if (now() - std::exchange(last_work_, now()) > 1s) woke_ = now();
+  if (const auto away = now() - std::exchange(last_work_, now()); away > 1s) {
+    woke_ = now();
+    dazed_until_ = std::min(woke_ + away, woke_ + 10s);
+  }
   std::vector<letter> letters;
   tend_circles();
   tend_joining(letters);
@@ -174,13 +177,15 @@ void membership::read(era& from, std::vector<letter>& letters) {
     if (came.what >= topic::lost) {
       const int rank = from.comm.job_rank(static_cast<int>(came.number));
       if (!is_current && now_->places.contains(rank)) continue;
-      if (is_current && came.what == topic::silenced) silenced_.push_back(now());
+      const bool is_doubtful = came.what == topic::silenced || now() < dazed_until_;
+      if (is_current && is_doubtful && !is_guest(rank)) doubts_.push_back(now());
       if (is_current) next_circle_ = std::max(next_circle_, now() + 300ms);
       letters.push_back({topic::lost, 0, static_cast<std::uint64_t>(rank), std::move(came.text)});
       continue;
     }
     from.heard[came.from] = now();
     came.from = from.comm.job_rank(came.from);
+    if (came.what == topic::guest) guests_.insert(came.from);
     if (came.what == topic::circle) {
       std::vector<int> members;
       unpack(came.text, members);
@@ -231,10 +236,12 @@ void membership::lead() {
 
 /// The others have given this rank up, or it is on the smaller side of a cut.
 bool membership::was_left_behind() const {
-  if (!stands_ || now_->comm.size() == 1) return false;
+  if (!stands_) return false;
   const std::ptrdiff_t here = std::ssize(ranks());
-  const auto is_recent = [](instant then) { return now() - then < 10s; };
-  return (here == 1 && is_recent(woke_)) || std::ranges::count_if(silenced_, is_recent) > here;
+  const std::ptrdiff_t gone =
+      std::ranges::count_if(doubts_, [](instant then) { return now() - then < 10s; });
+  // Of two sides that are as large, the one that was away yields.
+  return gone > here || (gone == here && doubts_.back() > woke_ && now() < dazed_until_);
 }
 
 void membership::join_again() {
@@ -260,7 +267,11 @@ void membership::move_to(coppice::communicator comm) {
   if (now_->running) now_->running->stop();
   now_->ended = now();
   former_.push_back(std::exchange(now_, std::make_unique<era>(std::move(comm), stands_, bell_)));
-  silenced_.clear();
+  doubts_.clear();
+  const std::vector<int> out = left_out();
+  std::erase_if(guests_, [&](int rank) {
+    return !now_->places.contains(rank) && std::ranges::count(out, rank) == 0;
+  });
   has_moved_ = true;
 }
 

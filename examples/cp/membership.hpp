@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "exchange.hpp"
@@ -38,6 +39,7 @@ class membership {
   int leader() const;
   std::vector<int> ranks() const;
   bool is_here(int rank) const;
+  bool is_guest(int rank) const { return guests_.contains(rank); }
   std::vector<int> left_out() const;
   bool is_fully_linked() const { return now_->mail.is_fully_linked(); }
 
@@ -118,7 +120,9 @@ class membership {
   instant next_circle_;
   instant last_work_ = now();
   instant woke_{};
-  std::vector<instant> silenced_;
+  instant dazed_until_{};        // till then, a lost rank may be one that has given this one up
+  std::vector<instant> doubts_;  // the losses of receivers that may still be there
+  std::set<int> guests_;
   bool has_moved_ = true;
   bool is_closed_ = false;
 };

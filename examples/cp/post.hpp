@@ -23,6 +23,8 @@ enum class topic : std::uint32_t {
   welcome,  // whether the job stands, and who was left out
   circle,   // these ranks are to grow together
   moved,    // they have, without this one
+  // From a publisher, which is in a standing job only for a while.
+  guest,
   // From the source, or whoever chairs its edition.
   offer,
   answer,

@@ -21,7 +21,6 @@ publisher::publisher(coppice::communicator comm, const settings& asked, reporter
         members_.send(rank, std::move(message));
       }),
       is_welcome_(!stands_) {
-  own_.publishes = true;
   all_.dry_run = asked.options.dry_run;
   all_.ranks = {{.number = own_.number,
                  .host = printable(own_.host.data()),
@@ -131,16 +130,18 @@ void publisher::sum_up() {
 }
 
 void publisher::settle_in() {
-  if (!stands_) members_.send_to_others({topic::welcome, 0, 0, packed(std::vector<status>())});
+  members_.send_to_others(stands_ ? letter{topic::guest}
+                                  : letter{topic::welcome, 0, 0, packed(std::vector<status>())});
   if (is_over_) return;
   for (const int rank : members_.ranks()) {
-    if (rank != members_.me()) chair_.admit(rank);
+    if (rank != members_.me() && !members_.is_guest(rank)) chair_.admit(rank);
   }
   if (supply_) offer();
 }
 
 void publisher::hear(const letter& came) {
   if (came.what == topic::lost) return chair_.lose(static_cast<int>(came.number), came.text);
+  if (came.what == topic::guest) return chair_.dismiss(came.from);
   if (came.what == topic::welcome) {
     check_welcome(came);
     std::vector<status> absent;

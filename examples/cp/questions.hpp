@@ -23,9 +23,8 @@ struct status {
   stage reached = stage::working;
   std::uint8_t result = 0;  // an outcome, once it is written
   bool writes = false;
-  bool publishes = false;
-  digest terms{};  // of deleting
-  std::array<char, 72> host{};
+  digest terms{};               // of deleting
+  std::array<char, 73> host{};  // which leaves no padding
 };
 
 /// The first five are gates. Each opens once all ranks that keep up are there, in this order. One

@@ -207,7 +207,7 @@ void subscriber::settle_in() {
   if (latest_) members_.send_to_others({topic::offer, 0, 0, packed(latest_->head())});
   std::vector<status> absent;
   for (const int rank : members_.left_out()) {
-    if (others_.contains(rank) && !others_[rank].publishes) absent.push_back(others_[rank]);
+    if (others_.contains(rank) && !members_.is_guest(rank)) absent.push_back(others_[rank]);
   }
   members_.send_to_others({topic::welcome, 0, 1, packed(absent)});
 }
