@@ -149,3 +149,21 @@ def test_another_publisher_is_no_destination():
         assert job.publish("1", source="absent") == FAILED
         assert (job.column("rank"), Path("one.log").read_text()) == ([0], "1")
         assert (first.result(), job.column("rank")) == (COMPLETE, [0])
+
+
+def test_receivers_that_slept_through_a_restart_bring_no_old_version_back():
+    with Standing("one", "two", "three", "four") as job:
+        assert [job.publish(version) for version in "12"] == [COMPLETE] * 2
+        for rank in (2, 3):
+            job.ranks[rank].send_signal(signal.SIGSTOP)
+        for rank in (0, 1):
+            job.ranks[rank].kill()
+            job.outcome(rank)
+        job.env["WORLD_SIZE"] = "1"
+        job.launch(0)
+        assert job.publish("3") == COMPLETE
+        time.sleep(3)
+        for rank in (2, 3):
+            job.ranks[rank].send_signal(signal.SIGCONT)
+        await_version("123", "one", "three", "four")
+    assert picture("one") == picture("three") == picture("src")

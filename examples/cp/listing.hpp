@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <tuple>
@@ -8,6 +10,7 @@
 #include "accounts.hpp"
 #include "digest.hpp"
 #include "identity.hpp"
+#include "own_files.hpp"
 #include "settings.hpp"
 #include "wire.hpp"
 
@@ -16,6 +19,7 @@ namespace cp {
 /// Names one version of the source, and has what a rank needs to begin fetching it.
 struct edition {
   std::uint64_t serial = 0;  // 0 for none
+  std::int64_t time = 0;     // in microseconds, and after the one before whatever the clocks say
   std::uint64_t id = 0;
   std::uint64_t listing_size = 0;
   digest listing_hash{};
@@ -23,8 +27,17 @@ struct edition {
   std::uint64_t entries = 0;
   std::int64_t publisher = -1;  // its job rank
 
+  /// Serials begin anew with a job, and a rank may come back from an earlier one.
   bool is_after(const edition& other) const {
-    return std::tie(serial, id) > std::tie(other.serial, other.id);
+    return std::tie(time, id) > std::tie(other.time, other.id);
+  }
+
+  edition next(int by) const {
+    const auto clock = std::chrono::system_clock::now().time_since_epoch();
+    return {.serial = serial + 1,
+            .time = std::max<std::int64_t>(time + 1, clock / std::chrono::microseconds(1)),
+            .id = new_token(),
+            .publisher = by};
   }
 };
 

@@ -92,10 +92,9 @@ listing publisher::list_source() {
 void publisher::publish(const listing& told) {
   lock held(mutex_);
   await(held, [&] { return is_welcome_; });
-  const std::uint64_t serial = latest_.serial + 1;
-  const int me = members_.me();
+  const edition name = latest_.next(members_.me());
   held.unlock();
-  auto made = std::make_shared<supply>(told, source_, serial, me, out_.bytes_sent);
+  auto made = std::make_shared<supply>(told, source_, name, out_.bytes_sent);
   held.lock();
   supply_ = std::move(made);
   if (stands_ && !source_) return give_up(all_.ranks[0].error);  // the last version stays

@@ -5,15 +5,12 @@
 #include <utility>
 
 #include "cores.hpp"
-#include "own_files.hpp"
 
 namespace cp {
 
-supply::supply(const listing& told, std::shared_ptr<source> from, std::uint64_t serial,
-               int publisher, std::atomic<std::uint64_t>& bytes_sent)
-    : cargo({.serial = serial, .id = new_token(), .publisher = publisher}),
-      from_(std::move(from)),
-      bytes_sent_(bytes_sent) {
+supply::supply(const listing& told, std::shared_ptr<source> from, const edition& name,
+               std::atomic<std::uint64_t>& bytes_sent)
+    : cargo(name), from_(std::move(from)), bytes_sent_(bytes_sent) {
   listing_ = told.encode();
   head_.listing_size = listing_.size();
   head_.listing_hash = digest_of(std::as_bytes(std::span(listing_)));

@@ -24,7 +24,7 @@ namespace cp {
 class supply final : public cargo {
  public:
   /// `from` is null if the listing has only an error. `bytes_sent` counts each block once.
-  supply(const listing& told, std::shared_ptr<source> from, std::uint64_t serial, int publisher,
+  supply(const listing& told, std::shared_ptr<source> from, const edition& name,
          std::atomic<std::uint64_t>& bytes_sent);
 
   /// Asks for pages to be hashed.
