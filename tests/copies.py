@@ -67,22 +67,31 @@ class Copy(Job):
     @contextlib.contextmanager
     def signalled(self, rank: int, number: int, folder: str, event: int) -> Iterator[Popen[str]]:
         """Starts all, and has the kernel signal `rank` at the first such event in `folder`."""
-        watched = os.open(folder, os.O_RDONLY)
-        try:
-            self.launch(rank)
-            fcntl.fcntl(watched, fcntl.F_SETSIG, number)
-            try:
-                fcntl.fcntl(watched, fcntl.F_NOTIFY, event)
-            except OSError as error:
-                pytest.skip(f"this kernel has no F_NOTIFY to time a signal by: {error}")
-            pid = self.ranks[rank].pid
-            fcntl.fcntl(watched, fcntl.F_SETOWN, pid)
+        self.launch(rank)
+        with watch(self.ranks[rank], number, folder, event):
             for other in set(range(self.size)) - {rank}:
                 self.launch(other)
-            os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            await_stop(self.ranks[rank])
             yield self.ranks[rank]
-        finally:
-            os.close(watched)
+
+
+@contextlib.contextmanager
+def watch(process: Popen[str], number: int, folder: str, event: int) -> Iterator[None]:
+    watched = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.fcntl(watched, fcntl.F_SETSIG, number)
+        try:
+            fcntl.fcntl(watched, fcntl.F_NOTIFY, event)
+        except OSError as error:
+            pytest.skip(f"this kernel has no F_NOTIFY to time a signal by: {error}")
+        fcntl.fcntl(watched, fcntl.F_SETOWN, process.pid)
+        yield
+    finally:
+        os.close(watched)
+
+
+def await_stop(process: Popen[str]) -> None:
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
 
 def copy(

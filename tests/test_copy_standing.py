@@ -1,5 +1,6 @@
 """In a standing job of coppice-cp, each receiver ends with the latest version, or says why not."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -18,12 +19,14 @@ from copies import (
     NOTE_VERSION,
     PARTIAL,
     Copy,
+    await_stop,
     await_version,
     make,
     make_version,
     need_local_disk,
     picture,
     wait_for,
+    watch,
 )
 from jobs import clean_environment
 
@@ -167,3 +170,20 @@ def test_receivers_that_slept_through_a_restart_bring_no_old_version_back():
             job.ranks[rank].send_signal(signal.SIGCONT)
         await_version("123", "one", "three", "four")
     assert picture("one") == picture("three") == picture("src")
+
+
+def test_a_publisher_that_was_frozen_while_another_came_ends_and_changes_nothing():
+    make("old", {"version": b"0", "b/file": b"data"})
+    with Standing("one") as job:
+        assert job.publish("1") == COMPLETE
+        job.ranks[0].send_signal(signal.SIGSTOP)  # so that nobody is let in before the watch is set
+        job.command = [str(job.program), "--publish", "old"]
+        job.start(1)
+        with watch(job.ranks[1], signal.SIGSTOP, "old/b", fcntl.DN_ACCESS):
+            job.ranks[0].send_signal(signal.SIGCONT)
+            await_stop(job.ranks[1])
+        assert job.publish("2") == COMPLETE
+        job.ranks[1].send_signal(signal.SIGCONT)
+        assert job.outcome(1).code == FAILED
+        assert first_verdict(job.join("two")).endswith("version 2 is in place\n")
+    assert picture("one") == picture("two") == picture("src")

@@ -91,12 +91,13 @@ listing publisher::list_source() {
 
 void publisher::publish(const listing& told) {
   lock held(mutex_);
-  await(held, [&] { return is_welcome_; });
+  await(held, [&] { return is_welcome_ || is_over_; });
   const edition name = latest_.next(members_.me());
   held.unlock();
   auto made = std::make_shared<supply>(told, source_, name, out_.bytes_sent);
   held.lock();
   supply_ = std::move(made);
+  if (is_over_) return supply_->stop();
   if (stands_ && !source_) return give_up(all_.ranks[0].error);  // the last version stays
 
   const bool reads_little = asked_.options.trust_times || asked_.options.dry_run;
@@ -176,7 +177,8 @@ void publisher::work() {
       !why.empty()) {
     return give_up(why);
   }
-  if (stands_ && members_.ranks().size() == 1) is_welcome_ = true;  // nobody is left to say so
+  if (stands_ && members_.leader() == members_.me())
+    is_welcome_ = true;  // nobody is left to say so
   chair_.work();
   if (view_ && view_->is_due()) {
     if (chair_.has_news()) sum_up();

@@ -203,7 +203,12 @@ void subscriber::settle_in() {
     is_due_ = is_due_ || (stands_ && was_cut_off_);
     for (const int rank : members_.ranks()) deputy_->admit(rank);
   }
-  if (!stands_ || members_.leader() != members_.me()) return;
+  has_greeted_ = false;
+}
+
+/// The leader does it, and so does the next, since that one may have been lost before it could.
+void subscriber::greet() {
+  if (!stands_ || members_.leader() != members_.me() || std::exchange(has_greeted_, true)) return;
   if (latest_) members_.send_to_others({topic::offer, 0, 0, packed(latest_->head())});
   std::vector<status> absent;
   for (const int rank : members_.left_out()) {
@@ -238,6 +243,7 @@ void subscriber::hear(const letter& came) {
     return;
   }
   if (came.what == topic::offer) {
+    if (!members_.is_here(came.from)) return;  // it was left out, and can serve nobody
     edition head;
     unpack(came.text, head);
     if (!latest_ || head.is_after(latest_->head())) {
@@ -284,6 +290,7 @@ void subscriber::look_for_claim(const letter& came) {
 }
 
 void subscriber::work() {
+  greet();
   const std::uint64_t id = latest_ ? latest_->head().id : 0;
   if (latest_) {
     std::size_t beyond = intake::past_all;

@@ -42,6 +42,7 @@ class subscriber final : public agent {
   void hear(const letter& came) override;
   void work() override;
   void give_up(const std::string& cause) override;
+  void greet();
   void adopt(const edition& head);
   void hear_status(const letter& came);
   void look_for_claim(const letter& came);
@@ -60,6 +61,7 @@ class subscriber final : public agent {
   std::string loss_;              // why the source is gone
   std::map<topic, letter> told_;  // what another chair would need to hear
   int told_to_ = -1;
+  bool has_greeted_ = false;
   std::uint64_t questions_ = 0;
   std::optional<answer> answer_;
   instant repeat_at_{};
