@@ -187,3 +187,13 @@ def test_a_publisher_that_was_frozen_while_another_came_ends_and_changes_nothing
         assert job.outcome(1).code == FAILED
         assert first_verdict(job.join("two")).endswith("version 2 is in place\n")
     assert picture("one") == picture("two") == picture("src")
+
+
+def test_two_receivers_that_were_given_one_rank_both_get_each_version():
+    with Standing("one", "two") as job:
+        assert job.publish("1") == COMPLETE
+        job.join("twin", RANK="1")
+        await_version("1", "twin")
+        assert job.publish("2") == COMPLETE
+        assert job.column("path") == ["one", "two", "twin"]
+    assert picture("two") == picture("twin") == picture("src")

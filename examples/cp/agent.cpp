@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "own_files.hpp"
 #include "text.hpp"
 #include "wire.hpp"
 
@@ -13,6 +14,7 @@ namespace cp {
 
 agent::agent(coppice::communicator comm, bool stands, std::function<coppice::communicator()> join)
     : stands_(stands), members_(std::move(comm), stands, bell_, std::move(join)) {
+  own_.process = new_token();
   own_.number = members_.me();
   ::gethostname(own_.host.data(), own_.host.size() - 1);
 }

@@ -14,6 +14,11 @@ namespace {
 constexpr std::chrono::milliseconds wait_for_silent{1500};
 constexpr std::chrono::seconds wait_for_busy{3};
 
+outcome verdict_on(const rank_report& report, const summary& all) {
+  const bool lacks_some = report.result == outcome::complete && all.ranks[0].problems.count > 0;
+  return lacks_some ? outcome::partial : report.result;
+}
+
 }  // namespace
 
 void chair::open(searcher look_in_source, std::uint64_t token) {
@@ -42,6 +47,7 @@ void chair::lose(int rank, const std::string& cause) {
   if (found == ranks_.end()) return;
   attendee& gone = found->second;
   gone.waits.reset();
+  gone.heard = {};
   gone.is_late = true;
   gone.said.writes = false;
   if (gone.has_reported) return;
@@ -85,10 +91,18 @@ void chair::hear_status(int rank, const letter& came) {
   from.report.host = printable(from.said.host.data());
   has_news_ = true;
   // It may have been here before, under another job rank.
-  missed_.erase(from.said.number);
   std::erase_if(ranks_, [&](const auto& other) {
-    return other.first < rank && other.second.said.number == from.said.number;
+    return other.first < rank && other.second.said.process == from.said.process;
   });
+}
+
+/// It was started again. But two that both answer were only given one number, and both count.
+bool chair::is_replaced(int rank) const {
+  const attendee& one = ranks_.at(rank);
+  return now() - one.heard > wait_for_silent &&
+         std::any_of(ranks_.upper_bound(rank), ranks_.end(), [&](const auto& other) {
+           return other.second.said.number == one.said.number;
+         });
 }
 
 void chair::reply(int rank, const answer& given) {
@@ -184,6 +198,7 @@ void chair::answer_alone(int rank, const question& asked) {
   }
   for (const auto& [other, each] : ranks_) {
     if (std::cmp_not_equal(asked.number, each.said.number) || !each.said.writes) continue;
+    if (is_replaced(other)) continue;
     if (each.said.reached != stage::working) reply(rank, {ruling::written, each.said.result});
     return;
   }
@@ -228,22 +243,25 @@ void chair::tend_inquiry() {
 }
 
 bool chair::has_all_reports() const {
-  return std::ranges::all_of(ranks_, [](const auto& each) {
-    return each.second.has_reported || !each.second.is_present();
+  return std::ranges::all_of(ranks_, [&](const auto& each) {
+    return each.second.has_reported || !each.second.is_present() || is_replaced(each.first);
   });
 }
 
 void chair::sum_up(summary& all) const {
-  std::map<int, rank_report> by_number = missed_;
-  for (const auto& [rank, each] : ranks_) by_number[each.said.number] = each.report;
+  std::multimap<int, rank_report> by_number;
+  for (const auto& [rank, each] : ranks_) {
+    if (!is_replaced(rank)) by_number.emplace(each.said.number, each.report);
+  }
+  for (const auto& [number, report] : missed_) {
+    if (!by_number.contains(number)) by_number.emplace(number, report);
+  }
   all.ranks.resize(1);
   bool all_complete = !by_number.empty();
   bool all_failed = true;
   for (auto& [number, report] : by_number) {
     report.number = number;
-    if (report.result == outcome::complete && all.ranks[0].problems.count > 0) {
-      report.result = outcome::partial;
-    }
+    report.result = verdict_on(report, all);
     all_complete = all_complete && report.result == outcome::complete;
     all_failed = all_failed && report.result == outcome::failed;
     all.ranks.push_back(std::move(report));
@@ -255,7 +273,7 @@ void chair::sum_up(summary& all) const {
 std::vector<progress_view::row> chair::rows() const {
   std::vector<progress_view::row> all;
   for (const auto& [rank, each] : ranks_) {
-    if (!each.is_present()) continue;
+    if (!each.is_present() || is_replaced(rank)) continue;
     const status& said = each.said;
     const bool has_failed =
         said.reached != stage::working && static_cast<outcome>(said.result) == outcome::failed;
@@ -268,11 +286,7 @@ std::vector<progress_view::row> chair::rows() const {
 
 void chair::send_verdicts(const summary& all) {
   for (const auto& [rank, each] : ranks_) {
-    const auto own = std::find_if(all.ranks.begin() + 1, all.ranks.end(),
-                                  [&, number = each.said.number](const rank_report& report) {
-                                    return report.number == number;
-                                  });
-    send_(rank, {topic::verdict, 0, 0, packed(own->result, all.result)});
+    send_(rank, {topic::verdict, 0, 0, packed(verdict_on(each.report, all), all.result)});
   }
 }
 

@@ -85,6 +85,7 @@ class chair {
   };
 
   void hear_status(int rank, const letter& came);
+  bool is_replaced(int rank) const;
   void hear_sighting(int rank, const letter& came);
   void reply(int rank, const answer& given);
   void tend_gate();

@@ -18,8 +18,9 @@ enum class stage : std::uint8_t { working, written, done };
 /// Every rank sends it several times a second, so that silence shows.
 struct status {
   meter::reading progress{};
-  std::uint64_t front = 0;  // see intake::front
-  std::int32_t number = 0;  // by which the summary names it, which stays if it has to join again
+  std::uint64_t front = 0;    // see intake::front
+  std::uint64_t process = 0;  // a token
+  std::int32_t number = 0;    // by which the summary names it, which stays if it has to join again
   stage reached = stage::working;
   std::uint8_t result = 0;  // an outcome, once it is written
   bool writes = false;
