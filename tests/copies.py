@@ -1,11 +1,13 @@
 """Runs coppice-cp, and makes and compares its trees."""
 
 import contextlib
+import ctypes
 import fcntl
 import json
 import os
 import random
 import shutil
+import signal
 import stat
 import subprocess
 import time
@@ -88,6 +90,20 @@ def watch(process: Popen[str], number: int, folder: str, event: int) -> Iterator
         yield
     finally:
         os.close(watched)
+
+
+@contextlib.contextmanager
+def hung(stopped: Popen[str]) -> Iterator[None]:
+    """Lets all of its threads go on but the one that writes, as if its disk hung."""
+    seize, detach = 0x4206, 17
+    ptrace = ctypes.CDLL(None).ptrace
+    if ptrace(seize, stopped.pid, None, None) != 0:
+        pytest.skip("this needs the right to trace a process")
+    try:
+        os.kill(stopped.pid, signal.SIGCONT)  # send_signal would take the traced stop for an end
+        yield
+    finally:
+        ptrace(detach, stopped.pid, None, None)
 
 
 def await_stop(process: Popen[str]) -> None:

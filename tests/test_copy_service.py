@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -13,10 +14,13 @@ from copies import (
     Copy,
     await_version,
     copy,
+    hung,
     make,
     make_version,
+    need_local_disk,
     noise,
     picture,
+    wait_for,
 )
 
 pytestmark = pytest.mark.usefixtures("copying")
@@ -57,6 +61,24 @@ def test_a_late_rank_leaves_alone_what_another_has_written_at_its_destination():
             victim.send_signal(signal.SIGCONT)
         job.finish().assert_complete()
     assert (picture("one"), sum(job.column("files_written"))) == (picture("src"), 3)
+
+
+def test_a_late_rank_waits_for_one_that_deletes_around_its_destination():
+    need_local_disk()
+    make_version("1")
+    shutil.copytree("src", "one/two")
+    os.makedirs("one/b")
+    os.utime("one/two", (0, 0))
+    with Copy("src", "one") as job:
+        job.own_options = {1: ["--delete"]}
+        with job.signalled(1, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY) as deleter, hung(deleter):
+            job.command = [str(job.program), "src", "one/two"]
+            job.start(2, COPPICE_JOIN="on")
+            # Its claim has come and gone.
+            wait_for(lambda: os.stat("one/two").st_mtime > 0 and len(os.listdir("one/two")) == 2)
+        job.size = 3
+        job.finish().assert_complete()
+    assert picture("one/two") == picture("src")
 
 
 def test_a_rerun_takes_from_the_site_what_one_of_its_hosts_lacks():

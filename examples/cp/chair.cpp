@@ -150,6 +150,12 @@ void chair::tend_gate() {
 
 void chair::open_gate(const std::vector<int>& there) {
   const query gate = std::exchange(gate_, static_cast<query>(static_cast<int>(gate_) + 1));
+  const auto writes = [](const auto& each) { return each.second.said.writes; };
+  if (gate == query::ballot && std::ranges::any_of(ranks_, writes)) {
+    // A late rank has overtaken them, and only an inquiry shows who shares its destination.
+    for (const int rank : there) ranks_.at(rank).is_late = true;
+    return;
+  }
   std::map<int, std::uint64_t> numbers;
   for (const int rank : there) numbers[rank] = ranks_.at(rank).waits.value_or(question{}).number;
   if (gate == query::inspected) {
@@ -222,8 +228,8 @@ void chair::hear_sighting(int rank, const letter& came) {
   const status& writer = ranks_.at(rank).said;
   answer& result = inquiry_->result;
   if (seen == sighting::above && result.what == ruling::go_on) result.what = ruling::encloses;
-  if (seen != sighting::here || result.what == ruling::disagreed) return;
-  if (writer.terms != ranks_.at(inquiry_->asker).said.terms) {
+  if (seen < sighting::here || result.what == ruling::disagreed) return;
+  if (seen == sighting::here && writer.terms != ranks_.at(inquiry_->asker).said.terms) {
     result.what = ruling::disagreed;
   } else if (writer.reached == stage::working) {
     result = {ruling::follow, static_cast<std::uint64_t>(writer.number)};

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -55,16 +56,24 @@ class candidacy {
         name_(claim_name(top_name_, token)) {
     me.place->check_not_refused(0);
     if (!me.replaces_top) top_ = make_directory(*me.place, -1, 0);
-    claim_.emplace(top_ ? top_.get() : me.place->outside(), name_).make(number);
+    directory_ = top_ ? top_.get() : me.place->outside();
+    claim_.emplace(directory_, name_).make(number);
   }
 
   std::optional<int> winner() const { return claim_ ? claim_->winner() : std::nullopt; }
-  std::string names() const { return packed(name_, top_name_); }
+
+  std::string names() const {
+    std::error_code unknown;
+    const std::filesystem::path path =
+        std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(directory_), unknown);
+    return packed(name_, top_name_, path.native());
+  }
 
  private:
   std::string top_name_;
   std::string name_;
   descriptor top_;
+  int directory_ = -1;
   std::optional<writer_claim> claim_;
 };
 
@@ -115,15 +124,31 @@ void choose_alone(chair_line& chair, const candidate& me, rank_report& report) t
 
 }  // namespace
 
-seat::seat(const destination& place)
-    : outside_(try_open(place.outside(), ".", O_PATH)), top_name_(place.name_of(0)) {}
+seat::seat(const destination& place, bool clears)
+    : outside_(try_open(place.outside(), ".", O_PATH)),
+      top_name_(place.name_of(0)),
+      clears_(clears) {}
+
+/// The two may have mounted it in different places, so each end of the path is tried.
+bool seat::holds(const std::string& claim, std::string_view path) const {
+  for (std::size_t start = path.find('/'); start != std::string_view::npos;
+       start = path.find('/', start + 1)) {
+    const std::string way = top_name_ + std::string(path.substr(start)) + "/" + claim;
+    if (try_open(outside_.get(), way, O_PATH)) return true;
+  }
+  return false;
+}
 
 sighting seat::look_for(const std::string& names) const try {
   std::string claim;
   std::string top;
-  unpack(names, claim, top);
+  std::string path;
+  unpack(names, claim, top, path);
   if (top == top_name_ && status_at(outside_.get(), claim)) return sighting::here;
   descriptor level = try_open(outside_.get(), top_name_, O_PATH | O_DIRECTORY);
+  if (clears_ && level && ((top != "." && status_at(level.get(), claim)) || holds(claim, path))) {
+    return sighting::beneath;
+  }
   sighting found = level ? sighting::here : sighting::above;
   if (!level) level = try_open(outside_.get(), ".", O_PATH);
   for (; level; found = sighting::above) {
@@ -146,7 +171,8 @@ sighting seat::look_for(const std::string& names) const try {
 
 void choose_writer(chair_line& chair, const candidate& me, std::uint64_t token,
                    rank_report& report) {
-  chair.stand(me.place ? std::make_shared<seat>(*me.place) : nullptr, me.terms);
+  chair.stand(me.place ? std::make_shared<seat>(*me.place, me.extra != nullptr) : nullptr,
+              me.terms);
   const bool is_settled = !chair.is_late && choose_together(chair, me, token, report);
   if (!is_settled && me.place) choose_alone(chair, me, report);
   if (report.written_by == report.number) chair.write();

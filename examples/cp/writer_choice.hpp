@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "destination.hpp"
 #include "digest.hpp"
@@ -20,19 +21,29 @@ struct candidate {
 };
 
 /// Of a claim, from a destination.
-enum class sighting : std::uint8_t { nowhere, here, above };
+enum class sighting : std::uint8_t {
+  nowhere,
+  above,
+  here,
+  beneath,  // where the writer would take it away, so the late rank has to wait for that one too
+};
 
 /// Where a rank writes, for it to tell a late one whether they share that.
 class seat {
  public:
-  explicit seat(const destination& place);
+  /// It `clears` if it deletes or switches.
+  seat(const destination& place, bool clears);
 
-  /// `names` are those of the claim and of its top, which is "." if it lies inside that.
+  /// `names` are those of the claim and of its top, which is "." if it lies inside that, and the
+  /// path of its directory.
   sighting look_for(const std::string& names) const;
 
  private:
+  bool holds(const std::string& claim, std::string_view path) const;
+
   descriptor outside_;
   std::string top_name_;
+  bool clears_;
 };
 
 /// Sets the report's `written_by`, or else its `error`. Every rank calls it.
