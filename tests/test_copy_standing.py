@@ -40,10 +40,10 @@ class Standing(Copy):
         for rank in range(self.size):
             self.launch(rank)
 
-    def publish(self, version, source="src"):
+    def publish(self, version, *options, source="src"):
         make_version(version)
         run = subprocess.run(
-            [self.program, "--publish", "--delete", source],
+            [self.program, "--publish", "--delete", *options, source],
             env={**clean_environment(), **self.env},
             capture_output=True,
             text=True,
@@ -197,3 +197,14 @@ def test_two_receivers_that_were_given_one_rank_both_get_each_version():
         assert job.publish("2") == COMPLETE
         assert job.column("path") == ["one", "two", "twin"]
     assert picture("two") == picture("twin") == picture("src")
+
+
+def test_a_receiver_that_was_started_in_its_destination_follows_a_switch():
+    os.mkdir("one")
+    with Standing("other") as job:
+        job.command = ["env", "-C", "one", str(job.program), "--stay", "-", "."]
+        job.start(1, COPPICE_JOIN="on")
+        assert job.publish("1", "--atomic") == COMPLETE
+        assert first_verdict(job.ranks[1]).endswith("is in place\n")
+        assert job.publish("2") == COMPLETE
+    assert picture("one") == picture("src")

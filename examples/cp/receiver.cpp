@@ -87,10 +87,11 @@ void receiver::check_offer() const {
 }
 
 void receiver::examine() {
-  // A switch may take the working directory away, and another attempt may follow it.
-  destination& place = place_.emplace(
-      options_.atomic ? (asked_.directory / asked_.destination).native() : asked_.destination,
-      tree_, options_.atomic);
+  // A switch may take the working directory away, and another attempt or version may follow it.
+  destination& place = place_.emplace(options_.atomic || asked_.stays
+                                          ? (asked_.directory / asked_.destination).native()
+                                          : asked_.destination,
+                                      tree_, options_.atomic);
   if (options_.deletes || options_.atomic) extra_.emplace(place, filters_, options_.atomic);
   if (options_.atomic) stage_.emplace(place);
 }
