@@ -120,7 +120,8 @@ outcome subscriber::copy(intake& coming, rank_report& report) {
     coming.rest();
     const std::optional<outcome> theirs = await_writer(coming, report.written_by);
     // A late rank's claim may have disturbed the writer's last touches, so it looks for itself.
-    if (theirs && !line.is_late) return *theirs;
+    // So does one that alone was told to flush.
+    if (theirs && !line.is_late && (told.options.sync || !asked_.options.sync)) return *theirs;
     report = blank;
   }
 }
