@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import pty
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -377,6 +378,22 @@ def test_a_job_may_start_without_a_rank():
         assert job.finish(0, 2).codes == [PARTIAL, COMPLETE], job.texts
     assert job.column("status") == ["missed", "complete"]
     assert picture("two") == picture("src")
+
+
+def test_a_tree_with_more_blocks_than_memory_can_track_is_refused():
+    os.mkdir("src")
+    try:
+        for name in range(256):
+            with open(f"src/{name}", "wb") as sparse:
+                sparse.truncate(15 << 40)
+    except OSError:
+        pytest.skip("this file system has no files so large")
+    if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") > 700 << 30:
+        pytest.skip("this host has the memory")
+    run = copy("src", "one")
+    shutil.rmtree("src")
+    assert (run.codes, os.listdir()) == ([FAILED, FAILED], [])
+    assert "need more memory" in run.summary["source"]["error"]
 
 
 def test_a_missing_source_fails_all_and_makes_nothing():

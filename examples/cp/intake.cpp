@@ -64,6 +64,7 @@ const listing& intake::await_listing() {
   told_ = listing::decode(listing_);
   if (!told_.error.empty()) return told_;
   tree_ = manifest::decode(std::exchange(told_.tree, {}));
+  check_fits_in_memory(tree_);
   renumber(tree_, told_.accounts);
   auto plan = std::make_unique<chunk_plan>(tree_, head_.listing_size);
   if (plan->chunks() != head_.chunks) throw bad_manifest("it is of another version of coppice-cp");

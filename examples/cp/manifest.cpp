@@ -10,6 +10,8 @@
 //   of a hard link: the index of its file
 #include "manifest.hpp"
 
+#include <unistd.h>
+
 #include <limits>
 #include <utility>
 
@@ -192,6 +194,15 @@ manifest manifest::decode(std::string_view bytes) {
     result.add(std::move(next), depth);
   } while (!bytes.empty());
   return result;
+}
+
+void check_fits_in_memory(const manifest& tree) {
+  constexpr std::uint64_t for_each_block = 50;
+  const auto memory = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) *
+                      static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
+  if (tree.blocks() <= memory / for_each_block) return;
+  throw bad_manifest("its " + std::to_string(tree.blocks()) +
+                     " blocks need more memory than this host has");
 }
 
 }  // namespace cp

@@ -119,4 +119,8 @@ class manifest {
   std::uint64_t bytes_ = 0;
 };
 
+/// Sparse files can have more blocks than any machine has room to keep track of. Throws
+/// bad_manifest.
+void check_fits_in_memory(const manifest& tree);
+
 }  // namespace cp

@@ -66,7 +66,7 @@ listing publisher::list_source() {
           "nothing was copied, since this is the only rank: start one on each machine");
     }
     source_ = std::make_shared<source>(asked_);
-  } catch (const file_error& failure) {
+  } catch (const std::runtime_error& failure) {
     const lock held(mutex_);
     all_.ranks[0].error = failure.what();
     told.error = all_.ranks[0].path + ": " + failure.what();

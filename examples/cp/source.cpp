@@ -59,6 +59,7 @@ source::source(const settings& asked)
   versions_.push_back(version::of(status));
   if (S_ISDIR(status.st_mode)) list_beneath_top();
   first_names_.clear();
+  check_fits_in_memory(tree_);
 }
 
 std::pair<int, std::string> source::location_of(std::size_t index) {

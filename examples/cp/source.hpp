@@ -54,7 +54,7 @@ class source {
     std::size_t file_index_ = 0;
   };
 
-  /// Lists the tree, and reads no file. Throws file_error if there is nothing to copy.
+  /// Lists the tree, and reads no file. Throws file_error or bad_manifest if it cannot be copied.
   explicit source(const settings& asked);
   source(const source&) = delete;
   source& operator=(const source&) = delete;
