@@ -40,6 +40,9 @@ class chair {
 
   void hear(int rank, const letter& came);
   void note_heard(int rank);
+  bool has_heard(int rank) const {
+    return ranks_.contains(rank) && ranks_.at(rank).said.process != 0;
+  }
 
   /// Does what has become due.
   void work();

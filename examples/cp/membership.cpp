@@ -180,7 +180,7 @@ void membership::read(era& from, std::vector<letter>& letters) {
       const bool is_doubtful = came.what == topic::silenced || now() < dazed_until_;
       if (is_current && is_doubtful && !is_guest(rank)) doubts_.push_back(now());
       if (is_current) next_circle_ = std::max(next_circle_, now() + 300ms);
-      letters.push_back({topic::lost, 0, static_cast<std::uint64_t>(rank), std::move(came.text)});
+      letters.push_back({came.what, 0, static_cast<std::uint64_t>(rank), std::move(came.text)});
       continue;
     }
     from.heard[came.from] = now();

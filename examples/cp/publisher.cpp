@@ -140,7 +140,12 @@ void publisher::settle_in() {
 }
 
 void publisher::hear(const letter& came) {
-  if (came.what == topic::lost) return chair_.lose(static_cast<int>(came.number), came.text);
+  if (came.what >= topic::lost) {
+    const int rank = static_cast<int>(came.number);
+    // One that left before it said a word may be a publisher, and is as if it had left earlier.
+    const bool is_unknown = stands_ && came.what == topic::lost && !chair_.has_heard(rank);
+    return is_unknown ? chair_.dismiss(rank) : chair_.lose(rank, came.text);
+  }
   if (came.what == topic::guest) return chair_.dismiss(came.from);
   if (came.what == topic::welcome) {
     check_welcome(came);

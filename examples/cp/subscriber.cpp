@@ -236,7 +236,7 @@ void subscriber::adopt(const edition& head) {
 void subscriber::hear(const letter& came) {
   if (came.what == topic::welcome) return check_welcome(came);
   if (came.what == topic::status) return hear_status(came);
-  if (came.what == topic::lost) {
+  if (came.what >= topic::lost) {
     const int rank = static_cast<int>(came.number);
     if (rank == 0) loss_ = came.text;
     others_.erase(rank);
