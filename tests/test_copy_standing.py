@@ -18,6 +18,7 @@ from copies import (
     FAILED,
     NOTE_VERSION,
     PARTIAL,
+    PARTIAL_DATA,
     Copy,
     await_stop,
     await_version,
@@ -132,6 +133,19 @@ def test_a_receiver_that_found_bytes_nowhere_tries_again_when_another_joins():
         job.join("three")
         await_version("1", "two", "three")
     assert picture("two") == picture("src")
+
+
+def test_a_version_that_was_not_switched_to_does_not_keep_out_the_next():
+    versions = PARTIAL_DATA.replace(".part", ".versions")
+    make(".", {"src/data": b"data", f"{versions}/next/{PARTIAL_DATA}": b""})
+    os.chmod(versions, 0o700)
+    with Standing("data") as job:
+        with open(f"{versions}/next/{PARTIAL_DATA}") as partial:
+            fcntl.flock(partial, fcntl.LOCK_EX)
+            assert job.publish("1") == FAILED
+        assert job.column("error") == ["not switched, since the copy is incomplete"]
+        assert job.publish("2") == COMPLETE, job.summary
+    assert picture("data") == picture("src")
 
 
 def test_the_only_receiver_goes_on_after_a_pause():

@@ -35,7 +35,8 @@ destination::destination(const std::string& path, const manifest& tree, bool by_
 
 destination::destination(int directory, std::string name, const manifest& tree)
     : tree_(tree),
-      outside_(checked(::fcntl(directory, F_DUPFD_CLOEXEC, 0), "open its parent directory")),
+      // A duplicate would share a lock on the directory, and keep it.
+      outside_(checked(::openat(directory, ".", O_PATH | O_CLOEXEC), "open its parent directory")),
       top_name_(std::move(name)) {}
 
 void destination::split(std::string path) {
