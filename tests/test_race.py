@@ -36,3 +36,13 @@ def test_a_stock_race_without_the_file(tmp_path, monkeypatch):
     *_, first, second = [e for e in events if e["name"] == "allreduce" and e["pid"] == 0]
     assert "float" in second["args"]["call"]
     assert second["ts"] - first["ts"] - first["dur"] >= 1e6
+
+
+def test_a_race_on_one_host():
+    options = ["--against", "--rounds", "2", "--sizes", "8", "96K", "--loop", "1 ms"]
+    result = run("race/one_host.py", "--ops", "ping-pong", "iallreduce", *options)
+    assert result.returncode == 0, result.stderr
+    rows = [line.strip("| ").split(" | ") for line in result.stdout.splitlines()[2:]]
+    calls = [[call, size] for call in ("ping-pong", "iallreduce") for size in ("8 B", "96 KiB")]
+    assert [row[:2] for row in rows] == calls
+    assert all(float(row[2].replace(",", "")) > 0 for row in rows)

@@ -82,7 +82,23 @@ class gloo_library final : public library {
     gloo::allreduce(options);
   }
 
+  void send(words& data, int to) override {
+    const auto buffer = unbound(data);
+    buffer->send(to, 0);
+    buffer->waitSend();
+  }
+
+  void receive(words& data, int from) override {
+    const auto buffer = unbound(data);
+    buffer->recv(from, 0);
+    buffer->waitRecv();
+  }
+
  private:
+  std::unique_ptr<gloo::transport::UnboundBuffer> unbound(words& data) {
+    return context_->createUnboundBuffer(data.data(), data.size() * sizeof(word));
+  }
+
   template <class Options>
   Options between(words& in, words& out) {
     Options options(context_);

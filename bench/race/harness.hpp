@@ -3,7 +3,8 @@
 //
 // Arguments: COLLECTIVE REPETITIONS SIZE... A size is the whole vector, rounded down to blocks of
 // whole words, two at least. Rank 0 prints a row of CSV for each size. RACE_PAUSE, such as "1 s",
-// stands for the work that a program does before each call.
+// stands for the work that a program does before each call. With RACE_LOOP instead, such as
+// "10 ms", the ranks share a host, and a repetition is a tight loop of calls that lasts so long.
 #pragma once
 
 #include <coppice/detail/base/quantities.hpp>
@@ -47,6 +48,9 @@ struct library {
   virtual void alltoall(words& in, words& out) = 0;
   virtual void reduce(words& in, words& out) = 0;
   virtual void allreduce(words& in, words& out) = 0;
+  virtual void iallreduce(words&, words&) { throw std::runtime_error("it has no requests"); }
+  virtual void send(words& data, int to) = 0;
+  virtual void receive(words& data, int from) = 0;
 };
 
 inline std::string variable(const char* name) {
@@ -98,6 +102,13 @@ struct collective {
   bool only_to_root = false;
 };
 
+/// A round trip between two ranks.
+inline void ping_pong(library& tested, words& in, words& out) {
+  if (tested.rank() == 0) tested.send(in, 1);
+  tested.receive(out, 1 - tested.rank());
+  if (tested.rank() == 1) tested.send(out, 0);
+}
+
 inline const collective& collective_named(std::string_view name) {
   using lib = library;
   static constexpr std::array all{
@@ -124,6 +135,10 @@ inline const collective& collective_named(std::string_view name) {
       collective{.name = "allreduce",
                  .call = [](lib& l, words& in, words& out) { l.allreduce(in, out); },
                  .sums = true},
+      collective{.name = "iallreduce",
+                 .call = [](lib& l, words& in, words& out) { l.iallreduce(in, out); },
+                 .sums = true},
+      collective{.name = "ping-pong", .call = ping_pong},
   };
   for (const collective& candidate : all) {
     if (candidate.name == name) return candidate;
@@ -146,6 +161,7 @@ class trial {
     out_.resize(block_ * (kind.joins_output ? blocks : 1));
   }
 
+  library& tested() const { return tested_; }
   std::size_t bytes() const { return std::max(in_.size(), out_.size()) * sizeof(word); }
 
   void fill() {
@@ -216,8 +232,29 @@ inline timing measure(trial& subject, meeting& all, std::size_t repetitions) {
     (round == 0 ? result.first_seconds : result.seconds.emplace_back()) =
         std::chrono::duration<double>(taken).count();
   }
-  result.correct = all.largest(result.correct ? 0 : 1) == 0;
-  std::ranges::sort(result.seconds);
+  return result;
+}
+
+/// The slowest rank's time for each call of a loop. The loops that are too short warm it up.
+inline timing measure_in_loops(trial& subject, meeting& all, std::size_t repetitions) {
+  const clock::duration least = coppice::detail::parse_duration(variable("RACE_LOOP"));
+  timing result;
+  for (std::int64_t calls = 1; result.seconds.size() < repetitions;) {
+    subject.fill();
+    subject.tested().barrier();
+    const clock::time_point start = clock::now();
+    for (std::int64_t call = 0; call < calls; ++call) subject.run();
+    const clock::duration taken(all.largest((clock::now() - start).count()));
+    result.correct = subject.correct() && result.correct;
+    const double each = std::chrono::duration<double>(taken).count() / static_cast<double>(calls);
+    if (result.first_seconds == 0) {
+      result.first_seconds = each;
+    } else if (taken >= least) {
+      result.seconds.push_back(each);
+    } else {
+      calls *= std::clamp<std::int64_t>(2 * least / taken, 2, 1000);
+    }
+  }
   return result;
 }
 
@@ -235,13 +272,17 @@ inline void check_placement(const library& tested) {
 
 inline void run(library& tested, const std::vector<std::string>& arguments) {
   if (arguments.size() < 3) throw std::runtime_error("usage: COLLECTIVE REPETITIONS SIZE...");
-  check_placement(tested);
+  const bool loops = std::getenv("RACE_LOOP") != nullptr;
+  if (!loops) check_placement(tested);
   meeting all(tested);
   const collective& kind = collective_named(arguments[0]);
   for (std::size_t i = 2; i < arguments.size(); ++i) {
     trial subject(tested, kind, coppice::detail::parse_size(arguments[i]));
-    const timing result = measure(subject, all, std::max(1, std::stoi(arguments[1])));
+    timing result =
+        (loops ? measure_in_loops : measure)(subject, all, std::max(1, std::stoi(arguments[1])));
+    result.correct = all.largest(result.correct ? 0 : 1) == 0;
     if (tested.rank() != 0) continue;
+    std::ranges::sort(result.seconds);
     const std::vector<double>& times = result.seconds;
     std::printf("result,%zu,%zu,%.6g,%.6g,%.6g,%.6g,%ju,%d\n", subject.bytes(), times.size(),
                 (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2, times.front(),

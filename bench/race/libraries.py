@@ -28,6 +28,15 @@ exec {enter} "$host" sh -c "$*"
 """
 
 
+def _pinned(number: str, ranks: int) -> list[str]:
+    """Gives each rank a core of its own, if there are enough. `number` is its rank's variable."""
+    cores = sorted(os.sched_getaffinity(0))
+    if ranks > len(cores):
+        return []
+    script = f'cores=({" ".join(map(str, cores))}); exec taskset -c "${{cores[{number}]}}" "$@"'
+    return ["bash", "-c", script, "bash"]
+
+
 @dataclass(frozen=True)
 class Library:
     """One whose ranks find each other through the testbed's variables."""
@@ -39,6 +48,12 @@ class Library:
         self, bed: Testbed, env: Mapping[str, str], arguments: Sequence[str]
     ) -> list[list[str]]:
         return bed.on_every_rank(self._rank(env, arguments))
+
+    def on_this_host(
+        self, ranks: int, env: Mapping[str, str], arguments: Sequence[str]
+    ) -> list[str]:
+        launch = [str(built("bench/command/coppice")), "run", "-n", str(ranks)]
+        return [*launch, *_pinned("RANK", ranks), *self._rank(env, arguments)]
 
     def _rank(self, env: Mapping[str, str], arguments: Sequence[str]) -> list[str]:
         """An empty value removes the variable."""
@@ -63,6 +78,16 @@ class Mpi(Library):
         script = bed.write("rank", f"#!/bin/sh\nexec {rank}\n")
         return [bed.on(hosts[0], ["env", f"TMPDIR={bed.folder}", *launch, script])]
 
+    def on_this_host(
+        self, ranks: int, env: Mapping[str, str], arguments: Sequence[str]
+    ) -> list[str]:
+        launch = [str(self.launcher), "-n", str(ranks)]
+        if self.kind == "openmpi":
+            launch += ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+        number = "PMI_RANK" if self.kind == "mpich" else "OMPI_COMM_WORLD_RANK"
+        local = {"UCX_TLS": "sm,self", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+        return [*launch, *_pinned(number, ranks), *self._rank({**local, **env}, arguments)]
+
     def _options(self, hostfile: str, shell: str) -> list[str]:
         if self.kind == "mpich":
             return ["-f", hostfile, "-launcher", "rsh", "-launcher-exec", shell]
@@ -81,6 +106,12 @@ class Mpi(Library):
         return env | mca(
             pml="ob1", btl="tcp,self", btl_tcp_if_include=DEVICE, osc="^ucx", mpi_yield_when_idle=0
         )
+
+
+def rows_in(output: str) -> list[list[str]]:
+    """The harness's results, among what else was printed."""
+    lines = output.replace("\0", "").splitlines()
+    return [line.split(",")[1:] for line in lines if line.startswith("result,")]
 
 
 def _compile(compiler: str | Path, source: str, name: str, *libraries: str) -> Path:

@@ -59,6 +59,20 @@ class mpi_library final : public library {
     MPI_Allreduce(in.data(), out.data(), count(in), word_, MPI_SUM, world_);
   }
 
+  void iallreduce(words& in, words& out) override {
+    MPI_Request started = MPI_REQUEST_NULL;
+    MPI_Iallreduce(in.data(), out.data(), count(in), word_, MPI_SUM, world_, &started);
+    MPI_Wait(&started, MPI_STATUS_IGNORE);
+  }
+
+  void send(words& data, int to) override {
+    MPI_Send(data.data(), count(data), word_, to, 1, world_);
+  }
+
+  void receive(words& data, int from) override {
+    MPI_Recv(data.data(), count(data), word_, from, 1, world_, MPI_STATUS_IGNORE);
+  }
+
  private:
   static int count(const words& data) { return static_cast<int>(data.size()); }
 

@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "testbed"))
 
 from conditions import add_options, chosen
 from layout import Layout, load
-from libraries import Libraries, Library
+from libraries import Libraries, Library, rows_in
 from programs import BUILD, TestbedError, built, output_of
 from results import Result, table, write_csv, write_plot
 from settings import COLLECTIVES, DEFAULTS, MAIN_COLLECTIVES, Setting, recorded_winners, settings
@@ -112,9 +112,7 @@ class Race:
             commands = library.commands(bed, env, [collective, str(self._args.repetitions), *sizes])
             status = bed.run(commands, self._args.timeout, output)
             output.seek(0)
-            lines = output.read().replace("\0", "").splitlines()
-            rows = [line.split(",")[1:] for line in lines if line.startswith("result,")]
-            return rows, bed.counters().late_share, status
+            return rows_in(output.read()), bed.counters().late_share, status
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -58,7 +58,7 @@ def _ms(seconds: float) -> str:
     return f"{seconds * 1e3:.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
 
 
-def _size(size: int) -> str:
+def size_text(size: int) -> str:
     for unit, name in ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")):
         if size >= unit:
             return f"{size / unit:.4g} {name}"
@@ -96,7 +96,9 @@ def table(results: Sequence[Result]) -> str:
     rows = [head, ["---"] * 2 + ["--:"] * (len(head) - 2)]
     for (network, collective), by_size in _heats(results).items():
         name = network.replace("|", r"\|")
-        rows += [[name, collective, _size(size), *_cells(heat)] for size, heat in by_size.items()]
+        rows += [
+            [name, collective, size_text(size), *_cells(heat)] for size, heat in by_size.items()
+        ]
     ours = next((result.conditions for result in results if result.setting == "coppice"), "")
     lines = [f"Milliseconds, on an emulated network{ours and f', with `{ours}`'}.", ""]
     return "\n".join(lines + [f"| {' | '.join(row)} |" for row in rows]) + "\n"
@@ -136,7 +138,7 @@ def write_plot(results: Sequence[Result], path: Path) -> None:
             colour, marks, width = styles[name]
             [legend[name]] = axes.loglog([*curve], [*curve.values()], marks, c=colour, lw=width)
         axes.set_title(f"{collective} on {network} (emulated)", parse_math=False)
-        axes.set_xticks([*by_size], [*map(_size, by_size)], rotation=30)
+        axes.set_xticks([*by_size], [*map(size_text, by_size)], rotation=30)
         axes.set_xticks([], minor=True)
         axes.set_ylabel("ms")
     figure.legend(legend.values(), legend.keys(), loc="outside right upper")
