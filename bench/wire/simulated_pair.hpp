@@ -9,7 +9,6 @@
 
 #include <array>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,8 +36,9 @@ class simulated_pair {
     for (const int number : {0, 1}) {
       for (int rail = 0; rail < given.nics; ++rail)
         ranks_[number].nics[rail]->other_end = ranks_[1 - number].nics[rail];
-      ranks_[number].comm.emplace(coppice::detail::job_group::of_job(
-          number, net, {}, std::make_unique<pipes>(*this, number)));
+      ranks_[number].comm =
+          std::make_unique<coppice::communicator>(coppice::detail::job_group::of_job(
+              number, net, {}, std::make_unique<pipes>(*this, number)));
     }
   }
 
@@ -68,7 +68,7 @@ class simulated_pair {
     processor host;
     std::vector<simulated_nic*> nics;
     std::unique_ptr<coppice::detail::fabric_transport> carrier;
-    std::optional<coppice::communicator> comm;
+    std::unique_ptr<coppice::communicator> comm;
     bool has_closed = false;
   };
 

@@ -20,7 +20,10 @@ namespace conformance = detail::conformance;
 class dark_port {
  public:
   dark_port(io::event_loop& loop, io::endpoint behind)
-      : with_(loop), behind_(std::move(behind)), watch_(loop, [this](auto) { pass_on(); }) {
+      : with_(loop),
+        behind_(std::move(behind)),
+        watch_(loop, [this](auto) { pass_on(); }),
+        workers_(loop, 1) {
     set_deaf(socket_.get(), true);
     watch_.set(socket_.get(), EPOLLIN);
   }
@@ -43,14 +46,14 @@ class dark_port {
     };
     splices_.emplace_back(
         std::array{side(io::accept(socket_.get(), result)), side(std::move(onward))}, nullptr,
-        scratch_, [] {});
+        workers_, [] {});
   }
 
   io::context with_;
   io::endpoint behind_;
   detail::owned_descriptor socket_ = listen_on_loopback();
   io::watch watch_;
-  std::vector<std::byte> scratch_ = std::vector<std::byte>(65536);
+  io::worker_pool workers_;
   std::list<detail::gateways::splice> splices_;
 };
 
