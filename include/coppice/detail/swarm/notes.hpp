@@ -18,13 +18,14 @@ struct note {
     have,        // a run of chunks
     lack,        // a chunk after all
     introduced,  // all that the sender began with has been named
-    seek,        // a chunk of which there was only one copy
+    seek,        // a chunk that only one other site had
     rest,        // 1 if it takes no duties for now, or else 0
     complete,
     failed,
     // For neighbours.
     claim,
     release,
+    seek_near,  // a chunk that only one neighbour had
     // For one rank.
     confirm,  // how many of its claims have been heard
     parts,    // the two numbers say what the next request asks for of its chunk
@@ -45,7 +46,7 @@ struct note {
 
   std::uint64_t number() const { return std::uint64_t{first} << 32U | count; }
 
-  bool is_for_neighbours() const { return what == verb::claim || what == verb::release; }
+  bool is_for_neighbours() const { return what >= verb::claim && what <= verb::seek_near; }
 
   bool names_chunks() const {
     return what == verb::have || what == verb::lack || is_for_neighbours() || what == verb::seek ||

@@ -14,6 +14,7 @@
 #include <coppice/units.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -44,7 +45,7 @@ struct picker_settings {
 };
 
 struct decision {
-  enum class verb : std::uint8_t { request, claim, release, seek };
+  enum class verb : std::uint8_t { request, claim, release, seek, seek_near };
 
   verb what = verb::request;
   chunk_id chunk = 0;
@@ -58,7 +59,7 @@ class picker {
         census_(how_.chunks, how_.me, how_.site_of),
         pending_(how_.chunks),
         wanted_(how_.chunks),
-        sought_(how_.chunks),
+        sought_{chunk_set(how_.chunks), chunk_set(how_.chunks)},
         random_(how_.me) {
     for (const picker_settings::site& each : how_.sites)
       routes_.push_back({{2, each.round_trip}, each.first_wait});
@@ -99,7 +100,8 @@ class picker {
   void forgo(chunk_id chunk) { wanted_.remove(chunk); }
 
   /// Another rank has asked for the only copy, so the source had better give out something else.
-  void seek(chunk_id chunk) { sought_.add(chunk); }
+  /// What goes to a neighbour of the source has not left their site, so the two count apart.
+  void seek(chunk_id chunk, bool near) { sought(near).add(chunk); }
 
   /// It may be this rank.
   void rest(int rank, bool rests) { sources_[rank].rests = rests; }
@@ -245,6 +247,7 @@ class picker {
     duration due;
   };
 
+  chunk_set& sought(bool near) { return sought_[near ? 1 : 0]; }
   int own_site() const { return census_.site_of(how_.me); }
   const std::vector<int>& locals() const { return census_.members(own_site()); }
   duration limit_of(const route& way) const { return how_.patience + 4 * way.usual_wait; }
@@ -393,8 +396,9 @@ class picker {
     if (from.requests.empty()) from.waits_since = now_;
     from.requests.push_back({chunk});
     decisions_.push_back({decision::verb::request, chunk, rank});
-    if (how_.on_demand && copies_of(chunk, is_near(rank)) == 1 && sought_.add(chunk))
-      decisions_.push_back({decision::verb::seek, chunk});
+    const bool near = is_near(rank);
+    if (how_.on_demand && copies_of(chunk, near) == 1 && sought(near).add(chunk))
+      decisions_.push_back({near ? decision::verb::seek_near : decision::verb::seek, chunk});
   }
 
   void fill_windows() {
@@ -460,7 +464,7 @@ class picker {
     const std::uint64_t away = !near && home_of(chunk) != how_.me ? 1 : 0;
     const std::uint64_t copies = copies_of(chunk, near);
     if (!how_.on_demand) return {2 * copies + away, mix(random_, chunk)};
-    return {copies > 1 || sought_.contains(chunk) ? 1 : 0,
+    return {copies > 1 || sought_[near ? 1 : 0].contains(chunk) ? 1 : 0,
             chunk + away * scatter + mix(how_.me, chunk) % scatter};
   }
 
@@ -493,7 +497,7 @@ class picker {
   census census_;
   chunk_set pending_;  // bid for, or asked for and counted on
   chunk_set wanted_;
-  chunk_set sought_;
+  std::array<chunk_set, 2> sought_;  // from other sites, and from neighbours
   std::vector<source> sources_;
   std::vector<route> routes_;
   std::vector<bid> bids_;

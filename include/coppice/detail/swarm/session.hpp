@@ -225,7 +225,8 @@ class session {
       case verb::introduced:
         return picker_.introduce(from.rank);
       case verb::seek:
-        return picker_.seek(said.first);
+      case verb::seek_near:
+        return picker_.seek(said.first, said.what == verb::seek_near);
       case verb::rest:
         return picker_.rest(from.rank, said.first != 0);
       case verb::complete:
@@ -411,6 +412,8 @@ class session {
         from.notes.push_back({verb::request, each.chunk});
       } else if (each.what == decision::verb::seek) {
         journal_.add({verb::seek, each.chunk});
+      } else if (each.what == decision::verb::seek_near) {
+        journal_.add({verb::seek_near, each.chunk});
       } else {
         journal_.add(
             {each.what == decision::verb::claim ? verb::claim : verb::release, each.chunk});
