@@ -30,18 +30,30 @@ picker_settings settings_at(int me, chunk_id chunks, const std::vector<int>& sit
 /// A picker for each rank. The ranks of two sites share one link each way, which serves in order.
 class swarm_model {
  public:
-  /// `rates` are in chunks a second, from row to column.
-  swarm_model(chunk_id chunks, std::vector<int> site_of, std::vector<std::vector<int>> rates)
-      : site_of_(std::move(site_of)), rates_(std::move(rates)), ranks_(site_of_.size()) {
-    for (int rank = 0; rank < size(); ++rank)
-      pickers_.emplace_back(settings_at(rank, chunks, site_of_));
+  /// `rates` are in chunks a second, from row to column. With a `window`, ranks fetch on demand, so
+  /// many ahead of the first that they lack.
+  swarm_model(chunk_id chunks, std::vector<int> site_of, std::vector<std::vector<int>> rates,
+              chunk_id window = 0)
+      : site_of_(std::move(site_of)),
+        rates_(std::move(rates)),
+        ranks_(site_of_.size()),
+        window_(window) {
+    for (int rank = 0; rank < size(); ++rank) {
+      picker_settings settings = settings_at(rank, chunks, site_of_);
+      settings.on_demand = window > 0;
+      pickers_.emplace_back(settings);
+    }
   }
+
+  duration news_delay{0};  // between sites, where news waits behind chunks
 
   struct member {
     duration freezes = coppice::forever;
     duration each_write{0};
     duration free_at{0};
     std::uint32_t claims = 0;
+    chunk_id front = 0;
+    chunk_id wanted = 0;
   };
 
   member& operator[](int rank) { return ranks_[rank]; }
@@ -77,16 +89,31 @@ class swarm_model {
   void tell(int from, const std::function<void(picker&)>& news) {
     for (int to = 0; to < size(); ++to) {
       if (to == from) continue;
-      events_.emplace(now_ + latency(from, to), [=, this] {
+      const duration delay = site_of_[from] == site_of_[to] ? 0s : news_delay;
+      events_.emplace(now_ + latency(from, to) + delay, [=, this] {
         pickers_[to].hear(from);
         news(pickers_[to]);
       });
     }
   }
 
+  void slide_window(picker& choice, member& one) const {
+    const chunk_id chunks = choice.mine().size();
+    while (one.front < chunks && choice.mine().contains(one.front)) ++one.front;
+    while (one.wanted < std::min(chunks, one.front + window_)) choice.want(one.wanted++);
+  }
+
   void take_turn(int rank) {
     if (now_ % 250ms == 0ms) tell(rank, [](picker& /*to*/) {});
+    if (window_ > 0) slide_window(pickers_[rank], ranks_[rank]);
     for (const decision& next : pickers_[rank].decide()) {
+      if (next.what == decision::verb::seek || next.what == decision::verb::seek_near) {
+        const bool near = next.what == decision::verb::seek_near;
+        tell(rank, [=](picker& to) {
+          if (!near || to.is_near(rank)) to.seek(rank, next.chunk, near);
+        });
+        continue;
+      }
       if (next.what == decision::verb::request) {
         events_.emplace(now_ + latency(rank, next.source),
                         [=, this] { serve(next.source, rank, next.chunk); });
@@ -128,6 +155,7 @@ class swarm_model {
   std::vector<int> site_of_;
   std::vector<std::vector<int>> rates_;
   std::vector<member> ranks_;
+  chunk_id window_;
   std::vector<picker> pickers_;
   std::multimap<duration, std::function<void()>> events_;
   std::map<std::pair<int, int>, duration> links_free_at_;
@@ -156,6 +184,18 @@ TEST_CASE("picker: sites relay for each other, so that a broadcast nears the bou
   job.give(0, 0, 1000);
   CHECK(job.run({1, 2, 3, 4, 5, 6}) < 1.4 * 1000 / 300);
   for (const int site : {1, 2, 3}) CHECK(job.entered(site) == 1000);
+}
+
+TEST_CASE("picker: on demand too a source sends each chunk about once, though news is slow") {
+  const auto time_with = [](const std::vector<int>& from_source) {
+    swarm_model job(1000, {0, 0, 1, 1, 2, 2, 3, 3},
+                    {from_source, {1, local, 50, 50}, {1, 50, local, 50}, {1, 50, 50, local}}, 192);
+    job.news_delay = 100ms;
+    job.give(0, 0, 1000);
+    return job.run({1, 2, 3, 4, 5, 6, 7});
+  };
+  CHECK(time_with({local, 25, 25, 25}) < 1.15 * 1000 / 75);
+  CHECK(time_with({local, 45, 25, 5}) < 1.3 * 1000 / 75);
 }
 
 TEST_CASE("picker: a rank that is frozen or slow delays only itself") {

@@ -11,10 +11,10 @@
 #include <coppice/detail/swarm/census.hpp>
 #include <coppice/detail/swarm/chunk_set.hpp>
 #include <coppice/detail/swarm/request_window.hpp>
+#include <coppice/detail/swarm/reservations.hpp>
 #include <coppice/units.hpp>
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -59,7 +59,8 @@ class picker {
         census_(how_.chunks, how_.me, how_.site_of),
         pending_(how_.chunks),
         wanted_(how_.chunks),
-        sought_{chunk_set(how_.chunks), chunk_set(how_.chunks)},
+        far_(how_.chunks, how_.me),
+        near_(how_.chunks, how_.me),
         random_(how_.me) {
     for (const picker_settings::site& each : how_.sites)
       routes_.push_back({{2, each.round_trip}, each.first_wait});
@@ -99,9 +100,9 @@ class picker {
 
   void forgo(chunk_id chunk) { wanted_.remove(chunk); }
 
-  /// Another rank has asked for the only copy, so the source had better give out something else.
+  /// It means to fetch the only copy, so the source had better give out something else.
   /// What goes to a neighbour of the source has not left their site, so the two count apart.
-  void seek(chunk_id chunk, bool near) { sought(near).add(chunk); }
+  void seek(int rank, chunk_id chunk, bool near) { (near ? near_ : far_).hear(rank, chunk); }
 
   /// It may be this rank.
   void rest(int rank, bool rests) { sources_[rank].rests = rests; }
@@ -247,7 +248,6 @@ class picker {
     duration due;
   };
 
-  chunk_set& sought(bool near) { return sought_[near ? 1 : 0]; }
   int own_site() const { return census_.site_of(how_.me); }
   const std::vector<int>& locals() const { return census_.members(own_site()); }
   duration limit_of(const route& way) const { return how_.patience + 4 * way.usual_wait; }
@@ -396,9 +396,6 @@ class picker {
     if (from.requests.empty()) from.waits_since = now_;
     from.requests.push_back({chunk});
     decisions_.push_back({decision::verb::request, chunk, rank});
-    const bool near = is_near(rank);
-    if (how_.on_demand && copies_of(chunk, near) == 1 && sought(near).add(chunk))
-      decisions_.push_back({near ? decision::verb::seek_near : decision::verb::seek, chunk});
   }
 
   void fill_windows() {
@@ -427,7 +424,7 @@ class picker {
     route& way = routes_[site];
     if (way.window.fullness(way.load, now_) > 1) return false;
     for (int rank = least_busy(site); rank >= 0; rank = least_busy(site)) {
-      const std::optional<chunk_id> chunk = rarest_at(rank);
+      const std::optional<chunk_id> chunk = how_.on_demand ? next_at(rank) : rarest_at(rank);
       if (!chunk) continue;
       ++way.load;
       take_on(rank, *chunk);
@@ -457,15 +454,39 @@ class picker {
     return near ? census_.copies(chunk) : census_.spread(chunk);
   }
 
+  /// It has one copy, which no rank means to fetch.
+  bool is_fresh(chunk_id chunk, bool near) const {
+    return copies_of(chunk, near) <= 1 && !(near ? near_ : far_).is_named(chunk);
+  }
+
+  /// On demand. Twice as many chunks are reserved as are under way, so each waits for twice as
+  /// long as a request takes, in which its rivals are heard.
+  std::optional<chunk_id> next_at(int rank) {
+    const bool near = is_near(rank);
+    reservations& book = near ? near_ : far_;
+    book.drop_if([&](chunk_id chunk) {
+      return !is_wanted(chunk) || copies_of(chunk, near) > 1 ||
+             (!near && census_.covered().contains(chunk));
+    });
+    std::optional<chunk_id> best = rarest_at(rank);
+    for (; best && is_fresh(*best, near) && book.waiting() <= 2 * sources_[rank].load() + 1;
+         best = rarest_at(rank)) {
+      book.reserve(*best);
+      decisions_.push_back({near ? decision::verb::seek_near : decision::verb::seek, *best});
+    }
+    const auto reserved = book.take([&](chunk_id chunk) { return held(rank).contains(chunk); });
+    return reserved ? reserved : best;
+  }
+
   /// The least goes first. On demand, that is an only copy, or else one of the first few: ranks
   /// that choose at the same moment should not all choose the same.
   std::pair<std::uint64_t, std::uint64_t> score_of(chunk_id chunk, bool near) const {
     constexpr std::uint64_t scatter = 32;
     const std::uint64_t away = !near && home_of(chunk) != how_.me ? 1 : 0;
-    const std::uint64_t copies = copies_of(chunk, near);
-    if (!how_.on_demand) return {2 * copies + away, mix(random_, chunk)};
-    return {copies > 1 || sought_[near ? 1 : 0].contains(chunk) ? 1 : 0,
-            chunk + away * scatter + mix(how_.me, chunk) % scatter};
+    if (!how_.on_demand)
+      return {2 * std::uint64_t{copies_of(chunk, near)} + away, mix(random_, chunk)};
+    if (is_fresh(chunk, near)) return {0, chunk + mix(how_.me, chunk) % (4 * scatter)};
+    return {1, chunk + away * scatter + mix(how_.me, chunk) % scatter};
   }
 
   /// The best of a sample, so that the cost does not grow with the object. If there is none, the
@@ -497,7 +518,8 @@ class picker {
   census census_;
   chunk_set pending_;  // bid for, or asked for and counted on
   chunk_set wanted_;
-  std::array<chunk_set, 2> sought_;  // from other sites, and from neighbours
+  reservations far_;
+  reservations near_;
   std::vector<source> sources_;
   std::vector<route> routes_;
   std::vector<bid> bids_;

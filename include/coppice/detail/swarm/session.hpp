@@ -226,7 +226,7 @@ class session {
         return picker_.introduce(from.rank);
       case verb::seek:
       case verb::seek_near:
-        return picker_.seek(said.first, said.what == verb::seek_near);
+        return picker_.seek(from.rank, said.first, said.what == verb::seek_near);
       case verb::rest:
         return picker_.rest(from.rank, said.first != 0);
       case verb::complete:
