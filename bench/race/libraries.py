@@ -6,7 +6,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from programs import BUILD, ROOT, TestbedError, built, output_of
@@ -43,6 +43,8 @@ class Library:
 
     version: str
     program: Path
+    # One that waits for a thread of its own would lose a time slice in each call on one core.
+    may_be_pinned: bool = field(default=True, kw_only=True)
 
     def commands(
         self, bed: Testbed, env: Mapping[str, str], arguments: Sequence[str]
@@ -53,7 +55,8 @@ class Library:
         self, ranks: int, env: Mapping[str, str], arguments: Sequence[str]
     ) -> list[str]:
         launch = [str(built("bench/command/coppice")), "run", "-n", str(ranks)]
-        return [*launch, *_pinned("RANK", ranks), *self._rank(env, arguments)]
+        pinned = _pinned("RANK", ranks) if self.may_be_pinned else []
+        return [*launch, *pinned, *self._rank(env, arguments)]
 
     def _rank(self, env: Mapping[str, str], arguments: Sequence[str]) -> list[str]:
         """An empty value removes the variable."""
@@ -167,7 +170,7 @@ class Libraries:
             return Library("", built("bench/race/coppice_bench"))
         if name == "gloo":
             program = _compile(COMPILER, "gloo_bench.cpp", "gloo_bench", "-lgloo", "-pthread")
-            return Library("", program)
+            return Library("", program, may_be_pinned=False)
         if name != "ucc":
             return _mpi(name, self._prefixes.get(name))
         host = self.get("openmpi")
