@@ -7,6 +7,7 @@
 #include <coppice/detail/engine/engine.hpp>
 #include <coppice/detail/engine/transport_set.hpp>
 #include <coppice/detail/job/job_lock.hpp>
+#include <coppice/detail/job/turn_taking.hpp>
 
 #include <algorithm>
 #include <atomic>
@@ -363,6 +364,11 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
         give_way();
       } else if (working_ || asleep_ || engine_.is_stopped()) {
         follow(done);
+      } else if (waiting_ > 0 && engine_.context().settings.takes_turns &&
+                 turns_.pays(time, time - busy_at)) {
+        turns_.yield(time);
+        if (const instant back = now(); poll_pipes(back)) busy_at = back;
+        give_way();
       } else {
         sleep(done.limit);
         busy_at = last_poll_;
@@ -528,6 +534,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   bool working_ = false;      // a thread has let go of the lock only to give way
   bool asleep_ = false;
   bool rung_ = false;
+  turn_taking turns_;
   bool streaming_ = false;  // something came during the last sleep
   std::thread::id user_;
   bool several_users_ = false;
