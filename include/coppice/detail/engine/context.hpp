@@ -28,7 +28,7 @@ struct engine_settings {
   bool pacing = true;
   std::uint64_t allowance_pool = 16U << 20U;    // for all peers, beyond their initial allowances
   duration spin{0};                             // how long a wait polls before it sleeps
-  bool takes_turns = false;  // or else yields its processor meanwhile
+  bool takes_turns = false;                     // or else yields its processor meanwhile
   std::pmr::memory_resource* memory = nullptr;  // for what grows with the data
   log_sink log{};
   std::vector<int> launch_ranks{};  // if the job started without some
