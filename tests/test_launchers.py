@@ -14,6 +14,8 @@ pytestmark = pytest.mark.skipif(obstacle() is not None, reason=str(obstacle()))
 
 # libpmix leaks, and LeakSanitizer would fail the rank for it.
 ENV = {"COPPICE_TIMEOUT": "60s", "ASAN_OPTIONS": "detect_leaks=0"}
+# PyTorch's OpenMP registers in /dev/shm by process id, which repeats from one host to the next.
+ENV["KMP_DUPLICATE_LIB_OK"] = "TRUE"
 
 SLURM_CONF = """
 ClusterName=test
