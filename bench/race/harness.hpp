@@ -48,7 +48,9 @@ struct library {
   virtual void alltoall(words& in, words& out) = 0;
   virtual void reduce(words& in, words& out) = 0;
   virtual void allreduce(words& in, words& out) = 0;
-  virtual void iallreduce(words&, words&) { throw std::runtime_error("it has no requests"); }
+  virtual void iallreduce(words& /*in*/, words& /*out*/) {
+    throw std::runtime_error("it has no requests");
+  }
   virtual void send(words& data, int to) = 0;
   virtual void receive(words& data, int from) = 0;
 };
