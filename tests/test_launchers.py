@@ -260,7 +260,9 @@ def test_torchrun_on_two_hosts(hosts, attend, torchrun, backend):
 
 
 def test_torchrun_restarts_a_job(hosts, attend, torchrun):
-    # The first time, rank 2 fails while the others wait for it.
-    script = f'[ "$RANK$TORCHELASTIC_RESTART_COUNT" = 20 ] && sleep 1 && exit 1; exec {attend}'
+    # The first time, rank 2 fails while the others wait for it. torchrun then ends them one by one,
+    # so what they say depends on who goes first, and only the second try counts.
+    first = f'[ "$RANK" = 2 ] && sleep 1 && exit 1; exec {attend} >/dev/null 2>&1'
+    script = f'[ "$TORCHELASTIC_RESTART_COUNT" = 1 ] && exec {attend}; {first}'
     torchrun = [*torchrun, "--standalone", "--nproc-per-node=3", "--max-restarts=1"]
     assert_whole_job(launch(hosts, *torchrun, "--no-python", "sh", "-c", script), 3)
