@@ -227,6 +227,23 @@ TEST_CASE("behind gateways, a pool grows only while it falls short of a stated r
   CHECK(most_wanted(15'000) == 8);
 }
 
+TEST_CASE("behind gateways, busy hosts do not make a pool grow") {
+  tcp::pool_size size;
+  tcp::pool_size::reading total{.now = instant(1h),
+                                .has_backlog = true,
+                                .is_relayed = true,
+                                .stated = rate{96'000'000},
+                                .least_round_trip = 20ms};
+  std::size_t most = 0;
+  for (int tick = 0; tick < 6000; ++tick) {
+    total.now += 10ms;
+    total.sent += 1200 * (45 + detail::mix(tick / 15, 0) % 50);  // in per cent of the stated rate
+    size.observe(total, 20ms, size.wanted(), 32);
+    most = std::max(most, size.wanted());
+  }
+  CHECK(most <= 2);
+}
+
 TEST_CASE("a pool grows at once under loss, and shrinks while the route has a queue") {
   tcp::pool_size size;
   tcp::pool_size::reading total{.now = instant(1h), .has_backlog = true, .least_round_trip = 40ms};

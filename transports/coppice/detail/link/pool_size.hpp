@@ -33,6 +33,10 @@ class pool_size {
     std::uint64_t resent = 0;
 
     bool queues_under(int percent) const { return 100 * queueing < percent * least_round_trip; }
+
+    bool is_full_at(double bytes_per_second) const {
+      return 8 * bytes_per_second > 0.75 * static_cast<double>(stated.bits_per_second);
+    }
   };
 
   std::size_t wanted() const { return wanted_; }
@@ -68,8 +72,14 @@ class pool_size {
       wanted_ -= ceil_div(wanted_, 6);
     // The first period after a change or a pause is slow start's.
     const bool saturated = has_sent && 3 * last.backlogs > 2 * last.looks && open >= wanted_;
-    if (std::exchange(warm_, saturated) && warm_)
-      try_more(static_cast<double>(latest.sent - last.sent) / seconds(elapsed), latest, allowed);
+    const double rate = static_cast<double>(latest.sent - last.sent) / seconds(elapsed);
+    const double earlier = std::exchange(last_rate_, rate);
+    if (latest.is_full_at(std::min(rate, earlier))) {
+      // What holds it back next is more likely the hosts, which more connections only burden.
+      before_ = 0;
+      next_trial_ = std::max(next_trial_, latest.now + std::chrono::seconds(10));
+    }
+    if (std::exchange(warm_, saturated) && warm_) try_more(rate, earlier, latest, allowed);
   }
 
  private:
@@ -125,11 +135,14 @@ class pool_size {
     warm_ = false;
   }
 
-  void try_more(double rate, const reading& latest, std::size_t allowed) {
+  void try_more(double rate, double earlier, const reading& latest, std::size_t allowed) {
     const instant now = latest.now;
-    // The new connections must each add three tenths of what an old one carried.
+    // The new connections must each add a share of what an old one carried. Where only trials
+    // make a pool grow and nothing makes it shrink, chance must not pass for a gain.
+    const double share = latest.stated.limited() ? 0.6 : 0.3;
     const double added = static_cast<double>(wanted_) - static_cast<double>(before_);
-    if (before_ > 0 && rate < rate_before_ * (1 + 0.3 * added / static_cast<double>(before_))) {
+    if (before_ > 0 && !latest.is_full_at(rate) &&
+        rate < rate_before_ * (1 + share * added / static_cast<double>(before_))) {
       // One period may have been unlucky.
       if (std::exchange(doubtful_, true)) end_trial(before_, now);
       return;
@@ -139,9 +152,9 @@ class pool_size {
       proven_until_ = now + std::chrono::seconds(10);
     }
     if (now < next_trial_ || wanted_ >= allowed) return;
-    if (8 * rate > 0.75 * static_cast<double>(latest.stated.bits_per_second)) return;
+    if (latest.is_full_at(rate)) return;
     before_ = std::exchange(wanted_, std::min(2 * wanted_, allowed));
-    rate_before_ = rate;
+    rate_before_ = latest.stated.limited() ? std::max(rate, earlier) : rate;
     warm_ = doubtful_ = false;
   }
 
@@ -168,6 +181,7 @@ class pool_size {
   bool doubtful_ = false;
   std::size_t before_ = 0;  // the number before a trial; 0 if there is none
   double rate_before_ = 0;
+  double last_rate_ = 0;  // of the last period
   std::size_t proven_ = 0;
   instant proven_until_{};
   duration rest_ = std::chrono::seconds(1);  // after a trial that failed
