@@ -13,6 +13,7 @@ inline constexpr rate default_port{10'000'000'000};
 inline constexpr rate least_memory_rate{40'000'000'000};
 inline constexpr duration default_send_overhead{8'000};
 inline constexpr duration default_receive_overhead{4'000};
+inline constexpr duration overhead_within_host{1'000};  // at each end
 inline constexpr std::uint64_t frame_overhead_bytes = 32;
 
 /// A gateway is one resource, since all that it forwards both enters and leaves through its port.

@@ -163,6 +163,8 @@ class topology {
     if (const cost_tables* tables = way.between->tables) {
       return {tables->send(bytes), tables->receive(bytes), 0, !tables->gap.empty()};
     }
+    if (way.between == &within_host_)
+      return {overhead_within_host, overhead_within_host, frame_overhead_bytes};
     return {default_send_overhead, default_receive_overhead, frame_overhead_bytes};
   }
 
