@@ -6,6 +6,7 @@
 
 #include <filesystem>
 #include <iterator>
+#include <thread>
 
 #include "../transports/readable.hpp"
 
@@ -55,6 +56,64 @@ TEST_CASE("shared memory refuses a caller that means an earlier owner of its soc
   }
   CHECK(ranks[0].to(1).lost);
   CHECK_FALSE(ranks[1].to(0).open);
+}
+
+TEST_CASE("a sleeper on shared memory looks once more, and from then on is rung") {
+  const conformance::subject tested{make_shm, support::is_readable, 30s};
+  conformance::job ranks(tested, 2);
+  for (const int rank : {0, 1}) ranks.start(rank);
+  ranks.connect(0, 1);
+  transport& sleeper = ranks[1].tested();
+  for (int round = 0; round < 3; ++round) {
+    ranks.settle({0, 1});
+    REQUIRE(sleeper.arm());
+    CHECK(sleeper.longest_sleep() < forever);
+    std::this_thread::sleep_for(2ms);
+    CHECK_FALSE(ranks[1].poll());
+    REQUIRE(sleeper.arm());
+    CHECK(sleeper.longest_sleep() == forever);
+    CHECK_FALSE(support::is_readable(sleeper.descriptor()));
+    ranks.write(0, 1, {8});
+    CHECK(support::is_readable(sleeper.descriptor()));
+    ranks.drain(0, 1);
+  }
+}
+
+TEST_CASE("light traffic keeps to the start of a ring, and leaves all of it free") {
+  using namespace detail::shm;
+  segment shared;
+  REQUIRE(shared.map(segment::create(segment::most_bulk)));
+  ring_writer out(shared.memory());
+  ring_reader in(shared.memory());
+  const std::vector<std::byte> data(segment::most_bulk, std::byte{1});
+  for (int round = 0; round < 100; ++round) {
+    const std::array pieces{std::span(data).first(20'000)};
+    for (out.begin(pieces); out.unfinished() && out.has_room();) out.put();
+    while (in.has_record()) in.pop(in.front());
+  }
+  const auto rest = shared.memory().subspan(sizeof(ring_head) + 65536);
+  CHECK(std::ranges::count(rest, std::byte{1}) == 0);
+  const std::array whole{std::span(data)};
+  for (out.begin(whole); out.unfinished() && out.has_room();) out.put();
+  CHECK_FALSE(out.unfinished());
+}
+
+TEST_CASE("each way of copying payload is right at every length and alignment") {
+  using detail::copy_kernels;
+  std::vector<std::byte> from(3000);
+  for (std::size_t at = 0; at < from.size(); ++at) from[at] = static_cast<std::byte>(1 + at % 251);
+  int wrong = 0;
+  for (auto* const copy : {copy_kernels::baseline, copy_kernels::best(), detail::copy_payload}) {
+    for (std::size_t size = 2040; size < 2300; ++size) {
+      const std::size_t skip = size * 7 % 130;
+      std::vector<std::byte> to(from.size());
+      std::vector<std::byte> expected(from.size());
+      copy(&to[skip], &from[size % 67], size);
+      std::memcpy(&expected[skip], &from[size % 67], size);
+      wrong += to == expected ? 0 : 1;
+    }
+  }
+  CHECK(wrong == 0);
 }
 
 }  // namespace transports_test

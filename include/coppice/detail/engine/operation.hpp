@@ -1,6 +1,7 @@
 #pragma once
 
 #include <coppice/detail/base/kernels.hpp>
+#include <coppice/detail/base/payload_copy.hpp>
 #include <coppice/detail/call/backend.hpp>
 #include <coppice/detail/engine/envelope.hpp>
 #include <coppice/detail/engine/float_work.hpp>
@@ -12,7 +13,6 @@
 #include <coppice/schedule/detail/program.hpp>
 
 #include <algorithm>
-#include <cstring>
 #include <exception>
 #include <functional>
 #include <memory>
@@ -303,7 +303,7 @@ struct operation {
         count = right.size();
         data.reduction.apply(data.reduction.state, left.data(), right.data(), out.data(), count);
       } else if (out.data() != left.data()) {
-        std::memcpy(out.data(), left.data(), count);
+        copy_payload(out.data(), left.data(), count);
       }
       advance(id, count);
       bytes -= count;

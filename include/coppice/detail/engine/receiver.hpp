@@ -1,6 +1,7 @@
 // Reads frames, and puts their payload where it belongs.
 #pragma once
 
+#include <coppice/detail/base/payload_copy.hpp>
 #include <coppice/detail/engine/context.hpp>
 #include <coppice/detail/engine/group_table.hpp>
 #include <coppice/detail/engine/matcher.hpp>
@@ -63,7 +64,7 @@ class receiver {
     if (in.payload_left == 0) end_frame(from);
   }
 
-  void received(peer& from, const_bytes bytes) {
+  [[gnu::noinline]] void received(peer& from, const_bytes bytes) {
     ++from.in.reads;
     while (!bytes.empty() && !from.is_expelled()) {
       const bool in_header = from.in.payload_left == 0;
@@ -96,7 +97,7 @@ class receiver {
       while (frame.whole() && !frame.spent() && op.done[id] < limit()) {
         const std::span<std::byte> to = op.room(
             id, std::min<std::uint64_t>(frame.arrived - frame.taken, limit() - op.done[id]));
-        std::memcpy(to.data(), frame.payload() + frame.taken, to.size());
+        copy_payload(to.data(), frame.payload() + frame.taken, to.size());
         frame.taken += to.size();
         op.advance(id, to.size());
       }
@@ -107,14 +108,14 @@ class receiver {
   enum class claim { absent, taken, unlike };
 
   /// Moves a whole stream that came early as the one frame `wanted`.
-  claim claim_unexpected(peer& from, const frame_header& wanted, std::byte* to) {
+  [[gnu::noinline]] claim claim_unexpected(peer& from, const frame_header& wanted, std::byte* to) {
     claim found = claim::absent;
     const stream_id stream = wanted.stream_of();
     repay(from, from.in.unexpected.offer({stream, stream}, [&](unexpected_queue::frame& frame) {
       if (!frame.header.says_the_same_as(wanted)) {
         found = claim::unlike;
       } else if (frame.whole()) {
-        std::memcpy(to, frame.payload(), frame.taken = frame.arrived);
+        copy_payload(to, frame.payload(), frame.taken = frame.arrived);
         found = claim::taken;
       }
       return false;
@@ -123,7 +124,7 @@ class receiver {
   }
 
   /// Those for a channel's calls that took the short path, and so were never adopted.
-  void forget_old_grants(peer& from, operation_id current) const {
+  [[gnu::noinline]] void forget_old_grants(peer& from, operation_id current) const {
     const stream_range earlier{{{current.group, current.channel}}, {current}};
     erase_grants(from, earlier, [&](const frame_header& grant) {
       return groups_.has_begun(grant.id(), from.rank);
@@ -197,7 +198,7 @@ class receiver {
       const std::span<std::byte> to = room(from);
       const const_bytes part = bytes.first(std::min(to.size(), count));
       count = in.target == sink::task ? in.op->combine_on_arrival(in.task, part) : 0;
-      if (count == 0) std::memcpy(to.data(), part.data(), count = part.size());
+      if (count == 0) copy_payload(to.data(), part.data(), count = part.size());
     }
     filled(from, count);
     return count;

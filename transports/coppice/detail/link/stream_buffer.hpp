@@ -1,12 +1,12 @@
 // Memory for the parts of a stream that wait: for an acknowledgement, or for the bytes before them.
 #pragma once
 
+#include <coppice/detail/base/payload_copy.hpp>
 #include <coppice/detail/engine/transport_set.hpp>
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <cstring>
 #include <memory>
 #include <span>
 #include <vector>
@@ -78,7 +78,7 @@ class stream_buffer {
   void store(std::uint64_t offset, const_bytes bytes) {
     while (!bytes.empty()) {
       const std::span<std::byte> place = at({offset, offset + bytes.size()});
-      std::memcpy(place.data(), bytes.data(), place.size());
+      copy_payload(place.data(), bytes.data(), place.size());
       offset += place.size();
       bytes = bytes.subspan(place.size());
     }

@@ -5,6 +5,7 @@
 
 #include <sys/socket.h>
 
+#include <atomic>
 #include <span>
 
 namespace coppice::detail::shm {
@@ -42,14 +43,16 @@ class pipe {
     for (std::uint32_t i = 0; i < ring_head::cell_count && in_.has_record(); ++i) read(events);
   }
 
-  void ask_to_be_woken() {
-    out_.wake_writer().store(out_.unfinished() ? for_bytes | for_room : for_bytes);
+  /// Returns whether that is news to the peer.
+  bool ask_to_be_woken() {
+    const std::uint32_t reasons = out_.unfinished() ? for_bytes | for_room : for_bytes;
+    return out_.wake_writer().exchange(reasons) != reasons;
   }
 
   void stay_awake() { out_.wake_writer().store(0, std::memory_order_relaxed); }
 
  private:
-  [[gnu::noinline]] void put() {
+  void put() {
     out_.put();
     wake(for_bytes);
   }
@@ -64,7 +67,10 @@ class pipe {
 
   /// If the socket is full the peer will wake anyway, and if it is broken that is heard elsewhere.
   void wake(wake_reason why) {
-    if ((in_.wake_writer().load() & why) == 0 || in_.wake_writer().exchange(0) == 0) return;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if ((in_.wake_writer().load(std::memory_order_relaxed) & why) == 0 ||
+        in_.wake_writer().exchange(0) == 0)
+      return;
     ::send(doorbell_, "", 1, MSG_NOSIGNAL);
   }
 

@@ -4,22 +4,29 @@
 // itself, so that a short message costs one line's journey. Longer ones lie in the bulk area.
 #pragma once
 
+#include <coppice/detail/base/payload_copy.hpp>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <span>
+#include <utility>
 
 namespace coppice::detail::shm {
 
 inline constexpr std::size_t cache_line = 64;
 
 struct alignas(cache_line) cell {
+  struct label {
+    std::uint32_t length : 30;
+    std::uint32_t rewinds : 1;  // the record lies at the start of the bulk area
+    std::uint32_t ends_write : 1;
+  };
+
   std::atomic<std::uint32_t> number;  // of its record, from 1; stored last
-  std::uint32_t length : 31;
-  std::uint32_t ends_write : 1;
+  label about;
   std::array<std::byte, cache_line - 8> bytes;
 };
 
@@ -59,6 +66,8 @@ class ring_end {
   std::span<std::byte> bulk_ahead() const { return bulk_.subspan(bulk_used_ & (bulk_.size() - 1)); }
   std::uint32_t next_number() const { return static_cast<std::uint32_t>(cells_used_ + 1); }
 
+  void rewind() { bulk_used_ = (bulk_used_ + bulk_.size() - 1) & -bulk_.size(); }
+
   void pass(std::size_t length) {
     if (is_bulky(length)) bulk_used_ += padded(length);
     ++cells_used_;
@@ -72,9 +81,6 @@ class ring_end {
   std::uint64_t bulk_used_ = 0;
 };
 
-// Stores and loads that the other end acts on are sequentially consistent: of a rank that falls
-// asleep and a rank that gives it work, at least one must see the other.
-
 class ring_writer : public ring_end {
  public:
   using ring_end::ring_end;
@@ -83,6 +89,9 @@ class ring_writer : public ring_end {
     piece_ = pieces.data();
     skip_ = left_ = 0;
     for (const auto& piece : pieces) left_ += piece.size();
+    // The reader copies one record out while the writer copies the next in.
+    record_ = std::min(std::max(left_ / 4, least_record), bulk_.size() / 8);
+    if (is_bulky(left_) && bulk_used_ >= next_rewind_) rewind_if_empty();
   }
 
   bool unfinished() const { return left_ > 0; }
@@ -90,8 +99,7 @@ class ring_writer : public ring_end {
   /// The reader's line is looked at only when the ring seems full.
   bool has_room() {
     if (fits()) return true;
-    cells_read_ = head_->cells_read.load();
-    bulk_read_ = head_->bulk_read.load();
+    look_at_reader();
     return fits();
   }
 
@@ -101,7 +109,7 @@ class ring_writer : public ring_end {
     std::byte* to = is_bulky(length) ? bulk_ahead().data() : cell_->bytes.data();
     for (std::size_t wanted = length; wanted > 0;) {
       const std::size_t count = std::min(wanted, piece_->size() - skip_);
-      std::memcpy(to, piece_->data() + skip_, count);
+      copy_payload(to, piece_->data() + skip_, count);
       to += count;
       wanted -= count;
       skip_ += count;
@@ -110,19 +118,46 @@ class ring_writer : public ring_end {
       skip_ = 0;
     }
     left_ -= length;
-    cell_->length = length;
-    cell_->ends_write = left_ == 0 ? 1 : 0;
-    // An exchange would first wait for the stores above, and the reader would take the line back.
+    cell_->about = {static_cast<std::uint32_t>(length), std::exchange(rewound_, false), left_ == 0};
     cell_->number.store(next_number(), std::memory_order_release);
-    std::atomic_thread_fence(std::memory_order_seq_cst);
     pass(length);
+    claim_cell_ahead();
   }
 
  private:
-  /// The reader copies one record out while the writer copies the next in.
-  std::size_t next_length() const {
-    return std::min({left_, bulk_ahead().size(), bulk_.size() / 8});
+  static constexpr std::size_t least_record = 8192;
+  static constexpr std::size_t rewind_every = 32768;
+
+  /// The reader is polling the next one, and would only take that back.
+  void claim_cell_ahead() const {
+    constexpr std::size_t ahead = 2;
+    if (cells_used_ + ahead - cells_read_ >= ring_head::cell_count) return;
+    const cell* const wanted = &head_->cells[(cells_used_ + ahead) % ring_head::cell_count];
+#ifdef __x86_64__
+    asm("prefetchw %0" : : "m"(*wanted));  // the builtin needs a flag to do more than read
+#else
+    __builtin_prefetch(wanted, 1);
+#endif
   }
+
+  void look_at_reader() {
+    cells_read_ = head_->cells_read.load(std::memory_order_acquire);
+    bulk_read_ = std::max(bulk_read_, head_->bulk_read.load(std::memory_order_acquire));
+  }
+
+  /// So that light traffic keeps to a few pages, which stay in the cache. Among many ranks, most
+  /// would otherwise never be touched twice.
+  void rewind_if_empty() {
+    look_at_reader();
+    rewound_ = bulk_read_ == bulk_used_;
+    if (rewound_) {
+      rewind();
+      bulk_read_ = bulk_used_;
+    }
+    next_rewind_ = bulk_used_ + rewind_every;
+  }
+
+  std::size_t next_length() const { return std::min({left_, bulk_ahead().size(), record_}); }
 
   bool fits() const {
     return cells_used_ - cells_read_ < ring_head::cell_count &&
@@ -132,8 +167,11 @@ class ring_writer : public ring_end {
   const std::span<const std::byte>* piece_ = nullptr;
   std::size_t skip_ = 0;
   std::size_t left_ = 0;
+  std::size_t record_ = 0;
   std::uint64_t cells_read_ = 0;
   std::uint64_t bulk_read_ = 0;
+  std::uint64_t next_rewind_ = rewind_every;
+  bool rewound_ = false;  // and the reader is yet to be told
 };
 
 class ring_reader : public ring_end {
@@ -145,21 +183,23 @@ class ring_reader : public ring_end {
 
   using ring_end::ring_end;
 
-  bool has_record() const { return cell_->number.load() == next_number(); }
+  bool has_record() const { return cell_->number.load(std::memory_order_acquire) == next_number(); }
 
   /// A damaged cell gives wrong bytes, or none, but never those outside the ring.
-  record front() const {
-    const std::size_t length = cell_->length;
+  record front() {
+    const cell::label about = cell_->about;
+    if (about.rewinds != 0) rewind();
+    const std::size_t length = about.length;
     const std::span<const std::byte> area = is_bulky(length) ? bulk_ahead() : cell_->bytes;
-    return {area.first(std::min(length, area.size())), cell_->ends_write != 0};
+    return {area.first(std::min(length, area.size())), about.ends_write != 0};
   }
 
   /// Returns whether the writer was told of new room, which after short records it seldom is.
   bool pop(const record& taken) {
     pass(taken.bytes.size());
     if (!is_bulky(taken.bytes.size()) && cells_used_ % 64 != 0) return false;
-    head_->bulk_read.store(bulk_used_);
-    head_->cells_read.store(cells_used_);
+    head_->bulk_read.store(bulk_used_, std::memory_order_release);
+    head_->cells_read.store(cells_used_, std::memory_order_release);
     return true;
   }
 };

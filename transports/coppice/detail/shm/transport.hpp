@@ -5,6 +5,7 @@
 #include <coppice/detail/shm/pipe.hpp>
 #include <coppice/runtime/transport.hpp>
 
+#include <algorithm>
 #include <chrono>
 #include <span>
 #include <string>
@@ -29,14 +30,16 @@ class shm_transport final : public coppice::transport {
     expect_news();
   }
 
-  bool write(int peer, std::span<const std::span<const std::byte>> pieces) override {
+  [[gnu::flatten]] bool write(int peer,
+                              std::span<const std::span<const std::byte>> pieces) override {
     return connector_.pipe_to(peer).write(pieces);
   }
 
-  bool poll() override {
+  [[gnu::flatten]] bool poll() override {
     bool happened = --polls_until_sockets_ == 0 && poll_sockets();
     for (pipe* open : connector_.open_pipes()) {
       if (!open->has_work()) continue;
+      if (armed_) stay_awake();
       open->work(*events_);
       happened = true;
     }
@@ -48,15 +51,19 @@ class shm_transport final : public coppice::transport {
   bool arm() override {
     armed_ = true;
     expect_news();
-    for (pipe* open : connector_.open_pipes()) {
-      open->ask_to_be_woken();
-      if (open->has_work()) return false;
-    }
-    return true;
+    last_look_ = clock::now();
+    bool has_asked = false;
+    for (pipe* open : connector_.open_pipes()) has_asked |= open->ask_to_be_woken();
+    if (has_asked) second_look_ = last_look_ + pause;
+    return std::ranges::none_of(connector_.open_pipes(), &pipe::has_work);
   }
 
+  /// Writers use no fence, which would double a short message's cost. So one may miss a request to
+  /// be woken while its own store is still on its way, and the sleeper looks once more for that.
   duration longest_sleep() override {
-    return connector_.dialling() ? std::chrono::milliseconds(1) : forever;
+    if (connector_.dialling()) return pause;
+    const duration left = second_look_ - last_look_;
+    return left > duration{0} ? left : forever;
   }
 
   bool let_go(int /*peer*/) override { return true; }
@@ -67,11 +74,16 @@ class shm_transport final : public coppice::transport {
   void expect_news() { polls_until_sockets_ = 1; }
 
  private:
-  [[gnu::cold, gnu::noinline]] bool poll_sockets() {
-    if (armed_) {
-      for (pipe* open : connector_.open_pipes()) open->stay_awake();
-    }
+  using clock = std::chrono::steady_clock;
+
+  static constexpr duration pause = std::chrono::milliseconds(1);
+
+  [[gnu::cold, gnu::noinline]] void stay_awake() {
+    for (pipe* open : connector_.open_pipes()) open->stay_awake();
     armed_ = false;
+  }
+
+  [[gnu::cold, gnu::noinline]] bool poll_sockets() {
     const bool happened = connector_.poll_sockets(*events_);
     polls_until_sockets_ = happened ? 1 : 8192;
     return happened;
@@ -80,7 +92,9 @@ class shm_transport final : public coppice::transport {
   connector connector_;
   coppice::transport_events* events_ = nullptr;
   int polls_until_sockets_ = 1;
-  bool armed_ = false;
+  bool armed_ = false;  // since it last had work
+  clock::time_point last_look_;
+  clock::time_point second_look_;
 };
 
 }  // namespace coppice::detail::shm
