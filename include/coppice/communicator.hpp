@@ -35,51 +35,52 @@
 // Every form of one call: NAME waits, with or without an error code; iNAME returns a request; and
 // prepare_NAME plans. The description, which comes last, may use `form`.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define COPPICE_CALL(name, types, parameters, ...)                                      \
-  template <COPPICE_BARE types>                                                         \
-  void name(COPPICE_BARE parameters, const options& how = {}) {                         \
-    [[maybe_unused]] constexpr auto form = detail::call_form::blocking;                 \
-    run(__VA_ARGS__, how);                                                              \
-  }                                                                                     \
-  template <COPPICE_BARE types>                                                         \
-  void name(COPPICE_BARE parameters, std::error_code& code) {                           \
-    [[maybe_unused]] constexpr auto form = detail::call_form::blocking;                 \
-    run(__VA_ARGS__, {}, code);                                                         \
-  }                                                                                     \
-  template <COPPICE_BARE types>                                                         \
-  void name(COPPICE_BARE parameters, const options& how, std::error_code& code) {       \
-    [[maybe_unused]] constexpr auto form = detail::call_form::blocking;                 \
-    run(__VA_ARGS__, how, code);                                                        \
-  }                                                                                     \
-  template <COPPICE_BARE types>                                                         \
-  request i##name(COPPICE_BARE parameters, const options& how = {}) {                   \
-    [[maybe_unused]] constexpr auto form = detail::call_form::lasting;                  \
-    return running().start(own(__VA_ARGS__), how);                                      \
-  }                                                                                     \
-  template <COPPICE_BARE types>                                                         \
-  request i##name(COPPICE_BARE parameters, const options& how, std::error_code& code) { \
-    [[maybe_unused]] constexpr auto form = detail::call_form::lasting;                  \
-    return start(__VA_ARGS__, how, code);                                               \
-  }                                                                                     \
-  template <COPPICE_BARE types>                                                         \
-  prepared_call prepare_##name(COPPICE_BARE parameters, const options& how = {}) {      \
-    [[maybe_unused]] constexpr auto form = detail::call_form::lasting;                  \
-    return running().prepare(own(__VA_ARGS__), how);                                    \
+#define COPPICE_CALL(name, types, parameters, ...)                                         \
+  template <COPPICE_BARE types>                                                            \
+  void name(COPPICE_BARE parameters, const options& how = detail::default_options) {       \
+    [[maybe_unused]] constexpr auto form = detail::call_form::blocking;                    \
+    run(__VA_ARGS__, how);                                                                 \
+  }                                                                                        \
+  template <COPPICE_BARE types>                                                            \
+  void name(COPPICE_BARE parameters, std::error_code& code) {                              \
+    [[maybe_unused]] constexpr auto form = detail::call_form::blocking;                    \
+    run(__VA_ARGS__, detail::default_options, code);                                       \
+  }                                                                                        \
+  template <COPPICE_BARE types>                                                            \
+  void name(COPPICE_BARE parameters, const options& how, std::error_code& code) {          \
+    [[maybe_unused]] constexpr auto form = detail::call_form::blocking;                    \
+    run(__VA_ARGS__, how, code);                                                           \
+  }                                                                                        \
+  template <COPPICE_BARE types>                                                            \
+  request i##name(COPPICE_BARE parameters, const options& how = detail::default_options) { \
+    [[maybe_unused]] constexpr auto form = detail::call_form::lasting;                     \
+    return running().start(own(__VA_ARGS__), how);                                         \
+  }                                                                                        \
+  template <COPPICE_BARE types>                                                            \
+  request i##name(COPPICE_BARE parameters, const options& how, std::error_code& code) {    \
+    [[maybe_unused]] constexpr auto form = detail::call_form::lasting;                     \
+    return start(__VA_ARGS__, how, code);                                                  \
+  }                                                                                        \
+  template <COPPICE_BARE types>                                                            \
+  prepared_call prepare_##name(COPPICE_BARE parameters,                                    \
+                               const options& how = detail::default_options) {             \
+    [[maybe_unused]] constexpr auto form = detail::call_form::lasting;                     \
+    return running().prepare(own(__VA_ARGS__), how);                                       \
   }
 
 // The blocking forms of a call whose invocations end with an open receive.
-#define COPPICE_RECEIVE(name, types, parameters, ...)                                 \
-  template <COPPICE_BARE types>                                                       \
-  received name(COPPICE_BARE parameters, const options& how = {}) {                   \
-    return running().receive(std::array{__VA_ARGS__}, how);                           \
-  }                                                                                   \
-  template <COPPICE_BARE types>                                                       \
-  received name(COPPICE_BARE parameters, std::error_code& code) {                     \
-    return take(std::array{__VA_ARGS__}, {}, code);                                   \
-  }                                                                                   \
-  template <COPPICE_BARE types>                                                       \
-  received name(COPPICE_BARE parameters, const options& how, std::error_code& code) { \
-    return take(std::array{__VA_ARGS__}, how, code);                                  \
+#define COPPICE_RECEIVE(name, types, parameters, ...)                                    \
+  template <COPPICE_BARE types>                                                          \
+  received name(COPPICE_BARE parameters, const options& how = detail::default_options) { \
+    return running().receive(std::array{__VA_ARGS__}, how);                              \
+  }                                                                                      \
+  template <COPPICE_BARE types>                                                          \
+  received name(COPPICE_BARE parameters, std::error_code& code) {                        \
+    return take(std::array{__VA_ARGS__}, {}, code);                                      \
+  }                                                                                      \
+  template <COPPICE_BARE types>                                                          \
+  received name(COPPICE_BARE parameters, const options& how, std::error_code& code) {    \
+    return take(std::array{__VA_ARGS__}, how, code);                                     \
   }
 
 // Explains a pointer that is followed by a count, as MPI would take it.
@@ -150,12 +151,16 @@ class communicator {
   int job_rank(int rank) const { return backend_of(*this).job_rank(rank); }
   int job_size() const { return backend_of(*this).job_size(); }
 
-  void barrier(const options& how = {}) { run({}, how); }
+  void barrier(const options& how = detail::default_options) { run({}, how); }
   void barrier(std::error_code& code) { run({}, {}, code); }
   void barrier(const options& how, std::error_code& code) { run({}, how, code); }
-  request ibarrier(const options& how = {}) { return running().start(own({}), how); }
+  request ibarrier(const options& how = detail::default_options) {
+    return running().start(own({}), how);
+  }
   request ibarrier(const options& how, std::error_code& code) { return start({}, how, code); }
-  prepared_call prepare_barrier(const options& how = {}) { return running().prepare(own({}), how); }
+  prepared_call prepare_barrier(const options& how = detail::default_options) {
+    return running().prepare(own({}), how);
+  }
 
   // clang-format off
 
@@ -256,7 +261,7 @@ class communicator {
   // clang-format on
 
   template <class Data>
-  request ireceive_some(Data&& data, int peer, const options& how = {}) {
+  request ireceive_some(Data&& data, int peer, const options& how = detail::default_options) {
     return running().start(own(detail::receiving<Data>(detail::matching::up_to, data, peer)), how);
   }
 
@@ -266,13 +271,13 @@ class communicator {
   }
 
   template <class Element = std::byte>
-  request iprobe(int peer, const options& how = {}) {
+  request iprobe(int peer, const options& how = detail::default_options) {
     return running().start(own(detail::probing<Element>(peer)), how);
   }
 
   /// Does what can be done now, and never waits for a peer.
   template <class Element = std::byte>
-  std::optional<received> try_probe(int peer, const options& how = {}) {
+  std::optional<received> try_probe(int peer, const options& how = detail::default_options) {
     request looking = iprobe<Element>(peer, how);
     std::error_code code;
     looking.test(code);
@@ -282,18 +287,20 @@ class communicator {
   }
 
   /// Several multicasts at once, each on its own tree.
-  void multicast(std::span<const multicast_part> parts, const options& how = {}) {
+  void multicast(std::span<const multicast_part> parts,
+                 const options& how = detail::default_options) {
     // They are laid out as their calls are, so that repeating them allocates nothing.
     static_assert(sizeof(multicast_part) == sizeof(detail::invocation));
     if (!parts.empty()) running().run({&parts.front().call_, parts.size()}, how);
   }
 
-  void multicast(std::initializer_list<multicast_part> parts, const options& how = {}) {
+  void multicast(std::initializer_list<multicast_part> parts,
+                 const options& how = detail::default_options) {
     multicast(std::span(parts), how);
   }
 
   /// All ranks call it. Those of one color form a group, in order of `key` and then of rank.
-  communicator split(int color, int key, const options& how = {}) {
+  communicator split(int color, int key, const options& how = detail::default_options) {
     return communicator(running().split(color, key, how));
   }
 
@@ -405,7 +412,7 @@ class communicator {
     return backend_of(*this);
   }
 
-  detail::invocation own(detail::invocation call) const {
+  const detail::invocation& own(detail::invocation&& call) const {
     call.handle = handle_;
     return call;
   }
@@ -423,9 +430,9 @@ class communicator {
     return got;
   }
 
-  request start(const detail::invocation& call, const options& how, std::error_code& code) {
+  request start(detail::invocation&& call, const options& how, std::error_code& code) {
     request started;
-    detail::without_throwing(code, [&] { started = running().start(own(call), how); });
+    detail::without_throwing(code, [&] { started = running().start(own(std::move(call)), how); });
     return started;
   }
 

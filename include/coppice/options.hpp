@@ -37,6 +37,11 @@ struct options {
   coppice::steering::any_policy steering{};
 };
 
+namespace detail {
+/// Making them anew would take a good part of a short call's time.
+inline const options default_options;
+}  // namespace detail
+
 /// Which side of a cut may go on.
 enum class quorum : std::uint8_t {
   /// The one that outnumbers the ranks which are merely silent, or on a tie has the lowest rank.

@@ -13,16 +13,25 @@
 
 namespace coppice::detail {
 
+/// It is never written. Were it const, g++ would clear each copy with `rep stos`, which is slower.
+inline invocation no_call;
+
+inline invocation blank_call(collective kind, int root) {
+  invocation made = no_call;
+  made.kind = kind;
+  made.root = root;
+  return made;
+}
+
 template <call_form Form, class In, class Out>
 invocation moving(collective kind, In& in, Out& out, int root = 0, count_list counts = {},
                   count_list receive_counts = {}) {
-  invocation made{.kind = kind,
-                  .root = root,
-                  .counts = counts,
-                  .receive_counts = receive_counts,
-                  .displacements = counts.displacements,
-                  .receive_displacements = receive_counts.displacements,
-                  .counts_at_root = counts.at_root || receive_counts.at_root};
+  invocation made = blank_call(kind, root);
+  made.counts = counts;
+  made.receive_counts = receive_counts;
+  made.displacements = counts.displacements;
+  made.receive_displacements = receive_counts.displacements;
+  made.counts_at_root = counts.at_root || receive_counts.at_root;
   if constexpr (check_buffers<Form, In, Out>()) {
     made.element_size = sizeof(element_t<In>);
     made.input = std::as_bytes(elements_of(in));
@@ -34,7 +43,7 @@ invocation moving(collective kind, In& in, Out& out, int root = 0, count_list co
 /// A call with one buffer, which it writes.
 template <class Data>
 invocation filling(collective kind, Data& data, int root) {
-  invocation made{.kind = kind, .root = root};
+  invocation made = blank_call(kind, root);
   if constexpr (check_output<Data>()) {
     made.element_size = sizeof(element_t<Data>);
     made.output = std::as_writable_bytes(elements_of(data));
@@ -52,7 +61,8 @@ invocation multicasting(Data& data, int root, rank_list members) {
 
 template <call_form Form, class Data>
 invocation sending(Data& data, int peer) {
-  invocation made{.kind = collective::send_receive, .root = peer, .sends = true};
+  invocation made = blank_call(collective::send_receive, peer);
+  made.sends = true;
   if constexpr (check_input<Form, Data>()) {
     made.element_size = sizeof(element_t<Data>);
     made.input = std::as_bytes(elements_of(data));
@@ -71,15 +81,18 @@ void raw_kernel(void* state, const std::byte* left, const std::byte* right, std:
 template <call_form Form, class In, class Out, class Operator>
 invocation reducing(collective kind, In& in, Out& out, Operator& op, int root = 0,
                     count_list counts = {}) {
-  if constexpr (!check_reduction<Form, In, Out, Operator>()) {
-    return {};
-  } else if constexpr (std::derived_from<Operator, erased_operator>) {
-    invocation made = moving<Form, In, Out>(kind, in, out, root, counts);
+  // One `return`, so that the result is made in its place.
+  constexpr bool is_valid = check_reduction<Form, In, Out, Operator>();
+  invocation made = [&] {
+    if constexpr (is_valid)
+      return moving<Form, In, Out>(kind, in, out, root, counts);
+    else
+      return no_call;
+  }();
+  if constexpr (is_valid && std::derived_from<Operator, erased_operator>) {
     made.element_size = op.element_size;
     made.reduction = op.reduction;
-    return made;
-  } else {
-    invocation made = moving<Form, In, Out>(kind, in, out, root, counts);
+  } else if constexpr (is_valid) {
     if constexpr (is_raw<Operator>) {
       made.element_size = op.element_size;
       made.reduction = {raw_kernel<Operator>, std::addressof(op), op.order, false};
@@ -91,8 +104,8 @@ invocation reducing(collective kind, In& in, Out& out, Operator& op, int root = 
         return std::make_shared<Operator>(std::move(*static_cast<Operator*>(state)));
       };
     }
-    return made;
   }
+  return made;
 }
 
 }  // namespace coppice::detail

@@ -6,26 +6,26 @@
 
 namespace coppice::detail {
 
-inline invocation matched_as(matching match, invocation made) {
-  made.match = match;
-  return made;
-}
-
 template <call_form Form, class Data>
 invocation sending_message(Data& data, int peer) {
-  return matched_as(matching::exact, sending<Form, Data>(data, peer));
+  invocation made = sending<Form, Data>(data, peer);
+  made.match = matching::exact;
+  return made;
 }
 
 template <class Data>
 invocation receiving(matching match, Data& data, int peer) {
-  return matched_as(match, filling<Data>(collective::send_receive, data, peer));
+  invocation made = filling<Data>(collective::send_receive, data, peer);
+  made.match = match;
+  return made;
 }
 
 template <class Element>
 invocation probing(int peer) {
-  return matched_as(
-      matching::peek,
-      {.kind = collective::send_receive, .element_size = sizeof(Element), .root = peer});
+  return {.kind = collective::send_receive,
+          .element_size = sizeof(Element),
+          .root = peer,
+          .match = matching::peek};
 }
 
 }  // namespace coppice::detail
