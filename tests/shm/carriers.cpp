@@ -91,10 +91,15 @@ void sums(communicator& comm) {
     std::vector<std::uint64_t> in(count);
     std::vector<std::uint64_t> out(count);
     std::vector<char> odd(count % 4 + 1);
-    for (int round = 0; round < 4; ++round) {
+    for (int round = 0; round < (count < 2000 ? 400 : 4); ++round) {
       for (std::size_t i = 0; i < count; ++i) out[i] = in[i] = (i + round) << comm.rank();
       comm.broadcast(odd, 0);
-      comm.allreduce((round + comm.rank()) % 3 == 0 ? out : in, out, std::plus{});
+      const std::vector<std::uint64_t>& given = (round + comm.rank()) % 3 == 0 ? out : in;
+      if (coppice::detail::mix(round, comm.rank()) % 2 == 0) {
+        comm.allreduce(given, out, std::plus{});
+      } else {
+        comm.iallreduce(given, out, std::plus{}).wait();
+      }
       for (std::size_t i = 0; i < count; ++i) {
         if (out[i] != (i + round) * ((1U << comm.size()) - 1))
           throw std::runtime_error("wrong sum");

@@ -4,6 +4,7 @@
 #include <coppice/detail/base/quantities.hpp>
 #include <coppice/detail/engine/fault.hpp>
 #include <coppice/detail/engine/transport_set.hpp>
+#include <coppice/detail/engine/waiting_policy.hpp>
 #include <coppice/error.hpp>
 #include <coppice/log.hpp>
 #include <coppice/network/network.hpp>
@@ -26,9 +27,8 @@ inline constexpr duration default_timeout = std::chrono::minutes(5);
 struct engine_settings {
   duration timeout = default_timeout;  // `forever` for none
   bool pacing = true;
-  std::uint64_t allowance_pool = 16U << 20U;    // for all peers, beyond their initial allowances
-  duration spin{0};                             // how long a wait polls before it sleeps
-  bool takes_turns = false;                     // or else yields its processor meanwhile
+  std::uint64_t allowance_pool = 16U << 20U;  // for all peers, beyond their initial allowances
+  waiting when_idle = waiting::sleeps;
   std::pmr::memory_resource* memory = nullptr;  // for what grows with the data
   log_sink log{};
   std::vector<int> launch_ranks{};  // if the job started without some

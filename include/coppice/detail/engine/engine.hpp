@@ -46,6 +46,7 @@ class engine final : engine_events, control_handler, match_handler {
   group_table& groups() { return groups_; }
   departures& leaving() { return departures_; }
   agreement& agreements() { return agreement_; }
+  waiting_policy& idling() { return idling_; }
   short_path& shortcuts() { return short_path_; }
   const link_model& measured_links() const { return steerer_.model(); }
   std::vector<operation*> operations_of(const group& among) const {
@@ -478,7 +479,7 @@ class engine final : engine_events, control_handler, match_handler {
     return true;
   }
 
-  void received(int rank, const_bytes bytes) override {
+  [[gnu::flatten]] void received(int rank, const_bytes bytes) override {
     peer& from = took_room(rank);
     if (from.pipe == pipe_state::unopened) from.pipe = pipe_state::busy;
     from.only_asked = false;
@@ -542,8 +543,9 @@ class engine final : engine_events, control_handler, match_handler {
   loans loans_{context_, pipes_};
   departures departures_{context_, peers_, groups_, receiver_};
   agreement agreement_{context_, peers_, groups_, departures_, detector_};
-  short_path short_path_{context_,  peers_,  groups_,  operations_,
-                         receiver_, sender_, matcher_, pipes_};
+  waiting_policy idling_{context_.settings.when_idle};
+  short_path short_path_{context_, peers_,   groups_, operations_, receiver_,
+                         sender_,  matcher_, pipes_,  idling_};
   steerer steerer_{context_, peers_, groups_, pipes_, *this};
   tracer* tracer_ = nullptr;
   std::shared_ptr<const prepared> nothing_ = std::make_shared<prepared>();

@@ -94,7 +94,7 @@ class peer_table {
   }
 
  private:
-  peer& meet(int rank) {
+  [[gnu::noinline]] peer& meet(int rank) {
     auto made = std::make_unique<peer>(rank, context_.settings.memory, context_.nodes());
     if (rank == context_.rank) made->pipe = pipe_state::writable;
     made->in.unexpected.set_capacity(initial_allowance);

@@ -6,6 +6,7 @@
 // future one, and keeps those of its frames that `catch_frames` leaves.
 #pragma once
 
+#include <coppice/detail/base/payload_copy.hpp>
 #include <coppice/detail/call/backend.hpp>
 #include <coppice/detail/engine/context.hpp>
 #include <coppice/detail/engine/group_table.hpp>
@@ -13,6 +14,7 @@
 #include <coppice/detail/engine/receiver.hpp>
 #include <coppice/detail/engine/sender.hpp>
 #include <coppice/detail/engine/transport_set.hpp>
+#include <coppice/detail/engine/waiting_policy.hpp>
 
 #include <array>
 #include <bit>
@@ -27,7 +29,7 @@ inline constexpr duration longest_neglect = std::chrono::milliseconds(1);
 class short_path {
  public:
   enum class outcome {
-    unknown,      // nothing was done
+    waiting,      // for a receive. The engine must not be used until it has gone on
     interrupted,  // see `progress`
     done,
     done_but_due,  // and the engine has something else to do
@@ -43,7 +45,7 @@ class short_path {
 
   short_path(engine_context& context, peer_table& peers, const group_table& groups,
              const operation_table& operations, receiver& in, const sender& out, matcher& receives,
-             transport_set& pipes)
+             transport_set& pipes, waiting_policy& idling)
       : context_(context),
         peers_(peers),
         groups_(groups),
@@ -52,6 +54,7 @@ class short_path {
         sender_(out),
         matcher_(receives),
         pipes_(pipes),
+        idling_(idling),
         scratch_(context.settings.memory) {}
 
   /// Remembers what a call was planned as, if it has a short form.
@@ -83,24 +86,32 @@ class short_path {
     }
   }
 
-  outcome run(const group& among, const invocation& made, const options& how, instant last_poll) {
-    if (!operations_.empty() || among.failure || among.disputed) return outcome::unknown;
+  /// Returns false if it does not know the call. Otherwise `go_on` must follow.
+  [[gnu::flatten]] bool begin(const group& among, const invocation& made, const options& how) {
+    if (!operations_.empty() || among.failure || among.disputed) return false;
     shortcut& known = slot_for(among, made);
     if (known.among != &among || made.multicast || known.key != key_of(made, how) ||
         ((how.planner || known.planner) && how.planner != known.planner)) {
-      return outcome::unknown;
+      return false;
     }
     begin(known, made);
+    return true;
+  }
+
+  [[gnu::flatten]] outcome go_on(instant last_poll, bool may_wait) {
+    const shortcut& known = *running_;
     if (!do_ready_steps()) return outcome::interrupted;
-    const instant now = pipes_.rough_time();  // while the first messages are on their way
+    // The first messages are on their way meanwhile.
+    const bool has_listened = pipes_.rough_time() - last_poll < longest_neglect;
     while (done_ != known.all) {
+      if (!may_wait) return has_listened ? outcome::waiting : outcome::interrupted;
       if (!await_receive() || !do_ready_steps()) return outcome::interrupted;
     }
     known.among->calls.record(*known.channel, known.entry);
     matcher_.claim(known.entry);
     context_.note_progress();
-    const bool quiet = now - last_poll < longest_neglect && !peers_.has_writes() &&
-                       !groups_.has_suspicions() && !groups_.has_new_failures();
+    const bool quiet = has_listened && !peers_.has_writes() && !groups_.has_suspicions() &&
+                       !groups_.has_new_failures();
     return quiet ? outcome::done : outcome::done_but_due;
   }
 
@@ -201,23 +212,27 @@ class short_path {
       if (step.kind == action::send) {
         if (!send(id)) return false;
       } else if (!step.is_plain) {
-        const program& code = running_->call.plan->code;
-        float_work{code, *running_->call.data.reduction.folds, bases_}.run(code.tasks[id], 0,
-                                                                           step.length);
+        fold(id);
       } else if (step.kind == action::combine) {
         const reducer& op = running_->call.data.reduction;
         op.apply(op.state, at(step.left), at(step.right), at(step.target), step.length);
       } else if (at(step.target) != at(step.left)) {
-        std::memcpy(at(step.target), at(step.left), step.length);
+        copy_payload(at(step.target), at(step.left), step.length);
       }
       done_ |= bit(id);
     }
     return true;
   }
 
+  [[gnu::noinline]] void fold(int id) {
+    const program& code = running_->call.plan->code;
+    float_work{code, *running_->call.data.reduction.folds, bases_}.run(code.tasks[id], 0,
+                                                                       steps_[id].length);
+  }
+
   bool send(int id) {
     const short_step& step = steps_[id];
-    peer& to = peers_.at(members_[step.peer]);
+    peer& to = *peers_.find(members_[step.peer]);
     const std::uint64_t cost = unexpected_queue::cost_of(step.length);
     if (to.pipe != pipe_state::writable || !to.is_present() || to.out.credit < cost) return false;
     to.out.credit -= cost;
@@ -239,10 +254,10 @@ class short_path {
     const std::uint64_t missing = running_->receives & ~done_;
     const int first = std::countr_zero(missing);
     const short_step& step = steps_[first];
-    peer& from = peers_.at(members_[step.peer]);
+    peer& from = *peers_.find(members_[step.peer]);
     const std::uint64_t before = done_;
     bool news = true;
-    instant until{};
+    instant since{};
     for (int polls = 0; done_ == before; ++polls) {
       if (news && from.in.unexpected.held() > 0) {
         const receiver::claim found =
@@ -250,7 +265,7 @@ class short_path {
         if (found == receiver::claim::taken) done_ |= bit(first);
         if (found != receiver::claim::absent) return found == receiver::claim::taken;
       }
-      if (polls > 0 && !may_spin(polls, until)) return false;
+      if (polls > 0 && !may_linger(polls, since)) return false;
       wanted_ = missing;
       news = from.carrier ? from.carrier->poll() : pipes_.poll();
       wanted_ = 0;
@@ -259,12 +274,12 @@ class short_path {
   }
 
   /// The engine, which polls every transport, has the other half of the time.
-  bool may_spin(int polls, instant& until) const {
-    constexpr int polls_per_look = 128;
-    if (polls % polls_per_look != 0) return context_.settings.spin > duration{0};
-    const instant now = clock::now();
-    if (polls == polls_per_look) until = now + context_.settings.spin / 2;
-    return now < until;
+  bool may_linger(int polls, instant& since) const {
+    const int period = idling_.polls_per_look();
+    if ((polls & (period - 1)) != 0) return true;
+    instant now = clock::now();
+    if (polls == period) since = now;
+    return idling_.lingers(now, 2 * (now - since));
   }
 
   std::size_t catch_frame(peer& from, const_bytes bytes) {
@@ -276,7 +291,7 @@ class short_path {
       const short_step& step = steps_[id];
       if (members_[step.peer] != from.rank || !header.says_the_same_as(header_of(step))) continue;
       if (bytes.size() < sizeof header + step.length || !is_ready(id)) return 0;
-      std::memcpy(at(step.target), bytes.data() + sizeof header, step.length);
+      copy_payload(at(step.target), bytes.data() + sizeof header, step.length);
       done_ |= bit(id);
       ++from.in.reads;
       ++from.in.data_reads;
@@ -297,6 +312,7 @@ class short_path {
   const sender& sender_;
   matcher& matcher_;
   transport_set& pipes_;
+  waiting_policy& idling_;
   std::array<shortcut, 64> shortcuts_{};
   raw_memory scratch_;
 

@@ -7,7 +7,7 @@
 #include <coppice/detail/engine/engine.hpp>
 #include <coppice/detail/engine/transport_set.hpp>
 #include <coppice/detail/job/job_lock.hpp>
-#include <coppice/detail/job/turn_taking.hpp>
+#include <coppice/detail/job/ticket.hpp>
 
 #include <algorithm>
 #include <atomic>
@@ -24,26 +24,9 @@
 
 namespace coppice::detail {
 
-/// One call of the user's, which is one or more of the engine's operations.
-struct ticket {
-  std::string_view name{};
-  std::size_t unfinished = 0;
-  std::exception_ptr thrown{};
-  std::error_code code{};
-  received message{};
-  bool dismissed = false;  // a receive that has ended unmatched, in a group that goes on
-
-  // A request's.
-  std::shared_ptr<group> among{};
-  std::uint64_t handle = 0;
-  operation* last_part = nullptr;  // while it runs: the receive, if there is one
-  std::unique_ptr<callback> next{};
-  std::thread::id calling{};         // the thread that is in the callback
-  std::shared_ptr<ticket> itself{};  // until it has ended
-  std::shared_ptr<ticket> behind{};  // in the queue of callbacks
-};
-
-class driver final : public event_source, public std::enable_shared_from_this<driver> {
+class driver final : public event_source,
+                     public std::enable_shared_from_this<driver>,
+                     job_lock::chore {
  public:
   /// Holds the lock. Those who sleep are then woken, since their plans may be out of date.
   using access = std::unique_lock<driver>;
@@ -126,6 +109,15 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     return armed_ ? armed_until_ : engine_.next_deadline();
   }
 
+  /// For one who is about to wait for a request with no limit.
+  void resume(const ticket& call) {
+    mutex().lock_as_it_is();
+    const std::scoped_lock held(std::adopt_lock, lock_);
+    if (parked_.call != &call) return;
+    lock_.leave(nullptr);
+    follow_short_path(true);
+  }
+
   static bool is_in_callback() { return callback_depth() > 0; }
 
   // The rest is for one who has the lock.
@@ -164,6 +156,22 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     });
   }
 
+  /// Whether nothing will use the engine before the lock is next taken.
+  bool is_unattended() const {
+    return waiting_ == 0 && !working_ && !asleep_ && !armed_ && !thread_.joinable() &&
+           steps_.empty();
+  }
+
+  /// A request that the short path has begun stays there if the next use of the job is to wait for
+  /// it. Any other use first hands it to the engine. The job must be unattended.
+  void park(std::shared_ptr<ticket> call, instant deadline) {
+    note_thread();
+    parked_ = {call.get(), deadline};
+    call->unfinished = 1;
+    parked_.call->itself = std::move(call);
+    follow_short_path(false);
+  }
+
   /// Sends what a new request can, without waiting for a thread to wake. A rank that does nothing
   /// but start calls must hear its peers too.
   void nudge() {
@@ -182,8 +190,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     if (among_kin) ++*among_kin;
     ++waiting_;
     timed_waits_ += timed;
-    work_until({[](void* self) { return (*static_cast<Done*>(self))(); }, &done, limit},
-               engine_.context().settings.spin);
+    work_until({[](void* self) { return (*static_cast<Done*>(self))(); }, &done, limit}, true);
     timed_waits_ -= timed;
     --waiting_;
     if (among_kin) --*among_kin;
@@ -277,6 +284,11 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     bool operator()() const { return holds(argument); }
   };
 
+  struct parked_request {
+    ticket* call = nullptr;
+    instant deadline{};
+  };
+
   driver(int rank, const network& net, const engine_settings& settings,
          std::unique_ptr<transport_set> pipes)
       : pipes_(std::move(pipes)), lock_(*pipes_), engine_(rank, net, settings, *pipes_) {
@@ -286,6 +298,22 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   static int& callback_depth() {
     thread_local int depth = 0;
     return depth;
+  }
+
+  void follow_short_path(bool may_wait) {
+    using outcome = short_path::outcome;
+    outcome so_far = outcome::interrupted;
+    guarded([&] { return so_far = engine_.shortcuts().go_on(last_poll_, may_wait), true; });
+    if (so_far == outcome::waiting) return lock_.leave(this);
+    so_far == outcome::interrupted ? run() : finish(*std::exchange(parked_, {}).call);
+    if (so_far != outcome::done) nudge();
+  }
+
+  /// Hands the parked request to the engine.
+  void run() override {
+    const auto [call, deadline] = std::exchange(parked_, {});
+    take_over(*call, *call->among, deadline);
+    if (call->unfinished == 0) finish(*call);
   }
 
   template <class Begin>
@@ -339,7 +367,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
       }
     }
     if (dismissed(&self)) return;
-    work_until({dismissed, &self}, duration{0});  // spinning would take the program's processor
+    work_until({dismissed, &self}, false);  // spinning would take the program's processor
   }
 
   /// Does what can be done now, within bounds.
@@ -351,7 +379,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     }
   }
 
-  void work_until(const condition& done, duration spin) {
+  void work_until(const condition& done, bool may_linger) {
     instant time = now();
     if (!working_ && time - last_poll_ >= longest_neglect) poll_pipes(time);
     for (instant busy_at = time;; time = now()) {
@@ -359,16 +387,11 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
       more |= run_callbacks();
       if (done() || time >= done.limit) break;
       if (more) busy_at = time;
-      if (!working_ && (more || time - busy_at < spin)) {
+      if (!working_ && (more || (may_linger && engine_.idling().lingers(time, time - busy_at)))) {
         if (poll_pipes(time)) busy_at = time;
         give_way();
       } else if (working_ || asleep_ || engine_.is_stopped()) {
         follow(done);
-      } else if (waiting_ > 0 && engine_.context().settings.takes_turns &&
-                 turns_.pays(time, time - busy_at)) {
-        turns_.yield(time);
-        if (const instant back = now(); poll_pipes(back)) busy_at = back;
-        give_way();
       } else {
         sleep(done.limit);
         busy_at = last_poll_;
@@ -467,7 +490,11 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     if (op.failed) note_failure(call, *op.among);
     if (!op.failed && op.dismissal) note_dismissal(call, *op.dismissal);
     if (!op.failed && op.found.rank != any_rank) call.message = op.found;
-    if (--call.unfinished > 0) return;
+    if (--call.unfinished == 0) finish(call);
+  }
+
+  void finish(ticket& call) {
+    call.unfinished = 0;
     ++endings_;
     if (asleep_) rouse();
     if (!call.itself) return;
@@ -516,6 +543,7 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   job_lock lock_;
   engine engine_;
   instant last_poll_{};
+  parked_request parked_;
   std::vector<operation*> reserved_;
   std::vector<std::pair<std::thread::id, group*>> steps_;  // that are under way
   unsigned generation_ = fork_generation.load();
@@ -534,7 +562,6 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
   bool working_ = false;      // a thread has let go of the lock only to give way
   bool asleep_ = false;
   bool rung_ = false;
-  turn_taking turns_;
   bool streaming_ = false;  // something came during the last sleep
   std::thread::id user_;
   bool several_users_ = false;

@@ -75,11 +75,12 @@ class job_group final : public backend,
   }
 
   request start(const invocation& made, const options& how) override {
-    invocation lasting = made;
-    std::shared_ptr<started_call> call;
-    or_refuse({&made, 1}, how,
-              [&] { call = std::make_shared<started_call>(job_->runner, keep_operator(lasting)); });
-    return start(call, lasting, how, nullptr);
+    std::optional<invocation> lasting;
+    const auto call = or_refuse({&made, 1}, how, [&] {
+      return std::make_shared<started_call>(
+          job_->runner, made.reduction.state ? keep_operator(lasting.emplace(made)) : nullptr);
+    });
+    return start(call, lasting ? *lasting : made, how, nullptr);
   }
 
   prepared_call prepare(const invocation& made, const options& how) override {
@@ -430,21 +431,30 @@ class job_group final : public backend,
     if (made.rates) replan([&] { return plans_.learn(*made.rates); });
   }
 
+  bool begin_short_path(const invocation& made, const options& how) {
+    return took_short_path_ =
+               state_ < state::leaving && core().shortcuts().begin(group_, made, how);
+  }
+
+  /// A receive could be withdrawn, and a user's operator could throw.
+  static bool may_be_parked(const invocation& made) {
+    return !made.reduction.state && (made.kind != collective::send_receive || made.sends);
+  }
+
   /// Returns whether the call took it, and is complete.
   bool run_on_short_path(const invocation& made, const options& how) {
     using outcome = short_path::outcome;
     const driver::access held(*driver_);
-    outcome so_far = outcome::unknown;
+    if (!begin_short_path(made, how)) return false;
+    outcome so_far = outcome::done;
     try {
-      if (state_ < state::leaving)
-        so_far = core().shortcuts().run(group_, made, how, driver_->last_poll());
+      so_far = core().shortcuts().go_on(driver_->last_poll(), true);
     } catch (...) {
       core().abandon(group_);
       static_cast<void>(settle({}));
       throw;
     }
-    took_short_path_ = so_far != outcome::unknown;
-    if (so_far == outcome::done || so_far == outcome::unknown) return took_short_path_;
+    if (so_far == outcome::done) return true;
     ticket call{name_of(made)};
     if (so_far == outcome::interrupted) {
       if (may_end_unmatched(made, how, true)) return false;  // it has done nothing yet
@@ -462,6 +472,13 @@ class job_group final : public backend,
                                    .among = {shared_from_this(), &group_},
                                    .handle = made.handle};
     call->withdrawn = false;
+    if (may_be_parked(made)) {
+      const driver::access held(*driver_);
+      if (state_ == state::open && driver_->is_unattended() && begin_short_path(made, how)) {
+        driver_->park(call, deadline_of(how));
+        return request(call);
+      }
+    }
     submission started = submit(*call, {&made, 1}, how, kept, false);
     call->memory = std::move(started.rates);
     if (call->unfinished > 0) call->itself = call;
@@ -490,7 +507,8 @@ class job_group final : public backend,
       }
       // A call that is checked or traced never takes the short path, which so needs no
       // test for those.
-      if (blocking && calls.size() == 1 && parts.all.size() == 1 && !calls.front().multicast &&
+      const bool may_be_short = blocking || (may_be_parked(calls.front()) && core().is_idle());
+      if (may_be_short && calls.size() == 1 && parts.all.size() == 1 && !calls.front().multicast &&
           !parts.learns && !job_->recorder) {
         core().shortcuts().learn(group_, calls.front(), how, parts.all.front());
       }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 namespace coppice::detail {
 
@@ -13,15 +14,30 @@ namespace coppice::detail {
 /// saves two system calls for each wait; the first thread to find it taken wakes that one.
 class job_lock {
  public:
+  class chore {
+   public:
+    virtual ~chore() = default;
+    virtual void run() = 0;
+  };
+
   explicit job_lock(transport_set& pipes) : pipes_(pipes) {}
 
   void lock() {
+    lock_as_it_is();
+    if (chore_) [[unlikely]]
+      std::exchange(chore_, nullptr)->run();
+  }
+
+  void lock_as_it_is() {
 #ifdef __GLIBCXX__
     // In a process of one thread, `lock` takes no atomic instruction, and `try_lock` still does.
     if (__gnu_cxx::__is_single_threaded()) return mutex_.lock();
 #endif
     if (!mutex_.try_lock()) knock();
   }
+
+  /// For whoever calls `lock` next. Null for none.
+  void leave(chore* undone) { chore_ = undone; }
 
   void unlock() { mutex_.unlock(); }
 
@@ -47,6 +63,7 @@ class job_lock {
 
   transport_set& pipes_;
   std::mutex mutex_;
+  chore* chore_ = nullptr;
   std::atomic<bool> shared_ = false;
   std::atomic<int> knocking_ = 0;
   std::atomic<unsigned> entries_ = 0;

@@ -33,6 +33,7 @@ class started_call final : public running_call, public ticket {
   }
 
   bool wait_until(instant limit) override {
+    if (limit == instant::max()) job_->resume(*this);
     return await([this, me = std::this_thread::get_id()] { return is_over(me); }, limit);
   }
 

@@ -120,12 +120,7 @@ class job_builder {
     settings.trace_file = job_.trace_file;
     // On one host, the links that a file describes are not there.
     settings.engine.pacing &= !one_host_;
-    const bool spins = bootstrap::can_spin(job_, rank_);
-    settings.engine.spin = std::chrono::microseconds(spins ? 100 : 0);
-    // Under a quota the processors may be free, and yielding would only use it up.
-    settings.engine.takes_turns =
-        !spins && one_host_ &&
-        bootstrap::processor_share::from(job_.members[rank_].processors).cgroup == 0;
+    settings.engine.when_idle = bootstrap::waiting_of(job_, rank_, one_host_);
     const int size = setup_.here.fabric.size = static_cast<int>(ranks_.size());
     const bool has_grown = !job_.joiners.empty();
     if (has_grown && !job_.trace_file.empty()) settings.trace_file += concat({".", me_.size});

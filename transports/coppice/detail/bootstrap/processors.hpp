@@ -3,6 +3,7 @@
 #pragma once
 
 #include <coppice/detail/bootstrap/roster.hpp>
+#include <coppice/detail/engine/waiting_policy.hpp>
 
 #include <sched.h>
 #include <sys/stat.h>
@@ -101,7 +102,7 @@ inline bool can_spin(const processor_share& mine, std::span<const processor_shar
                              mine.quota);
 }
 
-inline bool can_spin(const roster& job, int rank) {
+inline waiting waiting_of(const roster& job, int rank, bool on_one_host) {
   const auto boot_of = [](const member& one) {
     return std::string_view(one.where.machine).substr(0, one.where.machine.find(' '));
   };
@@ -110,7 +111,10 @@ inline bool can_spin(const roster& job, int rank) {
     if (boot_of(one) == boot_of(job.members[rank]))
       all.push_back(processor_share::from(one.processors));
   }
-  return can_spin(processor_share::from(job.members[rank].processors), all);
+  const processor_share mine = processor_share::from(job.members[rank].processors);
+  if (can_spin(mine, all)) return waiting::spins;
+  // Under a quota the processors may be free, and yielding would only use it up.
+  return on_one_host && mine.cgroup == 0 ? waiting::takes_turns : waiting::sleeps;
 }
 
 }  // namespace coppice::detail::bootstrap
