@@ -86,4 +86,19 @@ TEST_CASE("a repeated request fails as any other does") {
   }
 }
 
+TEST_CASE("a repeated send shows a failure that came while its rank computed") {
+  for (int seed = 0; seed < 8; ++seed) {
+    dice roll(seed);
+    simulated_job job(flat_network(2), roll);
+    REQUIRE(job.run([&](communicator& comm) {
+      int value = 1;
+      for (int round = 0; round < 3; ++round)
+        comm.rank() == 0 ? comm.isend(value, 1).wait() : comm.receive(value, 0);
+      if (comm.rank() == 1) return job.compute(100ms), comm.revoke(), job.serve(comm, 2s);
+      job.compute(1s);
+      CHECK(code_of([&] { comm.isend(value, 1).wait(); }) == errc::cancelled);
+    }));
+  }
+}
+
 }  // namespace short_request_test

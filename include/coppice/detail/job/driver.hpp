@@ -144,14 +144,17 @@ class driver final : public event_source,
       throw;
     }
     call.last_part = reserved_.back();
+    note_thread();
     launch(call, among, [&] {
       for (operation* op : reserved_) engine_.start(*op, &call, deadline);
     });
   }
 
-  /// Of a call that the short path has begun, so that there is no way back.
-  void take_over(ticket& call, group& among, instant deadline) {
+  /// Of a call that the short path has begun, so that there is no way back. One that it has
+  /// completed still shows a failure of the group.
+  void take_over(ticket& call, group& among, instant deadline, bool is_complete) {
     launch(call, among, [&] {
+      if (is_complete) return engine_.start(engine_.reserve({}, among), &call, instant::max());
       engine_.take_over(engine_.reserve(engine_.shortcuts().so_far().call, among), &call, deadline);
     });
   }
@@ -159,7 +162,7 @@ class driver final : public event_source,
   /// Whether nothing will use the engine before the lock is next taken.
   bool is_unattended() const {
     return waiting_ == 0 && !working_ && !asleep_ && !armed_ && !thread_.joinable() &&
-           steps_.empty();
+           steps_.empty() && due_ == 0;
   }
 
   /// A request that the short path has begun stays there if the next use of the job is to wait for
@@ -305,20 +308,26 @@ class driver final : public event_source,
     outcome so_far = outcome::interrupted;
     guarded([&] { return so_far = engine_.shortcuts().go_on(last_poll_, may_wait), true; });
     if (so_far == outcome::waiting) return lock_.leave(this);
-    so_far == outcome::interrupted ? run() : finish(*std::exchange(parked_, {}).call);
-    if (so_far != outcome::done) nudge();
+    if (so_far == outcome::done) return finish(*std::exchange(parked_, {}).call);
+    unpark(so_far == outcome::done_but_due);
+    nudge();
   }
 
-  /// Hands the parked request to the engine.
-  void run() override {
+  void run() override { unpark(false); }
+
+  /// Hands the parked request to the engine, which was idle.
+  void unpark(bool is_complete) {
     const auto [call, deadline] = std::exchange(parked_, {});
-    take_over(*call, *call->among, deadline);
-    if (call->unfinished == 0) finish(*call);
+    try {
+      take_over(*call, *call->among, deadline, is_complete);
+    } catch (...) {
+      call->thrown = std::current_exception();
+    }
+    if (call->among->operations == 0) finish(*call);
   }
 
   template <class Begin>
   void launch(ticket& call, group& among, Begin begin) {
-    note_thread();
     engine_.set_time(now());
     const std::size_t before = among.operations;
     guarded([&] {

@@ -456,12 +456,10 @@ class job_group final : public backend,
     }
     if (so_far == outcome::done) return true;
     ticket call{name_of(made)};
-    if (so_far == outcome::interrupted) {
-      if (may_end_unmatched(made, how, true)) return false;  // it has done nothing yet
-      driver_->take_over(call, group_, deadline_of(how));
-    } else {
-      driver_->start(call, {}, group_, instant::max());
-    }
+    const bool is_complete = so_far == outcome::done_but_due;
+    if (!is_complete && may_end_unmatched(made, how, true))
+      return false;  // it has done nothing yet
+    driver_->take_over(call, group_, deadline_of(how), is_complete);
     await(call);
     return true;
   }
@@ -507,7 +505,8 @@ class job_group final : public backend,
       }
       // A call that is checked or traced never takes the short path, which so needs no
       // test for those.
-      const bool may_be_short = blocking || (may_be_parked(calls.front()) && core().is_idle());
+      // Nor is one learnt while another runs, which may still be sending from the path's scratch.
+      const bool may_be_short = (blocking || may_be_parked(calls.front())) && core().is_idle();
       if (may_be_short && calls.size() == 1 && parts.all.size() == 1 && !calls.front().multicast &&
           !parts.learns && !job_->recorder) {
         core().shortcuts().learn(group_, calls.front(), how, parts.all.front());

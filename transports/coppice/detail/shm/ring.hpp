@@ -90,7 +90,7 @@ class ring_writer : public ring_end {
     skip_ = left_ = 0;
     for (const auto& piece : pieces) left_ += piece.size();
     // The reader copies one record out while the writer copies the next in.
-    record_ = std::min(std::max(left_ / 4, least_record), bulk_.size() / 8);
+    record_ = std::min(std::max(padded(left_ / 4), least_record), bulk_.size() / 8);
     if (is_bulky(left_) && bulk_used_ >= next_rewind_) rewind_if_empty();
   }
 
