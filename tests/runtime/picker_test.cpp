@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <utility>
@@ -156,7 +157,7 @@ class swarm_model {
   std::vector<std::vector<int>> rates_;
   std::vector<member> ranks_;
   chunk_id window_;
-  std::vector<picker> pickers_;
+  std::deque<picker> pickers_;
   std::multimap<duration, std::function<void()>> events_;
   std::map<std::pair<int, int>, duration> links_free_at_;
   std::map<int, int> entered_;
@@ -255,8 +256,8 @@ TEST_CASE("picker: what is asked of a source is bounded, however much it deliver
 TEST_CASE("picker: of two neighbours that claim one chunk at once, one fetches it") {
   for (chunk_id chunk = 0; chunk < 20; ++chunk) {
     const std::vector<int> site_of{0, 1, 1, 1};
-    std::vector<picker> rivals{picker(settings_at(1, 20, site_of)),
-                               picker(settings_at(2, 20, site_of))};
+    std::deque<picker> rivals;
+    for (const int rank : {1, 2}) rivals.emplace_back(settings_at(rank, 20, site_of));
     std::vector<decision> all;
     const auto decide = [&](picker& one) {
       for (const decision& each : one.decide()) all.push_back(each);

@@ -1,4 +1,4 @@
-// Who has which chunks, as far as one rank has heard.
+// Who has which chunks and who still fetches, as far as one rank has heard.
 #pragma once
 
 #include <coppice/detail/swarm/chunk_set.hpp>
@@ -33,6 +33,10 @@ class census {
   const chunk_set& claims(int rank) const { return ranks_[rank].claims; }
   const chunk_set& covered() const { return sites_[site_of(me_)].held; }
   bool is_usable(int rank) const { return ranks_[rank].usable; }
+
+  /// Unless it is lost, has retired or rests.
+  bool fetches(int rank) const { return ranks_[rank].fetches; }
+  void set_fetching(int rank, bool fetches) { ranks_[rank].fetches = fetches; }
 
   /// How many other sites have it, and how many neighbours.
   std::uint32_t spread(chunk_id chunk) const { return spread_[chunk]; }
@@ -75,6 +79,7 @@ class census {
     chunk_set held;
     chunk_set claims;
     bool usable = true;
+    bool fetches = true;
   };
 
   struct site_record {

@@ -1,20 +1,20 @@
 // Chooses what one rank fetches, and from whom. It has no I/O and no clock.
 //
-// What a neighbour has comes from there. For the rest, a rank claims the chunk before its
-// neighbours, and asks another site, for the chunk that the fewest sites have. Each chunk has a
-// home among the site's ranks, which asks at once. Any other only bids: it waits until its rivals
-// have confirmed the claim, by when it has heard of theirs. So duties go to whoever has room, and
-// nobody hands them out.
+// What a neighbour has comes from there. For the rest, a rank takes on a duty, and asks another
+// site for the chunk that the fewest sites have.
 #pragma once
 
 #include <coppice/detail/base/hash.hpp>
 #include <coppice/detail/swarm/census.hpp>
 #include <coppice/detail/swarm/chunk_set.hpp>
+#include <coppice/detail/swarm/duties.hpp>
+#include <coppice/detail/swarm/notes.hpp>
 #include <coppice/detail/swarm/request_window.hpp>
 #include <coppice/detail/swarm/reservations.hpp>
 #include <coppice/units.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -45,9 +45,9 @@ struct picker_settings {
 };
 
 struct decision {
-  enum class verb : std::uint8_t { request, claim, release, seek, seek_near };
+  using verb = note::verb;
 
-  verb what = verb::request;
+  verb what = verb::request;  // any other is for the journal
   chunk_id chunk = 0;
   int source = -1;  // of a request
 };
@@ -57,10 +57,10 @@ class picker {
   explicit picker(picker_settings given)
       : how_(std::move(given)),
         census_(how_.chunks, how_.me, how_.site_of),
+        duties_(census_, how_.me, how_.site_of.size()),
         pending_(how_.chunks),
         wanted_(how_.chunks),
-        far_(how_.chunks, how_.me),
-        near_(how_.chunks, how_.me),
+        books_{{{how_.chunks, how_.me}, {how_.chunks, how_.me}}},
         random_(how_.me) {
     for (const picker_settings::site& each : how_.sites)
       routes_.push_back({{2, each.round_trip}, each.first_wait});
@@ -102,10 +102,12 @@ class picker {
 
   /// It means to fetch the only copy, so the source had better give out something else.
   /// What goes to a neighbour of the source has not left their site, so the two count apart.
-  void seek(int rank, chunk_id chunk, bool near) { (near ? near_ : far_).hear(rank, chunk); }
+  void seek(int rank, chunk_id chunk, bool near) { book_for(near).hear(rank, chunk); }
 
   /// It may be this rank.
-  void rest(int rank, bool rests) { sources_[rank].rests = rests; }
+  void rest(int rank, bool rests) {
+    census_.set_fetching(rank, !rests && !sources_[rank].retired && !sources_[rank].lost);
+  }
 
   /// A claim may follow the word that its rank has failed, and would then never be released.
   void claim(int rank, chunk_id chunk) {
@@ -118,7 +120,7 @@ class picker {
   }
 
   /// It has heard so many of this rank's claims.
-  void confirm(int rank, std::uint32_t claims) { sources_[rank].confirmed = claims; }
+  void confirm(int rank, std::uint32_t claims) { duties_.confirm(rank, claims); }
 
   void hear(int rank) { sources_[rank].heard = now_; }
 
@@ -127,6 +129,7 @@ class picker {
 
   /// It fetches no more, but still serves. It may be this rank.
   void retire(int rank) {
+    census_.set_fetching(rank, false);
     if (std::exchange(sources_[rank].retired, true) || !is_near(rank)) return;
     const chunk_set& claims = census_.claims(rank);
     for (chunk_id chunk = claims.next(0); chunk < claims.size(); chunk = claims.next(chunk))
@@ -136,6 +139,7 @@ class picker {
   void lose(int rank) {
     source& from = sources_[rank];
     from.lost = true;
+    census_.set_fetching(rank, false);
     for (const asked& each : std::exchange(from.requests, {})) {
       if (each.counted_on) give_up(each.chunk);
     }
@@ -174,13 +178,13 @@ class picker {
     for (int rank = 0; rank < std::ssize(sources_); ++rank) {
       if (rank != how_.me && !sources_[rank].lost) judge(rank);
     }
-    std::erase_if(bids_, [&](const bid& each) { return settle(each); });
-    if (sources_[how_.me].fetches()) fill_windows();
+    settle_bids();
+    if (census_.fetches(how_.me)) fill_windows();
     return std::exchange(decisions_, {});
   }
 
   /// When a bid stops waiting for its confirmations.
-  duration next_decision() const { return bids_.empty() ? forever : bids_.front().due; }
+  duration next_decision() const { return duties_.next_due(); }
 
   /// Whether nothing is under way, and no rank is known to have anything that this one lacks.
   bool is_exhausted() const {
@@ -202,14 +206,10 @@ class picker {
 
   /// Whether it is silent, or has less than most ranks had a while ago.
   bool lags(int rank) const {
-    const source& from = sources_[rank];
-    return from.fetches() && (is_silent(rank) || held(rank).count() < usual_count_);
+    return census_.fetches(rank) && (is_silent(rank) || held(rank).count() < usual_count_);
   }
 
  private:
-  /// Of one site. Each keeps a few requests under way, so many would flood a slow link.
-  static constexpr std::size_t most_fetchers = 8;
-
   struct asked {
     chunk_id chunk;
     bool counted_on = true;  // or else it is sought elsewhere too
@@ -224,13 +224,10 @@ class picker {
     duration waits_since{0};
     duration excused{0};
     chunk_id last_count = 0;  // of its chunks, when stock was last taken
-    std::uint32_t confirmed = 0;
     bool introduced = false;
     bool retired = false;
-    bool rests = false;
     bool lost = false;
 
-    bool fetches() const { return !lost && !retired && !rests; }
     std::size_t load() const { return requests.size() + bids; }
   };
 
@@ -239,13 +236,6 @@ class picker {
     request_window window;
     duration usual_wait;
     std::size_t load = 0;
-  };
-
-  struct bid {
-    int source;
-    chunk_id chunk;
-    std::uint32_t claim;  // its number
-    duration due;
   };
 
   int own_site() const { return census_.site_of(how_.me); }
@@ -277,13 +267,14 @@ class picker {
     if (now_ < next_stock_) return;
     next_stock_ = now_ + how_.patience;
     std::vector<chunk_id> counts;
-    best_local_count_ = 0;
+    chunk_id best_local = 0;
     for (int rank = 0; rank < std::ssize(sources_); ++rank) {
       const chunk_id then = std::exchange(sources_[rank].last_count, held(rank).count());
       if (sources_[rank].lost) continue;
       counts.push_back(then);
-      if (is_near(rank)) best_local_count_ = std::max(best_local_count_, then);
+      if (is_near(rank)) best_local = std::max(best_local, then);
     }
+    duties_.set_pace(best_local);
     const auto middle = counts.begin() + (std::ssize(counts) - 1) / 2;
     std::nth_element(counts.begin(), middle, counts.end());
     usual_count_ = *middle;
@@ -310,54 +301,17 @@ class picker {
 
   // Duties.
 
-  int home_of(chunk_id chunk) const {
-    return locals()[mix(0, chunk) % std::min(locals().size(), most_fetchers)];
-  }
-
-  std::pair<bool, std::uint64_t> precedence(int rank, chunk_id chunk) const {
-    return {rank == home_of(chunk), mix(chunk, rank)};
-  }
-
-  bool is_outbid(chunk_id chunk) const {
-    return std::any_of(locals().begin(), locals().end(), [&](int rank) {
-      if (rank == how_.me || !census_.is_usable(rank)) return false;
-      return held(rank).contains(chunk) || (census_.claims(rank).contains(chunk) &&
-                                            precedence(rank, chunk) > precedence(how_.me, chunk));
-    });
-  }
-
-  bool is_rival(int rank) const { return rank != how_.me && sources_[rank].fetches(); }
-
-  bool has_rivals() const {
-    return std::any_of(locals().begin(), locals().end(), [&](int rank) { return is_rival(rank); });
-  }
-
-  bool is_behind(int rank) const { return held(rank).count() < best_local_count_; }
-
-  bool is_fit(int rank) const {
-    return is_rival(rank) && census_.is_usable(rank) && !is_behind(rank);
-  }
-
-  /// One that is behind makes no claims, and would be slow to confirm.
-  bool is_confirmed(const bid& made) const {
-    return std::all_of(locals().begin(), locals().end(), [&](int rank) {
-      return !is_fit(rank) || sources_[rank].confirmed >= made.claim;
-    });
-  }
-
-  /// They are the site's first that are fit. If they bring nothing for long, anyone may try.
+  /// If the usual ones bring nothing for long, anyone may try.
   bool is_fetcher() const {
     if (how_.is_outer)
       return now_ - std::max(last_near_delivery_, began_wanting_) > 5 * how_.patience;
-    const std::size_t before = std::count_if(
-        locals().begin(), locals().end(), [&](int rank) { return rank < how_.me && is_fit(rank); });
-    return before < most_fetchers || now_ - last_gain_ > 10 * how_.patience;
+    return duties_.is_fetcher() || now_ - last_gain_ > 10 * how_.patience;
   }
 
   /// A rank that is busy catching up with its neighbours would keep them waiting.
   bool may_take_duties() const {
     if (!is_fetcher()) return false;
-    if (is_behind(how_.me) && routes_[own_site()].load > 0) return false;
+    if (duties_.is_behind(how_.me) && routes_[own_site()].load > 0) return false;
     if (now_ > how_.introduction) return true;
     return std::all_of(locals().begin(), locals().end(), [&](int rank) {
       return rank == how_.me || sources_[rank].introduced || !census_.is_usable(rank);
@@ -366,10 +320,10 @@ class picker {
 
   void take_on(int rank, chunk_id chunk) {
     pending_.add(chunk);
-    if (is_near(rank) || sources_[how_.me].retired || !has_rivals()) return;
+    if (is_near(rank) || sources_[how_.me].retired || !duties_.has_rivals()) return;
     census_.claim(how_.me, chunk);
     decisions_.push_back({decision::verb::claim, chunk});
-    ++claims_;
+    duties_.note_claim();
   }
 
   void give_up(chunk_id chunk) {
@@ -378,15 +332,15 @@ class picker {
     if (!mine().contains(chunk)) look_again(chunk / chunk_set::word_size);
   }
 
-  /// Returns whether it is won or lost.
-  bool settle(const bid& made) {
-    const bool stands = sources_[how_.me].fetches() && is_lacking(made.chunk) &&
-                        census_.is_usable(made.source) && held(made.source).contains(made.chunk) &&
-                        !is_outbid(made.chunk);
-    if (stands && now_ < made.due && !is_confirmed(made)) return false;
-    --sources_[made.source].bids;
-    stands ? request(made.source, made.chunk) : give_up(made.chunk);
-    return true;
+  void settle_bids() {
+    const auto is_of_use = [&](const duties::bid& made) {
+      return census_.fetches(how_.me) && is_lacking(made.chunk) && census_.is_usable(made.source) &&
+             held(made.source).contains(made.chunk);
+    };
+    duties_.settle(now_, is_of_use, [&](const duties::bid& made, bool is_won) {
+      --sources_[made.source].bids;
+      is_won ? request(made.source, made.chunk) : give_up(made.chunk);
+    });
   }
 
   // Requests.
@@ -428,11 +382,11 @@ class picker {
       if (!chunk) continue;
       ++way.load;
       take_on(rank, *chunk);
-      if (site == own_site() || home_of(*chunk) == how_.me || !has_rivals()) {
+      if (site == own_site() || duties_.is_home_of(*chunk) || !duties_.has_rivals()) {
         request(rank, *chunk);
       } else {
         ++sources_[rank].bids;
-        bids_.push_back({rank, *chunk, claims_, now_ + how_.patience / 4});
+        duties_.add_bid(rank, *chunk, now_ + how_.patience / 4);
       }
       return true;
     }
@@ -450,20 +404,22 @@ class picker {
     return std::get<2>(best);
   }
 
+  reservations& book_for(bool near) { return books_[near ? 1 : 0]; }
+
   std::uint32_t copies_of(chunk_id chunk, bool near) const {
     return near ? census_.copies(chunk) : census_.spread(chunk);
   }
 
   /// It has one copy, which no rank means to fetch.
-  bool is_fresh(chunk_id chunk, bool near) const {
-    return copies_of(chunk, near) <= 1 && !(near ? near_ : far_).is_named(chunk);
+  bool is_fresh(chunk_id chunk, bool near) {
+    return copies_of(chunk, near) <= 1 && !book_for(near).is_named(chunk);
   }
 
   /// On demand. Twice as many chunks are reserved as are under way, so each waits for twice as
   /// long as a request takes, in which its rivals are heard.
   std::optional<chunk_id> next_at(int rank) {
     const bool near = is_near(rank);
-    reservations& book = near ? near_ : far_;
+    reservations& book = book_for(near);
     book.drop_if([&](chunk_id chunk) {
       return !is_wanted(chunk) || copies_of(chunk, near) > 1 ||
              (!near && census_.covered().contains(chunk));
@@ -480,9 +436,9 @@ class picker {
 
   /// The least goes first. On demand, that is an only copy, or else one of the first few: ranks
   /// that choose at the same moment should not all choose the same.
-  std::pair<std::uint64_t, std::uint64_t> score_of(chunk_id chunk, bool near) const {
+  std::pair<std::uint64_t, std::uint64_t> score_of(chunk_id chunk, bool near) {
     constexpr std::uint64_t scatter = 32;
-    const std::uint64_t away = !near && home_of(chunk) != how_.me ? 1 : 0;
+    const std::uint64_t away = !near && !duties_.is_home_of(chunk) ? 1 : 0;
     if (!how_.on_demand)
       return {2 * std::uint64_t{copies_of(chunk, near)} + away, mix(random_, chunk)};
     if (is_fresh(chunk, near)) return {0, chunk + mix(how_.me, chunk) % (4 * scatter)};
@@ -516,16 +472,14 @@ class picker {
 
   picker_settings how_;
   census census_;
+  duties duties_;
   chunk_set pending_;  // bid for, or asked for and counted on
   chunk_set wanted_;
-  reservations far_;
-  reservations near_;
+  std::array<reservations, 2> books_;  // of what other sites have, and neighbours
   std::vector<source> sources_;
   std::vector<route> routes_;
-  std::vector<bid> bids_;
   std::vector<decision> decisions_;
   std::uint64_t random_;
-  std::uint32_t claims_ = 0;
   int turn_ = 0;
   duration now_{0};
   duration last_gain_{0};
@@ -533,7 +487,6 @@ class picker {
   duration began_wanting_{0};
   duration next_stock_{0};
   chunk_id usual_count_ = 0;
-  chunk_id best_local_count_ = 0;
 };
 
 }  // namespace coppice::detail::swarm

@@ -404,20 +404,15 @@ class session {
   void decide() {
     if (!is_fetching()) picker_.retire(me_);
     for (const decision& each : picker_.decide()) {
-      if (each.what == decision::verb::request) {
-        peer& from = peer_of(each.source);
-        const std::uint64_t parts = keeper_->parts_wanted(each.chunk);
-        from.line.expect(each.chunk, parts, keeper_->size_of(each.chunk, parts));
-        if (parts != 0) from.notes.push_back(note::with_number(verb::parts, parts));
-        from.notes.push_back({verb::request, each.chunk});
-      } else if (each.what == decision::verb::seek) {
-        journal_.add({verb::seek, each.chunk});
-      } else if (each.what == decision::verb::seek_near) {
-        journal_.add({verb::seek_near, each.chunk});
-      } else {
-        journal_.add(
-            {each.what == decision::verb::claim ? verb::claim : verb::release, each.chunk});
+      if (each.what != verb::request) {
+        journal_.add({each.what, each.chunk});
+        continue;
       }
+      peer& from = peer_of(each.source);
+      const std::uint64_t parts = keeper_->parts_wanted(each.chunk);
+      from.line.expect(each.chunk, parts, keeper_->size_of(each.chunk, parts));
+      if (parts != 0) from.notes.push_back(note::with_number(verb::parts, parts));
+      from.notes.push_back({verb::request, each.chunk});
     }
   }
 

@@ -4,9 +4,8 @@
 #include <coppice/connect_options.hpp>
 #include <coppice/detail/bootstrap/environment.hpp>
 #include <coppice/detail/gateway/site_map.hpp>
+#include <coppice/detail/gateway/special_file.hpp>
 #include <coppice/formats/any_network.hpp>
-
-#include <sys/stat.h>
 
 #include <cstdio>
 #include <optional>
@@ -16,9 +15,7 @@ namespace coppice::detail::gateways {
 
 /// A pipe can be read only once, and that is left to rank 0.
 inline bool can_be_read_again(const std::string& network_file) {
-  struct stat file{};
-  const bool is_pipe = ::stat(network_file.c_str(), &file) == 0 && !S_ISREG(file.st_mode);
-  return !network_file.empty() && network_file != "measure" && !is_pipe;
+  return !network_file.empty() && network_file != "measure" && !is_special_file(network_file);
 }
 
 /// This rank's own network, if the job is to use its gateways. Without gateways only rank 0 needs

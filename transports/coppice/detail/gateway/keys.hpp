@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coppice/detail/gateway/logger.hpp>
+#include <coppice/detail/gateway/special_file.hpp>
 #include <coppice/detail/io/keyring.hpp>
 #include <coppice/detail/io/security.hpp>
 #include <coppice/error.hpp>
@@ -64,12 +65,6 @@ inline keys_by_team sort_into_teams(const std::vector<gateway_key>& keys) {
     }
   }
   return teams;
-}
-
-/// Whether a path is there, but is something like a pipe, whose text comes only once.
-inline bool is_special_file(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::is_other(path, ignored);
 }
 
 /// The one key that a rank would have here: the one given, the environment's or the user's own.
