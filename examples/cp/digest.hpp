@@ -4,12 +4,9 @@
 
 #include <array>
 #include <cstddef>
-#include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
 #include <stdexcept>
-#include <string_view>
 
 namespace cp {
 
@@ -17,14 +14,6 @@ namespace cp {
 using digest = std::array<unsigned char, 32>;
 
 inline bool matches(const digest& a, const digest& b) { return a == b && a != digest{}; }
-
-/// A quick hash, to tell whether a block still reads the same in this process. It is never 0.
-using checksum = std::uint64_t;
-
-inline checksum checksum_of(std::span<const std::byte> data) {
-  const std::string_view text(reinterpret_cast<const char*>(data.data()), data.size());
-  return std::hash<std::string_view>{}(text) | 1U;
-}
 
 inline digest digest_of(std::span<const std::byte> data) {
   // Looking the algorithm up costs as much as hashing a small file, so the context keeps it.

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "digest.hpp"
+#include "checksum.hpp"
 #include "files.hpp"
 #include "holdings.hpp"
 #include "manifest.hpp"

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "checksum.hpp"
 #include "cursor.hpp"
 #include "destination.hpp"
 #include "digest.hpp"

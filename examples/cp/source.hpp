@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "checksum.hpp"
 #include "cursor.hpp"
-#include "digest.hpp"
 #include "files.hpp"
 #include "identity.hpp"
 #include "manifest.hpp"
