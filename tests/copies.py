@@ -93,6 +93,24 @@ def watch(process: Popen[str], number: int, folder: str, event: int) -> Iterator
 
 
 @contextlib.contextmanager
+def all_stopped(
+    processes: Sequence[Popen[str]], folder: str, event: int
+) -> Iterator[Callable[[], None]]:
+    """From the first such event, whichever causes it. Gives a function that waits for that."""
+
+    def await_all() -> None:
+        for process in processes:
+            await_stop(process)
+
+    with contextlib.ExitStack() as watches:
+        for process in processes:
+            watches.enter_context(watch(process, signal.SIGSTOP, folder, event))
+        yield await_all
+    for process in processes:
+        process.send_signal(signal.SIGCONT)
+
+
+@contextlib.contextmanager
 def hung(stopped: Popen[str]) -> Iterator[None]:
     """Lets all of its threads go on but the one that writes, as if its disk hung."""
     seize, detach = 0x4206, 17
@@ -171,6 +189,13 @@ def wait_for(condition: Callable[[], bool]) -> None:
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def await_line(process: Popen[str], condition: Callable[[Any], object]) -> None:
+    """Of progress."""
+    assert process.stdout
+    lines = (json.loads(line) for line in process.stdout if line.startswith('{"type"'))
+    assert any(map(condition, lines))
 
 
 def await_version(version: str, *tops: str) -> None:

@@ -23,6 +23,7 @@ from copies import (
     causes,
     copy,
     make,
+    need_local_disk,
     noise,
     picture,
 )
@@ -195,6 +196,22 @@ def test_a_file_that_points_comes_last():
     copy("src", "one").assert_complete()
     assert picture("one") == picture("src")
     assert copy("src", "one").assert_complete().summary["bytes_sent"] == 0
+
+
+def test_markers_that_would_fill_the_memory_wait_on_the_disk():
+    need_local_disk()
+    markers = {f"a/{number}.done": noise(BLOCK, number) for number in range(24)}
+    make("src", {**markers, "z/data": b"old"})
+    os.makedirs("one/z")
+    for sent in (24 * BLOCK + 3, 4):  # the second time, the old ones have to be away for a while
+        with Copy("src", "one") as job:
+            with job.signalled(1, signal.SIGSTOP, "one/z", fcntl.DN_MODIFY) as writer:
+                files = [file.stat() for file in Path(f"/proc/{writer.pid}/fd").iterdir()]
+                writer.send_signal(signal.SIGCONT)
+            assert job.finish().assert_complete().summary["bytes_sent"] == sent
+        assert 8 * BLOCK in [file.st_size for file in files if file.st_nlink == 0]
+        assert picture("one") == picture("src")
+        make("src", {"a/data": b"1", "z/data": b"new"})
 
 
 def test_old_markers_are_away_while_old_and_new_data_are_mixed():

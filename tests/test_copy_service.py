@@ -1,7 +1,6 @@
 """In coppice-cp nobody waits for the slowest, and ranks come and go."""
 
 import fcntl
-import json
 import os
 import shutil
 import signal
@@ -12,6 +11,7 @@ from copies import (
     COMPLETE,
     NOTE_VERSION,
     Copy,
+    await_line,
     await_version,
     copy,
     hung,
@@ -28,11 +28,6 @@ SITES = """
     place = [{name = "near", ranks = 0}, {name = "far", ranks = "1-3"}]
     link = [{from = "near", to = "far"}]
 """
-
-
-def await_line(process, condition):
-    lines = (json.loads(line) for line in process.stdout if line.startswith('{"type"'))
-    assert any(map(condition, lines))
 
 
 @pytest.mark.parametrize("event", [fcntl.DN_ACCESS, fcntl.DN_MODIFY], ids=["preparing", "writing"])

@@ -20,11 +20,13 @@ from copies import (
     PARTIAL,
     PARTIAL_DATA,
     Copy,
+    all_stopped,
     await_stop,
     await_version,
     make,
     make_version,
     need_local_disk,
+    noise,
     picture,
     wait_for,
     watch,
@@ -35,8 +37,8 @@ pytestmark = pytest.mark.usefixtures("copying")
 
 
 class Standing(Copy):
-    def __init__(self, *destinations):
-        super().__init__("-", *destinations[1:], options=["--stay", "--atomic", NOTE_VERSION])
+    def __init__(self, *destinations, options=("--atomic",)):
+        super().__init__("-", *destinations[1:], options=["--stay", *options, NOTE_VERSION])
         self.destinations = list(destinations)
         for rank in range(self.size):
             self.launch(rank)
@@ -133,6 +135,28 @@ def test_a_receiver_that_found_bytes_nowhere_tries_again_when_another_joins():
         job.join("three")
         await_version("1", "two", "three")
     assert picture("two") == picture("src")
+
+
+def test_all_that_share_a_destination_run_their_hooks_after_another_try():
+    need_local_disk()
+    big = noise(1 << 20) * 56  # more than a receiver asks for ahead
+    make("src", {"version": b"1", "b/big": big})
+    os.makedirs("one/b")
+    with Standing("whole", "one", "one", options=[]) as job:
+        sharers = [job.ranks[1], job.ranks[2]]
+        with all_stopped(sharers, "one/b", fcntl.DN_MODIFY) as stop:
+            job.command = [str(job.program), "--publish", "src"]
+            job.start(3)
+            stop()
+            await_version("1", "whole")
+            job.ranks[3].kill()
+            job.outcome(3)
+            os.truncate("whole/b/big", 0)
+        assert not any("is in place" in first_verdict(rank) for rank in sharers)
+        Path("whole/b/big").write_bytes(big)
+        job.join("two")
+        await_version("11", "one")
+    assert picture("one") == picture("src")
 
 
 def test_a_version_that_was_not_switched_to_does_not_keep_out_the_next():

@@ -12,7 +12,7 @@
 
 namespace cp {
 
-agent::agent(coppice::communicator comm, bool stands, std::function<coppice::communicator()> join)
+agent::agent(coppice::communicator comm, bool stands, joiner join)
     : stands_(stands), members_(std::move(comm), stands, bell_, std::move(join)) {
   own_.process = new_token();
   own_.number = members_.me();

@@ -33,7 +33,7 @@ class agent {
  protected:
   using lock = std::unique_lock<std::mutex>;
 
-  agent(coppice::communicator comm, bool stands, std::function<coppice::communicator()> join);
+  agent(coppice::communicator comm, bool stands, joiner join);
 
   /// The last step of a constructor, and the first of its destructor.
   void start();

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "wire.hpp"
-#include "writer_choice.hpp"
 
 namespace cp {
 namespace {
@@ -33,7 +32,12 @@ void chair::admit(int rank) {
   if (!is_new) return;
   place->second.said.number = rank;
   place->second.is_late = search_ != nullptr;
+  numbered_.emplace(rank, rank);
   has_news_ = true;
+}
+
+void chair::dismiss(int rank) {
+  if (const auto gone = ranks_.extract(rank)) numbered_.erase({gone.mapped().said.number, rank});
 }
 
 void chair::note_missed(int number, std::string host, std::string cause) {
@@ -42,17 +46,18 @@ void chair::note_missed(int number, std::string host, std::string cause) {
                      .error = std::move(cause)};
 }
 
-void chair::lose(int rank, const std::string& cause) {
-  const auto found = ranks_.find(rank);
+void chair::lose(const letter& came) {
+  const auto found = ranks_.find(static_cast<int>(came.number));
   if (found == ranks_.end()) return;
   attendee& gone = found->second;
   gone.waits.reset();
   gone.heard = {};
   gone.is_late = true;
-  gone.said.writes = false;
+  gone.may_wake = came.what == topic::silenced;
+  gone.had_seat = std::exchange(gone.said.writes, false) || gone.had_seat;
   if (gone.has_reported) return;
   gone.report.attendance = rank_report::presence::lost;
-  gone.report.error = cause;
+  gone.report.error = came.text;
   has_news_ = true;
 }
 
@@ -84,25 +89,30 @@ void chair::note_heard(int rank) {
 void chair::hear_status(int rank, const letter& came) {
   attendee& from = ranks_.at(rank);
   const bool wrote = from.said.writes;
+  const int number = from.said.number;
   unpack(came.text, from.said);
+  if (from.said.number != number) {
+    numbered_.erase({number, rank});
+    numbered_.emplace(from.said.number, rank);
+  }
   from.said.writes = from.said.writes || wrote;
   from.said.host.back() = '\0';
   if (!from.report.host.empty()) return;
   from.report.host = printable(from.said.host.data());
   has_news_ = true;
   // It may have been here before, under another job rank.
-  std::erase_if(ranks_, [&](const auto& other) {
-    return other.first < rank && other.second.said.process == from.said.process;
-  });
+  for (auto each = numbered_.lower_bound({from.said.number, 0}); each->second != rank;) {
+    const int earlier = (each++)->second;
+    if (ranks_.at(earlier).said.process == from.said.process) dismiss(earlier);
+  }
 }
 
 /// It was started again. But two that both answer were only given one number, and both count.
 bool chair::is_replaced(int rank) const {
   const attendee& one = ranks_.at(rank);
-  return now() - one.heard > wait_for_silent &&
-         std::any_of(ranks_.upper_bound(rank), ranks_.end(), [&](const auto& other) {
-           return other.second.said.number == one.said.number;
-         });
+  const auto next = numbered_.upper_bound({one.said.number, rank});
+  return next != numbered_.end() && next->first == one.said.number &&
+         now() - one.heard > wait_for_silent;
 }
 
 void chair::reply(int rank, const answer& given) {
@@ -115,7 +125,7 @@ void chair::reply(int rank, const answer& given) {
 void chair::work() {
   tend_gate();
   searches_.remove_if([&](search& each) {
-    if (each.found.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+    if (!is_ready(each.found)) return false;
     const answer seen{ruling::sighted, 0, each.found.get()};
     for (const auto& [rank, asked] : each.askers) {
       if (ranks_.contains(rank) && ranks_.at(rank).asked == asked) reply(rank, seen);
@@ -213,39 +223,68 @@ void chair::answer_alone(int rank, const question& asked) {
 
 void chair::begin_inquiry(int rank, const question& asked) {
   inquiry& next = inquiry_.emplace(inquiry{rank, ++inquiries_});
+  std::string names;
+  unpack(asked.text, names, next.around.above, next.around.cleared);
   for (const auto& [other, each] : ranks_) {
-    if (other == rank || !each.said.writes || now() - each.heard > wait_for_silent) continue;
+    if (other == rank || (!each.said.writes && !each.had_seat)) continue;
+    next.unheard.insert(other);
+    if (now() - each.heard > wait_for_silent) continue;
     next.awaited.insert(other);
-    send_(other, {topic::look, 0, next.id, asked.text});
+    send_(other, {topic::look, 0, next.id, names});
   }
 }
 
 void chair::hear_sighting(int rank, const letter& came) {
   if (!inquiry_ || came.number != inquiry_->id || !ranks_.contains(inquiry_->asker)) return;
   inquiry_->awaited.erase(rank);
+  inquiry_->unheard.erase(rank);
   sighting seen{};
   unpack(came.text, seen);
-  const status& writer = ranks_.at(rank).said;
-  answer& result = inquiry_->result;
+  inquiry_->weigh(seen, ranks_.at(rank).said, ranks_.at(inquiry_->asker).said);
+}
+
+void chair::inquiry::weigh(sighting seen, const status& writer, const status& late) {
   if (seen == sighting::above && result.what == ruling::go_on) result.what = ruling::encloses;
   if (seen < sighting::here || result.what == ruling::disagreed) return;
-  if (seen == sighting::here && writer.terms != ranks_.at(inquiry_->asker).said.terms) {
+  if (seen == sighting::here && writer.terms != late.terms) {
     result.what = ruling::disagreed;
   } else if (writer.reached == stage::working) {
     result = {ruling::follow, static_cast<std::uint64_t>(writer.number)};
   }
 }
 
+/// Writers that have not looked for the claim are judged by their footprints.
+answer chair::conclude(inquiry& over) const {
+  const status& late = ranks_.at(over.asker).said;
+  for (const int rank : over.unheard) {
+    if (!ranks_.contains(rank)) continue;
+    const attendee& writer = ranks_.at(rank);
+    const sighting seen = over.around.seen_from(writer.said.place, late.place);
+    if (writer.said.writes && !is_replaced(rank)) {
+      over.weigh(seen, writer.said, late);
+      continue;
+    }
+    // Nobody can wait for it. But its copy may stand, or it may go on where it had stopped.
+    const bool had_finished = writer.said.reached != stage::working;
+    const bool may_wake = writer.may_wake || writer.said.writes;
+    if (seen == sighting::beneath && may_wake && !had_finished) return {ruling::enclosed};
+    if (seen == sighting::above && (may_wake || had_finished)) over.weigh(seen, writer.said, late);
+  }
+  return over.result;
+}
+
 void chair::tend_inquiry() {
   if (!inquiry_) return;
   if (!inquiry_->awaited.empty() && now() - inquiry_->began < wait_for_busy) return;
-  const inquiry over = std::move(*inquiry_);
+  inquiry over = std::move(*inquiry_);
   inquiry_.reset();
   const auto found = ranks_.find(over.asker);
   if (found == ranks_.end() || !found->second.waits) return;
-  found->second.said.writes =
-      over.result.what == ruling::go_on || over.result.what == ruling::encloses;
-  reply(over.asker, over.result);
+  const answer given = conclude(over);
+  status& late = found->second.said;
+  late.writes =
+      given.what == ruling::go_on || (given.what == ruling::encloses && late.place.clears == 0);
+  reply(over.asker, given);
 }
 
 bool chair::has_all_reports() const {

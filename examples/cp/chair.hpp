@@ -9,6 +9,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "post.hpp"
@@ -34,9 +35,11 @@ class chair {
   void open(searcher look_in_source, std::uint64_t token);
 
   void admit(int rank);
-  void dismiss(int rank) { ranks_.erase(rank); }
+  void dismiss(int rank);
   void note_missed(int number, std::string host, std::string cause);
-  void lose(int rank, const std::string& cause);
+
+  /// By the letter in which the post says so.
+  void lose(const letter& came);
 
   void hear(int rank, const letter& came);
   void note_heard(int rank);
@@ -66,6 +69,8 @@ class chair {
     instant heard = now();
     bool is_late = false;
     bool has_reported = false;
+    bool may_wake = false;    // it was lost only by its silence
+    bool had_seat = false;    // when it was lost
     std::uint64_t asked = 0;  // the number of its last question
     std::optional<question> waits{};
     std::optional<letter> answered{};
@@ -82,9 +87,13 @@ class chair {
   struct inquiry {
     int asker = 0;
     std::uint64_t id = 0;
+    surroundings around{};
     instant began = now();
     std::set<int> awaited{};
+    std::set<int> unheard{};  // those, and the writers that were not even asked
     answer result{};
+
+    void weigh(sighting seen, const status& writer, const status& late);
   };
 
   void hear_status(int rank, const letter& came);
@@ -96,14 +105,16 @@ class chair {
   void start_search(const std::vector<int>& askers, std::uint64_t token);
   void answer_alone(int rank, const question& asked);
   void begin_inquiry(int rank, const question& asked);
+  answer conclude(inquiry& over) const;
   void tend_inquiry();
 
   sender send_;
   searcher search_;
   std::uint64_t token_ = 0;
   std::map<int, attendee> ranks_;
-  std::map<int, rank_report> missed_;  // by their numbers
-  query gate_ = query::search;         // the next to open, or past them all
+  std::set<std::pair<int, int>> numbered_;  // each of those, after its number
+  std::map<int, rank_report> missed_;       // by their numbers
+  query gate_ = query::search;              // the next to open, or past them all
   std::optional<instant> first_at_gate_;
   std::list<search> searches_;
   std::optional<inquiry> inquiry_;

@@ -25,7 +25,6 @@ bool receive_file(std::size_t index, intake& coming, const holdings& held, tree_
     const std::optional<std::span<const std::byte>> data = coming.await_block(at);
     if (!data) return false;
     writer.add_sent_block(*data);
-    if (writer.holds_back(index) && !data->empty()) coming.keep(at, *data);
     progress.advance(data->size());
     if (writer.has_given_up()) break;
   }

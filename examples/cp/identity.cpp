@@ -53,4 +53,15 @@ identity identity::of(int file) {
           is_on_local_disk(file) ? 0U : 1U};
 }
 
+std::vector<identity> lineage_of(int directory) {
+  std::vector<identity> all;
+  for (descriptor at = try_open(directory, ".", O_PATH); at;
+       at = try_open(at.get(), "..", O_PATH)) {
+    const identity here = identity::of(at.get());
+    if (!all.empty() && here.device == all.back().device && here.inode == all.back().inode) break;
+    all.push_back(here);
+  }
+  return all;
+}
+
 }  // namespace cp

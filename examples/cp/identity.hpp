@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 namespace cp {
 
@@ -26,6 +27,16 @@ struct identity {
     if (indirect != 0 || other.indirect != 0) return same_disk || changed == other.changed;
     return same_disk && born == other.born;
   }
+
+  /// The same for a directory that is being written, whose time of change tells nothing.
+  bool may_still_be(const identity& other) const {
+    if (inode == 0 || inode != other.inode) return false;
+    if (indirect == 0 && other.indirect == 0) return seems_to_be(other);
+    return seems_to_be(other) || born == other.born || born == 0 || other.born == 0;
+  }
 };
+
+/// Of a directory and those above it, as far as they can be reached.
+std::vector<identity> lineage_of(int directory);
 
 }  // namespace cp

@@ -181,11 +181,6 @@ std::optional<std::span<const std::byte>> intake::await_block(const block_addres
   return data.empty() ? std::nullopt : std::optional(data);
 }
 
-void intake::keep(const block_address& at, std::span<const std::byte> data) {
-  const lock held(mutex_);
-  kept_[at.number].assign(data.begin(), data.end());
-}
-
 void intake::pass(std::uint64_t number) {
   const std::size_t parcel = plan_->parcel_with(number);
   const lock held(mutex_);
@@ -302,9 +297,6 @@ std::optional<std::uint64_t> intake::read_parcel(std::size_t parcel, std::uint64
     if ((withdrawn & bit) != 0) return void(std::ranges::fill(data, std::byte{0}));
     if (came && (came->parts & bit) != 0) {
       return void(std::ranges::copy(bytes_in(*came, parcel, at.number), data.begin()));
-    }
-    if (const auto text = kept_.find(at.number); text != kept_.end()) {
-      return void(std::ranges::copy(text->second, data.begin()));
     }
     const bool in_old_file = in_old_file_[at.number];
     held.unlock();

@@ -56,9 +56,6 @@ class intake final : public cargo {
   /// Waits for a block that is lacking. It lasts until it is passed. Empty if it is withdrawn.
   std::optional<std::span<const std::byte>> await_block(const block_address& at);
 
-  /// The writer holds this block back, so it cannot be served from the disk.
-  void keep(const block_address& at, std::span<const std::byte> data);
-
   /// The writer needs no block before this one.
   void pass(std::uint64_t number);
 
@@ -123,7 +120,6 @@ class intake final : public cargo {
   std::size_t window_bytes_ = 0;
   std::size_t next_order_ = past_all;
   std::map<std::size_t, std::shared_ptr<const arrival>> arrivals_;
-  std::map<std::uint64_t, std::vector<std::byte>> kept_;  // by block
   std::size_t own_front_ = 0;
   std::size_t front_beyond_;
   std::list<std::function<bool()>> waits_;  // each is true once its thread may go on

@@ -216,8 +216,13 @@ int run(const settings& asked, coppice::connect_options meeting) {
     return play(publisher(std::move(comm), asked, out));
   }
   const std::optional<int> number = number_at_launch(comm);
-  return play(
-      subscriber(std::move(comm), asked, number, [=] { return coppice::connect(joining); }));
+  const joiner join = [joining](std::optional<coppice::duration> timeout) {
+    coppice::connect_options options = joining;
+    options.timeout = timeout;
+    if (timeout) options.start_after.reset();
+    return coppice::connect(options);
+  };
+  return play(subscriber(std::move(comm), asked, number, join));
 }
 
 }  // namespace

@@ -9,16 +9,8 @@
 #include "wire.hpp"
 
 namespace cp {
-namespace {
 
 using namespace std::chrono_literals;
-
-template <class Result>
-bool is_ready(const std::future<Result>& coming) {
-  return coming.wait_for(0s) == std::future_status::ready;
-}
-
-}  // namespace
 
 membership::era::era(coppice::communicator job, bool stands, const std::shared_ptr<doorbell>& bell)
     : comm(std::move(job)), mail(comm, stands, bell) {
@@ -57,7 +49,7 @@ void membership::circle::break_up() {
 bool membership::circle::is_over() const { return is_ready(grown_); }
 
 membership::membership(coppice::communicator comm, bool stands, std::shared_ptr<doorbell> bell,
-                       std::function<coppice::communicator()> join)
+                       joiner join)
     : stands_(stands),
       bell_(std::move(bell)),
       join_(std::move(join)),
@@ -163,7 +155,11 @@ std::vector<letter> membership::work() {
   }
   former_.remove(nullptr);
   if (is_joining() || is_closed_) return letters;
-  if (was_left_behind()) {
+  if (stands_) scout_.count(receivers());
+  if (scout_.has_found()) {
+    send_to_others({topic::moved});
+    join_again();
+  } else if (stands_ && was_left_behind()) {
     join_again();
   } else if (leader() == me()) {
     lead();
@@ -177,9 +173,7 @@ void membership::read(era& from, std::vector<letter>& letters) {
     if (came.what >= topic::lost) {
       const int rank = from.comm.job_rank(static_cast<int>(came.number));
       if (!is_current && now_->places.contains(rank)) continue;
-      const bool is_doubtful = came.what == topic::silenced || now() < dazed_until_;
-      if (is_current && is_doubtful && !is_guest(rank)) doubts_.push_back(now());
-      if (is_current) next_circle_ = std::max(next_circle_, now() + 300ms);
+      if (is_current) note_loss(rank, came.what == topic::silenced);
       letters.push_back({came.what, 0, static_cast<std::uint64_t>(rank), std::move(came.text)});
       continue;
     }
@@ -200,6 +194,21 @@ void membership::read(era& from, std::vector<letter>& letters) {
   }
 }
 
+void membership::note_loss(int rank, bool by_silence) {
+  next_circle_ = std::max(next_circle_, now() + 300ms);
+  if (!stands_ || is_guest(rank)) return;
+  const bool is_doubtful = by_silence || now() < dazed_until_;
+  if (is_doubtful) doubts_.push_back(now());
+  // Every receiver speaks to its leader, and a scout does not.
+  const bool was_scout = !is_doubtful && rank > me() && leader() == me() &&
+                         now_->heard[now_->places.at(rank)] == instant{};
+  if (!was_scout) scout_.note_loss(is_doubtful);
+}
+
+std::size_t membership::receivers() const {
+  return std::ranges::count_if(ranks(), [&](int rank) { return !is_guest(rank); });
+}
+
 void membership::tend_circles() {
   std::optional<coppice::communicator> grown;
   circles_.remove_if([&](circle& each) {
@@ -215,7 +224,13 @@ void membership::tend_circles() {
 }
 
 void membership::lead() {
-  if (!now_->mail.is_fully_linked()) return;
+  if (!now_->mail.is_fully_linked() || scout_.is_out()) return;
+  // A publisher that is here would be left alone if the scout found another job.
+  if (scout_.is_due() && receivers() == ranks().size()) {
+    for (circle& each : circles_) each.break_up();
+    if (circles_.empty()) scout_.set_out(join_);
+    return;
+  }
   std::vector<int> fit;
   for (const auto& [rank, place] : now_->places) {
     const instant heard = std::max({now_->heard[place], now_->began, woke_});
@@ -236,17 +251,13 @@ void membership::lead() {
 
 /// The others have given this rank up, or it is on the smaller side of a cut.
 bool membership::was_left_behind() const {
-  if (!stands_) return false;
-  const std::ptrdiff_t here = std::ssize(ranks());
-  const std::ptrdiff_t gone =
-      std::ranges::count_if(doubts_, [](instant then) { return now() - then < 10s; });
-  // Of two sides that are as large, the one that was away yields.
-  return gone > here || (gone == here && doubts_.back() > woke_ && now() < dazed_until_);
+  const auto is_recent = [](instant then) { return now() - then < 10s; };
+  return std::cmp_greater(std::ranges::count_if(doubts_, is_recent), receivers());
 }
 
 void membership::join_again() {
   for (circle& each : circles_) each.break_up();
-  std::packaged_task<coppice::communicator()> task(join_);
+  std::packaged_task<coppice::communicator()> task([join = join_] { return join({}); });
   joining_ = task.get_future();
   std::thread(std::move(task)).detach();
 }
@@ -255,6 +266,7 @@ void membership::tend_joining(std::vector<letter>& letters) {
   if (!is_joining() || !is_ready(joining_)) return;
   try {
     move_to(joining_.get());
+    scout_ = {};
   } catch (const coppice::error& why) {
     if (!stands_) return letters.push_back({topic::lost, 0, 0, printable(why.what())});
     say("still trying to join the job again: " + printable(why.what()));

@@ -15,15 +15,15 @@
 
 #include "exchange.hpp"
 #include "post.hpp"
+#include "scout.hpp"
 
 namespace cp {
 
 /// One thread at a time uses it, and it never waits. Ranks go by their job ranks.
 class membership {
  public:
-  /// `join` returns once this process is let in again. It is called on another thread.
-  membership(coppice::communicator comm, bool stands, std::shared_ptr<doorbell> bell,
-             std::function<coppice::communicator()> join);
+  /// `join` is called on another thread.
+  membership(coppice::communicator comm, bool stands, std::shared_ptr<doorbell> bell, joiner join);
 
   /// Returns the letters that have come. A loss names a job rank.
   std::vector<letter> work();
@@ -97,6 +97,8 @@ class membership {
   };
 
   void read(era& from, std::vector<letter>& letters);
+  void note_loss(int rank, bool by_silence);
+  std::size_t receivers() const;
   void tend_circles();
   void lead();
   bool was_left_behind() const;
@@ -110,12 +112,13 @@ class membership {
 
   bool stands_;
   std::shared_ptr<doorbell> bell_;
-  std::function<coppice::communicator()> join_;
+  joiner join_;
   std::list<std::future<void>> chores_;  // closing may wait for a frozen rank
   std::unique_ptr<era> now_;
   std::list<std::unique_ptr<era>> former_;
   std::list<circle> circles_;
   std::future<coppice::communicator> joining_;
+  scout scout_;
   std::uint32_t circles_made_ = 0;
   instant next_circle_;
   instant last_work_ = now();

@@ -245,12 +245,8 @@ class inspection {
   }
 
   void check_ancestors() const {
-    descriptor above = try_open(place_.outside(), ".", O_PATH);
-    for (identity below; above; above = try_open(above.get(), "..", O_PATH)) {
-      const identity here = identity::of(above.get());
-      if (source_.seems_among(here)) refuse(0, false);
-      if (here.device == below.device && here.inode == below.inode) return;
-      below = here;
+    for (const identity& each : lineage_of(place_.outside())) {
+      if (source_.seems_among(each)) refuse(0, false);
     }
   }
 

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <future>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -17,6 +18,11 @@ namespace cp {
 
 using instant = std::chrono::steady_clock::time_point;
 inline instant now() { return std::chrono::steady_clock::now(); }
+
+template <class Result>
+bool is_ready(const std::future<Result>& coming) {
+  return coming.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
 
 enum class topic : std::uint32_t {
   // From the leader, which lets new ranks in.

@@ -12,7 +12,9 @@ namespace cp {
 
 publisher::publisher(coppice::communicator comm, const settings& asked, reporter& out)
     : agent(std::move(comm), asked.publishes,
-            []() -> coppice::communicator { throw std::runtime_error("it has lost the job"); }),
+            [](auto /*timeout*/) -> coppice::communicator {
+              throw std::runtime_error("it has lost the job");
+            }),
       asked_(asked),
       out_(out),
       view_(std::make_unique<progress_view>(asked.progress)),
@@ -144,7 +146,7 @@ void publisher::hear(const letter& came) {
     const int rank = static_cast<int>(came.number);
     // One that left before it said a word may be a publisher, and is as if it had left earlier.
     const bool is_unknown = stands_ && came.what == topic::lost && !chair_.has_heard(rank);
-    return is_unknown ? chair_.dismiss(rank) : chair_.lose(rank, came.text);
+    return is_unknown ? chair_.dismiss(rank) : chair_.lose(came);
   }
   if (came.what == topic::guest) return chair_.dismiss(came.from);
   if (came.what == topic::welcome) {

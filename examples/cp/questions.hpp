@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "digest.hpp"
+#include "footprint.hpp"
 #include "meter.hpp"
 
 namespace cp {
@@ -20,7 +21,8 @@ struct status {
   meter::reading progress{};
   std::uint64_t front = 0;    // see intake::front
   std::uint64_t process = 0;  // a token
-  std::int32_t number = 0;    // by which the summary names it, which stays if it has to join again
+  footprint place{};
+  std::int32_t number = 0;  // by which the summary names it, which stays if it has to join again
   stage reached = stage::working;
   std::uint8_t result = 0;  // an outcome, once it is written
   bool writes = false;
@@ -37,7 +39,7 @@ enum class query : std::uint8_t {
   claimed,  // its destination
   ballot,   // with the writer that it found
   search,   // the source for its claims, with their token
-  seat,     // whether a writer sees its claim, with the names of that and of its top
+  seat,     // whether a writer sees its claim, with the names of that and its surroundings
   writer,   // waits for the copy of that one
 };
 
@@ -54,6 +56,7 @@ enum class ruling : std::uint8_t {
   follow,      // the number is the writer
   disagreed,   // on what to delete
   encloses,    // another rank writes in its destination
+  enclosed,    // its destination lies where a rank that was given up may yet delete
   written,     // the number is the outcome
   unanswered,  // there is no chair, or no source to search
 };
@@ -72,6 +75,7 @@ struct chair_line {
   std::function<void(const std::vector<std::uint32_t>& pages)> demand;
   std::function<void(std::shared_ptr<const seat>, const digest& terms)> stand;  // as the writer
   std::function<void()> write;
+  std::function<bool()> is_gone;
   int ranks = 0;
   bool can_search = true;  // the source is there
   bool is_late = false;    // so it takes each step alone

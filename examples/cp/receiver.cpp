@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <string>
+#include <utility>
 
 #include "contents.hpp"
 #include "overlap.hpp"
@@ -64,6 +65,7 @@ outcome receiver::run() {
   });
   spare_source();
   pick_writer();
+  unless_given_up([&] { take_turn(); });
   const destination* place = nullptr;
   unless_given_up([&] { place = prepare(); });
   const bool went_well = place == nullptr || (options_.dry_run ? preview(*place) : write(*place));
@@ -86,14 +88,14 @@ void receiver::check_offer() const {
   }
 }
 
-void receiver::examine() {
+void receiver::examine(descriptor turn) {
   // A switch may take the working directory away, and another attempt or version may follow it.
   destination& place = place_.emplace(options_.atomic || asked_.stays
                                           ? (asked_.directory / asked_.destination).native()
                                           : asked_.destination,
                                       tree_, options_.atomic);
   if (options_.deletes || options_.atomic) extra_.emplace(place, filters_, options_.atomic);
-  if (options_.atomic) stage_.emplace(place);
+  if (options_.atomic) stage_.emplace(place, std::move(turn));
 }
 
 /// As with rsync, its path starts from the destination, and it need not exist.
@@ -143,6 +145,21 @@ void receiver::pick_writer() {
   choose_writer(chair_, me, given_.writer_token, report_);
 }
 
+/// With no chair to pick one, each of the ranks that share a destination takes itself for its
+/// writer.
+void receiver::take_turn() {
+  if (!stage_ || options_.dry_run || report_.written_by != report_.number || !chair_.is_gone()) {
+    return;
+  }
+  coming_.rest();
+  descriptor turn = stage_->await_turn();
+  stage_.reset();
+  extra_.reset();
+  examine(std::move(turn));
+  chair_.is_late = true;
+  spare_source();
+}
+
 /// Returns where this rank writes, if anywhere.
 const destination* receiver::prepare() {
   if (!place_ || report_.written_by != report_.number) return nullptr;
@@ -164,8 +181,10 @@ const destination* receiver::prepare() {
 void receiver::compare(const destination& place, holdings& held) {
   held.survey(options_.trust_times);
   if (!options_.dry_run) {
-    coming_.show(std::make_shared<shelf>(std::initializer_list<const destination*>{
-                     &place, stage_ && place_ ? &*place_ : nullptr, lender_.get()}),
+    coming_.show(std::make_shared<shelf>(
+                     std::initializer_list<const destination*>{
+                         &place, stage_ && place_ ? &*place_ : nullptr, lender_.get()},
+                     signs_),
                  held);
   } else {
     coming_.introduce();
@@ -186,7 +205,7 @@ bool receiver::preview(const destination& place) {
 bool receiver::write(const destination& place) {
   holdings held(place, lender_.get());
   compare(place, held);
-  tree_writer writer(place, held, options_.sync, deleter_ ? &*deleter_ : nullptr, report_);
+  tree_writer writer(place, held, *signs_, options_.sync, deleter_ ? &*deleter_ : nullptr, report_);
   receive_blocks(coming_, held, writer, progress_);
   // It may have to give the hashes to a rank that comes when the publisher has gone.
   for (const chunk_plan::run& page : coming_.plan().pages()) {
@@ -211,7 +230,8 @@ bool receiver::write(const destination& place) {
       if (!writer.is_whole()) throw file_error("not switched, since the copy is incomplete");
       stage_->finish(options_.sync);
       report_.deleted += left_behind;
-      coming_.move_to(std::make_shared<shelf>(std::initializer_list<const destination*>{&*place_}));
+      coming_.move_to(
+          std::make_shared<shelf>(std::initializer_list<const destination*>{&*place_}, signs_));
     });
   }
   return writer.is_whole();

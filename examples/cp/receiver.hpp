@@ -16,6 +16,7 @@
 #include "report.hpp"
 #include "settings.hpp"
 #include "staging.hpp"
+#include "stash.hpp"
 #include "surplus.hpp"
 
 namespace cp {
@@ -34,10 +35,11 @@ class receiver {
   void unless_given_up(Step step);
 
   void check_offer() const;
-  void examine();
+  void examine(descriptor turn = descriptor());
   void find_lender();
   void spare_source();
   void pick_writer();
+  void take_turn();
   const destination* prepare();
   void compare(const destination& place, holdings& held);
   bool preview(const destination& place);
@@ -57,6 +59,7 @@ class receiver {
   std::optional<surplus> extra_;
   std::optional<staging> stage_;
   std::optional<deleter> deleter_;
+  std::shared_ptr<stash> signs_ = std::make_shared<stash>();
 };
 
 }  // namespace cp

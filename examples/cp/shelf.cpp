@@ -2,11 +2,14 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
 #include "own_files.hpp"
 
 namespace cp {
 
-shelf::shelf(std::initializer_list<const destination*> places) {
+shelf::shelf(std::initializer_list<const destination*> places, std::shared_ptr<const stash> signs)
+    : signs_(std::move(signs)) {
   for (const destination* each : places) {
     if (each) trees_.emplace_back(*each);
   }
@@ -33,6 +36,10 @@ descriptor shelf::open(std::size_t index, bool in_old_file) {
 }
 
 bool shelf::read(const block_address& at, bool in_old_file, std::span<std::byte> into) try {
+  if (const auto text = signs_->get(at.index); text && text->size() == into.size()) {
+    std::ranges::copy(*text, into.begin());
+    return true;
+  }
   const std::scoped_lock lock(mutex_);
   const std::pair wanted{at.index, in_old_file};
   if (std::exchange(opened_, wanted) != wanted || !file_) file_ = open(at.index, in_old_file);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <initializer_list>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -10,6 +11,7 @@
 
 #include "chunk_plan.hpp"
 #include "destination.hpp"
+#include "stash.hpp"
 
 namespace cp {
 
@@ -17,8 +19,9 @@ namespace cp {
 /// give wrong bytes, which the rank that asked finds by their hash.
 class shelf {
  public:
-  /// A file is taken from the first of these that has it. Some may be null.
-  explicit shelf(std::initializer_list<const destination*> places);
+  /// A file is taken from the first of these that has it. Some may be null. `signs` has those that
+  /// the writer holds back.
+  shelf(std::initializer_list<const destination*> places, std::shared_ptr<const stash> signs);
 
   /// A block that the old file has right is not looked for in the partial one.
   bool read(const block_address& at, bool in_old_file, std::span<std::byte> into);
@@ -34,6 +37,7 @@ class shelf {
 
   descriptor open(std::size_t index, bool in_old_file);
 
+  std::shared_ptr<const stash> signs_;
   std::mutex mutex_;
   std::list<tree_on_disk> trees_;
   std::optional<std::pair<std::size_t, bool>> opened_;

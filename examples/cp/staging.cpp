@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "attributes.hpp"
@@ -94,8 +95,8 @@ bool seems_right(const std::optional<file_status>& found, const entry& wanted) {
 
 }  // namespace
 
-staging::staging(const destination& live)
-    : live_(live), store_name_(versions_name(live.name_of(0))) {
+staging::staging(const destination& live, descriptor turn)
+    : live_(live), store_name_(versions_name(live.name_of(0))), store_(std::move(turn)) {
   if (!status_at(live.outside(), store_name_)) return;
   found_in_store_.emplace(found_store_.emplace(live.outside(), store_name_, empty_tree()));
 }
@@ -117,18 +118,29 @@ void staging::check(const surplus& extra, bool deletes) const {
   check_none_refused(found_in_store_->place(), store_name_ + "/");
 }
 
-void staging::open_store() {
-  if (::mkdirat(live_.outside(), store_name_.c_str(), S_IRWXU) < 0 && errno != EEXIST) {
-    cannot("write beside it");
+descriptor staging::open_store() const {
+  descriptor store;
+  while (!store) {  // one who leaves it empty removes it
+    if (::mkdirat(live_.outside(), store_name_.c_str(), S_IRWXU) < 0 && errno != EEXIST) {
+      cannot("write beside it");
+    }
+    store = try_open(live_.outside(), store_name_, O_RDONLY | O_DIRECTORY);
+    if (!store && errno != ENOENT) cannot(("open " + store_name_).c_str());
   }
-  descriptor store = try_open(live_.outside(), store_name_, O_RDONLY | O_DIRECTORY);
-  if (!store) cannot(("open " + store_name_).c_str());
   const file_status found = status_of(store.get());
   if (found.st_uid != ::geteuid() || (found.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
     cannot_switch(store_name_, "it is not private to this user");
   }
-  if (!try_lock(store)) written_by_another();
-  store_ = std::move(store);
+  return store;
+}
+
+descriptor staging::await_turn() const {
+  for (;;) {
+    descriptor store = open_store();
+    if (::flock(store.get(), LOCK_EX) < 0 && errno == EINTR) continue;
+    const std::optional<file_status> named = status_at(live_.outside(), store_name_);
+    if (named && named->st_ino == status_of(store.get()).st_ino) return store;
+  }
 }
 
 /// Better now than after all the bytes have come.
@@ -144,7 +156,11 @@ void staging::check_exchange() const {
 }
 
 const destination& staging::begin() {
-  open_store();
+  if (!store_) {
+    descriptor store = open_store();
+    if (!try_lock(store)) written_by_another();
+    store_ = std::move(store);
+  }
   check_exchange();
   next_ = std::make_unique<destination>(store_.get(), next_name, live_.tree());
   remove_surplus(*next_);

@@ -11,7 +11,7 @@
 namespace cp {
 
 subscriber::subscriber(coppice::communicator comm, const settings& asked, std::optional<int> number,
-                       std::function<coppice::communicator()> join)
+                       joiner join)
     : agent(std::move(comm), asked.stays, std::move(join)), asked_(asked) {
   if (!stands_ && !members_.is_here(0)) {
     throw std::runtime_error("rank 0, which has the source, is missing");
@@ -62,7 +62,8 @@ void subscriber::take(intake& coming) {
   reach(coming, stage::written, report.result);
   {
     const lock held(mutex_);
-    stands_&& was_cut_off_ ? coming.rest() : coming.finish();
+    const bool may_try_again = stands_ && was_cut_off_;
+    may_try_again ? coming.rest() : coming.finish();
   }
   if (report.result == outcome::complete && !asked_.hook.empty() && !source_.empty()) {
     progress.enter(phase::hook);
@@ -78,6 +79,31 @@ void subscriber::take(intake& coming) {
   tell_chair({topic::report, 0, static_cast<std::uint64_t>(report_.result), report_.encode()});
 }
 
+chair_line subscriber::line_for(const intake& coming) {
+  chair_line line;
+  line.ask = [&](const question& asked) { return ask(coming, asked); };
+  line.demand = [&](const std::vector<std::uint32_t>& pages) {
+    const lock held(mutex_);
+    if (&coming == latest_.get()) tell_chair({topic::demand, 0, 0, packed(pages)});
+  };
+  line.stand = [this](std::shared_ptr<const seat> place, const digest& terms) {
+    const lock held(mutex_);
+    own_.place = place ? place->print() : footprint{};
+    own_.terms = terms;
+    own_.writes = false;  // or two that both try again would wait for each other
+    seat_ = std::move(place);
+  };
+  line.write = [&] {
+    const lock held(mutex_);
+    own_.writes = &coming == latest_.get();
+  };
+  line.is_gone = [this] {
+    const lock held(mutex_);
+    return !stands_ && !has_source();
+  };
+  return line;
+}
+
 /// Leaves `source_` empty unless the hook is to run.
 outcome subscriber::copy(intake& coming, rank_report& report) {
   source_.clear();
@@ -87,24 +113,7 @@ outcome subscriber::copy(intake& coming, rank_report& report) {
     return outcome::failed;
   }
   if (!told.options.dry_run) source_ = told.source;
-  chair_line line{.ask = [&](const question& asked) { return ask(coming, asked); },
-                  .demand =
-                      [&](const std::vector<std::uint32_t>& pages) {
-                        const lock held(mutex_);
-                        if (&coming == latest_.get())
-                          tell_chair({topic::demand, 0, 0, packed(pages)});
-                      },
-                  .stand =
-                      [&](std::shared_ptr<const seat> place, const digest& terms) {
-                        const lock held(mutex_);
-                        seat_ = std::move(place);
-                        own_.terms = terms;
-                      },
-                  .write =
-                      [&] {
-                        const lock held(mutex_);
-                        own_.writes = &coming == latest_.get();
-                      }};
+  chair_line line = line_for(coming);
   for (;; line.is_late = true) {
     {
       const lock held(mutex_);
@@ -120,8 +129,10 @@ outcome subscriber::copy(intake& coming, rank_report& report) {
     coming.rest();
     const std::optional<outcome> theirs = await_writer(coming, report.written_by);
     // A late rank's claim may have disturbed the writer's last touches, so it looks for itself.
-    // So does one that alone was told to flush.
-    if (theirs && !line.is_late && (told.options.sync || !asked_.options.sync)) return *theirs;
+    // So does one that alone was told to flush, and one whose writer may succeed only later.
+    const bool looks = line.is_late || (asked_.options.sync && !told.options.sync) ||
+                       (stands_ && theirs == outcome::failed);
+    if (theirs && !looks) return *theirs;
     report = blank;
   }
 }
@@ -240,7 +251,7 @@ void subscriber::hear(const letter& came) {
     const int rank = static_cast<int>(came.number);
     if (rank == 0) loss_ = came.text;
     others_.erase(rank);
-    if (deputy_) deputy_->lose(rank, came.text);
+    if (deputy_) deputy_->lose(came);
     return;
   }
   if (came.what == topic::offer) {
@@ -317,7 +328,7 @@ void subscriber::work() {
   }
   looks_.remove_if([&](auto& each) {
     auto& [asked, seen] = each;
-    if (seen.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+    if (!is_ready(seen)) return false;
     members_.send(asked.from, {topic::seen, asked.edition, asked.number, packed(seen.get())});
     return true;
   });

@@ -21,7 +21,7 @@ class subscriber final : public agent {
  public:
   /// `number` is the one with which it was launched, if it came too late for that.
   subscriber(coppice::communicator comm, const settings& asked, std::optional<int> number,
-             std::function<coppice::communicator()> join);
+             joiner join);
   ~subscriber() override { stop(); }
 
   /// How it went here if this copy is complete, or else for all. With --stay it never returns.
@@ -31,6 +31,7 @@ class subscriber final : public agent {
   // On the main thread.
   std::shared_ptr<intake> await_edition();
   void take(intake& coming);
+  chair_line line_for(const intake& coming);
   outcome copy(intake& coming, rank_report& report);
   std::optional<outcome> await_writer(intake& coming, int writer);
   answer ask(const intake& coming, const question& asked);

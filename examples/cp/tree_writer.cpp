@@ -42,11 +42,12 @@ descriptor make_directory(const destination& place, int parent, std::size_t inde
   return result;
 }
 
-tree_writer::tree_writer(const destination& place, const holdings& held, bool sync,
+tree_writer::tree_writer(const destination& place, const holdings& held, stash& texts, bool sync,
                          deleter* remover, rank_report& report)
     : place_(place),
       tree_(place.tree()),
       held_(held),
+      texts_(texts),
       sync_(sync),
       remover_(remover),
       report_(report),
@@ -133,8 +134,13 @@ void tree_writer::add_sent_block(std::span<const std::byte> data) {
     if (file_ && !pointers_.is_pointer(index_, data)) return file_->add(data);
     if (file_) signs_[index_] = sign::pointer;
     file_.reset();
-    if (!data.empty()) texts_[index_].assign(data.begin(), data.end());
+    if (!data.empty() && is_wanted(index_)) set_aside(index_, data);
   });
+}
+
+void tree_writer::set_aside(std::size_t index, std::span<const std::byte> text) {
+  cursor top = place_.existing_directories();
+  texts_.put(index, text, [&] { return top.enter(0); });
 }
 
 void tree_writer::add_held_block(std::uint64_t block) {
@@ -218,13 +224,13 @@ void tree_writer::remove_markers_from(std::size_t directory) {
 void tree_writer::remove_marker(std::size_t index) {
   const int directory = place_.parent_of(index, aside_);
   const entry& marker = tree_[index];
-  if (marker.size > 0 && !texts_.contains(index) &&
+  if (marker.size > 0 && !texts_.has(index) &&
       held_.block_of(index, 0).from == origin::old_file) {  // so it may not be sent
     const descriptor old = try_open(directory, marker.name, O_RDONLY);
     std::vector<std::byte> text(marker.size);
     if (old && stamp::of(status_of(old.get())) == held_.of(index).old_file &&
         read_at(old.get(), 0, text) == text.size()) {
-      texts_[index] = std::move(text);
+      set_aside(index, text);
     }
   }
   if (::unlinkat(directory, marker.name.c_str(), 0) < 0 && errno != ENOENT) {
@@ -260,8 +266,8 @@ void tree_writer::put_sign() {
   }
   if (wanted.kind == entry_kind::hard_link) return put_hard_link();
   file_builder& file = begin_file();
-  if (const auto text = texts_.find(index_); text != texts_.end()) {
-    file.add(text->second);
+  if (const auto text = texts_.get(index_)) {
+    file.add(*text);
   } else if (wanted.size == 0) {
     file.add(std::span<const std::byte>());
   } else {
@@ -332,6 +338,8 @@ void tree_writer::finish() {
   std::ranges::sort(last_, std::greater{}, precedence);
   for (const std::size_t index : last_) {
     index_ = index;
+    // NFS names a file that is still open, and would change the top when that goes.
+    if (index == 0 && made_[0] && nothing_to_resume) texts_.clear();
     if (made_[index]) {
       attempt([&] {
         if (nothing_to_resume) remove_leftovers(cursor_.enter(index));

@@ -17,6 +17,7 @@
 #include "holdings.hpp"
 #include "report.hpp"
 #include "signs.hpp"
+#include "stash.hpp"
 
 namespace cp {
 
@@ -24,9 +25,9 @@ namespace cp {
 /// the report and is never thrown, since the other entries may yet be written.
 class tree_writer {
  public:
-  /// With no `remover`, it deletes nothing.
-  tree_writer(const destination& place, const holdings& held, bool sync, deleter* remover,
-              rank_report& report);
+  /// With no `remover`, it deletes nothing. Signs wait in `texts`, unless the destination has them.
+  tree_writer(const destination& place, const holdings& held, stash& texts, bool sync,
+              deleter* remover, rank_report& report);
   tree_writer(const tree_writer&) = delete;
   tree_writer& operator=(const tree_writer&) = delete;
 
@@ -48,15 +49,13 @@ class tree_writer {
   /// Nothing more can be written.
   bool has_given_up() const { return !report_.error.empty(); }
 
-  /// It is a sign, and waits in memory until the end.
-  bool holds_back(std::size_t index) const { return signs_[index] != sign::none; }
-
  private:
   template <class Step>
   bool attempt(Step step);
 
   bool is_wanted(std::size_t index) const;
   file_builder& begin_file();
+  void set_aside(std::size_t index, std::span<const std::byte> text);
   void announce_change();
   void finish_file();
   void put_hard_link();
@@ -73,6 +72,7 @@ class tree_writer {
   const destination& place_;
   const manifest& tree_;
   const holdings& held_;
+  stash& texts_;
   bool sync_;
   deleter* remover_;
   bool withdrawn_ = false;
@@ -83,9 +83,7 @@ class tree_writer {
   std::vector<sign> signs_;
   pointer_finder pointers_;
   std::vector<std::size_t> last_;
-  std::vector<bool> waiting_;  // of signs
-  std::map<std::size_t, std::vector<std::byte>>
-      texts_;  // of signs, unless the destination has them
+  std::vector<bool> waiting_;                            // of signs
   std::multimap<std::size_t, std::size_t> old_markers_;  // by their directories
   cursor aside_;                                         // which leaves the other's files open
   cursor in_lender_;

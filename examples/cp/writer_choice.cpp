@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <cstring>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -109,10 +110,28 @@ bool choose_together(chair_line& chair, const candidate& me, std::uint64_t token
   return true;
 }
 
+surroundings surroundings_of(const candidate& me) {
+  surroundings found{.above = lineage_of(me.place->outside())};
+  if (!me.extra) return found;
+  cursor way = me.extra->listed_directories();
+  for (std::size_t index = 0; index < me.extra->tree().size(); ++index) {
+    try {
+      if (me.extra->is_directory(index)) found.cleared.push_back(identity::of(way.enter(index)));
+    } catch (const file_error&) {
+      continue;  // nor can anything be deleted there
+    }
+  }
+  return found;
+}
+
 /// The others' claims are gone, so those who write look for this one.
 void choose_alone(chair_line& chair, const candidate& me, rank_report& report) try {
   const candidacy mine(me, new_token(), report.number);
-  const answer given = chair.ask({query::seat, 0, mine.names()});
+  const auto [above, cleared] = surroundings_of(me);
+  const answer given = chair.ask({query::seat, 0, packed(mine.names(), above, cleared)});
+  if (given.what == ruling::enclosed) {
+    throw file_error("refused, since a rank that fell silent may yet delete it");
+  }
   if (given.what == ruling::disagreed) throw file_error(other_terms);
   if (given.what == ruling::encloses && me.extra) {
     throw file_error("refused, since it came late and another rank writes in it");
@@ -127,7 +146,16 @@ void choose_alone(chair_line& chair, const candidate& me, rank_report& report) t
 seat::seat(const destination& place, bool clears)
     : outside_(try_open(place.outside(), ".", O_PATH)),
       top_name_(place.name_of(0)),
-      clears_(clears) {}
+      print_{.clears = clears ? 1U : 0U} {
+  std::memcpy(&print_.name, digest_of(std::as_bytes(std::span(top_name_))).data(),
+              sizeof print_.name);
+  if (const descriptor top = try_open(outside_.get(), top_name_, O_PATH | O_DIRECTORY)) {
+    print_.top = identity::of(top.get());
+  }
+  // Without its name, the parent would make it seem to be any of its siblings.
+  if (top_name_ == ".") return;
+  print_.parent = identity::of(outside_.get());
+}
 
 /// The two may have mounted it in different places, so each end of the path is tried.
 bool seat::holds(const std::string& claim, std::string_view path) const {
@@ -146,7 +174,8 @@ sighting seat::look_for(const std::string& names) const try {
   unpack(names, claim, top, path);
   if (top == top_name_ && status_at(outside_.get(), claim)) return sighting::here;
   descriptor level = try_open(outside_.get(), top_name_, O_PATH | O_DIRECTORY);
-  if (clears_ && level && ((top != "." && status_at(level.get(), claim)) || holds(claim, path))) {
+  if (print_.clears != 0 && level &&
+      ((top != "." && status_at(level.get(), claim)) || holds(claim, path))) {
     return sighting::beneath;
   }
   sighting found = level ? sighting::here : sighting::above;
@@ -169,10 +198,15 @@ sighting seat::look_for(const std::string& names) const try {
   return sighting::nowhere;
 }
 
-void choose_writer(chair_line& chair, const candidate& me, std::uint64_t token,
-                   rank_report& report) {
-  chair.stand(me.place ? std::make_shared<seat>(*me.place, me.extra != nullptr) : nullptr,
-              me.terms);
+void choose_writer(chair_line& chair, candidate me, std::uint64_t token, rank_report& report) {
+  std::shared_ptr<const seat> mine;
+  try {
+    if (me.place) mine = std::make_shared<seat>(*me.place, me.extra != nullptr);
+  } catch (const file_error& failure) {
+    report.error = failure.what();
+    me.place = nullptr;
+  }
+  chair.stand(std::move(mine), me.terms);
   const bool is_settled = !chair.is_late && choose_together(chair, me, token, report);
   if (!is_settled && me.place) choose_alone(chair, me, report);
   if (report.written_by == report.number) chair.write();

@@ -7,6 +7,7 @@
 
 #include "destination.hpp"
 #include "digest.hpp"
+#include "footprint.hpp"
 #include "questions.hpp"
 #include "report.hpp"
 #include "surplus.hpp"
@@ -20,19 +21,13 @@ struct candidate {
   digest terms{};                      // of deleting, on which those who share must agree
 };
 
-/// Of a claim, from a destination.
-enum class sighting : std::uint8_t {
-  nowhere,
-  above,
-  here,
-  beneath,  // where the writer would take it away, so the late rank has to wait for that one too
-};
-
 /// Where a rank writes, for it to tell a late one whether they share that.
 class seat {
  public:
   /// It `clears` if it deletes or switches.
   seat(const destination& place, bool clears);
+
+  const footprint& print() const { return print_; }
 
   /// `names` are those of the claim and of its top, which is "." if it lies inside that, and the
   /// path of its directory.
@@ -43,11 +38,10 @@ class seat {
 
   descriptor outside_;
   std::string top_name_;
-  bool clears_;
+  footprint print_;
 };
 
 /// Sets the report's `written_by`, or else its `error`. Every rank calls it.
-void choose_writer(chair_line& chair, const candidate& me, std::uint64_t token,
-                   rank_report& report);
+void choose_writer(chair_line& chair, candidate me, std::uint64_t token, rank_report& report);
 
 }  // namespace cp
