@@ -103,6 +103,7 @@ void intake::show(std::shared_ptr<shelf> disk, const holdings& held) {
 void intake::introduce() {
   const lock held(mutex_);
   standing_.introduced = true;
+  slide_window();
   announce();
 }
 
@@ -150,6 +151,7 @@ void intake::slide_window() {
     window_bytes_ -= size;
     window_.erase(window_.begin());
   }
+  if (!standing_.introduced) return;  // or it would not wait to hear what its neighbours have
   next_order_ = std::max(next_order_, first);
   for (; next_order_ < orders_.size() && window_bytes_ < window_size; ++next_order_) {
     const std::size_t size = plan_->bytes_in(next_order_, orders_[next_order_].parts);

@@ -69,8 +69,10 @@ class swarm_model {
 
   /// Returns when these ranks were all complete, in seconds.
   double run(const std::vector<int>& awaited) {
-    for (int rank = 0; rank < size(); ++rank)
+    for (int rank = 0; rank < size(); ++rank) {
+      pickers_[rank].introduce(rank);
       tell(rank, [rank](picker& to) { to.introduce(rank); });
+    }
     const auto is_complete = [&](int rank) { return pickers_[rank].mine().full(); };
     for (; now_ < 100s && !std::all_of(awaited.begin(), awaited.end(), is_complete); now_ += 5ms) {
       for (picker& each : pickers_) each.set_time(now_);
@@ -285,6 +287,18 @@ TEST_CASE("picker: a claim that comes after its rank has failed keeps nobody fro
   choice.retire(2);
   choice.claim(2, 0);
   CHECK(choice.decide().size() == 1);
+}
+
+TEST_CASE("picker: what a rank needs to introduce itself does not wait for its neighbours") {
+  for (const bool is_introduced : {false, true}) {
+    picker_settings settings = settings_at(1, 1, {0, 1, 1});
+    settings.on_demand = true;
+    picker choice(settings);
+    if (is_introduced) choice.introduce(1);
+    choice.gain(0, 0);
+    choice.want(0);
+    CHECK(choice.decide().empty() == is_introduced);
+  }
 }
 
 }  // namespace picker_test

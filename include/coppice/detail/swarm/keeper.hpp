@@ -26,6 +26,7 @@ class chunk_keeper {
     bool on_demand = false;
 
     /// How long a site waits to hear what one of its ranks has, before it fetches from others.
+    /// What a rank wants on demand before it is itself `introduced` does not wait for that.
     duration introduction = forever;
   };
 

@@ -124,7 +124,7 @@ class picker {
 
   void hear(int rank) { sources_[rank].heard = now_; }
 
-  /// It has named all that it began with.
+  /// It has named all that it began with. It may be this rank.
   void introduce(int rank) { sources_[rank].introduced = true; }
 
   /// It fetches no more, but still serves. It may be this rank.
@@ -313,6 +313,8 @@ class picker {
     if (!is_fetcher()) return false;
     if (duties_.is_behind(how_.me) && routes_[own_site()].load > 0) return false;
     if (now_ > how_.introduction) return true;
+    // Its neighbours may need the same before they can tell what they have.
+    if (how_.on_demand && !sources_[how_.me].introduced) return true;
     return std::all_of(locals().begin(), locals().end(), [&](int rank) {
       return rank == how_.me || sources_[rank].introduced || !census_.is_usable(rank);
     });

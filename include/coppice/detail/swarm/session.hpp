@@ -379,7 +379,10 @@ class session {
       }
     }
     end_run();
-    if (standing_.introduced && !before.introduced) journal_.add({verb::introduced});
+    if (standing_.introduced && !before.introduced) {
+      journal_.add({verb::introduced});
+      picker_.introduce(me_);
+    }
     if (standing_.resting == before.resting) return;
     journal_.add({verb::rest, standing_.resting ? 1U : 0U});
     picker_.rest(me_, standing_.resting);
