@@ -25,6 +25,11 @@ TEST_CASE("a page's tables make one matrix, and its text says what they hold") {
   CHECK(both.latency(0, 1) == 6ms);
   CHECK(both.bandwidth(0, 1) == rate{6000 * mega});
   CHECK(mistake_in("# Prices" + table) == Contains("line 2: no table has rates or times"));
+  for (const char* other : {"Egress ($/GB)", "Transfer fees", "Availability (%)"}) {
+    CAPTURE(other);
+    CHECK(written("# Latency" + table + "\n## " + other + replaced(table, "6", "2")) ==
+          written("# Latency\n## Availability zones" + table));
+  }
 }
 
 TEST_CASE("a table in Markdown reads as it is shown") {
@@ -55,6 +60,8 @@ TEST_CASE("remarks and totals beside a matrix are no sites") {
         "ms,a,b\na,,1,checked\nb,2,", "ms,Owner,a,b\na,Kim,,1\nb,Lee,2,",
         "Country,ms,a,b\nCH,a,,1\nFR,b,2,", "ms,a,,b\na,,ok,1\nb,2,,",
         "ms,a,b,Average\na,,1,1\nb,2,,2\nAverage,2,1,1.5",
+        "ms,a,b,Distance (km),Loss %,p99,Row average\na,,1,400,0,3,1\nb,2,,400,0,4,2",
+        "ms,a,b\na,,1\nb,2,\nAvg.,2,1\nStd dev,1,1\nBest,2,1\nWorst,2,1",
         "ms,a,b,Max (ms)\na,,1,1\nb,2,,2\nNotes,new,old\nSource: us,2024"}) {
     CAPTURE(text);
     CHECK(written(text) == clean);
@@ -63,7 +70,31 @@ TEST_CASE("remarks and totals beside a matrix are no sites") {
   CHECK(network_in("ms,a,max\na,,1\nmax,2,").size() == 2);
   CHECK(mistake_in("ms,a,b\na,,1,5,checked") == Contains("has no heading"));
   CHECK(mistake_in("ms,a,b,Notes\na,,slow,1\nb,2") == Contains("line 2: b = \"slow\""));
+  CHECK(mistake_in("ms,a,b\na,,timeout\nb,2") == Contains("\"3.5 ms\""));
   CHECK(mistake_in("ms,a,b\na,,1\nms,c,d\nc,,5") == Contains("line 3: a = \"c\""));
+}
+
+TEST_CASE("a matrix's corner may give the rows to the receivers") {
+  const auto from_a = [](const std::string& corner) {
+    return network_in(corner + ",a,b\na,,1\nb,2,").bandwidth(0, 1);
+  };
+  CHECK(from_a("Gbit/s: To \\ From") == rate{2000 * mega});
+  CHECK(from_a("dst/src (Gbit/s)") == rate{2000 * mega});
+  for (const char* corner : {"Gbit/s: From \\ To", "src/dst (Gbit/s)", "Gbit/s to"}) {
+    CHECK(from_a(corner) == rate{1000 * mega});
+  }
+  CHECK(network_in("|To\\From|a|b|\n|-|-|-|\n|a||1|\n|b|2||").bandwidth(0, 1) == rate{2 * mega});
+}
+
+TEST_CASE("a matrix's sites may be named like the columns of a list") {
+  CHECK(network_in("From,east-us,server-1\neast-us,,2 ms\nserver-1,2 ms,").latency(0, 1) == 2ms);
+}
+
+TEST_CASE("rows that leave out the diagonal are refused, and triangles are not") {
+  CHECK(mistake_in("ms,a,b,c\na,1,2\nb,1,3\nc,2,3") == Contains("line 1: column = \"c\" is empty"));
+  for (const char* rows : {"a\nb,1\nc,2,3", "a,9\nb,1,9\nc,2,3,9", "a,9,1,-\nb,1,9\nc,2,3"}) {
+    CHECK(network_in(std::string("ms,a,b,c\n") + rows).latency(2, 1) == 3ms);
+  }
 }
 
 TEST_CASE("a site may have a row and no column, or a column and no row") {

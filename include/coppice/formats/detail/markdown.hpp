@@ -21,17 +21,6 @@ struct markdown_table {
   bool is_of_something_else = false;
 };
 
-/// Whether a caption is about another figure that vendors give for pairs of sites. "Loss rate" is,
-/// but "Latency and jitter" and "Long-distance latency" are not.
-[[gnu::cold]] inline bool names_another_measure(std::string_view text) {
-  const bool is_sure = mentions(text, "loss jitter stddev deviation price prices pricing usd");
-  if (!mentions(text, time_words) && !mentions(text, round_trip_words) &&
-      !mentions(text, rate_words)) {
-    return is_sure || mentions(text, "cost costs hops distance distances km");
-  }
-  return is_sure && !mentions(text, "and") && text.find_first_of(",&") == std::string_view::npos;
-}
-
 /// Removes a line, and returns it without the marks of a quotation.
 [[gnu::cold]] inline std::string_view take_markdown_line(std::string_view& text) {
   std::string_view line = take_whole_line(text);

@@ -45,10 +45,21 @@ namespace coppice::detail {
 
 [[gnu::cold]] inline bool names_remarks(std::string_view name) {
   return surely_names_remarks(name) || has(name, ": ") || name.ends_with(':') ||
-         is_among(name, "# id") || mentions(name, "notes remarks comments total updated") ||
+         is_among(name, "# id") || names_another_measure(name) ||
+         mentions(name, "notes remarks comments total updated average avg median std stdev") ||
          is_called(name,
-                   "min minimum max maximum sum stddev count samples source description status "
-                   "date year");
+                   "min minimum max maximum best worst p50 p90 p95 p99 sum count samples source "
+                   "description status date year");
+}
+
+/// Whether a corner such as "To \ From" gives the rows to the receivers.
+[[gnu::cold]] inline bool puts_receivers_in_rows(std::string_view corner) {
+  for (corner = corner.substr(0, longest_name); !corner.empty(); corner.remove_prefix(1)) {
+    const std::string_view side = take_until(corner, "\\/");
+    if (corner.empty() || mentions(side, sender_words)) break;
+    if (mentions(side, receiver_words)) return mentions(corner, sender_words);
+  }
+  return false;
 }
 
 /// The column of the rows' names, if one of the row's first cells names a later column, and the
@@ -90,6 +101,7 @@ class matrix_layout {
         has_full_diagonal_ = has_full_diagonal_ || !is_gap(row[own->second]);
       }
       const std::size_t end = std::min(row.cells.size(), columns_.size());
+      fills_last_column_ = fills_last_column_ || end == columns_.size();
       for (std::size_t column = label + 1; column < end; ++column) {
         if (is_missing(row[column])) continue;
         ++(is_measure(row[column]) ? columns_[column].measures : columns_[column].words);
@@ -103,6 +115,12 @@ class matrix_layout {
 
   bool could_be_on_diagonal(std::string_view cell) const {
     return has_full_diagonal_ || is_gap(cell);
+  }
+
+  /// Whether each row may have left out its own site's cell, so that the later ones have slipped.
+  [[gnu::cold]] bool may_omit_diagonal(std::string_view last_column) const {
+    return has_full_diagonal_ && !fills_last_column_ && has_row(last_column) &&
+           !surely_names_remarks(last_column);
   }
 
   [[gnu::cold]] bool has_row(std::string_view name) const {
@@ -127,6 +145,7 @@ class matrix_layout {
   std::vector<cell_counts> columns_;
   bool between_sites_ = false;
   bool has_full_diagonal_ = false;
+  bool fills_last_column_ = false;
 };
 
 }  // namespace coppice::detail

@@ -13,6 +13,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace coppice::detail {
@@ -31,7 +32,8 @@ class table_reader {
       for (int titles = 0; titles < most_titles; ++titles) {
         header_ = row_;
         const bool more = row_.advance();
-        if (more && row_.cells.size() > 1) {
+        // The first row of a triangle has only its name.
+        if (more && (row_.cells.size() > 1 || label_by_diagonal(header_, row_))) {
           matrix_ = !is_list_of_pairs();
           if (!matrix_ || is_matrix()) return true;
         }
@@ -176,6 +178,8 @@ class table_reader {
     ends_are_guessed_ = false;
     columns_ = {none, none, none, none, none};
     if (header_.cells.size() < 3) return false;
+    // Sites such as "server-1" and "east-us" would pass for a receiver and a time.
+    if (label_by_diagonal(header_, row_) == row_.first_filled()) return false;
     for (std::size_t column = 0; column < header_.cells.size(); ++column) {
       // "10 Gbps" is a measurement, though it names a unit.
       if (header_[column].empty() || is_digit(header_[column].front())) continue;
@@ -279,6 +283,10 @@ class table_reader {
       draft_.refuse({"row", row_[label], row_.line},
                     "is an unknown site: no row has the name of a column");
     }
+    if (layout_.may_omit_diagonal(header_.cells.back())) {
+      draft_.refuse({"column", header_.cells.back(), header_.line},
+                    "is empty, as if each row left out its own site; write \"-\" in the gaps");
+    }
     name_index taken;
     receivers_.assign(header_.cells.size() + shift_, -1);
     for (std::size_t column = label + 1; column < receivers_.size(); ++column) {
@@ -293,8 +301,12 @@ class table_reader {
     }
     has_row_.assign(graph_.sites.size(), false);
     diagonal_ = label;
-    read_matrix_hints(shift_ == 0 ? header_[label] : "");
-    draft_.assume("the matrix has a row for each sender and a column for each receiver");
+    const std::string_view corner = shift_ == 0 ? header_[label] : "";
+    read_matrix_hints(corner);
+    rows_receive_ = puts_receivers_in_rows(corner);
+    draft_.assume(rows_receive_
+                      ? "the matrix has a row for each receiver, as its corner says"
+                      : "the matrix has a row for each sender and a column for each receiver");
   }
 
   [[gnu::cold]] void read_matrix_hints(std::string_view corner) {
@@ -348,11 +360,12 @@ class table_reader {
     for (std::size_t column = label + 1; column < end; ++column) {
       site_graph::edge pair{from, receivers_[column], row_.line};
       if (pair.to < 0 || pair.to == from || is_missing(row_[column])) continue;
+      if (rows_receive_) std::swap(pair.from, pair.to);
       heading holds = headings_[heading::other];
       if (is_letter(row_[column].back())) {  // it has its own unit
         const heading own = heading_of(row_[column]);
-        const bool in_seconds = own.holds > heading::time && mentions(row_[column], "s");
-        holds.holds = in_seconds ? heading::time : own.holds;
+        if (mentions(row_[column], "s")) holds.holds = heading::time;
+        if (own.holds <= heading::time) holds.holds = own.holds;
       }
       if (holds.holds > heading::time) {
         holds.holds = heading::rate;
@@ -373,6 +386,7 @@ class table_reader {
   std::array<heading, 5> headings_{};
   std::size_t shift_ = 0;
   bool matrix_ = false;
+  bool rows_receive_ = false;
   bool in_markdown_ = false;
   bool ends_are_guessed_ = false;
   matrix_layout layout_;

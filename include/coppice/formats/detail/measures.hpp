@@ -23,6 +23,8 @@ struct heading {
 
 inline constexpr const char* round_trip_words = "rtt ping round roundtrip";
 inline constexpr const char* time_words = "latency latencies delay delays lat owd";
+inline constexpr const char* sender_words = "from src source sender origin client";
+inline constexpr const char* receiver_words = "to dst dest destination target receiver server";
 inline constexpr const char* rate_words =
     "bandwidth bandwidths throughput goodput capacity rate rates bitrate speed bw linkspeed "
     "linkspeedraw";
@@ -96,8 +98,8 @@ inline bool is_country(std::string_view name, std::string_view us, std::string_v
   if (found.holds != heading::other) found.merit = 4;
   find_unit(name, found);
   if (found.holds == heading::other) {
-    const bool from = mentions(name, "from src source sender origin client");
-    const bool to = mentions(name, "to dst dest destination target receiver server");
+    const bool from = mentions(name, sender_words);
+    const bool to = mentions(name, receiver_words);
     if (from != to) found.holds = from ? heading::from : heading::to;
     if (mentions(name, "site region name location city cluster")) found.merit = 1;
     if (mentions(name, "ip address provider")) found.merit = -1;
@@ -113,6 +115,19 @@ inline bool is_country(std::string_view name, std::string_view us, std::string_v
   if (mentions(name, "max maximum")) found.merit -= 2;
   if (mentions(name, "min minimum")) found.merit += found.holds == heading::time ? 2 : -2;
   return found;
+}
+
+/// Whether a name is about another figure that vendors give for pairs of sites. "Loss rate" is,
+/// but "Latency and jitter" and "Long-distance latency" are not.
+[[gnu::cold]] inline bool names_another_measure(std::string_view text) {
+  const bool is_sure =
+      mentions(text, "loss jitter stddev deviation price prices pricing fee fees usd uptime") ||
+      has(text, "$") || has(text, "€") || has(text, "(%)");
+  if (!mentions(text, time_words) && !mentions(text, round_trip_words) &&
+      !mentions(text, rate_words)) {
+    return is_sure || mentions(text, "cost costs hops distance distances km");
+  }
+  return is_sure && !mentions(text, "and") && text.find_first_of(",&") == std::string_view::npos;
 }
 
 [[gnu::cold]] inline bool says_one_way(std::string_view text) {
