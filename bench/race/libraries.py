@@ -28,7 +28,7 @@ exec {enter} "$host" sh -c "$*"
 """
 
 
-def _pinned(number: str, ranks: int) -> list[str]:
+def pinned(number: str, ranks: int) -> list[str]:
     """Gives each rank a core of its own, if there are enough. `number` is its rank's variable."""
     cores = sorted(os.sched_getaffinity(0))
     if ranks > len(cores):
@@ -55,8 +55,8 @@ class Library:
         self, ranks: int, env: Mapping[str, str], arguments: Sequence[str]
     ) -> list[str]:
         launch = [str(built("bench/command/coppice")), "run", "-n", str(ranks)]
-        pinned = _pinned("RANK", ranks) if self.may_be_pinned else []
-        return [*launch, *pinned, *self._rank(env, arguments)]
+        pinning = pinned("RANK", ranks) if self.may_be_pinned else []
+        return [*launch, *pinning, *self._rank(env, arguments)]
 
     def _rank(self, env: Mapping[str, str], arguments: Sequence[str]) -> list[str]:
         """An empty value removes the variable."""
@@ -89,7 +89,7 @@ class Mpi(Library):
             launch += ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
         number = "PMI_RANK" if self.kind == "mpich" else "OMPI_COMM_WORLD_RANK"
         local = {"UCX_TLS": "sm,self", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
-        return [*launch, *_pinned(number, ranks), *self._rank({**local, **env}, arguments)]
+        return [*launch, *pinned(number, ranks), *self._rank({**local, **env}, arguments)]
 
     def _options(self, hostfile: str, shell: str) -> list[str]:
         if self.kind == "mpich":

@@ -13,4 +13,3 @@ tested_programs += executable(
   dependencies: coppice_dep,
   override_options: ['optimization=0'],  # compiling takes longer than running
 )
-executable('pingpong', 'pingpong.cpp', dependencies: coppice_dep, build_by_default: false)
