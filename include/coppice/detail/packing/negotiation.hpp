@@ -105,10 +105,7 @@ class negotiation {
   ints ladder() {
     std::vector<std::int64_t> counts;
     for (int e = 0; e < in_.edges; ++e) {
-      real slowest = 0;
-      for (int u = in_.first_use[e]; u < in_.first_use[e + 1]; ++u) {
-        slowest = greater(slowest, in_.time[u]);
-      }
+      const real slowest = in_.slowest_use(e);
       counts.push_back(lesser(slowest * demands_[0].amount / floor_ + 1e-6, 1e6).truncated());
     }
     const auto median = counts.begin() + in_.edges / 2;

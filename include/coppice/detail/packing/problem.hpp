@@ -101,6 +101,13 @@ struct flat_graph {
 
   int parent(int side, int e) const { return child[1 - side][e]; }
 
+  /// How long a unit holds the edge's slowest resource.
+  real slowest_use(int e) const {
+    real slowest = 0;
+    for (int u = first_use[e]; u < first_use[e + 1]; ++u) slowest = greater(slowest, time[u]);
+    return slowest;
+  }
+
   void add_load(std::span<const int> some_edges, real units, reals& load) const {
     for (const int e : some_edges) {
       if (e == none) continue;

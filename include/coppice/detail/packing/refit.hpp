@@ -44,9 +44,27 @@ inline bool in_proportion(const reals& before, const reals& now) {
   return true;
 }
 
+/// Moves nodes off the busiest edges. The edges with room are mostly slow or long, and each hop
+/// holds a segment for as long as it takes to send, so no move may come near the slowest tree.
+inline void reshape(problem& in, plan& parts, real segment) {
+  for (int e = 0; e < in.edges; ++e) in.delay[e] += segment * in.slowest_use(e);
+  real longest = 0;
+  for (const slice& part : parts) longest = greater(longest, in.delay_of(part));
+  for (const int sharpness : {3, 4, 5}) {
+    polisher smith(in, parts, any_depth, sharpness, in.peak_of(parts));
+    for (slice& part : parts) smith.relieve(part, longest * 0.85);
+    for (int sweep = 0; sweep < 2; ++sweep) {
+      for (std::size_t i = 1; i < parts.size(); ++i) {
+        if (parts[i].demand == parts[i - 1].demand) smith.trade(parts[i - 1], parts[i]);
+      }
+    }
+  }
+}
+
 /// The demands are all paths, or all single trees. Nothing if `given` is as good as it is.
+/// `segment` is in the units of the edges' times.
 [[gnu::noinline]] inline std::optional<packing> refit(const problem& made_for, const packing& given,
-                                                      reals amounts) {
+                                                      reals amounts, real segment) {
   if (in_proportion(made_for.amount, amounts)) return std::nullopt;
   problem in = made_for;
   in.amount = std::move(amounts);
@@ -61,15 +79,7 @@ inline bool in_proportion(const reals& before, const reals& now) {
     generator.run(0, deadline - in.work);
     parts = generator.solution();
   } else {
-    for (const int sharpness : {3, 4, 5}) {
-      polisher smith(in, parts, any_depth, sharpness, in.peak_of(parts));
-      for (int sweep = 0; sweep < 2; ++sweep) {
-        for (slice& part : parts) smith.relieve(part, given.delay);
-        for (std::size_t i = 1; i < parts.size(); ++i) {
-          if (parts[i].demand == parts[i - 1].demand) smith.trade(parts[i - 1], parts[i]);
-        }
-      }
-    }
+    reshape(in, parts, segment);
   }
   if (in.peak_of(parts) >= before) return std::nullopt;
   return to_packing(in, std::move(parts));

@@ -67,7 +67,8 @@ class team_packing {
   team_packing& operator=(const team_packing&) = delete;
 
   /// An alternative as it suits a call's own counts, if that is another packing.
-  std::optional<packing> refit(const packing& chosen, const call& what) const {
+  std::optional<packing> refit(const packing& chosen, const call& what,
+                               std::uint64_t segment) const {
     if (!solved_ || what.counts.empty()) return std::nullopt;
     packer::reals amounts;
     for (const demand& each : demands_) {
@@ -77,7 +78,8 @@ class team_packing {
       }
       amounts.emplace_back(static_cast<double>(sum));
     }
-    return packer::refit(*solved_, chosen, std::move(amounts));
+    const auto held = static_cast<double>(std::min(segment, what.bytes()));  // at each hop
+    return packer::refit(*solved_, chosen, std::move(amounts), real(held) / unit);
   }
 
   const std::vector<team>& teams() const { return teams_; }
@@ -114,6 +116,8 @@ class team_packing {
   }
 
  private:
+  static constexpr std::uint64_t unit = std::uint64_t{1} << 24;  // bytes, for the edges' times
+
   static std::int64_t hosts_in(const topology& net, const team& members) {
     std::int64_t hosts = 1;
     for (std::size_t i = 1; i < members.size(); ++i) {
@@ -131,7 +135,6 @@ class team_packing {
   /// A team stands in the graph as its first host. Parcels use all of its hosts' ports.
   void add_edges(const topology& net, const std::vector<std::vector<int>>& partners,
                  bool pool_ports) {
-    constexpr std::uint64_t unit = std::uint64_t{1} << 24;
     constexpr std::uint64_t typical_segment = 4096;
     std::vector<std::int64_t> ports;
     ports.reserve(teams_.size());
@@ -212,7 +215,7 @@ class fitted_packing final : public recipe {
         typical_(recipe_of(chosen, what)) {}
 
   void lower(builder& out) const override {
-    const std::optional<packing> better = packed_->refit(chosen_, out.what());
+    const std::optional<packing> better = packed_->refit(chosen_, out.what(), out.segment());
     (better ? recipe_of(*better, out.what()) : typical_)->lower(out);
   }
 
