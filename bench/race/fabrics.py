@@ -28,7 +28,11 @@ LOOPBACK = {"FI_TCP_IFACE": "lo", "UCX_NET_DEVICES": "lo"}
 # What coppice asks of UCX so as to outlive a peer. ucx_perftest gets the same.
 UCX_SETTINGS = {
     "sm": {"UCX_MM_ERROR_HANDLING": "y"},
-    "tcp": {"UCX_ZCOPY_THRESH": "inf", "UCX_TCP_TX_SEG_SIZE": "64K"},
+    "tcp": {
+        "UCX_ZCOPY_THRESH": "inf",
+        "UCX_TCP_TX_SEG_SIZE": "256K",
+        "UCX_TCP_RX_SEG_SIZE": "256K",
+    },
 }
 LIMIT = ["timeout", "60"]
 

@@ -173,8 +173,10 @@ class context {
       suggest("UCX_RCACHE_MAX_SIZE", std::to_string(pinning_budget()).c_str());
     if (has_fragile_tcp()) {
       suggest("UCX_ZCOPY_THRESH", "inf");
+      // Each segment that is copied costs its own system calls at both ends.
       if (!std::getenv("UCX_TCP_TX_SEG_SIZE") && !std::getenv("UCX_TCP_RX_SEG_SIZE")) {
-        set("TX_SEG_SIZE", "64K");
+        set("TX_SEG_SIZE", "256K");
+        set("RX_SEG_SIZE", "256K");
       }
     }
 
