@@ -102,8 +102,9 @@ def test_a_large_message_fills_a_simulated_wire(build_dir):
     lines = subprocess.check_output([bench], text=True, timeout=240).splitlines()
     rows = [line.replace("%", "").split() for line in lines[4:]]
     assert {row[0] for row in rows} == {"verbs", "efa", "sealed"}
-    for nic, _, _, _, send, _, registrations, allgather, _ in rows:
+    for nic, _, _, _, send, _, registrations, allgather, allreduce in rows:
         assert min(float(send), float(allgather)) >= (95 if nic == "verbs" else 90)
+        assert float(allreduce) >= (85 if nic == "verbs" else 70)
         assert registrations == "1"
 
 

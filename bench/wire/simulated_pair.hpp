@@ -38,7 +38,8 @@ class simulated_pair {
         ranks_[number].nics[rail]->other_end = ranks_[1 - number].nics[rail];
       ranks_[number].comm =
           std::make_unique<coppice::communicator>(coppice::detail::job_group::of_job(
-              number, net, {}, std::make_unique<pipes>(*this, number)));
+              number, net, {.planning = {.window_budget = fabric::long_piece}},
+              std::make_unique<pipes>(*this, number)));
     }
   }
 

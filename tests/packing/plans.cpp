@@ -1,6 +1,8 @@
 // The default planner on many sites, on counts that change, and against its own candidates.
 #include <coppice/detail/job/plan_cache.hpp>
+#include <coppice/detail/model/assumed.hpp>
 #include <coppice/detail/packing/bound.hpp>
+#include <coppice/planners/algorithm.hpp>
 #include <coppice/schedule/simulate.hpp>
 #include <coppice/schedule/verify.hpp>
 
@@ -75,6 +77,25 @@ TEST_CASE("large calls among many sites are near the bound") {
   check_near_bound(samples::uplinks(81), allgather);
 }
 
+TEST_CASE("beyond the solver's reach, no published single tree does better") {
+  constexpr int everyone = detail::builder::everyone;
+  for (const network_description& described :
+       {samples::sparse(100, 2), samples::uplinks(81), samples::slurm_tree(80, 8, 4)}) {
+    const network net(described);
+    detail::chooser planner(net);
+    for (const call& what : {call{broadcast, 4096}, call{broadcast, 1U << 23U},
+                             call{allreduce, 1U << 15U}, call{allreduce, 1U << 21U}}) {
+      const duration chosen = simulate(planner.plan(what, everyone).plan, net).time;
+      for (const char* name : {"flat", "chain", "binary", "binomial", "fnf", "magpie", "plogp",
+                               "grow", "multiport-grow", "routed-binomial"}) {
+        INFO(name_of(what.kind), " of ", what.bytes(), " among ", net.size(), " by ", name);
+        const duration time = simulate(algorithm(name).plan(net, what, everyone).plan, net).time;
+        CHECK(chosen <= time + time / 40);  // which the default gives up for wider segments
+      }
+    }
+  }
+}
+
 TEST_CASE("the bound of an allreduce on a long ring counts all of its links") {
   samples::dice roll(1);
   samples::site_map ring(300, 100, roll);
@@ -133,20 +154,53 @@ TEST_CASE("counts that move a little share a class, and no plan depends on earli
   }
 }
 
+/// The candidates that are packed for just these counts.
+detail::contest exact_field(const network& net, const call& what) {
+  detail::contest exact(topology_of(net), what, "packed", 0);
+  detail::layering layers(net, what);
+  detail::packed_shapes(net).enter_all(exact, layers, what);
+  return exact;
+}
+
 TEST_CASE("a packing is refitted to counts that differ from those of their class") {
   const network net(samples::full_mesh(8, 50, 500));
   for (const collective kind : {allgatherv, reduce_scatterv, scatterv, gatherv}) {
     std::vector<std::uint64_t> counts{6, 16, 7, 14, 6, 15, 8, 8};
     for (std::uint64_t& count : counts) count <<= 22U;
     const call what = detail::normalized({.kind = kind, .counts = counts}, net.size());
-    detail::contest exact(topology_of(net), what, "packed", 0);
-    detail::layering layers(net, what);
-    detail::packed_shapes(net).enter_all(exact, layers, what);
+    const detail::contest exact = exact_field(net, what);
     const detail::candidate chosen = detail::chooser(net).hold_contest(what).decide();
     const detail::traffic totals = traffic_of(*chosen.how, topology_of(net), what, chosen.segment);
     INFO(name_of(kind));
     CHECK(seconds(totals.period(chosen.segment)) < 1.1 * seconds(exact.favourite().period));
   }
+}
+
+TEST_CASE("a refitted packing takes no slow detours") {
+  const network net(samples::full_mesh(20, 50, 500));
+  samples::dice roll(40);
+  std::vector<std::uint64_t> counts(net.size());
+  for (std::uint64_t& count : counts) count = (1U << 20U) / 100 * roll.between(60, 140);
+  const call asked{.kind = allgatherv, .counts = counts};
+  const call what = detail::normalized(asked, net.size());
+  const auto time_of = [&](const detail::candidate& entry) {
+    return seconds(simulate(detail::as_asked(built(entry, net, what), asked), net).time);
+  };
+  CHECK(time_of(detail::chooser(net).hold_contest(what).decide()) <
+        1.05 * time_of(exact_field(net, what).decide()));
+}
+
+TEST_CASE("the scratch that a fabric asks for is not used within one host") {
+  constexpr std::uint64_t mebibyte = 1U << 20U;
+  constexpr std::uint64_t asked = 64 * mebibyte;
+  const auto scratch_of = [](const char* other_host, std::uint64_t budget) {
+    const network net = detail::assumed_network({{"a", "a"}, {other_host, other_host}});
+    detail::plan_cache plans(0, net, {.window_budget = budget});
+    return plans.find({{allreduce, 1U << 30U}}, {}, {})->code.scratch_bytes;
+  };
+  CHECK(scratch_of("a", asked) == scratch_of("a", 0));
+  CHECK(scratch_of("b", asked) / mebibyte == 64);
+  CHECK(scratch_of("b", 0) / mebibyte == 2);
 }
 
 }  // namespace plans_test

@@ -31,8 +31,7 @@ class plan_cache {
         net_(net),
         defaults_(std::move(defaults)),
         chooser_(net, {}, defaults_.segment),
-        window_budget_(defaults_.window_budget > 0 ? defaults_.window_budget
-                                                   : window_budget_of(topology_of(net))) {}
+        usual_budget_(window_budget_of(topology_of(net))) {}
 
   /// `group` is empty, or the ranks of a multicast in increasing order, or the two of a send.
   const std::shared_ptr<const prepared>& find(const checked_call& made, const any_planner& how,
@@ -95,6 +94,13 @@ class plan_cache {
     return std::clamp<std::uint64_t>(bytes_in(times(16, latency), port), 2U << 20U, 24U << 20U);
   }
 
+  /// A job may ask for more than usual on behalf of its wires, which says nothing of shared memory.
+  std::uint64_t window_budget_for(const rank_schedule& mine) const {
+    if (defaults_.window_budget == 0) return usual_budget_;
+    return stays_in(mine, &topology::host_of) ? std::min(defaults_.window_budget, usual_budget_)
+                                              : defaults_.window_budget;
+  }
+
   std::shared_ptr<const prepared> prepare(const checked_call& made, const any_planner& how,
                                           std::span<const int> group) {
     const bool is_multicast = !group.empty() && made.what.kind != collective::send_receive;
@@ -103,12 +109,12 @@ class plan_cache {
     const bool own_counts = !made.receive_counts.empty();
     planned part = own_counts ? plan_alltoallv(made, how) : plan_call(made, how, members, group);
     rank_schedule& mine = part.plan.ranks.front();
-    const bool near = stays_in_site(mine);
+    const bool near = stays_in(mine, &topology::site_of);  // only then does the processor count
     if (near) copy_remover(mine, made.in_place).run();
     const buffer_sizes sizes =
         own_counts ? own_sizes(made) : sizes_of(made.what, rank_, net_.size());
     program code = buffer_fitting(mine, made)
-                       .compile({rank_, net_.size(), made.in_place, window_budget_, &sizes,
+                       .compile({rank_, net_.size(), made.in_place, window_budget_for(mine), &sizes,
                                  made.what.kind == collective::send_receive});
     const auto binds = [](const program::link& link) { return link.binding; };
     const bool free = std::none_of(code.links.begin(), code.links.end(), binds);
@@ -139,8 +145,9 @@ class plan_cache {
       renumber(part->steps, group);
       for (int& leader : part->other_leaders) leader = group[leader];
     }
-    const compile_options how{rank_,   net_.size(), made.in_place,      window_budget_,
-                              nullptr, false,       part->other_leaders};
+    const compile_options how{
+        rank_,   net_.size(), made.in_place,      window_budget_for(part->steps),
+        nullptr, false,       part->other_leaders};
     program code = buffer_fitting(part->steps, made).compile(how);
     call what = made.what;
     what.counts = {};
@@ -154,12 +161,11 @@ class plan_cache {
                  .site = part->site});
   }
 
-  /// Only then does the processor's time count.
-  bool stays_in_site(const rank_schedule& mine) const {
+  bool stays_in(const rank_schedule& mine, int (topology::*home_of)(int) const) const {
     const topology& model = topology_of(net_);
     for (const step& next : mine.steps) {
       if (next.peer >= net_.size()) return false;
-      if (next.peer >= 0 && model.site_of(next.peer) != model.site_of(rank_)) return false;
+      if (next.peer >= 0 && (model.*home_of)(next.peer) != (model.*home_of)(rank_)) return false;
     }
     return true;
   }
@@ -282,7 +288,7 @@ class plan_cache {
   planning_defaults defaults_;
   chooser chooser_;
   std::list<multicast_group> multicasts_;
-  std::uint64_t window_budget_;
+  std::uint64_t usual_budget_;
   std::array<std::uint64_t, 128> hashes_{};
   std::vector<entry> entries_;
   std::uint64_t uses_ = 0;

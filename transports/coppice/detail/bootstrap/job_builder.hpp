@@ -85,10 +85,11 @@ class job_builder {
   std::shared_ptr<job_group> build(endpoints& opened, bootstrap::roster job, const network& net) {
     if (opened.listener) setup_.listener_address = opened.listener->where().address();
     job_ = std::move(job);
-    const job_settings settings = take_roster();
+    job_settings settings = take_roster();
     for (int rank = 0; sites_known_ && rank < net.size(); ++rank)
       job_.members[rank].where.place = net.place_of(rank);
     auto pipes = make_table(opened, net);
+    if (offers_[rank_].may_use_rdma()) settings.planning.window_budget = fabric::long_piece;
     return job_group::of_job(rank_, net, settings, std::move(pipes));
   }
 

@@ -42,11 +42,15 @@ class fabric {
   /// The longest piece where the wire may be slow, or where none of it can be passed on early.
   static constexpr std::size_t short_piece = 4U << 20U;
 
+  /// The longest piece elsewhere. A piece's handshake leaves the wire idle for some round trips, so
+  /// a reduction's scratch must have room for one this long too.
+  static constexpr std::size_t long_piece = 64U << 20U;
+
   struct traits {
     std::size_t longest_message = ~std::size_t{0};
     std::uint64_t tag_mask = ~std::uint64_t{0};
     std::size_t eager_size = longest_eager;
-    std::size_t longest_piece = 64U << 20U;  // see coppice::transport
+    std::size_t longest_piece = long_piece;  // see coppice::transport
     std::size_t bulk_from = 65537;  // a shorter piece is copied sooner than a handshake is made
     bool outlives_close = false;    // a peer may read a send's memory after this side has closed
     bool caches = false;  // pinning memory again, or any part of it, costs next to nothing

@@ -37,6 +37,10 @@ struct capabilities {
   std::string obstacle{};         // why it has no fabric, or no shared memory if it asked for that
   std::string gateway_address{};  // empty unless it has attached to a gateway
   bool several_nics = false;      // with RDMA
+
+  bool may_use_rdma() const {
+    return has_rdma || wish == transport_kind::ofi || wish == transport_kind::ucx;
+  }
 };
 
 struct route_choice {
