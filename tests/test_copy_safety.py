@@ -326,3 +326,20 @@ def test_a_copy_that_someone_harms_meanwhile_is_not_complete(meddle, harmed):
     assert Path("one/b/data").exists() == (harmed != "b/data")
     assert copy("src", "one").codes == [COMPLETE, COMPLETE]
     assert picture("one") == picture("src")
+
+
+def test_a_leased_file_is_copied_once_its_holder_gives_it_back():
+    make("src", {"shared": b"data"})
+    with open("src/shared") as held:
+        before = signal.signal(
+            signal.SIGIO, lambda *_: fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        )
+        try:
+            try:
+                fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            except OSError as error:
+                pytest.skip(f"this file system has no leases: {error}")
+            assert copy("src", "one").codes == [COMPLETE, COMPLETE]
+        finally:
+            signal.signal(signal.SIGIO, before)
+    assert picture("one") == picture("src")

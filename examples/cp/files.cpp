@@ -8,11 +8,13 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <climits>
 #include <functional>
 #include <memory>
 #include <string_view>
 #include <system_error>
+#include <thread>
 
 namespace cp {
 namespace {
@@ -64,7 +66,13 @@ descriptor try_open(int directory, const std::string& name, int flags) {
 
 descriptor try_follow(int directory, const std::string& name, int flags) {
   flags |= O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
-  return descriptor(::openat(directory, name.c_str(), flags, S_IRUSR | S_IWUSR));
+  // A lease, as Samba and NFS servers hold, is asked back by each try. Linux breaks it after 45 s.
+  const auto limit = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(5))) {
+    const int file = ::openat(directory, name.c_str(), flags, S_IRUSR | S_IWUSR);
+    if (file >= 0 || errno != EWOULDBLOCK || std::chrono::steady_clock::now() > limit)
+      return descriptor(file);
+  }
 }
 
 bool try_lock(const descriptor& file) {
