@@ -10,6 +10,7 @@ kept: list[coppice.Communicator] = []
 
 def run(rank: int, meeting_file: str) -> None:
     kept.append(comm := coppice.connect(rank=rank, size=2, meeting_file=meeting_file))
+    comm.barrier()  # a goodbye goes only where there is a pipe
     if rank == 0:
         try:
             comm.receive(bytearray(1), 1)

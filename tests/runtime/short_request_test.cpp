@@ -57,17 +57,18 @@ TEST_CASE("a repeated request is right, whatever its rank does next") {
 TEST_CASE("a repeated request fails as any other does") {
   enum class trouble { cancel, deadline, mismatch, death, destruction };
   using enum trouble;
-  for (const auto& [what, code] : {std::pair{cancel, errc::cancelled},
+  for (const auto& [kind, code] : {std::pair{cancel, errc::cancelled},
                                    {deadline, errc::timed_out},
                                    {mismatch, errc::mismatch},
                                    {death, errc::peer_failed},
                                    {destruction, errc::cancelled}}) {
+    const trouble what = kind;
     dice roll(1);
     simulated_job job(flat_network(2), roll);
     job.longest_delay = 200us;
     if (what == death) job.kill(1, 500ms, false);
     std::error_code seen;
-    REQUIRE(job.run([&, what = what](communicator& given) {
+    REQUIRE(job.run([&](communicator& given) {
       std::optional<communicator> comm(std::move(given));
       rehearse(*comm);
       int sum = 1;
