@@ -142,8 +142,11 @@ def test_the_first_failure_ends_the_job(coppice, ending, code, message):
     assert message in result.stderr
 
 
-def test_other_ranks_get_time_to_report(start):
-    script = "echo $$; [ $RANK = 1 ] && exit 7; sleep 0.3; echo reported; exit 1"
+def test_other_ranks_get_time_to_report(start, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script = """echo $$; [ $RANK = 1 ] && echo $$ >first && exit 7
+      until [ -s first ] && [ ! -e /proc/$(cat first) ]; do sleep 0.01; done
+      sleep 0.3; echo reported; exit 1"""
     job, _ = start(script, "--grace", "20s")
     assert (job.wait(PATIENCE), job.stdout.read()) == (7, "reported\n")
 

@@ -81,11 +81,12 @@ def sockets_of(pid):
 
 
 def await_ready(job):
-    """Returns the port on which each rank listens."""
+    """Returns the port on which each rank listens. Not the meeting's, which soon closes."""
     for rank, process in job.ranks.items():
         assert process.stdout.readline() == f"ready {rank}\n"
     listeners = ([row for row in sockets_of(p.pid) if row[3] == "0A"] for p in job.ranks.values())
-    return [int(rows[0][1].split(":")[1], 16) for rows in listeners]
+    ports = ([int(row[1].split(":")[1], 16) for row in rows] for rows in listeners)
+    return [next(port for port in own if port != job.port) for own in ports]
 
 
 def call(stack, port, text=b""):

@@ -84,6 +84,14 @@ class Relay:
             self.near.sendall(self.far.recv(65536))
 
 
+def is_all_read(end):
+    """Whether both ends of a connection on this host have nothing queued."""
+    ports = {f"{address[1]:04X}" for address in (end.getsockname(), end.getpeername())}
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    queues = [row[4] for row in rows if {row[1][-4:], row[2][-4:]} == ports and row[3] == "01"]
+    return queues == ["00000000:00000000"] * 2
+
+
 def reset(end):
     end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     end.close()
@@ -99,7 +107,12 @@ def relayed(attend):
         door.settimeout(20)
         start_and_wait_for_port(job)
         job.start(1, MASTER_PORT=str(door.getsockname()[1]))
-        yield job, door, Relay(door, job)
+        first = Relay(door, job)
+        # A rank that waits 250 ms for its welcome calls again, and then abandons that call.
+        wait_for(lambda: is_all_read(first.near), "rank 1 to read its welcome")
+        while select.select([door], [], [], 0)[0]:
+            door.accept()[0].close()
+        yield job, door, first
 
 
 def start_and_wait_for_port(job):
@@ -159,7 +172,7 @@ def test_a_rank_0_that_never_comes_is_named_even_with_a_deadline(attend, meeting
 
 @each_way
 def test_a_job_starts_with_those_who_came_and_tells_a_latecomer(attend, meeting, tmp_path):
-    with Job(5, attend, 1, "hold", COPPICE_START_AFTER="2s", **meeting) as job:
+    with Job(5, attend, 1, "hold", COPPICE_START_AFTER="4s", **meeting) as job:
         start_and_wait(job, 2, 3, 4)
         job.ranks[3].kill()
         for now, launched in enumerate([0, 2, 4]):
@@ -181,7 +194,7 @@ def test_a_deadline_does_not_delay_a_whole_job(attend):
 def test_a_rank_left_from_an_earlier_job_is_turned_away(attend, meeting):
     with Job(3, attend, COPPICE_JOB="today", **meeting) as job:
         start_and_wait(job, 1)
-        job.start(2, COPPICE_JOB="yesterday", COPPICE_TIMEOUT="500ms")
+        job.start(2, COPPICE_JOB="yesterday", COPPICE_TIMEOUT="2s")
         assert_error(job.outcome(2), TIMED_OUT, "another job is meeting there")
         job.start(2)
         assert_whole_job(texts(job, range(3)), 3)
@@ -220,7 +233,7 @@ def test_a_rank_of_the_next_job_may_come_while_rank_0_is_still_in_this_one(atten
         job.start_all()
         job.release(1)
         assert job.outcome(1).code == 0
-        following.start(1, COPPICE_TIMEOUT="500ms")
+        following.start(1, COPPICE_TIMEOUT="2s")
         assert_error(following.outcome(1), TIMED_OUT, "another job is meeting there")
         job.release(0)
         assert job.outcome(0).code == 0
@@ -317,7 +330,7 @@ def test_a_launcher_that_fails_is_named(attend, answer, code):
             ours.sendall(answer)
             ours.shutdown(socket.SHUT_WR)
         env = {"PMI_RANK": "1", "PMI_SIZE": "2", "PMI_FD": str(theirs.fileno())}
-        env |= clean_environment() | {"COPPICE_TIMEOUT": "200ms"}
+        env |= clean_environment() | {"COPPICE_TIMEOUT": "200ms" if answer is None else "60s"}
         done = subprocess.run(
             [attend], env=env, pass_fds=[theirs.fileno()], capture_output=True, text=True
         )

@@ -52,14 +52,20 @@ if rank == "1":
 os.write(1, f"{rank} {os.environ['WORLD_SIZE']} {socket.gethostname()}\\n".encode())
 """
 
-# Rank 0 sends 290 kB at once, in datagrams that nobody waits for.
+# Rank 0 sends 290 kB at once, in datagrams, and stays until the emulator has counted them.
 FLOOD = """
-import os, socket, time
+import os, pathlib, socket, struct, tempfile, time
 if os.environ["RANK"] == "0":
     with socket.socket(type=socket.SOCK_DGRAM) as out:
         for _ in range(200):
             out.sendto(bytes(1408), ("node_7", 9))
-    time.sleep(0.3)
+    pattern = f"coppice-testbed-{os.getppid()}-*/counters"
+    [counters] = pathlib.Path(tempfile.gettempdir()).glob(pattern)
+    while all(
+        carried + 1450 * dropped < 290_000
+        for carried, dropped in struct.iter_unpack("2Q", counters.read_bytes()[40:])
+    ):
+        time.sleep(0.01)
 """
 
 # Rank 0 asks for another congestion control, and says what it has then.
@@ -145,14 +151,16 @@ def test_a_failure_ends_the_job_and_leaves_nothing(chain):
 
 
 @emulated
-def test_a_rate_is_scaled_while_the_program_runs(chain):
-    script = TRANSFER.replace("0.06 + 0.1", "0.06 + 1").replace(
-        "    with socket", "    time.sleep(0.5)\n    with socket"
-    )
-    cut = ("--scale", "0", "uplink of a", "0.1")
-    result = run("testbed/testbed.py", chain, *cut, "--", sys.executable, "-c", script)
-    assert result.returncode == 0, result.stderr
-    assert "uplink of a now has 0.1 of its rate" in result.stderr
+def test_a_rate_is_scaled_while_the_program_runs(chain, tmp_path):
+    said = tmp_path / "said"
+    wait = f"import time\nwhile 'now has' not in open({str(said)!r}).read(): time.sleep(0.01)"
+    script = wait + TRANSFER.replace("0.06 + 0.1", "0.06 + 1")
+    options = ("--scale", "0", "uplink of a", "0.1", "--timeout", "60")
+    command = [sys.executable, BENCH / "testbed/testbed.py", chain, *options]
+    with said.open("w") as errors:
+        code = subprocess.call([*command, "--", sys.executable, "-c", script], stderr=errors)
+    assert code == 0, said.read_text()
+    assert "uplink of a now has 0.1 of its rate" in said.read_text()
 
 
 @pytest.mark.parametrize(
@@ -216,7 +224,7 @@ def test_what_hosts_let_a_program_choose(chain, options, seen):
 
 
 @emulated
-def test_rates_rotate_among_the_links(monkeypatch):
+def test_rates_rotate_among_the_links(monkeypatch, tmp_path):
     network = layout.load(BENCH / "networks/shifting4.toml")
     rates = {}
 
@@ -224,10 +232,13 @@ def test_rates_rotate_among_the_links(monkeypatch):
         apply(bed, change)
         _, queue, rate = change.order.split()
         rates.setdefault(network.queues[int(queue)].name, []).append(round(float(rate) / 125e3))
+        if min(map(len, rates.values())) >= 4:
+            (tmp_path / "enough").touch()
 
     monkeypatch.setattr(testbed.Testbed, "apply", note)
     with testbed.Testbed(network, rotate_seconds=0.1) as bed:
-        assert bed.run([["sleep", "0.5"]]) == 0
+        wait = 'until [ -e "$0" ]; do sleep 0.01; done'
+        assert bed.run([["sh", "-c", wait, str(tmp_path / "enough")]], timeout=60) == 0
     assert rates["link a -> b"][:4] == [120, 40, 15, 120]
     assert rates["link b -> c"][:4] == [90, 60, 40, 90]
 

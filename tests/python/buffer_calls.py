@@ -11,6 +11,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any, get_args
@@ -25,9 +26,21 @@ LONG = 1 << 20  # a message of so many bytes waits for its receive
 
 def interrupt(call: Callable[[], object]) -> None:
     """Presses Ctrl-C while `call` waits for something that never comes."""
+
+    def press() -> None:
+        with begun:
+            time.sleep(0.1)
+            os.kill(os.getpid(), signal.SIGINT)
+
+    # The other thread cannot take the interpreter from this one, so it goes on only in the call.
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(60)
+    (begun := threading.Lock()).acquire()
+    threading.Thread(target=press).start()
     with raises(KeyboardInterrupt):
-        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        begun.release()
         call()
+    sys.setswitchinterval(usual)
 
 
 @check
