@@ -21,7 +21,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hosts import Hosts
-from jobs import Outcome
+from jobs import Outcome, short_timeout
 
 TRANSPORTS = ("shm", "tcp", "gateway", "ofi", "ucx")
 FAULTS = ("hangs", "crashes", "disagreements", "healthy ranks evicted")
@@ -70,7 +70,7 @@ class Job:
             "MASTER_ADDR": "10.0.0.1",
             "MASTER_PORT": str(20000 + self.seed % 9000),
             "COPPICE_KEY": KEY,
-            "COPPICE_TIMEOUT": f"{TIMEOUT}s",
+            **short_timeout(f"{TIMEOUT}s"),
             "COPPICE_DISCOVER": "off",
             "FI_TCP_IFACE": "eth0",
             "UCX_NET_DEVICES": "eth0",

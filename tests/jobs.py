@@ -24,6 +24,11 @@ def clean_environment() -> dict[str, str]:
     return {key: value for key, value in os.environ.items() if not key.startswith(ours)}
 
 
+def short_timeout(timeout: str) -> dict[str, str]:
+    """Variables for a timeout that ranks which are slow to start need not meet."""
+    return {"COPPICE_TIMEOUT": timeout, "COPPICE_START_AFTER": "60s"}
+
+
 class Job:
     """A context manager that leaves no rank running."""
 

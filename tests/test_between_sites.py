@@ -105,11 +105,13 @@ import socket, time
 servers = [socket.create_server(("", port)) for port in (22, 7400)]
 print(flush=True), time.sleep(60)"""
     probe = """
-import contextlib, socket, sys, time
-callers = {where: socket.socket() for where in sys.argv[1:]}
+import contextlib, select, socket, sys, time
+callers = {where: socket.socket() for where in sys.argv[2:]}
 for where, caller in callers.items():
     host, port = where.split(":")
     caller.setblocking(False), caller.connect_ex((host, int(port)))
+for where in sys.argv[1].split():
+    select.select([], [callers[where]], [], 30)
 time.sleep(0.7)
 for where, caller in callers.items():
     with contextlib.suppress(OSError):
@@ -129,16 +131,16 @@ for where, caller in callers.items():
         for server in servers:
             server.stdout.readline()
 
-        def reached(host, *more):
-            command = bed.on(host, [sys.executable, "-c", probe, *places, *more])
-            return set(subprocess.check_output(command, text=True).split())
+        def assert_reaches(host, expected):
+            words = [sys.executable, "-c", probe, " ".join(expected), *{*places, *expected}]
+            assert set(subprocess.check_output(bed.on(host, words), text=True).split()) == expected
 
         opened = {
             f"{doors[s].outside}:{port}" for s, port in (("c", 7400), ("d", 443), ("e", 7400))
         }
-        assert reached(doors["a"]) == opened
-        assert reached(doors["c"]) == opened - {f"{doors['c'].outside}:7400"}
-        assert reached(ranks[0], "head:7400") == {"head:7400"}
+        assert_reaches(doors["a"], opened)
+        assert_reaches(doors["c"], opened - {f"{doors['c'].outside}:7400"})
+        assert_reaches(ranks[0], {"head:7400"})
     for server in servers:
         server.communicate()
 

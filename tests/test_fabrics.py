@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from jobs import Job, clean_environment, run_job
+from jobs import Job, clean_environment, run_job, short_timeout
 
 PEER_FAILED = 7
 
@@ -150,8 +150,10 @@ def test_a_sender_outlasts_a_failure_while_its_receiver_computes(carriers, force
 def test_a_sender_outlasts_a_receiver_that_stays_silent_after_a_failure(carriers, forced, steps):
     if forced["COPPICE_PROVIDER"] == "shm":
         pytest.skip("libfabric's shm provider cannot call back a send")
-    with Job(3, carriers, "busy-receiver", steps, COPPICE_TIMEOUT="1s", **forced) as job:
+    with Job(3, carriers, "busy-receiver", steps, **short_timeout("2s"), **forced) as job:
         job.start_all()
+        job.ranks[2].wait(240)
+        job.ranks[1].send_signal(signal.SIGSTOP)  # or its sleep might end within the timeout
         assert job.outcome(0).text == "failed about 2\nsurvivors 1\n"
 
 
@@ -165,7 +167,7 @@ def test_a_progress_thread_survives_a_killed_peer(programs, forced):
 def test_a_peer_that_freezes_in_a_long_message_takes_no_other_along(carriers, forced, name, victim):
     if (victim, forced["COPPICE_PROVIDER"]) == (1, "shm"):
         pytest.skip("libfabric's shm provider cannot call back a send")
-    with Job(3, carriers, name, 1, COPPICE_TIMEOUT="2s", **forced) as job:
+    with Job(3, carriers, name, 1, **short_timeout("2s"), **forced) as job:
         job.start_all()
         others = [rank for rank in range(3) if rank != victim]
         for rank in others:

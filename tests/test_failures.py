@@ -3,12 +3,12 @@
 import re
 
 import pytest
-from jobs import Job, run_job
+from jobs import Job, run_job, short_timeout
 from test_jobs import MISMATCH, PEER_FAILED, TIMED_OUT, assert_error
 
 HOW = {
     "killed": (PEER_FAILED, {"COPPICE_TIMEOUT": "none"}),
-    "frozen": (TIMED_OUT, {"COPPICE_TIMEOUT": "3s", "FREEZE": "1"}),
+    "frozen": (TIMED_OUT, {**short_timeout("3s"), "FREEZE": "1"}),
 }
 
 

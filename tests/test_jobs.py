@@ -1,5 +1,6 @@
 """Real processes on loopback: results, start-up, endings, failures and resources."""
 
+import contextlib
 import ipaddress
 import os
 import socket
@@ -9,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from jobs import Job, clean_environment, run_job
+from jobs import Job, clean_environment, run_job, short_timeout
 
 INVALID_ENVIRONMENT, INVALID_NETWORK, UNSUPPORTED, SYSTEM = 2, 3, 5, 6
 PEER_FAILED, TIMED_OUT, MISMATCH, PROTOCOL = 7, 8, 9, 10
@@ -70,15 +71,18 @@ def assert_error(outcome, code, *words):
 
 def listeners_of(pid):
     """The addresses and ports on which a process listens."""
-    inodes = {os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()}
-    found = []
+    inodes = set()
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # it has just been closed
+            inodes.add(os.readlink(descriptor))
+    found = set()
     for table in Path("/proc/net").glob("tcp*"):
         for fields in map(str.split, table.read_text().splitlines()[1:]):
             if fields[3] == "0A" and f"socket:[{fields[9]}]" in inodes:
                 address, port = fields[1].split(":")
                 words = [int(address[at : at + 8], 16) for at in range(0, len(address), 8)]
                 packed = struct.pack(f"={len(words)}I", *words)
-                found.append((str(ipaddress.ip_address(packed)), int(port, 16)))
+                found.add((str(ipaddress.ip_address(packed)), int(port, 16)))
     return found
 
 
@@ -149,7 +153,7 @@ def test_a_process_joins_one_job_after_another(scenario):
     assert [each.number("sum") for each in run_job(3, scenario, "again", 20)] == [3, 3, 3]
 
 
-def test_each_rank_has_one_listener_on_loopback_which_ignores_strangers(scenario):
+def test_each_rank_has_one_listener_on_loopback_which_ignores_strangers(build_dir, tmp_path):
     strangers = [b"GET / HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n", b"", b"coppice\n"]
     # A rank of an earlier job, which opens a pipe or tells of a failure.
     strangers += [
@@ -157,7 +161,8 @@ def test_each_rank_has_one_listener_on_loopback_which_ignores_strangers(scenario
         for version in (2, 3)
         for purpose in (4, 7)
     ]
-    with Job(3, scenario, "stay", 1500) as job:
+    stop = tmp_path / "stop"
+    with Job(3, build_dir / "tests/secure/steady", "exchange", 8, stop) as job:
         job.start(0)
         visitors = [connect_when_open(job.port) for _ in strangers]
         for visitor, words in zip(visitors, strangers, strict=True):
@@ -165,7 +170,7 @@ def test_each_rank_has_one_listener_on_loopback_which_ignores_strangers(scenario
         job.start(1)
         job.start(2)
         for rank in range(3):
-            assert job.ranks[rank].stdout.readline() == f"ready {rank}\n"
+            assert f"ready {rank}\n" in job.ranks[rank].stdout
         for rank in range(3):
             # The root also keeps the port of the rendezvous for a few seconds.
             [(address, port)] = [
@@ -175,7 +180,15 @@ def test_each_rank_has_one_listener_on_loopback_which_ignores_strangers(scenario
             for words in strangers:
                 visitors.append(connect_when_open(port))
                 visitors[-1].sendall(words)
-        assert [job.outcome(rank).number("sum") for rank in range(3)] == [3, 3, 3]
+            # Once it has hung up on the last, it has seen the others.
+            with connect_when_open(port) as last, contextlib.suppress(ConnectionResetError):
+                last.settimeout(60)
+                last.sendall(strangers[0])
+                while last.recv(4096):
+                    pass
+        stop.touch()
+        outcomes = [job.outcome(rank) for rank in range(3)]
+        assert [each.code for each in outcomes] == [0, 0, 0], outcomes
         for visitor in visitors:
             visitor.close()
 
@@ -275,7 +288,7 @@ def test_a_root_that_leaves_at_once_loses_nothing(scenario, size):
     ("how", "code", "timeout"), [("kill", PEER_FAILED, "none"), ("freeze", TIMED_OUT, "3s")]
 )
 def test_every_survivor_names_a_lost_rank(scenario, victim, how, code, timeout):
-    with Job(6, scenario, how, victim, COPPICE_TIMEOUT=timeout) as job:
+    with Job(6, scenario, how, victim, **short_timeout(timeout)) as job:
         job.start_all()
         for rank in set(range(6)) - {victim}:
             words = f"about {victim}: allreduce: rank {victim} (host {socket.gethostname()})"

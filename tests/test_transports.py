@@ -1,5 +1,6 @@
 """Real jobs on each transport, the choice between them, and the short path."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -39,11 +40,18 @@ def test_a_root_that_leaves_at_once_loses_nothing(programs, forced):
 
 def test_a_killed_rank_is_noticed_without_a_timeout_and_leaves_no_file(carriers, forced):
     before = set(Path("/dev/shm").iterdir())
-    outcomes = run_job(3, carriers, "die", COPPICE_TIMEOUT="none", **forced)
+    with Job(3, carriers, "die", COPPICE_TIMEOUT="none", **forced) as job:
+        job.start_all()
+        pids = "|".join(str(process.pid) for process in job.ranks.values())
+        outcomes = [job.outcome(rank) for rank in range(3)]
     for rank in (0, 2):
         assert_error(outcomes[rank], PEER_FAILED, "about 1: barrier: rank 1")
     if forced["COPPICE_TRANSPORT"] == "shm":
-        assert set(Path("/dev/shm").iterdir()) <= before
+        # The whole machine shares the folder.
+        ours = re.compile(rf"coppice|(?<!\d)({pids})(?!\d)")
+        assert not [
+            new for new in set(Path("/dev/shm").iterdir()) - before if ours.search(new.name)
+        ]
 
 
 def test_a_waiting_rank_sleeps(carriers, forced):

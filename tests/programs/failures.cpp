@@ -81,8 +81,10 @@ void before_first_contact(communicator& comm, long victim) {
 
 /// Rank 0 falls, and then the next in line, while the others shrink.
 void during_shrink(communicator& comm, long /*unused*/) {
-  comm.barrier();
-  if (comm.rank() == 0) fall();
+  if (comm.rank() == 0) {
+    comm.barrier();  // which may still fail at the others
+    fall();
+  }
   while (!code_of([&] { comm.barrier(); })) {
   }
   if (comm.rank() == 1) {

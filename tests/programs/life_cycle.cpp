@@ -86,7 +86,7 @@ void mix_forms_while_adapting(communicator& comm, long /*unused*/) {
 /// The manual's loop. With KILL_AFTER, SIGALRM kills the rank after so many microseconds.
 void train(communicator& comm, long /*unused*/) {
   const int me = comm.rank();
-  comm.barrier();
+  code_of([&] { comm.barrier(); }).clear();  // a victim may be through it, and dead, already
   if (const char* const after = std::getenv("KILL_AFTER")) {
     const itimerval once{{}, {0, std::strtol(after, nullptr, 10)}};
     ::setitimer(ITIMER_REAL, &once, nullptr);

@@ -124,7 +124,8 @@ void two_jobs(communicator& comm, long /*unused*/) {
 }
 
 void desertion(communicator& comm, long dies) {
-  comm.barrier();
+  const std::error_code early = code_of([&] { comm.barrier(); });
+  EXPECT(!early || (dies != 0 && early == errc::peer_failed));  // the death may overtake its end
   if (comm.rank() > 0 && dies == 0) return comm.close();
   int word = 0;
   if (comm.rank() == 0 && dies != 0) comm.send(word, comm.size() - 1);
