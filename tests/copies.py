@@ -67,14 +67,18 @@ class Copy(Job):
         return self
 
     @contextlib.contextmanager
-    def signalled(self, rank: int, number: int, folder: str, event: int) -> Iterator[Popen[str]]:
+    def signalled(
+        self, rank: int, number: int, folder: str, event: int, or_in: Sequence[str] = ()
+    ) -> Iterator[Popen[str]]:
         """Starts all, and has the kernel signal `rank` at the first such event in `folder`."""
         self.launch(rank)
-        with watch(self.ranks[rank], number, folder, event):
+        with contextlib.ExitStack() as watches:
+            for each in (folder, *or_in):
+                watches.enter_context(watch(self.ranks[rank], number, each, event))
             for other in set(range(self.size)) - {rank}:
                 self.launch(other)
             await_stop(self.ranks[rank])
-            yield self.ranks[rank]
+        yield self.ranks[rank]
 
 
 @contextlib.contextmanager

@@ -95,10 +95,10 @@ class Proxy:
             while data := source.recv(65536):
                 while len(data) > 4096 and self.passed >= self.hold_at and sink.fileno() >= 0:
                     time.sleep(0.01)
-                sink.sendall(data)
                 self.passed += len(data)
                 if len(self.capture) < 1 << 20:
                     self.capture += data
+                sink.sendall(data)  # last, since the job may end at once
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
 

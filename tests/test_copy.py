@@ -36,6 +36,12 @@ def has_file_open_in(process, folder):
     return any(Path(os.path.realpath(file)).parent == Path(folder).resolve() for file in files)
 
 
+def root_stopped_before_either_is_whole(job):
+    """Nobody waits for the slowest, so `two` could be whole before `one/b` is reached."""
+    os.makedirs("two/b")
+    return job.signalled(0, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY, or_in=["two/b"])
+
+
 def test_a_tree_arrives_as_it_is_and_is_not_sent_again():
     sizes = [0, 1, BLOCK - 1, BLOCK, BLOCK + 1, 9 << 20]
     make("src", {f"sizes/{size}": noise(size) for size in sizes})
@@ -280,7 +286,7 @@ def test_the_others_finish_without_a_lost_rank(ending):
 @pytest.mark.usefixtures("long_copy")
 def test_the_side_with_the_source_goes_on_though_it_is_the_smaller():
     with Copy("src", "one", "two", "two", "two", COPPICE_TIMEOUT="3s") as job:
-        with job.signalled(0, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY) as root:
+        with root_stopped_before_either_is_whole(job) as root:
             for rank in (2, 3, 4):
                 job.ranks[rank].send_signal(signal.SIGSTOP)
             root.send_signal(signal.SIGCONT)
@@ -311,7 +317,7 @@ def test_all_say_so_if_rank_0_is_lost():
 @pytest.mark.usefixtures("long_copy")
 def test_each_lost_rank_has_its_own_cause_and_only_what_left_counts_as_sent():
     with Copy("src", "one", "two") as job:
-        with job.signalled(0, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY) as root:
+        with root_stopped_before_either_is_whole(job) as root:
             for rank in (1, 2):
                 job.ranks[rank].kill()
                 job.ranks[rank].wait()
@@ -326,7 +332,7 @@ def test_each_lost_rank_has_its_own_cause_and_only_what_left_counts_as_sent():
 @pytest.mark.usefixtures("long_copy")
 def test_the_dead_and_the_silent_are_told_apart():
     with Copy("src", "one", "two", "two", "two", COPPICE_TIMEOUT="3s") as job:
-        with job.signalled(0, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY) as root:
+        with root_stopped_before_either_is_whole(job) as root:
             job.ranks[3].send_signal(signal.SIGSTOP)
             for rank in (2, 4):
                 job.ranks[rank].kill()

@@ -16,6 +16,7 @@ from jobs import clean_environment
 TRAFFIC = "gateway/traffic"
 SCENARIO = "programs/scenario"
 MIB = 1 << 20
+BRIEF = "3s"  # for a wait that is to run out, but in which the ranks must also meet
 LONG_FAT = '[[link]]\nfrom = "a"\nto = "b"\nlatency = "20 ms"\nbandwidth = "1 Gbit/s"\n'
 
 
@@ -222,7 +223,7 @@ def test_a_rank_that_has_left_loses_nothing(sites):
     with sites(a="open", b="proxied") as net, net.job(TRAFFIC, 8) as job:
         net.proxies["b"].hold_at = 0
         net.start()
-        job.start(0, COPPICE_TIMEOUT="2s")
+        job.start(0, COPPICE_TIMEOUT=BRIEF)
         job.start(1)
         await_done(job, 0)
         job.ranks[1].send_signal(signal.SIGSTOP)
@@ -256,7 +257,7 @@ def test_the_cause_of_a_failure_reaches_other_sites(sites):
 def test_a_gateway_that_stays_away_is_named(sites, how):
     with (
         sites(a="open", b="proxied") as net,
-        net.job(TRAFFIC, 16 << 10, COPPICE_TIMEOUT="2s") as job,
+        net.job(TRAFFIC, 16 << 10, COPPICE_TIMEOUT=BRIEF) as job,
     ):
         net.proxies["b"].hold_after(MIB)
         net.start()
@@ -268,7 +269,7 @@ def test_a_gateway_that_stays_away_is_named(sites, how):
 
 
 def test_a_gateway_that_never_starts_is_named(sites):
-    with sites(a="open", b="open") as net, net.job(TRAFFIC, 1, COPPICE_TIMEOUT="1s") as job:
+    with sites(a="open", b="open") as net, net.job(TRAFFIC, 1, COPPICE_TIMEOUT=BRIEF) as job:
         net.start("a")
         job.start_all()
         for rank in range(2):
@@ -321,7 +322,8 @@ def test_strangers_are_few_and_short_lived(sites):
         run(net.job(TRAFFIC, 64))
         assert net.status("b")["unauthenticated"] <= 128
         wait_for(lambda: net.status("b")["refused"] >= len(silent), "strangers to be dropped")
-        assert net.status("b")["unauthenticated"] == 0
+        # The flood may have pushed out the other gateway's call too, which counts as refused.
+        wait_for(lambda: net.status("b")["unauthenticated"] == 0, "the last stranger")
         assert len(net.log("b").splitlines()) < 40
         for stranger in silent:
             stranger.close()
@@ -376,7 +378,7 @@ def test_the_command_says_why_it_cannot_start(sites, build_dir, arguments, key, 
 def test_a_job_can_start_without_a_site(sites):
     with sites(a="open", b="outbound", c="outbound") as net:
         net.start("a", "c")
-        with net.job(SCENARIO, "stay", COPPICE_START_AFTER="2s") as job:
+        with net.job(SCENARIO, "stay", COPPICE_START_AFTER=BRIEF) as job:
             job.start(2)
             wait_for(lambda: net.status("c")["ranks"], "rank 2")
             job.start(0)
