@@ -432,7 +432,8 @@ class communicator {
 
   request start(detail::invocation&& call, const options& how, std::error_code& code) {
     request started;
-    detail::without_throwing(code, [&] { started = running().start(own(std::move(call)), how); });
+    call.handle = handle_;
+    detail::without_throwing(code, [&] { started = running().start(call, how); });
     return started;
   }
 

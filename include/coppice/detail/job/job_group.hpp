@@ -438,7 +438,7 @@ class job_group final : public backend,
 
   /// A receive could be withdrawn, and a user's operator could throw.
   static bool may_be_parked(const invocation& made) {
-    return !made.reduction.state && (made.kind != collective::send_receive || made.sends);
+    return made.reduction.state == nullptr && (made.kind != collective::send_receive || made.sends);
   }
 
   /// Returns whether the call took it, and is complete.

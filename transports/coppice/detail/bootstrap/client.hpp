@@ -119,7 +119,7 @@ class rendezvous_client final {
       const auto pending = [&] { return !root_ && failures_ == before && wanted(); };
       const instant until = clock::now() + std::chrono::milliseconds(250);
       while (pending() && clock::now() < until) loop_.wait(until);
-      if (pending()) obstacle_ = "it is silent";
+      if (pending() && !met_other_job_) obstacle_ = "it is silent";
     }
   }
 

@@ -118,7 +118,8 @@ class ring_writer : public ring_end {
       skip_ = 0;
     }
     left_ -= length;
-    cell_->about = {static_cast<std::uint32_t>(length), std::exchange(rewound_, false), left_ == 0};
+    cell_->about = {static_cast<std::uint32_t>(length), std::exchange(rewound_, false) ? 1U : 0U,
+                    left_ == 0 ? 1U : 0U};
     cell_->number.store(next_number(), std::memory_order_release);
     pass(length);
     claim_cell_ahead();
