@@ -141,5 +141,5 @@ def write_plot(results: Sequence[Result], path: Path) -> None:
         axes.set_xticks([*by_size], [*map(size_text, by_size)], rotation=30)
         axes.set_xticks([], minor=True)
         axes.set_ylabel("ms")
-    figure.legend(legend.values(), legend.keys(), loc="outside right upper")
+    grid[0][-1].legend(legend.values(), legend.keys(), loc="upper left", bbox_to_anchor=(1, 1))
     figure.savefig(path)
