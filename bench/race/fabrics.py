@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "testbed"))
 
 from libraries import pinned
 from programs import TestbedError, built, output_of
-from results import size_text
+from results import micros_text, ratio_cells, size_text
 from testbed import run_script
 
 PROVIDERS = ["ofi:tcp;ofi_rxm", "ofi:shm", "ucx:sm", "ucx:tcp"]
@@ -92,10 +92,8 @@ def cells_of(program: str, fabric: str, size: int, rounds: int) -> Iterator[str]
         for _ in range(rounds)
     ]
     yield from (f"`{transport}`, `{provider}`", size_text(size))
-    for micros in map(statistics.median, zip(*pairs, strict=True)):
-        yield f"{micros:,.0f}" if micros >= 100 else f"{micros:.3g}"
-    low, middle, high = statistics.quantiles((a / b for a, b in pairs), method="inclusive")
-    yield from (f"{middle:.2f}", f"{low:.2f} to {high:.2f}")
+    yield from (micros_text(statistics.median(side)) for side in zip(*pairs, strict=True))
+    yield from ratio_cells(ours / theirs for ours, theirs in pairs)
 
 
 def main() -> int:

@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "testbed"))
 
 from libraries import Libraries, Library, rows_in
 from programs import TestbedError, output_of
-from results import size_text
+from results import micros_text, ratio_cells, size_text
 from settings import COLLECTIVES, Setting, mca
 from testbed import run_script
 
@@ -70,16 +70,15 @@ def race(libraries: Libraries, call: str, args: argparse.Namespace) -> Times:
 def cells_of(heat: Mapping[str, list[float]], against: Sequence[str]) -> Iterator[str]:
     medians = {name: statistics.median(seconds) for name, seconds in heat.items()}
     for name in ("coppice", *against):
-        micros = medians.get(name, 0) * 1e6
-        yield "-" if not micros else f"{micros:,.0f}" if micros >= 100 else f"{micros:.3g}"
+        yield micros_text(medians[name] * 1e6) if medians.get(name) else "-"
     peers = [name for name in against if name in heat]
     if not peers:
         yield from ("-", "-")
         return
     fastest = heat[min(peers, key=medians.__getitem__)]
-    ratios = [theirs / ours for theirs, ours in zip(fastest, heat["coppice"], strict=True)]
-    low, middle, high = statistics.quantiles(ratios, method="inclusive")
-    yield from (f"{middle:.2f}", f"{low:.2f} to {high:.2f}")
+    yield from ratio_cells(
+        theirs / ours for theirs, ours in zip(fastest, heat["coppice"], strict=True)
+    )
 
 
 def parse_arguments() -> argparse.Namespace:

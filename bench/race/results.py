@@ -2,9 +2,10 @@
 
 import csv
 import dataclasses
+import statistics
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,6 +57,16 @@ def _best_peer(heat: Heat) -> Result | None:
 
 def _ms(seconds: float) -> str:
     return f"{seconds * 1e3:.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
+
+
+def micros_text(micros: float) -> str:
+    return f"{micros:,.0f}" if micros >= 100 else f"{micros:.3g}"
+
+
+def ratio_cells(ratios: Iterable[float]) -> tuple[str, str]:
+    """Their median, and their quartiles."""
+    low, middle, high = statistics.quantiles(ratios, method="inclusive")
+    return f"{middle:.2f}", f"{low:.2f} to {high:.2f}"
 
 
 def size_text(size: int) -> str:
