@@ -58,8 +58,9 @@ class shm_transport final : public coppice::transport {
     return std::ranges::none_of(connector_.open_pipes(), &pipe::has_work);
   }
 
-  /// Writers use no fence, which would double a short message's cost. So one may miss a request to
-  /// be woken while its own store is still on its way, and the sleeper looks once more for that.
+  /// Writers use no fence, which would wait for the cell's line each time. So one may miss a
+  /// request to be woken while its own store is still on its way, and the sleeper looks once more
+  /// for that.
   duration longest_sleep() override {
     if (connector_.dialling()) return pause;
     const duration left = second_look_ - last_look_;
