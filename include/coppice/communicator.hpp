@@ -432,8 +432,7 @@ class communicator {
 
   request start(detail::invocation&& call, const options& how, std::error_code& code) {
     request started;
-    call.handle = handle_;
-    detail::without_throwing(code, [&] { started = running().start(call, how); });
+    detail::without_throwing(code, [&] { started = running().start(own(std::move(call)), how); });
     return started;
   }
 

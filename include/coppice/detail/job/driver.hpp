@@ -6,6 +6,7 @@
 #include <coppice/detail/call/backend.hpp>
 #include <coppice/detail/engine/engine.hpp>
 #include <coppice/detail/engine/transport_set.hpp>
+#include <coppice/detail/job/callback_queue.hpp>
 #include <coppice/detail/job/job_lock.hpp>
 #include <coppice/detail/job/ticket.hpp>
 
@@ -24,9 +25,7 @@
 
 namespace coppice::detail {
 
-class driver final : public event_source,
-                     public std::enable_shared_from_this<driver>,
-                     job_lock::chore {
+class driver final : public event_source, public std::enable_shared_from_this<driver> {
  public:
   /// Holds the lock. Those who sleep are then woken, since their plans may be out of date.
   using access = std::unique_lock<driver>;
@@ -109,17 +108,6 @@ class driver final : public event_source,
     return armed_ ? armed_until_ : engine_.next_deadline();
   }
 
-  /// For one who is about to wait for a request with no limit.
-  void resume(const ticket& call) {
-    mutex().lock_as_it_is();
-    const std::scoped_lock held(std::adopt_lock, lock_);
-    if (parked_.call != &call) return;
-    lock_.leave(nullptr);
-    follow_short_path(true);
-  }
-
-  static bool is_in_callback() { return callback_depth() > 0; }
-
   // The rest is for one who has the lock.
 
   engine& core() { return engine_; }
@@ -127,7 +115,7 @@ class driver final : public event_source,
   instant now() const { return pipes_->now(); }
   instant last_poll() const { return last_poll_; }
   std::uint64_t endings() const { return endings_; }  // of calls and of callbacks
-  bool is_idle() const { return engine_.is_idle() && due_ == 0; }
+  bool is_idle() const { return engine_.is_idle() && due_.empty(); }
   bool has_progress_thread() const { return thread_.joinable() && !only_answers_; }
 
   /// With no parts, the ticket still shows a failure of the group. If this throws, nothing has
@@ -162,17 +150,38 @@ class driver final : public event_source,
   /// Whether nothing will use the engine before the lock is next taken.
   bool is_unattended() const {
     return waiting_ == 0 && !working_ && !asleep_ && !armed_ && !thread_.joinable() &&
-           steps_.empty() && due_ == 0;
+           steps_.empty() && due_.empty();
   }
 
-  /// A request that the short path has begun stays there if the next use of the job is to wait for
-  /// it. Any other use first hands it to the engine. The job must be unattended.
-  void park(std::shared_ptr<ticket> call, instant deadline) {
-    note_thread();
-    parked_ = {call.get(), deadline};
-    call->unfinished = 1;
-    parked_.call->itself = std::move(call);
-    follow_short_path(false);
+  /// After an exception the engine may be anywhere, so the rank leaves the job.
+  template <class Work>
+  bool guarded(Work work) {
+    try {
+      return work();
+    } catch (const std::exception& why) {
+      const engine_context& context = engine_.context();
+      engine_.stop(false);
+      engine_.groups().expel(
+          context.blame(errc::system, context.rank, {"could not go on: ", why.what()}));
+      return true;
+    }
+  }
+
+  void finish(ticket& call) {
+    call.unfinished = 0;
+    ++endings_;
+    if (asleep_) rouse();
+    if (!call.itself) return;
+    news_ = true;
+    if (std::exchange(armed_, false)) loop_->ring();
+    std::shared_ptr<ticket> last = std::move(call.itself);
+    if (call.next) due_.push(std::move(last));
+  }
+
+  void note_thread() {
+    const std::thread::id me = std::this_thread::get_id();
+    const std::thread::id last = std::exchange(user_, me);
+    several_users_ |= last != me && last != std::thread::id{};
   }
 
   /// Sends what a new request can, without waiting for a thread to wake. A rank that does nothing
@@ -226,7 +235,7 @@ class driver final : public event_source,
   }
 
   void queue_callback(std::shared_ptr<ticket> ended) {
-    enqueue(std::move(ended));
+    due_.push(std::move(ended));
     rouse();
     if (engine_.is_stopped()) run_callbacks();  // nobody may come by again
   }
@@ -287,43 +296,10 @@ class driver final : public event_source,
     bool operator()() const { return holds(argument); }
   };
 
-  struct parked_request {
-    ticket* call = nullptr;
-    instant deadline{};
-  };
-
   driver(int rank, const network& net, const engine_settings& settings,
          std::unique_ptr<transport_set> pipes)
       : pipes_(std::move(pipes)), lock_(*pipes_), engine_(rank, net, settings, *pipes_) {
     followers_.reserve(8);
-  }
-
-  static int& callback_depth() {
-    thread_local int depth = 0;
-    return depth;
-  }
-
-  void follow_short_path(bool may_wait) {
-    using outcome = short_path::outcome;
-    outcome so_far = outcome::interrupted;
-    guarded([&] { return so_far = engine_.shortcuts().go_on(last_poll_, may_wait), true; });
-    if (so_far == outcome::waiting) return lock_.leave(this);
-    if (so_far == outcome::done) return finish(*std::exchange(parked_, {}).call);
-    unpark(so_far == outcome::done_but_due);
-    nudge();
-  }
-
-  void run() override { unpark(false); }
-
-  /// Hands the parked request to the engine, which was idle.
-  void unpark(bool is_complete) {
-    const auto [call, deadline] = std::exchange(parked_, {});
-    try {
-      take_over(*call, *call->among, deadline, is_complete);
-    } catch (...) {
-      call->thrown = std::current_exception();
-    }
-    if (call->among->operations == 0) finish(*call);
   }
 
   template <class Begin>
@@ -349,13 +325,7 @@ class driver final : public event_source,
   }
 
   /// A request may have ended since the loop last looked at it.
-  bool has_no_news() { return !std::exchange(news_, false) && due_ == 0; }
-
-  void note_thread() {
-    const std::thread::id me = std::this_thread::get_id();
-    const std::thread::id last = std::exchange(user_, me);
-    several_users_ |= last != me && last != std::thread::id{};
-  }
+  bool has_no_news() { return !std::exchange(news_, false) && due_.empty(); }
 
   void serve() {
     const access held(*this);
@@ -464,20 +434,6 @@ class driver final : public event_source,
     return more;
   }
 
-  /// After an exception the engine may be anywhere, so the rank leaves the job.
-  template <class Work>
-  bool guarded(Work work) {
-    try {
-      return work();
-    } catch (const std::exception& why) {
-      const engine_context& context = engine_.context();
-      engine_.stop(false);
-      engine_.groups().expel(
-          context.blame(errc::system, context.rank, {"could not go on: ", why.what()}));
-      return true;
-    }
-  }
-
   void note_failure(ticket& call, group& among) {
     if (!among.failure) return;
     among.reported = true;
@@ -502,45 +458,13 @@ class driver final : public event_source,
     if (--call.unfinished == 0) finish(call);
   }
 
-  void finish(ticket& call) {
-    call.unfinished = 0;
-    ++endings_;
-    if (asleep_) rouse();
-    if (!call.itself) return;
-    news_ = true;
-    if (std::exchange(armed_, false)) loop_->ring();
-    std::shared_ptr<ticket> last = std::move(call.itself);
-    if (call.next) enqueue(std::move(last));
-  }
-
-  void enqueue(std::shared_ptr<ticket> call) {
-    ++call->among->callbacks;
-    std::shared_ptr<ticket>& end = first_due_ ? last_due_->behind : first_due_;
-    end = std::move(call);
-    last_due_ = end.get();
-    ++due_;
-  }
-
   /// Only those that are due now, since they may bring on others for ever. Returns whether any ran.
   bool run_callbacks() {
-    if (due_ == 0) return false;
-    for (std::size_t count = due_; count > 0 && due_ > 0; --count) {
-      --due_;
-      const std::shared_ptr<ticket> call = std::move(first_due_);
-      const std::shared_ptr<group> among = call->among;
-      first_due_ = std::move(call->behind);
-      std::unique_ptr<callback> next = std::move(call->next);
-      call->calling = std::this_thread::get_id();
+    if (due_.empty()) return false;
+    for (std::size_t count = due_.size(); count > 0 && !due_.empty(); --count) {
+      const std::shared_ptr<ticket> call = due_.pop();
       changed_.notify_all();  // one of the followers is to take over the pipes
-      {
-        const unlocked for_now(*this);
-        ++callback_depth();
-        next->call(call->code, call->thrown);
-        next.reset();
-        --callback_depth();
-      }
-      call->calling = {};
-      --among->callbacks;
+      callback_queue::run<unlocked>(*call, *this);
       ++endings_;
       changed_.notify_all();
       rouse();
@@ -552,7 +476,6 @@ class driver final : public event_source,
   job_lock lock_;
   engine engine_;
   instant last_poll_{};
-  parked_request parked_;
   std::vector<operation*> reserved_;
   std::vector<std::pair<std::thread::id, group*>> steps_;  // that are under way
   unsigned generation_ = fork_generation.load();
@@ -580,9 +503,7 @@ class driver final : public event_source,
   bool armed_ = false;
   bool news_ = false;
 
-  std::shared_ptr<ticket> first_due_;
-  ticket* last_due_ = nullptr;
-  std::size_t due_ = 0;
+  callback_queue due_;
   std::uint64_t endings_ = 0;
 };
 

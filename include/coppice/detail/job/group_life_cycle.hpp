@@ -74,7 +74,7 @@ class group_life_cycle {
   void end(bool cancelling) {
     const driver::access held(*driver_);
     // The first to close may be waiting for this very callback.
-    const bool in_callback = driver::is_in_callback();
+    const bool in_callback = callback_queue::is_in_callback();
     if (state_ != state::open) {
       if (in_callback) return;
       const auto over = [&] { return state_ == state::closed && group_.callbacks == 0; };
@@ -148,7 +148,7 @@ class group_life_cycle {
 
   /// As `end` does for the last communicator, so that the buffers are free either way.
   void end_requests(std::uint64_t handle, bool cancelling) {
-    const bool in_callback = driver::is_in_callback();
+    const bool in_callback = callback_queue::is_in_callback();
     const auto is_settled = [&] {
       return (in_callback || group_.callbacks == 0) && (!group_.failure || group_.operations == 0);
     };

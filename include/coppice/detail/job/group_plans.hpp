@@ -5,6 +5,7 @@
 #include <coppice/detail/call/arguments.hpp>
 #include <coppice/detail/call/backend.hpp>
 #include <coppice/detail/job/call_planner.hpp>
+#include <coppice/detail/job/membership.hpp>
 #include <coppice/detail/job/rate_table.hpp>
 #include <coppice/detail/job/settings.hpp>
 
@@ -14,6 +15,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -48,6 +50,12 @@ class group_plans {
     learnt_.reset();
     is_confirmed_ = false;
     inexact_.reset();
+    is_fully_routed_ = false;
+  }
+
+  void check_routes(std::string_view name) {
+    if (!is_fully_routed_) check_fully_routed(name, stated());
+    is_fully_routed_ = true;
   }
 
   /// For reductions whose bits depend on their plan, where the stated network may come out
@@ -166,6 +174,7 @@ class group_plans {
   std::uint64_t network_number_ = 1;
   bool steers_ = true;
   bool is_confirmed_ = false;
+  bool is_fully_routed_ = false;
   unsigned trusted_ = 0;
   std::uint64_t unshared_volume_ = 0;
   parts parts_;

@@ -6,6 +6,7 @@
 #include <coppice/detail/engine/tracer.hpp>
 #include <coppice/detail/job/driver.hpp>
 #include <coppice/detail/job/entrance.hpp>
+#include <coppice/detail/job/parking.hpp>
 #include <coppice/detail/job/settings.hpp>
 
 #include <algorithm>
@@ -19,6 +20,7 @@ struct job {
   job(int rank, const network& net, job_settings chosen, std::unique_ptr<transport_set> pipes)
       : settings(std::move(chosen)),
         runner(driver::make(rank, net, settings.engine, std::move(pipes))),
+        parked(*runner),
         began(runner->now() - std::chrono::seconds(1)) {  // others may have begun sooner
     settings.launch_size = std::max(settings.launch_size, net.size());
     if (settings.trace_file.empty()) return;
@@ -28,6 +30,7 @@ struct job {
 
   job_settings settings;
   std::shared_ptr<driver> runner;
+  parking parked;
   std::unique_ptr<tracer> recorder;
   instant began;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coppice/detail/job/driver.hpp>
+#include <coppice/detail/job/job.hpp>
 #include <coppice/request.hpp>
 
 #include <algorithm>
@@ -19,8 +20,8 @@ namespace coppice::detail {
 class started_call final : public running_call, public ticket {
  public:
   /// `kept` owns the operator, if there is one.
-  started_call(std::shared_ptr<driver> job, std::shared_ptr<void> kept)
-      : job_(std::move(job)), kept_(std::move(kept)) {}
+  started_call(job& whole, std::shared_ptr<void> kept)
+      : job_(whole.runner), parking_(whole.parked), kept_(std::move(kept)) {}
 
   std::shared_ptr<void> memory;  // of a call that the library runs beside this one
 
@@ -33,7 +34,7 @@ class started_call final : public running_call, public ticket {
   }
 
   bool wait_until(instant limit) override {
-    if (limit == instant::max()) job_->resume(*this);
+    if (limit == instant::max()) parking_.resume(*this);
     return await([this, me = std::this_thread::get_id()] { return is_over(me); }, limit);
   }
 
@@ -132,6 +133,7 @@ class started_call final : public running_call, public ticket {
   }
 
   std::shared_ptr<driver> job_;
+  parking& parking_;  // which `among` keeps alive
   std::shared_ptr<void> kept_;
 };
 
