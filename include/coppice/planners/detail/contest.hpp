@@ -20,6 +20,7 @@ struct candidate {
   duration estimate{0};
   duration period{0};  // the part of the estimate that more bandwidth would shorten
   duration gap{0};     // how long a segment takes on its slowest hop
+  std::uint64_t transfers = 0;
 };
 
 class contest {
@@ -51,6 +52,7 @@ class contest {
     entry.estimate = totals.estimate(entry.segment);
     entry.period = totals.period(entry.segment);
     entry.gap = totals.widest_gap(entry.segment);
+    entry.transfers = totals.transfers();
     entries_.push_back(std::move(entry));
     return totals;
   }
@@ -93,6 +95,8 @@ class contest {
       if (lead->known == stage::final) return entry;
       if (lead->known == stage::simulated) {
         *lead = {widen_segment(entry, lead->time), stage::final};
+      } else if (!is_worth_simulating(entry, firsts.time)) {
+        *lead = {std::max(entry.estimate, firsts.time + duration{1}), stage::final};
       } else if (*lead = simulated(entry, entry.segment); lead->time == forever) {
         lead->time = entry.estimate;
       }
@@ -118,6 +122,15 @@ class contest {
     const bool all_latency = first.period < first.estimate / 32 && !has_blocks(what_.kind);
     const bool sure = all_bandwidth || (all_latency && net_.size() > cheap_to_simulate);
     return sure ? first.estimate / 8 : first.estimate;
+  }
+
+  /// A plan that is expected to lose is not simulated if that takes longer than many calls would.
+  /// Each transfer is compiled at both ends, which costs as much as ten of its segments.
+  static bool is_worth_simulating(const candidate& rival, duration call_time) {
+    constexpr duration each_transfer = std::chrono::microseconds(5);
+    constexpr duration unnoticed = std::chrono::milliseconds(50);
+    constexpr std::uint64_t calls = 32;
+    return times(rival.transfers, each_transfer) <= std::max(unnoticed, times(calls, call_time));
   }
 
   /// It takes `forever` if simulating it would take too long. Only a short one is tried again with

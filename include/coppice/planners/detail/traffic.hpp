@@ -51,6 +51,7 @@ class traffic {
     const std::uint64_t each = pieces == 1 ? bytes : ceil_div(bytes, pieces);
     segment = std::min(segment, each);
     longest_ = std::max(longest_, each);
+    transfers_ += pieces;
     const overheads cost = net_.overheads_of(from, way, segment);
     const std::uint64_t framing = mul_div(cost.framing, bytes, segment);
     way.for_each_resource([&](int id) {
@@ -93,6 +94,7 @@ class traffic {
   const std::vector<int>& resources_used() const { return loads_.keys(); }
   std::uint64_t bytes_on(int resource) const { return loads_.at(resource).bytes; }
   std::uint64_t transfers_on(int resource) const { return loads_.at(resource).transfers; }
+  std::uint64_t transfers() const { return transfers_; }
   std::uint64_t longest_transfer() const { return longest_; }
   duration time_to_fill() const { return deepest_.total(); }
 
@@ -180,6 +182,7 @@ class traffic {
   sparse_array<load> loads_;
   sparse_array<rank_load> ranks_;
   std::uint64_t longest_ = 1;
+  std::uint64_t transfers_ = 0;
   fill deepest_{};
   int slice_ = 0;
   bool in_round_ = false;
