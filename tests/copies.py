@@ -128,6 +128,16 @@ def hung(stopped: Popen[str]) -> Iterator[None]:
         ptrace(detach, stopped.pid, None, None)
 
 
+def has_lock_open(process: Popen[str], folder: str) -> bool:
+    """One in that folder, which it holds or waits for."""
+    for number in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            file = number.readlink()
+            if file.name.endswith("-0.claim") and file.parent == Path(folder).resolve():
+                return True
+    return False
+
+
 def await_stop(process: Popen[str]) -> None:
     os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 

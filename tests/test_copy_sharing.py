@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hashlib
 import os
 import shutil
 import signal
@@ -10,18 +11,23 @@ from pathlib import Path
 import pytest
 from copies import (
     COMPLETE,
+    FAILED,
     NOTE_VERSION,
     PARTIAL,
-    PARTIAL_DATA,
     Copy,
     all_stopped,
     await_line,
+    await_stop,
     await_version,
+    copy,
+    has_lock_open,
     hung,
+    make,
     make_version,
     need_local_disk,
     picture,
     wait_for,
+    watch,
 )
 
 
@@ -35,6 +41,20 @@ def join(job, destination, *options):
     job.command = [str(job.program), *options, "src", destination]
     job.start(job.size, COPPICE_JOIN="on")
     job.size += 1
+
+
+def make_versions(top, beneath=""):
+    """The directory in which --atomic makes the next version of `top`."""
+    stem = hashlib.sha256(Path(top).name.encode()).hexdigest()[:32]
+    versions = Path(top).with_name(f".coppice-cp-v1-{stem}.versions")
+    os.makedirs(versions / beneath)
+    versions.chmod(0o700)
+    return str(versions / beneath)
+
+
+def lose_source(job):
+    job.ranks[0].kill()
+    job.ranks[0].wait()
 
 
 def await_claim_gone(top):
@@ -88,9 +108,7 @@ def test_a_late_rank_does_not_delete_the_copy_of_a_frozen_one(more):
 
 
 def test_ranks_that_share_a_switch_take_turns_once_the_source_is_lost():
-    growing = PARTIAL_DATA.replace(".part", ".versions/next/b")
-    os.makedirs(growing)
-    os.chmod(Path(growing).parents[1], 0o700)
+    growing = make_versions("data", "next/b")
     sharers = range(2, 6)
     with Copy("src", "whole", *["data"] * 4, options=["--atomic", NOTE_VERSION]) as job:
         for rank in sharers:
@@ -104,7 +122,60 @@ def test_ranks_that_share_a_switch_take_turns_once_the_source_is_lost():
                     disks.enter_context(hung(job.ranks[rank]))
                 await_version("1", "whole")
                 await_hosts(job.ranks[0], set(sharers))
-                job.ranks[0].kill()
-                job.ranks[0].wait()
+                lose_source(job)
         assert job.finish(*sharers).codes == [COMPLETE] * 4, job.texts
     assert (picture("data"), Path("data.log").read_text()) == (picture("src"), "1111")
+
+
+@pytest.mark.parametrize("more", [[], ["--atomic"]], ids=["in place", "atomic"])
+def test_with_the_source_lost_a_late_rank_waits_for_one_that_deletes_around_it(more):
+    shutil.copytree("src", "one/two")
+    os.mkdir("one/b")
+    growing = make_versions("one", "next/b") if more else "one/b"
+    with Copy("src", "whole", "one", "one/two", options=[NOTE_VERSION]) as job:
+        job.own_options = {2: ["--delete", *more], 3: ["--atomic"]}
+        for rank in (1, 2, 3):
+            job.launch(rank)
+        outer, inner = job.ranks[2], job.ranks[3]
+        with (
+            watch(inner, signal.SIGSTOP, make_versions("one/two"), fcntl.DN_ACCESS),
+            watch(outer, signal.SIGSTOP, growing, fcntl.DN_MODIFY),
+        ):
+            job.launch(0)
+            await_stop(inner)
+            await_stop(outer)
+        await_version("1", "whole")
+        lose_source(job)
+        inner.send_signal(signal.SIGCONT)
+        wait_for(
+            lambda: has_lock_open(inner, "." if more else "one") or os.path.exists("one/two.log")
+        )
+        outer.send_signal(signal.SIGCONT)
+        assert job.finish(2, 3).codes == [COMPLETE] * 2, job.texts
+    assert picture("one/two") == picture("src")
+
+
+@pytest.mark.parametrize("more", [[], ["--atomic"]], ids=["in place", "atomic"])
+def test_with_the_source_lost_a_late_rank_does_not_delete_another_ranks_copy(more):
+    shutil.copytree("src", "one/two")
+    make("one", {"b/old": b"old"})
+    with Copy("src", "one", "one/two") as job:
+        job.own_options = {1: ["--delete", *more], 2: [NOTE_VERSION]}
+        with job.signalled(1, signal.SIGSTOP, "one/b", fcntl.DN_ACCESS) as outer:
+            await_version("1", "one/two")
+            lose_source(job)
+            outer.send_signal(signal.SIGCONT)
+        assert job.finish(1, 2).codes == [FAILED, COMPLETE], job.texts
+    assert picture("one/two") == picture("src")
+    assert os.path.exists("one/b/old") == bool(more)
+
+
+def test_a_frozen_deleter_keeps_other_jobs_only_from_what_it_may_delete_and_only_while_it_lives():
+    make("one", {"b/old": b"old", "mine/old": b"old", "gone/old": b"old"})
+    job = Copy("src", "one", options=["--delete", "--exclude=/mine"])
+    with job, job.signalled(1, signal.SIGSTOP, "one/b", fcntl.DN_MODIFY):
+        copy("src", "one/mine").assert_complete()
+        assert "may yet change or delete it" in copy("src", "one/gone").column("error")[0]
+    copy("src", "one/gone").assert_complete()
+    copy("src", "one", options=["--delete"]).assert_complete()
+    assert picture("one") == picture("src")

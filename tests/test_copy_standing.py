@@ -23,6 +23,7 @@ from copies import (
     all_stopped,
     await_stop,
     await_version,
+    has_lock_open,
     make,
     make_version,
     need_local_disk,
@@ -156,6 +157,28 @@ def test_all_that_share_a_destination_run_their_hooks_after_another_try():
         Path("whole/b/big").write_bytes(big)
         job.join("two")
         await_version("11", "one")
+    assert picture("one") == picture("src")
+
+
+@pytest.mark.parametrize("options", [[], ["--delete"]], ids=["writing", "deleting"])
+def test_a_frozen_writer_cannot_wake_to_spoil_a_later_version(options):
+    need_local_disk()
+    make(".", {"one/back": b"data", "one/b/old": b"old"})
+    make_version("1")
+    with Standing("whole", "one", "one", options=options) as job:
+        sharers = [job.ranks[1], job.ranks[2]]
+        with all_stopped(sharers, "one/b", fcntl.DN_MODIFY) as stop:
+            job.command = [str(job.program), "--publish", "src"]
+            job.start(3)
+            stop()
+            await_version("1", "whole")
+            other = min(sharers, key=lambda rank: has_lock_open(rank, "one"))
+            other.send_signal(signal.SIGCONT)
+            job.ranks[3].kill()
+            make("src", {"back": b"data"})
+            assert job.publish("2") == PARTIAL
+            assert job.column("status").count("complete") == 1, job.summary
+        await_version("22", "one")
     assert picture("one") == picture("src")
 
 

@@ -120,9 +120,7 @@ void file_builder::open_partial() {
 
 /// Keeps out another job, and a rank that was given up and then woke.
 void file_builder::lock(const descriptor& file) const {
-  if (!try_lock(file)) written_by_another();
-  const std::optional<file_status> named = status_at(directory_, partial_name_);
-  if (!named || named->st_ino != status_of(file.get()).st_ino) written_by_another();
+  if (!try_lock_as(file, directory_, partial_name_)) written_by_another();
 }
 
 /// Another name of the file may lie outside the destination, and must keep its attributes.

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <chrono>
 #include <climits>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string_view>
@@ -79,6 +80,18 @@ bool try_lock(const descriptor& file) {
   return ::flock(file.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
+bool try_lock_as(const descriptor& file, int directory, const std::string& name) {
+  if (!try_lock(file)) return false;
+  const std::optional<file_status> named = status_at(directory, name);
+  return named && named->st_ino == status_of(file.get()).st_ino;
+}
+
+bool is_locked(const descriptor& file) {
+  if (::flock(file.get(), LOCK_SH | LOCK_NB) < 0) return errno == EWOULDBLOCK;
+  ::flock(file.get(), LOCK_UN);
+  return false;
+}
+
 file_status status_of(int file) {
   file_status status{};
   checked(::fstat(file, &status), "examine it");
@@ -142,6 +155,24 @@ void for_directories_beneath(int directory, const std::function<void(int)>& visi
     visit(next.get());
     descend(std::move(next));
   }
+}
+
+std::vector<descriptor> directories_up_from(int directory) {
+  std::vector<descriptor> all;
+  file_status last{};
+  for (descriptor at = try_open(directory, ".", O_PATH); at;
+       at = try_open(all.back().get(), "..", O_PATH)) {
+    const file_status here = status_of(at.get());
+    if (here.st_dev == last.st_dev && here.st_ino == last.st_ino) break;
+    last = here;
+    all.push_back(std::move(at));
+  }
+  return all;
+}
+
+std::string path_of(int directory) {
+  std::error_code unknown;
+  return std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(directory), unknown);
 }
 
 std::vector<std::string> sorted_names_in(int directory) {

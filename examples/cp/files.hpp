@@ -86,6 +86,12 @@ descriptor try_follow(int directory, const std::string& name, int flags);
 /// Returns false only if another holds the lock. Not all file systems have locks.
 bool try_lock(const descriptor& file);
 
+/// It also returns false if the file has lost that name meanwhile.
+bool try_lock_as(const descriptor& file, int directory, const std::string& name);
+
+/// Whether another holds its lock. The file need be open only for reading.
+bool is_locked(const descriptor& file);
+
 file_status status_of(int file);
 
 /// Of a link itself. Empty if there is no such name.
@@ -103,6 +109,12 @@ std::vector<std::string> names_in(int directory);
 
 /// Visits each directory beneath this one that can be reached. It follows no link.
 void for_directories_beneath(int directory, const std::function<void(int)>& visit);
+
+/// That directory and those above it, as far as they can be reached.
+std::vector<descriptor> directories_up_from(int directory);
+
+/// Where it is now, with no link on the way. Empty if the system does not tell.
+std::string path_of(int directory);
 
 /// The last in order comes first.
 std::vector<std::string> sorted_names_in(int directory);

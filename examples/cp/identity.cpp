@@ -55,12 +55,8 @@ identity identity::of(int file) {
 
 std::vector<identity> lineage_of(int directory) {
   std::vector<identity> all;
-  for (descriptor at = try_open(directory, ".", O_PATH); at;
-       at = try_open(at.get(), "..", O_PATH)) {
-    const identity here = identity::of(at.get());
-    if (!all.empty() && here.device == all.back().device && here.inode == all.back().inode) break;
-    all.push_back(here);
-  }
+  for (const descriptor& each : directories_up_from(directory))
+    all.push_back(identity::of(each.get()));
   return all;
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <thread>
 #include <utility>
 
 #include "text.hpp"
@@ -257,9 +256,7 @@ bool membership::was_left_behind() const {
 
 void membership::join_again() {
   for (circle& each : circles_) each.break_up();
-  std::packaged_task<coppice::communicator()> task([join = join_] { return join({}); });
-  joining_ = task.get_future();
-  std::thread(std::move(task)).detach();
+  joining_ = detached([join = join_] { return join({}); });
 }
 
 void membership::tend_joining(std::vector<letter>& letters) {

@@ -61,6 +61,9 @@ class membership {
   /// Nothing can interrupt that, so the process has to end without unwinding.
   bool is_joining() const { return joining_.valid(); }
 
+  /// It was frozen a moment ago, or knows that the others have gone on without it.
+  bool may_be_left_behind() const { return is_joining() || now() < dazed_until_; }
+
  private:
   struct era {
     era(coppice::communicator job, bool stands, const std::shared_ptr<doorbell>& bell);

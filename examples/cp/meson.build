@@ -8,7 +8,7 @@ tested_programs += executable(
   files('deleter.cpp', 'hook.cpp', 'progress_view.cpp', 'receiver.cpp', 'staging.cpp'),
   files('writer_choice.cpp', 'cargo.cpp', 'chunk_plan.cpp', 'intake.cpp', 'shelf.cpp'),
   files('supply.cpp', 'agent.cpp', 'chair.cpp', 'exchange.cpp', 'membership.cpp', 'post.cpp'),
-  files('publisher.cpp', 'scout.cpp', 'stash.cpp', 'subscriber.cpp'),
+  files('publisher.cpp', 'scout.cpp', 'stash.cpp', 'subscriber.cpp', 'write_lock.cpp'),
   cpp_args: '-DCOPPICE_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [
     coppice_compiled_dep,

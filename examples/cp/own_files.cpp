@@ -59,7 +59,13 @@ std::string versions_name(const std::string& top_name) { return stem_for(top_nam
 
 void remove_unless_locked(int directory, const std::string& name) {
   const descriptor file = try_open(directory, name, O_RDWR);
-  if (!file || try_lock(file)) ::unlinkat(directory, name.c_str(), 0);
+  try {
+    const bool is_free = file ? try_lock_as(file, directory, name)
+                              : !is_locked(try_open(directory, name, O_RDONLY));  // another user's
+    if (is_free) ::unlinkat(directory, name.c_str(), 0);
+  } catch (const file_error&) {
+    return;  // nor could it be removed
+  }
 }
 
 void remove_abandoned_partials(int directory) {

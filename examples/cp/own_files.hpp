@@ -23,7 +23,7 @@ std::string versions_name(const std::string& top_name);
 
 // These remove what they can, and report nothing.
 
-/// A partial file, unless someone is writing it.
+/// A partial file or a claim, unless someone holds its lock.
 void remove_unless_locked(int directory, const std::string& name);
 
 /// All partial files that nobody is writing.

@@ -12,6 +12,8 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <thread>
+#include <utility>
 #include <vector>
 
 namespace cp {
@@ -22,6 +24,15 @@ inline instant now() { return std::chrono::steady_clock::now(); }
 template <class Result>
 bool is_ready(const std::future<Result>& coming) {
   return coming.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
+/// For work that nothing can interrupt: unlike that of std::async, the future does not wait for it.
+template <class Work>
+auto detached(Work work) {
+  std::packaged_task<decltype(work())()> task(std::move(work));
+  auto result = task.get_future();
+  std::thread(std::move(task)).detach();
+  return result;
 }
 
 enum class topic : std::uint32_t {

@@ -75,7 +75,6 @@ struct chair_line {
   std::function<void(const std::vector<std::uint32_t>& pages)> demand;
   std::function<void(std::shared_ptr<const seat>, const digest& terms)> stand;  // as the writer
   std::function<void()> write;
-  std::function<bool()> is_gone;
   int ranks = 0;
   bool can_search = true;  // the source is there
   bool is_late = false;    // so it takes each step alone

@@ -65,7 +65,6 @@ outcome receiver::run() {
   });
   spare_source();
   pick_writer();
-  unless_given_up([&] { take_turn(); });
   const destination* place = nullptr;
   unless_given_up([&] { place = prepare(); });
   const bool went_well = place == nullptr || (options_.dry_run ? preview(*place) : write(*place));
@@ -88,14 +87,14 @@ void receiver::check_offer() const {
   }
 }
 
-void receiver::examine(descriptor turn) {
+void receiver::examine() {
   // A switch may take the working directory away, and another attempt or version may follow it.
   destination& place = place_.emplace(options_.atomic || asked_.stays
                                           ? (asked_.directory / asked_.destination).native()
                                           : asked_.destination,
                                       tree_, options_.atomic);
   if (options_.deletes || options_.atomic) extra_.emplace(place, filters_, options_.atomic);
-  if (options_.atomic) stage_.emplace(place, std::move(turn));
+  if (options_.atomic) stage_.emplace(place);
 }
 
 /// As with rsync, its path starts from the destination, and it need not exist.
@@ -127,7 +126,8 @@ void receiver::spare_source() {
 }
 
 void receiver::pick_writer() {
-  candidate me{.replaces_top = options_.atomic || tree_[0].kind == entry_kind::file};
+  candidate me{.replaces_top = options_.atomic || tree_[0].kind == entry_kind::file,
+               .stays = asked_.stays};
   if (place_ && report_.error.empty()) {
     if (place_->is_source()) {
       report_.written_by = static_cast<int>(coming_.head().publisher);
@@ -142,22 +142,7 @@ void receiver::pick_writer() {
   }
   if (extra_) me.extra = &*extra_;
   if (options_.deletes) me.terms = digest_of(std::as_bytes(std::span(filters_.back().encode())));
-  choose_writer(chair_, me, given_.writer_token, report_);
-}
-
-/// With no chair to pick one, each of the ranks that share a destination takes itself for its
-/// writer.
-void receiver::take_turn() {
-  if (!stage_ || options_.dry_run || report_.written_by != report_.number || !chair_.is_gone()) {
-    return;
-  }
-  coming_.rest();
-  descriptor turn = stage_->await_turn();
-  stage_.reset();
-  extra_.reset();
-  examine(std::move(turn));
-  chair_.is_late = true;
-  spare_source();
+  lock_ = choose_writer(chair_, me, given_.writer_token, report_);
 }
 
 /// Returns where this rank writes, if anywhere.

@@ -18,10 +18,12 @@
 #include "staging.hpp"
 #include "stash.hpp"
 #include "surplus.hpp"
+#include "write_lock.hpp"
 
 namespace cp {
 
-/// One attempt at a copy. Whatever goes wrong on its disk goes into the report. Throws cut_off.
+/// One attempt at a copy. Whatever goes wrong on its disk goes into the report. Throws cut_off
+/// or locked_out.
 class receiver {
  public:
   receiver(chair_line& chair, const settings& asked, intake& coming, rank_report& report,
@@ -35,11 +37,10 @@ class receiver {
   void unless_given_up(Step step);
 
   void check_offer() const;
-  void examine(descriptor turn = descriptor());
+  void examine();
   void find_lender();
   void spare_source();
   void pick_writer();
-  void take_turn();
   const destination* prepare();
   void compare(const destination& place, holdings& held);
   bool preview(const destination& place);
@@ -54,6 +55,7 @@ class receiver {
   meter& progress_;
   shared_options options_;
   std::vector<filter> filters_;
+  std::unique_ptr<write_lock> lock_;  // which outlasts all that may change the destination
   std::optional<destination> place_;
   std::unique_ptr<destination> lender_;
   std::optional<surplus> extra_;

@@ -1,8 +1,6 @@
 #include "scout.hpp"
 
 #include <algorithm>
-#include <thread>
-#include <utility>
 
 #include "own_files.hpp"
 
@@ -38,7 +36,7 @@ bool scout::is_due() const {
 }
 
 void scout::set_out(const joiner& join) {
-  std::packaged_task<bool()> task([join] {
+  finding_ = detached([join] {
     try {
       // A publisher may have to wait that long. It is too short a timeout to stay with.
       join(std::chrono::seconds(3));
@@ -47,8 +45,6 @@ void scout::set_out(const joiner& join) {
       return false;
     }
   });
-  finding_ = task.get_future();
-  std::thread(std::move(task)).detach();
 }
 
 bool scout::has_found() {

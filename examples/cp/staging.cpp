@@ -1,7 +1,6 @@
 #include "staging.hpp"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -95,8 +94,8 @@ bool seems_right(const std::optional<file_status>& found, const entry& wanted) {
 
 }  // namespace
 
-staging::staging(const destination& live, descriptor turn)
-    : live_(live), store_name_(versions_name(live.name_of(0))), store_(std::move(turn)) {
+staging::staging(const destination& live)
+    : live_(live), store_name_(versions_name(live.name_of(0))) {
   if (!status_at(live.outside(), store_name_)) return;
   found_in_store_.emplace(found_store_.emplace(live.outside(), store_name_, empty_tree()));
 }
@@ -134,15 +133,6 @@ descriptor staging::open_store() const {
   return store;
 }
 
-descriptor staging::await_turn() const {
-  for (;;) {
-    descriptor store = open_store();
-    if (::flock(store.get(), LOCK_EX) < 0 && errno == EINTR) continue;
-    const std::optional<file_status> named = status_at(live_.outside(), store_name_);
-    if (named && named->st_ino == status_of(store.get()).st_ino) return store;
-  }
-}
-
 /// Better now than after all the bytes have come.
 void staging::check_exchange() const {
   const std::string one = claim_name(next_name, 0);
@@ -156,11 +146,9 @@ void staging::check_exchange() const {
 }
 
 const destination& staging::begin() {
-  if (!store_) {
-    descriptor store = open_store();
-    if (!try_lock(store)) written_by_another();
-    store_ = std::move(store);
-  }
+  descriptor store = open_store();
+  if (!try_lock(store)) written_by_another();
+  store_ = std::move(store);
   check_exchange();
   next_ = std::make_unique<destination>(store_.get(), next_name, live_.tree());
   remove_surplus(*next_);

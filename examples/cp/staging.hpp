@@ -22,8 +22,8 @@ namespace cp {
 /// Its failures are thrown as file_error, and leave the destination as it was.
 class staging {
  public:
-  /// Changes nothing. `turn` is from `await_turn`, if that was called.
-  explicit staging(const destination& live, descriptor turn = descriptor());
+  /// Changes nothing.
+  explicit staging(const destination& live);
   staging(const staging&) = delete;
   staging& operator=(const staging&) = delete;
   ~staging();
@@ -33,10 +33,6 @@ class staging {
 
   /// Changes nothing. Throws unless all of the destination, with this surplus, may be moved away.
   void check(const surplus& extra, bool deletes) const;
-
-  /// Waits until no other process is at work here, and keeps the next out. What was found before
-  /// is then out of date, so the result is for a new staging.
-  descriptor await_turn() const;
 
   /// Returns where to write. It has what an interrupted run brought, and hard links to the
   /// destination's files, which a writer replaces and never changes.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <thread>
 #include <utility>
 
 #include "hook.hpp"
@@ -97,10 +98,6 @@ chair_line subscriber::line_for(const intake& coming) {
     const lock held(mutex_);
     own_.writes = &coming == latest_.get();
   };
-  line.is_gone = [this] {
-    const lock held(mutex_);
-    return !stands_ && !has_source();
-  };
   return line;
 }
 
@@ -121,7 +118,14 @@ outcome subscriber::copy(intake& coming, rank_report& report) {
       line.ranks = members_.job_size();
     }
     const rank_report blank = report;
-    const outcome own = receiver(line, asked_, coming, report, progress).run();
+    outcome own = outcome::failed;
+    try {
+      own = receiver(line, asked_, coming, report, progress).run();
+    } catch (const locked_out& why) {
+      report = blank;
+      await_lock(coming, why);
+      continue;
+    }
     if (!report.error.empty()) return outcome::failed;
     if (report.written_by == report.number || report.written_by == coming.head().publisher) {
       return own;
@@ -134,6 +138,21 @@ outcome subscriber::copy(intake& coming, rank_report& report) {
                        (stands_ && theirs == outcome::failed);
     if (theirs && !looks) return *theirs;
     report = blank;
+  }
+}
+
+/// A chair has a rank wait for any writer that it knows. So while there is one, a lock that lasts
+/// is a stranger's, or that of a rank which was given up and may never wake.
+void subscriber::await_lock(intake& coming, const locked_out& why) {
+  using namespace std::chrono_literals;
+  coming.rest();
+  const instant limit = now() + 10s;
+  for (; is_locked(*why.lock); std::this_thread::sleep_for(50ms)) {
+    const lock held(mutex_);
+    if (&coming != latest_.get()) throw cut_off("a later version has come");
+    if (now() < limit || (!stands_ && !has_source())) continue;
+    was_cut_off_ = true;  // so it tries again when that rank is back
+    throw cut_off(why.what());
   }
 }
 
@@ -315,7 +334,7 @@ void subscriber::work() {
       was_cut_off_ = true;
       latest_->set_cut_off(has_source() ? why : source_lost() + ", and " + why);
     }
-    deputy_->work();
+    if (!members_.may_be_left_behind()) deputy_->work();  // or a later version may be in place
   }
   const bool is_new_chair = std::exchange(told_to_, chair_rank()) != chair_rank();
   send_status(chair_rank(), id, is_new_chair);

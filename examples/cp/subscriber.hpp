@@ -34,6 +34,7 @@ class subscriber final : public agent {
   chair_line line_for(const intake& coming);
   outcome copy(intake& coming, rank_report& report);
   std::optional<outcome> await_writer(intake& coming, int writer);
+  void await_lock(intake& coming, const locked_out& why);
   answer ask(const intake& coming, const question& asked);
   void reach(const intake& coming, stage step, outcome result);
   outcome conclude();

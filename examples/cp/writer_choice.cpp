@@ -3,10 +3,10 @@
 #include <fcntl.h>
 
 #include <cstring>
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "claim.hpp"
 #include "own_files.hpp"
@@ -49,6 +49,37 @@ void check_holds_no_destination(const destination& place, std::uint64_t token) {
   }
 }
 
+/// With nobody to ask, any directory may be the destination of a rank that came earlier. Deleting
+/// spares those that look like a copy. A switch would take away even one that is just begun.
+void spare_unknown_destinations(const candidate& me) {
+  constexpr const char* cause = "with rank 0 lost, it may be another rank's destination";
+  if (me.replaces_top) {
+    check_holds_no_destination(*me.place, lock_token);
+    const surplus now(*me.place, {}, true);
+    for (std::size_t index = 1; index < now.tree().size(); ++index) {
+      if (!now.is_directory(index) || now[index].what == surplus::role::shared) continue;
+      throw file_error("not switched: " + printable(now.tree().path_of(index)) + ": " + cause);
+    }
+    return;
+  }
+  const name_index wanted(me.place->tree());
+  const manifest& tree = me.extra->tree();
+  for (std::size_t index = 1; index < tree.size(); ++index) {
+    const bool is_extra = (*me.extra)[index].what == surplus::role::extra;
+    if (!is_extra || tree.depth_of(index) == 1 || !wanted.find(0, tree[index].name)) continue;
+    me.extra->place().refuse(tree.parent_of(index), file_error(cause));
+  }
+}
+
+/// For each entry, whether it or anything beneath it is to be deleted.
+std::vector<bool> losses_in(const surplus& extra) {
+  std::vector<bool> loses = extra.removable();
+  for (std::size_t index = loses.size() - 1; index > 0; --index) {
+    if (loses[index]) loses[extra.tree().parent_of(index)] = true;
+  }
+  return loses;
+}
+
 /// A rank's claim on its destination.
 class candidacy {
  public:
@@ -63,11 +94,21 @@ class candidacy {
 
   std::optional<int> winner() const { return claim_ ? claim_->winner() : std::nullopt; }
 
-  std::string names() const {
-    std::error_code unknown;
-    const std::filesystem::path path =
-        std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(directory_), unknown);
-    return packed(name_, top_name_, path.native());
+  std::string names() const { return packed(name_, top_name_, path_of(directory_)); }
+
+  /// Null if this rank could harm no other's copy, however late it woke.
+  std::unique_ptr<write_lock> lock(const candidate& me) const {
+    bool may_harm = me.stays || (me.extra != nullptr && me.replaces_top);
+    std::string paths;
+    if (me.extra && !me.replaces_top) {
+      const std::vector<bool> loses = losses_in(*me.extra);
+      may_harm = may_harm || loses[0];
+      for (std::size_t index = 1; index < loses.size(); ++index) {
+        if (loses[index] && me.extra->is_directory(index))
+          paths += me.extra->tree().path_of(index) + '\0';
+      }
+    }
+    return may_harm ? std::make_unique<write_lock>(directory_, top_name_, paths) : nullptr;
   }
 
  private:
@@ -80,7 +121,7 @@ class candidacy {
 
 /// Returns false if this rank turns out to be late.
 bool choose_together(chair_line& chair, const candidate& me, std::uint64_t token,
-                     rank_report& report) {
+                     rank_report& report, std::unique_ptr<write_lock>& lock) {
   std::optional<candidacy> mine;
   try {
     if (me.place) mine.emplace(me, token, report.number);
@@ -96,6 +137,7 @@ bool choose_together(chair_line& chair, const candidate& me, std::uint64_t token
       me.replaces_top ? check_holds_no_destination(*me.place, token)
                       : spare_other_destinations(*me.extra, token);
     }
+    if (mine && writer == report.number) lock = mine->lock(me);
   } catch (const file_error& failure) {
     report.error = failure.what();
   }
@@ -124,9 +166,13 @@ surroundings surroundings_of(const candidate& me) {
   return found;
 }
 
-/// The others' claims are gone, so those who write look for this one.
-void choose_alone(chair_line& chair, const candidate& me, rank_report& report) try {
+/// The others' claims are gone, so those who write look for this one. Returns whether there
+/// was a chair to ask them.
+bool choose_alone(chair_line& chair, const candidate& me, rank_report& report,
+                  std::unique_ptr<write_lock>& lock) {
   const candidacy mine(me, new_token(), report.number);
+  lock.reset();
+  lock = mine.lock(me);
   const auto [above, cleared] = surroundings_of(me);
   const answer given = chair.ask({query::seat, 0, packed(mine.names(), above, cleared)});
   if (given.what == ruling::enclosed) {
@@ -137,8 +183,7 @@ void choose_alone(chair_line& chair, const candidate& me, rank_report& report) t
     throw file_error("refused, since it came late and another rank writes in it");
   }
   report.written_by = given.what == ruling::follow ? static_cast<int>(given.number) : report.number;
-} catch (const file_error& failure) {
-  report.error = failure.what();
+  return given.what != ruling::unanswered;
 }
 
 }  // namespace
@@ -173,32 +218,29 @@ sighting seat::look_for(const std::string& names) const try {
   std::string path;
   unpack(names, claim, top, path);
   if (top == top_name_ && status_at(outside_.get(), claim)) return sighting::here;
-  descriptor level = try_open(outside_.get(), top_name_, O_PATH | O_DIRECTORY);
+  const descriptor level = try_open(outside_.get(), top_name_, O_PATH | O_DIRECTORY);
   if (print_.clears != 0 && level &&
       ((top != "." && status_at(level.get(), claim)) || holds(claim, path))) {
     return sighting::beneath;
   }
   sighting found = level ? sighting::here : sighting::above;
-  if (!level) level = try_open(outside_.get(), ".", O_PATH);
-  for (; level; found = sighting::above) {
-    descriptor above = try_open(level.get(), "..", O_PATH);
-    const file_status own = status_of(level.get());
-    if (top == "." && status_at(level.get(), claim)) return found;
-    if (!above) break;
-    if (top != "." && status_at(above.get(), claim) &&
-        status_at(above.get(), top).value_or(file_status{}).st_ino == own.st_ino) {
+  const std::vector<descriptor> levels = directories_up_from(level ? level.get() : outside_.get());
+  for (std::size_t at = 0; at < levels.size(); ++at, found = sighting::above) {
+    if (top == "." && status_at(levels[at].get(), claim)) return found;
+    if (top == "." || at + 1 == levels.size()) continue;
+    const int above = levels[at + 1].get();
+    if (status_at(above, claim) && status_at(above, top).value_or(file_status{}).st_ino ==
+                                       status_of(levels[at].get()).st_ino) {
       return found;
     }
-    const file_status next = status_of(above.get());
-    if (next.st_dev == own.st_dev && next.st_ino == own.st_ino) break;
-    level = std::move(above);
   }
   return sighting::nowhere;
 } catch (const file_error&) {
   return sighting::nowhere;
 }
 
-void choose_writer(chair_line& chair, candidate me, std::uint64_t token, rank_report& report) {
+std::unique_ptr<write_lock> choose_writer(chair_line& chair, candidate me, std::uint64_t token,
+                                          rank_report& report) {
   std::shared_ptr<const seat> mine;
   try {
     if (me.place) mine = std::make_shared<seat>(*me.place, me.extra != nullptr);
@@ -207,9 +249,19 @@ void choose_writer(chair_line& chair, candidate me, std::uint64_t token, rank_re
     me.place = nullptr;
   }
   chair.stand(std::move(mine), me.terms);
-  const bool is_settled = !chair.is_late && choose_together(chair, me, token, report);
-  if (!is_settled && me.place) choose_alone(chair, me, report);
-  if (report.written_by == report.number) chair.write();
+  std::unique_ptr<write_lock> lock;
+  const bool is_settled = !chair.is_late && choose_together(chair, me, token, report, lock);
+  try {
+    const bool has_asked = is_settled || !me.place || choose_alone(chair, me, report, lock);
+    if (report.written_by != report.number || !me.place) return nullptr;
+    write_lock::check(*me.place, lock.get());
+    if (!has_asked && me.extra) spare_unknown_destinations(me);
+  } catch (const file_error& failure) {
+    report.error = failure.what();
+    return nullptr;
+  }
+  chair.write();
+  return lock;
 }
 
 }  // namespace cp

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -11,6 +12,7 @@
 #include "questions.hpp"
 #include "report.hpp"
 #include "surplus.hpp"
+#include "write_lock.hpp"
 
 namespace cp {
 
@@ -18,6 +20,7 @@ struct candidate {
   const destination* place = nullptr;  // null if this rank will not write
   surplus* extra = nullptr;            // in which other ranks' destinations get refused
   bool replaces_top = false;           // so its claim lies beside that
+  bool stays = false;                  // so a later version may be written here while it is frozen
   digest terms{};                      // of deleting, on which those who share must agree
 };
 
@@ -41,7 +44,9 @@ class seat {
   footprint print_;
 };
 
-/// Sets the report's `written_by`, or else its `error`. Every rank calls it.
-void choose_writer(chair_line& chair, candidate me, std::uint64_t token, rank_report& report);
+/// Sets the report's `written_by`, or else its `error`. Every rank calls it. Returns the lock that
+/// a writer must keep while it writes, if it needs one. Throws locked_out.
+std::unique_ptr<write_lock> choose_writer(chair_line& chair, candidate me, std::uint64_t token,
+                                          rank_report& report);
 
 }  // namespace cp
