@@ -26,6 +26,7 @@ is_present() {
     libpugixml-dev) pkg-config --exists pugixml 2>/dev/null ;;
     libyaml-dev) pkg-config --exists yaml-0.1 2>/dev/null ;;
     libssl-dev) pkg-config --exists openssl 2>/dev/null ;;
+    libxxhash-dev) pkg-config --exists libxxhash 2>/dev/null ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
     doctest-dev) has_header doctest/doctest.h ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
@@ -49,7 +50,7 @@ need() {
 
 need_to_build() {
   need g++ meson ninja-build pkg-config libboost-dev libtomlplusplus-dev libpugixml-dev \
-    libyaml-dev libssl-dev libcli11-dev nlohmann-json3-dev "$@"
+    libyaml-dev libssl-dev libcli11-dev nlohmann-json3-dev libxxhash-dev "$@"
 }
 
 need_to_test() {

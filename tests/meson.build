@@ -7,7 +7,8 @@ has_doctest = meson.get_compiler('cpp').has_header(
   required: wanted['tests'],
 )
 json_dep = dependency('nlohmann_json', required: wanted['tests'])
-if not (has_doctest and json_dep.found())
+xxhash_dep = dependency('libxxhash', version: '>=0.8', required: wanted['tests'])
+if not (has_doctest and json_dep.found() and xxhash_dep.found())
   subdir_done()
 endif
 
@@ -26,7 +27,7 @@ unit = executable(
   'unit',
   unit_sources,
   cpp_args: '-DCOPPICE_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
-  dependencies: [coppice_compiled_dep, json_dep],
+  dependencies: [coppice_compiled_dep, json_dep, xxhash_dep],
   # Compiling takes longer than running, and the files share most of their templates.
   override_options: ['optimization=1', 'unity=on', 'unity_size=14'],
 )

@@ -24,7 +24,7 @@ bool receive_file(std::size_t index, intake& coming, const holdings& held, tree_
     }
     const std::optional<std::span<const std::byte>> data = coming.await_block(at);
     if (!data) return false;
-    writer.add_sent_block(*data);
+    writer.add_sent_block(*data, coming.await_hash(at.number));
     progress.advance(data->size());
     if (writer.has_given_up()) break;
   }

@@ -1,33 +1,31 @@
 #pragma once
 
-#include <openssl/evp.h>
+#include <xxhash.h>
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>  // the same functions, with the widest vectors that the processor has
+#endif
 
 #include <array>
+#include <bit>
 #include <cstddef>
-#include <memory>
+#include <cstdint>
 #include <span>
-#include <stdexcept>
 
 namespace cp {
 
-/// A SHA-256 hash. All zeros stands for bytes that could not be read, and matches nothing.
-using digest = std::array<unsigned char, 32>;
+/// All zeros stands for bytes that could not be read, and matches nothing.
+using digest = std::array<unsigned char, 16>;
 
 inline bool matches(const digest& a, const digest& b) { return a == b && a != digest{}; }
 
-inline digest digest_of(std::span<const std::byte> data) {
-  // Looking the algorithm up costs as much as hashing a small file, so the context keeps it.
-  thread_local const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(
-      EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  thread_local const bool ready =
-      context && EVP_DigestInit_ex(context.get(), EVP_sha256(), nullptr) == 1;
-  digest result{};
-  if (!ready || EVP_DigestInit_ex(context.get(), nullptr, nullptr) != 1 ||
-      EVP_DigestUpdate(context.get(), data.data(), data.size()) != 1 ||
-      EVP_DigestFinal_ex(context.get(), result.data(), nullptr) != 1) {
-    throw std::runtime_error("OpenSSL cannot compute SHA-256");
+/// XXH3-128. It guards against bad disks and stale files, and the job's key against strangers.
+/// Each edition has a random seed, so two blocks that once collide do not go on doing so.
+struct hasher {
+  std::uint64_t seed = 0;
+
+  digest operator()(std::span<const std::byte> data) const {
+    return std::bit_cast<digest>(XXH3_128bits_withSeed(data.data(), data.size(), seed));
   }
-  return result;
-}
+};
 
 }  // namespace cp

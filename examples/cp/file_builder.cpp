@@ -15,13 +15,14 @@
 namespace cp {
 
 file_builder::file_builder(int directory, std::string name, const entry& wanted,
-                           const holding& held, int old_directory)
+                           const holding& held, int old_directory, hasher hash)
     : directory_(directory),
       old_directory_(old_directory),
       name_(std::move(name)),
       partial_name_(partial_name(name_)),
       wanted_(wanted),
-      held_(held) {
+      held_(held),
+      hash_(hash) {
   if (const std::optional<file_status> found = status_at(directory, name_)) {
     check_may_replace(wanted, *found);
   }
@@ -55,12 +56,12 @@ void file_builder::make_hole(std::uint64_t block) {
 void file_builder::copy_old_block(std::uint64_t block) {
   if (wanted_.is_hole(block)) return make_hole(block);
   const std::span data = read_block(old_, block);
-  if (sums_[block] == 0) sums_[block] = checksum_of(data);
+  if (hashes_[block] == digest{}) hashes_[block] = hash_(data);
   write_block(block, data);
 }
 
-void file_builder::add(std::span<const std::byte> block) {
-  const std::uint64_t next = sums_.size();
+void file_builder::add(std::span<const std::byte> block, const digest& hash) {
+  const std::uint64_t next = hashes_.size();
   bool same = old_file_will_do();
   try {
     same = same && (block.empty() ||
@@ -73,7 +74,7 @@ void file_builder::add(std::span<const std::byte> block) {
     write_block(next, block);
     worth_keeping_ = wanted_.blocks() > 1;
   }
-  sums_.push_back(checksum_of(block));
+  hashes_.push_back(hash);
 }
 
 void file_builder::add(const held_block& block) {
@@ -81,9 +82,9 @@ void file_builder::add(const held_block& block) {
   if (block.from == origin::nowhere || (is_old && !old_)) changed_here();
   if (!is_old || !old_file_will_do()) diverge();
   if (block.from == origin::partial_file && !resumed_) changed_here();
-  sums_.push_back(block.sum);
-  if (block.from == origin::hole) make_hole(sums_.size() - 1);
-  if (is_old && partial_) copy_old_block(sums_.size() - 1);
+  hashes_.push_back(block.hash);
+  if (block.from == origin::hole) make_hole(hashes_.size() - 1);
+  if (is_old && partial_) copy_old_block(hashes_.size() - 1);
 }
 
 void file_builder::add_all_of(const descriptor& file) {
@@ -96,7 +97,7 @@ void file_builder::add_all_of(const descriptor& file) {
 void file_builder::diverge() {
   if (partial_) return;
   open_partial();
-  for (std::uint64_t block = 0; block < sums_.size(); ++block) copy_old_block(block);
+  for (std::uint64_t block = 0; block < hashes_.size(); ++block) copy_old_block(block);
 }
 
 void file_builder::open_partial() {
@@ -145,11 +146,11 @@ bool file_builder::link_lent_file(const std::function<void()>& before_change) {
 
 /// The lock binds only this program, so another may have cut, changed or replaced the file.
 void file_builder::check_partial() {
-  for (std::uint64_t block = 0; block < sums_.size(); ++block) {
+  for (std::uint64_t block = 0; block < hashes_.size(); ++block) {
     const bool is_right =
         wanted_.is_hole(block)
             ? reads_as_zeros(partial_.get(), block * block_size, wanted_.length_of(block))
-            : checksum_of(read_block(partial_, block)) == sums_[block];
+            : hash_(read_block(partial_, block)) == hashes_[block];
     if (!is_right) changed_here();
   }
   const file_status own = status_of(partial_.get());

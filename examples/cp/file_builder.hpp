@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "checksum.hpp"
+#include "digest.hpp"
 #include "files.hpp"
 #include "holdings.hpp"
 #include "manifest.hpp"
@@ -20,14 +20,15 @@ class file_builder {
  public:
   /// The old file lies in `old_directory`, which is another only if that is lent.
   file_builder(int directory, std::string name, const entry& wanted, const holding& held,
-               int old_directory);
+               int old_directory, hasher hash);
   file_builder(const file_builder&) = delete;
   file_builder& operator=(const file_builder&) = delete;
 
   /// Leaves an unfinished file for the next run, if it has a block to offer.
   ~file_builder();
 
-  void add(std::span<const std::byte> block);
+  void add(std::span<const std::byte> block, const digest& hash);
+  void add(std::span<const std::byte> block) { add(block, hash_(block)); }
   void add(const held_block& block);
 
   /// All blocks at once.
@@ -59,11 +60,12 @@ class file_builder {
   std::string partial_name_;
   const entry& wanted_;
   const holding& held_;
+  hasher hash_;
   descriptor old_;
   descriptor partial_;
   bool resumed_ = false;
   bool worth_keeping_ = false;
-  std::vector<checksum> sums_;  // of the blocks so far; 0 for one that is trusted unread
+  std::vector<digest> hashes_;  // of the blocks so far; zeros for one that is trusted unread
   std::vector<std::byte> buffer_;
 };
 

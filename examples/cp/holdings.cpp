@@ -20,10 +20,11 @@ bool can_be_resumed(const file_status& partial) {
 
 }  // namespace
 
-holdings::holdings(const destination& place, const destination* lender)
+holdings::holdings(const destination& place, const destination* lender, hasher hash)
     : place_(place),
       tree_(place.tree()),
       lender_(lender ? *lender : place),
+      hash_(hash),
       cursor_(place.existing_directories()),
       in_lender_(lender_.existing_directories()),
       files_(tree_.size()),
@@ -108,11 +109,10 @@ holdings::reader::reader(const holdings& held)
       in_lender_(held.lender_.existing_directories()),
       block_(block_size) {}
 
-holdings::reading holdings::reader::hash_in(const descriptor& file, std::size_t index,
-                                            std::uint64_t block) {
+digest holdings::reader::hash_in(const descriptor& file, std::size_t index, std::uint64_t block) {
   const std::span data = std::span(block_).first(held_.tree_[index].length_of(block));
   if (!file || read_at(file.get(), block * block_size, data) != data.size()) return {};
-  return {digest_of(data), checksum_of(data)};
+  return held_.hash_(data);
 }
 
 void holdings::reader::open_files(std::size_t index) {
@@ -153,8 +153,8 @@ holdings::hashes holdings::reader::hash(std::size_t index, std::uint64_t block) 
 
 void holdings::judge(std::uint64_t number, const hashes& here, const digest& right) {
   held_block& found = blocks_[number];
-  if (matches(here.partial_file.hash, right)) found = {origin::partial_file, here.partial_file.sum};
-  if (matches(here.old_file.hash, right)) found = {origin::old_file, here.old_file.sum};
+  if (matches(here.partial_file, right)) found = {origin::partial_file, right};
+  if (matches(here.old_file, right)) found = {origin::old_file, right};
 }
 
 bool holdings::has_whole(std::size_t index) const {

@@ -5,7 +5,6 @@
 #include <optional>
 #include <vector>
 
-#include "checksum.hpp"
 #include "cursor.hpp"
 #include "destination.hpp"
 #include "digest.hpp"
@@ -18,7 +17,7 @@ enum class origin : std::uint8_t { nowhere, old_file, partial_file, hole };
 
 struct held_block {
   origin from = origin::nowhere;
-  checksum sum = 0;  // 0 if it was not read
+  digest hash{};  // zeros if it was not read
 };
 
 /// What a destination had of one file. A stamp's inode is 0 if there was no such file.
@@ -34,14 +33,9 @@ struct holding {
 /// What a destination has already. It only reads, and what it cannot read counts as lacking.
 class holdings {
  public:
-  struct reading {
-    digest hash{};
-    checksum sum = 0;
-  };
-
   struct hashes {
-    reading old_file{};
-    reading partial_file{};
+    digest old_file{};
+    digest partial_file{};
   };
 
   /// Each thread needs its own.
@@ -54,7 +48,7 @@ class holdings {
 
    private:
     void open_files(std::size_t index);
-    reading hash_in(const descriptor& file, std::size_t index, std::uint64_t block);
+    digest hash_in(const descriptor& file, std::size_t index, std::uint64_t block);
 
     const holdings& held_;
     cursor cursor_;
@@ -66,7 +60,7 @@ class holdings {
   };
 
   /// A `lender` is an earlier copy, whose files stand in for those that the place lacks.
-  holdings(const destination& place, const destination* lender);
+  holdings(const destination& place, const destination* lender, hasher hash);
   holdings(const holdings&) = delete;
   holdings& operator=(const holdings&) = delete;
 
@@ -85,6 +79,7 @@ class holdings {
   bool is_refused(std::size_t index) const { return refused_[index]; }
 
   const destination& lender() const { return lender_; }
+  hasher hash() const { return hash_; }
   const holding& of(std::size_t index) const { return files_[index]; }
   const held_block& block_of(std::size_t index, std::uint64_t block) const {
     return blocks_[tree_.first_block_of(index) + block];
@@ -102,6 +97,7 @@ class holdings {
   const destination& place_;
   const manifest& tree_;
   const destination& lender_;  // the place itself, if there is no other
+  hasher hash_;
   cursor cursor_;
   cursor in_lender_;
   std::vector<holding> files_;

@@ -58,7 +58,7 @@ const listing& intake::await_listing() {
   await(held, [&] { return listing_lacks_ == 0; });
   if (plan_ || !told_.error.empty()) return told_;
   held.unlock();
-  if (digest_of(std::as_bytes(std::span(listing_))) != head_.listing_hash) {
+  if (head_.hash()(std::as_bytes(std::span(listing_))) != head_.listing_hash) {
     throw bad_manifest("it was damaged on its way here");
   }
   told_ = listing::decode(listing_);
@@ -267,7 +267,7 @@ bool intake::write_parcel(std::size_t parcel, std::uint64_t parts,
     if (hashes_[at.number] == digest{}) withdrawn |= bit;
     if ((withdrawn & bit) != 0) return;
     is_right =
-        is_right && digest_of(from.subspan(offset, plan_->bytes_in(at))) == hashes_[at.number];
+        is_right && head_.hash()(from.subspan(offset, plan_->bytes_in(at))) == hashes_[at.number];
   });
   if (!is_right) return false;
   auto came =

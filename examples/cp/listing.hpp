@@ -27,6 +27,8 @@ struct edition {
   std::uint64_t entries = 0;
   std::int64_t publisher = -1;  // its job rank
 
+  hasher hash() const { return {id}; }
+
   /// Serials begin anew with a job, and a rank may come back from an earlier one.
   bool is_after(const edition& other) const {
     return std::tie(time, id) > std::tie(other.time, other.id);

@@ -13,6 +13,7 @@ tested_programs += executable(
   dependencies: [
     coppice_compiled_dep,
     dependency('nlohmann_json', required: wanted['commands'], disabler: true),
+    dependency('libxxhash', version: '>=0.8', required: wanted['commands'], disabler: true),
   ],
   install: true,
   override_options: ['unity=on', 'unity_size=60'],  # the files share most of their headers

@@ -1,13 +1,16 @@
 #include "own_files.hpp"
 
 #include <fcntl.h>
+#include <openssl/evp.h>
 #include <unistd.h>
 
+#include <array>
+#include <memory>
 #include <random>
 #include <span>
+#include <stdexcept>
 #include <string_view>
 
-#include "digest.hpp"
 #include "files.hpp"
 #include "manifest.hpp"
 
@@ -16,9 +19,24 @@ namespace {
 
 std::string versioned_prefix() { return std::string(own_prefix) + "1-"; }
 
+std::array<unsigned char, 32> sha256_of(const std::string& text) {
+  // Looking the algorithm up costs more than hashing a name, so the context keeps it.
+  thread_local const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(
+      EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  thread_local const bool ready =
+      context && EVP_DigestInit_ex(context.get(), EVP_sha256(), nullptr) == 1;
+  std::array<unsigned char, 32> result{};
+  if (!ready || EVP_DigestInit_ex(context.get(), nullptr, nullptr) != 1 ||
+      EVP_DigestUpdate(context.get(), text.data(), text.size()) != 1 ||
+      EVP_DigestFinal_ex(context.get(), result.data(), nullptr) != 1) {
+    throw std::runtime_error("OpenSSL cannot compute SHA-256");
+  }
+  return result;
+}
+
 /// By its hash, since a name may be as long as names can be.
 std::string stem_for(const std::string& name) {
-  const digest hash = digest_of(std::as_bytes(std::span(name)));
+  const auto hash = sha256_of(name);
   std::string result = versioned_prefix();
   for (const unsigned char byte : std::span(hash).first(16)) {
     constexpr std::string_view digits = "0123456789abcdef";

@@ -141,7 +141,8 @@ void receiver::pick_writer() {
     return;
   }
   if (extra_) me.extra = &*extra_;
-  if (options_.deletes) me.terms = digest_of(std::as_bytes(std::span(filters_.back().encode())));
+  if (options_.deletes)
+    me.terms = coming_.head().hash()(std::as_bytes(std::span(filters_.back().encode())));
   lock_ = choose_writer(chair_, me, given_.writer_token, report_);
 }
 
@@ -179,7 +180,7 @@ void receiver::compare(const destination& place, holdings& held) {
 }
 
 bool receiver::preview(const destination& place) {
-  holdings held(place, lender_.get());
+  holdings held(place, lender_.get(), coming_.head().hash());
   compare(place, held);
   preview_copy(place, held, deleter_ && extra_ ? &*extra_ : nullptr,
                most_changes_listed / chair_.ranks, report_);
@@ -188,7 +189,7 @@ bool receiver::preview(const destination& place) {
 }
 
 bool receiver::write(const destination& place) {
-  holdings held(place, lender_.get());
+  holdings held(place, lender_.get(), coming_.head().hash());
   compare(place, held);
   tree_writer writer(place, held, *signs_, options_.sync, deleter_ ? &*deleter_ : nullptr, report_);
   receive_blocks(coming_, held, writer, progress_);

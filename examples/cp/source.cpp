@@ -14,8 +14,6 @@
 namespace cp {
 namespace {
 
-[[noreturn]] void changed_at_source() { throw file_error("changed during the copy"); }
-
 bool is_copied(const file_status& status) {
   return S_ISREG(status.st_mode) || S_ISDIR(status.st_mode) || S_ISLNK(status.st_mode);
 }
@@ -231,11 +229,9 @@ int source::reader::open(std::size_t index) {
   return file_.get();
 }
 
-void source::reader::read(std::size_t index, std::uint64_t block, std::span<std::byte> into,
-                          checksum first) {
+void source::reader::read(std::size_t index, std::uint64_t block, std::span<std::byte> into) {
   const int file = open(index);
   if (read_at(file, block * block_size, into) != into.size() ||
-      (first != 0 && first != checksum_of(into)) ||
       version::of(status_of(file)) != from_.versions_[index]) {
     changed_at_source();
   }

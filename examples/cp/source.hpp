@@ -10,7 +10,6 @@
 #include <utility>
 #include <vector>
 
-#include "checksum.hpp"
 #include "cursor.hpp"
 #include "files.hpp"
 #include "identity.hpp"
@@ -19,6 +18,8 @@
 #include "settings.hpp"
 
 namespace cp {
+
+[[noreturn]] inline void changed_at_source() { throw file_error("changed during the copy"); }
 
 /// What rank 0 reads.
 class source {
@@ -37,10 +38,8 @@ class source {
    public:
     explicit reader(const source& from);
 
-    /// Throws file_error unless the file is still as it was listed, and the block as it was when
-    /// it had the checksum `first`, if that is not 0.
-    void read(std::size_t index, std::uint64_t block, std::span<std::byte> into,
-              checksum first = 0);
+    /// Throws file_error unless the file is still as it was listed.
+    void read(std::size_t index, std::uint64_t block, std::span<std::byte> into);
 
     /// Throws unless the file ends where its size says.
     void check_end(std::size_t index);

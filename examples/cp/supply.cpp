@@ -13,7 +13,7 @@ supply::supply(const listing& told, std::shared_ptr<source> from, const edition&
     : cargo(name), from_(std::move(from)), bytes_sent_(bytes_sent) {
   listing_ = told.encode();
   head_.listing_size = listing_.size();
-  head_.listing_hash = digest_of(std::as_bytes(std::span(listing_)));
+  head_.listing_hash = head_.hash()(std::as_bytes(std::span(listing_)));
   head_.chunks = chunk_plan::listing_chunks(listing_.size());
   for (chunk_id chunk = 0; chunk < head_.chunks; ++chunk) note(change::verb::held, chunk);
   standing_.introduced = standing_.complete = true;
@@ -23,7 +23,6 @@ supply::supply(const listing& told, std::shared_ptr<source> from, const edition&
   head_.chunks = plan_->chunks();
   head_.entries = tree.size();
   hashes_.resize(tree.blocks());
-  sums_.resize(tree.blocks());
   sent_.resize(tree.blocks());
   demanded_.resize(plan_->pages().size());
   files_.emplace(*from_);
@@ -103,8 +102,7 @@ void supply::hash_page(std::size_t page, source::reader& files, std::span<std::b
     unless_withdrawn(at.index, [&] {
       const std::span data = room.first(plan_->bytes_in(at));
       files.read(at.index, at.block, data);
-      hashes_[at.number] = digest_of(data);
-      sums_[at.number] = checksum_of(data);
+      hashes_[at.number] = head_.hash()(data);
     });
     if (!is_part && at.block + 1 == tree[at.index].blocks()) read_again(at.index, files, room);
   });
@@ -127,12 +125,18 @@ void supply::read_again(std::size_t index, source::reader& files, std::span<std:
   const bool is_one_version = unless_withdrawn(index, [&] {
     for (; at.block < tree[index].blocks() && !stopped_; ++at.block, ++at.number) {
       const std::span data = room.first(plan_->bytes_in(at));
-      if (!data.empty()) files.read(index, at.block, data, sums_[at.number]);
+      if (!data.empty()) read_same(at, files, data);
     }
     files.check_end(index);
   });
   if (is_one_version && !stopped_) return;
   hashes_[tree.first_block_of(index) + tree[index].blocks() - 1] = {};
+}
+
+void supply::read_same(const block_address& at, source::reader& files,
+                       std::span<std::byte> into) const {
+  files.read(at.index, at.block, into);
+  if (head_.hash()(into) != hashes_[at.number]) changed_at_source();
 }
 
 void supply::offer(std::size_t page) {
@@ -153,8 +157,7 @@ std::optional<std::uint64_t> supply::read_parcel(std::size_t parcel, std::uint64
   std::uint64_t withdrawn = 0;
   plan_->for_parts(parcel, parts, [&](const block_address& at, std::uint64_t bit, std::size_t to) {
     const std::span data = into.subspan(to, plan_->bytes_in(at));
-    if (unless_withdrawn(at.index,
-                         [&] { files_->read(at.index, at.block, data, sums_[at.number]); })) {
+    if (unless_withdrawn(at.index, [&] { read_same(at, *files_, data); })) {
       if (!sent_[at.number]) bytes_sent_ += data.size();
       sent_[at.number] = true;
     } else {

@@ -48,11 +48,11 @@ class supply final : public cargo {
   std::optional<std::size_t> next_page();
   void hash_page(std::size_t page, source::reader& files, std::span<std::byte> room);
   void read_again(std::size_t index, source::reader& files, std::span<std::byte> room);
+  void read_same(const block_address& at, source::reader& files, std::span<std::byte> into) const;
   void offer(std::size_t page);
 
   std::shared_ptr<source> from_;
   std::atomic<std::uint64_t>& bytes_sent_;
-  std::vector<checksum> sums_;  // by block, as it was first read
   std::vector<bool> demanded_;  // by page
   std::set<std::size_t> due_;
   std::map<std::size_t, std::uint64_t> hashed_;   // blocks so far, of files with several pages

@@ -125,13 +125,14 @@ file_builder& tree_writer::begin_file() {
   const holding& held = held_.of(index_);
   const int directory = place_.parent_of(index_, cursor_);
   return file_.emplace(directory, place_.name_of(index_), tree_.file_of(index_), held,
-                       held.is_lent ? held_.lender().parent_of(index_, in_lender_) : directory);
+                       held.is_lent ? held_.lender().parent_of(index_, in_lender_) : directory,
+                       held_.hash());
 }
 
-void tree_writer::add_sent_block(std::span<const std::byte> data) {
+void tree_writer::add_sent_block(std::span<const std::byte> data, const digest& hash) {
   attempt([&] {
     if (!file_ && signs_[index_] == sign::none) return;
-    if (file_ && !pointers_.is_pointer(index_, data)) return file_->add(data);
+    if (file_ && !pointers_.is_pointer(index_, data)) return file_->add(data, hash);
     if (file_) signs_[index_] = sign::pointer;
     file_.reset();
     if (!data.empty() && is_wanted(index_)) set_aside(index_, data);

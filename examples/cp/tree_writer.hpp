@@ -33,7 +33,7 @@ class tree_writer {
 
   /// Makes a directory, or begins a file. Each of a file's blocks follows, then `end`.
   void begin(std::size_t index);
-  void add_sent_block(std::span<const std::byte> data);
+  void add_sent_block(std::span<const std::byte> data, const digest& hash);
   void add_held_block(std::uint64_t block);
   void end();
 

@@ -192,7 +192,7 @@ seat::seat(const destination& place, bool clears)
     : outside_(try_open(place.outside(), ".", O_PATH)),
       top_name_(place.name_of(0)),
       print_{.clears = clears ? 1U : 0U} {
-  std::memcpy(&print_.name, digest_of(std::as_bytes(std::span(top_name_))).data(),
+  std::memcpy(&print_.name, hasher{}(std::as_bytes(std::span(top_name_))).data(),
               sizeof print_.name);
   if (const descriptor top = try_open(outside_.get(), top_name_, O_PATH | O_DIRECTORY)) {
     print_.top = identity::of(top.get());
