@@ -137,16 +137,21 @@ class Job:
         return found
 
 
+def start_gateways(hosts: Hosts, build: Path) -> None:
+    """Those of two sites, on the last host."""
+    (hosts.folder / "sites.toml").write_text(SITES)
+    for site in range(2):
+        gateway = build / "transports/gateway/coppice-gateway"
+        command = f'exec "$0" --network sites.toml --place s{site} >/dev/null 2>&1'
+        hosts.start(HOSTS, "sh", "-c", command, gateway, COPPICE_KEY=KEY)
+
+
 def run_jobs(build: Path, jobs: list[tuple[int, str]]) -> Counter[str]:
     """Runs a job for each seed and transport, one after another on one set of hosts."""
     found: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as folder, Hosts(HOSTS + 1, Path(folder)) as hosts:
         hosts.wire_plainly()
-        Path(folder, "sites.toml").write_text(SITES)
-        for site in range(2):
-            gateway = build / "transports/gateway/coppice-gateway"
-            command = f'exec "$0" --network sites.toml --place s{site} >/dev/null 2>&1'
-            hosts.start(HOSTS, "sh", "-c", command, gateway, COPPICE_KEY=KEY)
+        start_gateways(hosts, build)
         for seed, transport in jobs:
             found += Job(hosts, build / "tests/programs/chaos", transport, seed).run()
     return found

@@ -16,14 +16,18 @@ class callbacks {
  public:
   explicit callbacks(const io::context& with) : context_(with) {}
 
-  /// If it fails, the gateway gives up in time, and the caller tries again.
+  /// The caller tries again only once the gateway has given up, so until then a cut is no end.
   void dial(const io::endpoint& where, std::uint64_t ticket, call_handler on_call) {
     const auto back = waiting_.emplace(waiting_.end(), *context_.loop);
     back->connect = [this, where] { return std::make_unique<io::connection>(context_, where); };
     back->on_open = [ticket](io::connection& fresh) {
       say(fresh, {.what = verb::answer, .number = ticket});
     };
-    back->on_failure = [this, back](const error_code& /*why*/) { waiting_.erase(back); };
+    back->on_failure = [this, back, until = clock::now() + patience](const error_code& why) {
+      const bool of_a_cut =
+          why == io::asio::error::timed_out || why == io::asio::error::connection_reset;
+      if (!of_a_cut || clock::now() > until) waiting_.erase(back);
+    };
     back->on_answer = [this, back, then = std::move(on_call)](connection_ptr chain, auto& outer) {
       waiting_.erase(back);
       probe_often(*chain);

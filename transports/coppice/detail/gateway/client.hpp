@@ -24,15 +24,15 @@ struct identity {
   duration timeout{0};
 };
 
-/// What a post between two ranks is about. Gateways do not look.
-enum class subject : std::uint8_t { notice, knock, entries, ping, pong, conflict, join };
-
 /// A rank's attachment to its site's gateway; or if there is none, to all that can be dialled. It
 /// needs a key.
 class client {
  public:
-  std::function<void(message&)> on_post;  // but for notices
+  std::function<void(message&)> on_post;  // but for notices and stalls
   std::function<void()> on_silence;       // again and again, while some gateway is silent
+
+  /// What this rank wrote to a chain is held up beyond the first gateway, where TCP cannot see it.
+  std::function<void(const member_address& to, std::uint64_t chain)> on_stall;
 
   /// Returns once attached.
   client(io::context with, const network_description& description, const identity& who)
@@ -98,8 +98,10 @@ class client {
   void call(io::connection& fresh, const member_address& callee, std::string greeting) {
     const auto own = attachments_.find(site_);
     const bool plain = own != attachments_.end() && own->second.plain;
+    fresh.chain = random_id();
     say(fresh, {.what = verb::call,
                 .plain = plain,
+                .number = fresh.chain,
                 .job = who_.job,
                 .from = me_,
                 .to = callee,
@@ -275,6 +277,8 @@ class client {
       notices_.push_back(std::move(heard.body));
       return deliver_notices();
     }
+    if (heard.from.id != 0 && heard.number == static_cast<std::uint64_t>(subject::stall))
+      return call_if_set(on_stall, heard.from, io::decoder(heard.body).number());
     if (heard.from.id != 0) return call_if_set(on_post, heard);
     const int origin = map_.site_of(heard.from.place);
     if (const auto asked = unanswered_.find(origin); asked != unanswered_.end()) asked->second = 0;
@@ -292,6 +296,7 @@ class client {
     answers_.dial(gateway, ticket, [this, &via](connection_ptr chain, message& call) {
       if (call.to != me_ || (call.plain && !via.plain)) return;
       chain->keep_tls(!call.plain);
+      chain->chain = call.number;
       on_call_(std::move(chain), call);
     });
   }

@@ -54,7 +54,7 @@ class control_connection {
 
   /// To be called now and then.
   void check() {
-    if (open_ && open_->state().is_cut_off()) cut();
+    if (open_ && open_->state().is_silent()) cut();
   }
 
   void cut(const char* cause = silent) { redial(cause, false); }

@@ -116,6 +116,16 @@ class directory {
     return one.fate;
   }
 
+  /// A ring would wait for TCP's next try. The rank attaches again once it finds the reset.
+  void hang_up_on_silent_ones() {
+    for (auto& [id, one] : members_) {
+      if (!one.control || !one.control->state().is_silent()) continue;
+      log_.warn({one.name(), " does not answer"});
+      one.control->reset_on_close();
+      lose_control(one);
+    }
+  }
+
   void sweep() {
     constexpr std::size_t most_absent = 4096;
     const instant now = clock::now();
@@ -123,10 +133,6 @@ class directory {
     absent_ = 0;
     for (auto at = members_.begin(); at != members_.end();) {
       member& one = at->second;
-      if (one.control && one.control->state().is_cut_off()) {
-        log_.warn({one.name(), " does not answer"});
-        lose_control(one);
-      }
       fate_of(one);
       if (one.control || one.lifeline) one.last_seen = now;
       absent_ += one.control ? 0 : 1;

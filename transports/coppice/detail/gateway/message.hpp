@@ -34,12 +34,16 @@ enum class verb : std::uint8_t {
   beat,      // from gateway to gateway, once a second
   leave,     // a rank's last word, with a `verdict`
   post,      // a body for some members of the sender's job; it may be lost
-  call,      // opens a chain to a member, with the greeting for it
+  call,      // opens a chain to a member, with a number for it and a greeting
   ring,      // asks whoever cannot be dialled to call back with a ticket
   answer,    // opens that connection, on which the `call` then comes
 };
 
 enum class verdict : std::uint8_t { try_again, never, died, gave_up, closed };
+
+/// What a post to a rank is about. Gateways do not look, but `stall` is their own: its body is the
+/// number of a chain, and it bears the name of the rank at the other end.
+enum class subject : std::uint8_t { notice, knock, entries, ping, pong, conflict, join, stall };
 
 /// One attachment of one rank. The number is random, so it is never that of an earlier job.
 struct member_address {

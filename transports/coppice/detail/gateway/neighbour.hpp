@@ -99,8 +99,9 @@ class neighbour {
     io::connection* const open = control();
     if (!open) return;
     const instant now = clock::now();
-    if (open->state().is_cut_off() ||
+    if (open->state().is_silent() ||
         (now - last_heard_ > longest_silence && !open->is_in_mid_message())) {
+      open->reset_on_close();
       return accepted_ ? hang_up("does not answer") : dialled_->cut();
     }
     if (now < next_beat_) return;

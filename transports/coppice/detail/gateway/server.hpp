@@ -148,7 +148,7 @@ class server {
   void sweep() {
     constexpr std::uint64_t each_second = 4;
     sweeper_.set_in(milliseconds(1000 / each_second));
-    for (auto& [name, one] : teams_) one.sweep_neighbours();
+    for (auto& [name, one] : teams_) one.look_for_silence();
     if (++sweeps_ % each_second != 0) return;
     if (sweeps_ % (60 * each_second) == 0) lately_refused_.clear();
     for (auto& [name, one] : teams_) {

@@ -29,7 +29,8 @@ class splice final : io::worker_pool::task {
     std::uint64_t member = 0;  // if it is a rank's
     std::shared_ptr<throttle::meter> meter;
     std::vector<byte_count> counts;
-    site_gauge* gauge = nullptr;  // if it leads to another site
+    site_gauge* gauge = nullptr;       // if it leads to another site
+    std::function<void()> on_stall{};  // the other's host does not take what this one sent
     io::tcp_totals gauged{};
     std::string held{};    // what the other's kernel has not taken
     bool blocked = false;  // by that
@@ -81,6 +82,20 @@ class splice final : io::worker_pool::task {
     }
   }
 
+  /// A chain that stalls is kept, since its writer may be computing, and could not send again.
+  /// Returns false if it has stalled before it carried anything, so that nothing is lost with it.
+  bool report_stalls() {
+    if (!std::exchange(is_under_way_, false)) return true;
+    for (side& one : sides_) {
+      const io::tcp_state onward = other(one).socket->state();
+      is_under_way_ |= onward.has_unacknowledged;
+      if (!onward.is_silent()) continue;
+      if (!has_carried_) return false;
+      call_if_set(one.on_stall);
+    }
+    return true;
+  }
+
   bool is_cut_off() const {
     return sides_[0].socket->state().is_cut_off() || sides_[1].socket->state().is_cut_off();
   }
@@ -112,6 +127,7 @@ class splice final : io::worker_pool::task {
   /// The chain lasts until both ranks have closed it, and one may be busy for hours yet.
   void finish() override {
     is_busy_ = sides_[0].moved + sides_[1].moved >= throttle::largest_portion / 2;
+    has_carried_ = is_under_way_ = true;
     for (side& one : sides_) {
       for (const byte_count& count : one.counts) *count += one.moved;
       one.moved = 0;
@@ -155,6 +171,8 @@ class splice final : io::worker_pool::task {
   throttle* limits_;
   io::worker_pool& workers_;
   bool is_busy_ = false;  // its last turn was worth another thread
+  bool has_carried_ = false;
+  bool is_under_way_ = true;  // a kernel may hold some of its bytes
   std::function<void()> on_end_;
 };
 

@@ -119,8 +119,11 @@ class team {
                    site == here_ && !site_.context.encrypt_all);
   }
 
-  void sweep_neighbours() {
+  void look_for_silence() {
     for (auto& [site, other] : neighbours_) other.sweep();
+    members_.hang_up_on_silent_ones();
+    for (auto at = splices_.begin(); at != splices_.end();)
+      at = at->second.report_stalls() ? std::next(at) : splices_.erase(at);
   }
 
   void sweep() {
@@ -341,8 +344,25 @@ class team {
     probe_often(*onward);
     std::array sides{side_for(std::move(waiting.caller), waiting.from, waiting.to, waiting.call),
                      side_for(std::move(onward), waiting.to, waiting.from, waiting.call)};
+    sides[0].on_stall = stall_report(waiting.call, waiting.call.from, waiting.call.to);
+    sides[1].on_stall = stall_report(waiting.call, waiting.call.to, waiting.call.from);
     splices_.try_emplace(ticket, std::move(sides), &site_.limits, site_.workers,
                          [this, ticket] { splices_.erase(ticket); });
+  }
+
+  /// It goes back the way that the bytes came, which works.
+  std::function<void()> stall_report(const message& call, const member_address& writer,
+                                     const member_address& reader) {
+    return [this, post = message{.what = verb::post,
+                                 .number = static_cast<std::uint64_t>(subject::stall),
+                                 .job = call.job,
+                                 .from = reader,
+                                 .to = {writer.place},
+                                 .recipients = {writer.id},
+                                 .body = io::encoder().number(call.number).bytes}] {
+      message copy = post;
+      pass_on(copy);
+    };
   }
 
   splice::side side_for(connection_ptr socket, party from, party to, const message& call) {

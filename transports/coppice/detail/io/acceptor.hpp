@@ -69,6 +69,7 @@ class acceptor {
 
  private:
   static constexpr seconds patience{5};
+  static constexpr milliseconds sweep_interval{250};
 
   struct caller {
     endpoint from;
@@ -107,13 +108,18 @@ class acceptor {
     std::unique_ptr<Caller> fresh = make_(std::move(accepted));
     const auto at = waiting_.insert(waiting_.end(), {fresh->remote_endpoint(), std::move(fresh)});
     at->link->on_end = [this, at](const error_code& why) { turn_away(at, why); };
-    if (!timer_.is_set()) timer_.set_in(patience);
+    if (!timer_.is_set()) timer_.set_in(sweep_interval);
   }
 
+  /// A caller cannot tell an answer that is stuck from one that is late, until it finds a reset.
   void sweep() {
-    while (!waiting_.empty() && waiting_.front().link->age() >= patience)
-      turn_away(waiting_.begin(), asio::error::timed_out);
-    if (!waiting_.empty()) timer_.set_in(patience - waiting_.front().link->age());
+    for (auto next = waiting_.begin(); next != waiting_.end();) {
+      const auto at = next++;
+      const bool is_silent = at->link->state().is_silent();
+      if (is_silent) at->link->reset_on_close();
+      if (is_silent || at->link->age() >= patience) turn_away(at, asio::error::timed_out);
+    }
+    if (!waiting_.empty()) timer_.set_in(sweep_interval);
     resume();
   }
 

@@ -36,6 +36,7 @@ class connection : public stream {
   std::function<void(const error_code&)> on_end;
 
   std::size_t longest_body = 16384;
+  std::uint64_t chain = 0;  // the number by which gateways know it, if it passes any
 
   /// Dials.
   connection(const context& with, const endpoint& where)

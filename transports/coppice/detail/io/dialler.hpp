@@ -37,6 +37,9 @@ class dialler {
   /// Whether the first message has been sent, and its answer may come.
   bool is_in_touch() const { return in_touch_; }
 
+  /// Whether that answer is so late that it may be stuck on the way.
+  bool is_overdue() const { return in_touch_ && attempts_[0]->age() > 2 * interval; }
+
   /// Whether the other host has accepted a connection, even if it has not said a word.
   bool is_connected() const {
     return std::ranges::any_of(attempts_,

@@ -57,8 +57,12 @@ struct tcp_state {
   tcp_totals totals{};
 
   /// Whether the other host has stopped acknowledging. A program that merely does not read is no
-  /// such case, which TCP_USER_TIMEOUT cannot tell.
-  bool is_silent() const { return timeouts >= 2 && since_acknowledged >= std::chrono::seconds(1); }
+  /// such case, which TCP_USER_TIMEOUT cannot tell. After a cut, the other host's packets may come
+  /// again while TCP still waits, twice as long each time, before it sends any of its own.
+  bool is_silent() const {
+    return (timeouts >= 2 && since_acknowledged >= std::chrono::seconds(1)) ||
+           (timeouts >= 3 && is_retransmitting);
+  }
 
   /// Likewise, and for so long that a NAT may have forgotten the connection.
   bool is_cut_off() const { return timeouts >= 4 && since_acknowledged >= std::chrono::seconds(3); }
@@ -80,13 +84,15 @@ inline tcp_state state_of(int socket) {
   ::ioctl(socket, TIOCOUTQ, &queued);
   tcp_info info{};
   std::memcpy(&info, all.start.data(), all.start.size());
+  // An acknowledgement of something old resets the count of timeouts, but not the pause.
+  const int doublings = info.tcpi_retransmits > 0 ? info.tcpi_backoff : 0;
   return {.round_trip = microseconds(info.tcpi_rtt),
           .least_round_trip = microseconds(std::min(all.min_rtt, info.tcpi_rtt)),
           .since_acknowledged = std::chrono::milliseconds(info.tcpi_last_ack_recv),
           .window = std::size_t{info.tcpi_snd_cwnd} * info.tcpi_snd_mss,
           .in_flight = std::max<std::size_t>(queued, all.notsent_bytes) - all.notsent_bytes,
           .unsent = all.notsent_bytes,
-          .timeouts = std::max(info.tcpi_retransmits, info.tcpi_probes),
+          .timeouts = std::max<int>({info.tcpi_retransmits, info.tcpi_probes, doublings}),
           .is_retransmitting = info.tcpi_retransmits > 0,
           .has_unacknowledged = queued > 0,
           .fills_window = 4 * info.tcpi_unacked >= 3 * info.tcpi_snd_cwnd,

@@ -88,6 +88,13 @@ class link {
     shun_direct_ones();
   }
 
+  /// A gateway cannot pass on what was written to that chain.
+  void note_stall(std::uint64_t chain) {
+    for (member& one : pool_) {
+      if (one.socket().chain == chain) shun(one);
+    }
+  }
+
   /// Whether a connection, working or not, has bytes or its own end still to be read.
   bool has_unread() const {
     return std::any_of(pool_.begin(), pool_.end(), [](const member& one) {
@@ -340,7 +347,9 @@ class link {
       one.room = one.segment_size;
     }
     const io::error_code result = readable ? one.read(shared_.staging) : io::error_code();
-    const bool revived = readable && !one.shunned && std::exchange(one.silent, false);
+    const bool revived =
+        readable && one.silent && !one.shunned && !one.socket().state().is_silent();
+    if (revived) one.silent = false;
     if (readable && (hint_.relayed || one.is_detour() || one.shunned)) one.heard_at = clock::now();
     parted_ |= one.has_heard_last();
     if (result) {

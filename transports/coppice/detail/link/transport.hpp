@@ -52,6 +52,7 @@ class tcp_transport final : public coppice::transport {
     }
     if (!gateway_) return;
     gateway_->on_silence = [this] { note_silent_gateways(); };
+    gateway_->on_stall = [this](const auto& to, std::uint64_t chain) { note_stall(to, chain); };
     gateway_->start(
         [this](auto chain, gateways::message& call) { take_call(std::move(chain), call); },
         [this](std::string_view notice) { io::call_if_set(on_notice, notice); });
@@ -280,9 +281,11 @@ class tcp_transport final : public coppice::transport {
     const link& stream = peers_.link_to(peer);
     if (reason == need::growth) return stream.has_room();
     if (reason == need::first && stream.has_dialled_one()) return false;
+    const auto will_do = [&](const io::dialler& one) {
+      return one.is_in_touch() && (reason == need::first || !one.is_overdue());
+    };
     return peers_.own_rank() > peer || stream.working_directly() > 0 ||
-           std::none_of(other.diallers.begin(), other.diallers.end(),
-                        [](const io::dialler& one) { return one.is_in_touch(); });
+           std::none_of(other.diallers.begin(), other.diallers.end(), will_do);
   }
 
   /// A direct connection stays encrypted if either end says so.
@@ -297,6 +300,12 @@ class tcp_transport final : public coppice::transport {
     if (!peers_.is_relayed(peer)) fresh->keep_tls(welcome.encrypt);
     peers_.admit(peer, std::move(fresh), false, heard.body);
     review(peer);
+  }
+
+  void note_stall(const gateways::member_address& to, std::uint64_t chain) {
+    for (const remote& other : peers_) {
+      if (other.stream && other.address.member.id == to.id) other.stream->note_stall(chain);
+    }
   }
 
   void note_silent_gateways() {

@@ -1,0 +1,57 @@
+"""After a cut, TCP may wait for longer than the timeout before it sends again, while packets pass
+both ways. Here some connections lose their data for ever, one way, and nothing else is lost."""
+
+import os
+import re
+import shutil
+
+import pytest
+from chaos import HOSTS, KEY, start_gateways
+from hosts import Hosts, obstacle, outcome_of
+
+NFT = shutil.which("nft", path=f"{os.environ['PATH']}:/usr/sbin")
+CONNECTION = re.compile(r"\S+:(\d+) +\S+:(\d+) *\n.* bytes_received:(\d+)")
+
+
+def connections(hosts, host, source):
+    """For the ports of each, whether it is a link's. Those carry far more than the others."""
+    listing = outcome_of(hosts.start(host, "ss", "-Htni", "dst", f"10.0.0.{source + 1}")).text
+    return {f"{b} . {a}": int(got) > 100_000 for a, b, got in CONNECTION.findall(listing)}
+
+
+def stall(hosts, host, ports):
+    rules = (
+        "add table ip cut; add chain ip cut in { type filter hook input priority 0; };"
+        f"add rule ip cut in tcp sport . tcp dport {{ {', '.join(ports)} }} tcp flags psh drop"
+    )
+    hosts.shell(host, f"{NFT} '{rules}'")
+
+
+@pytest.mark.parametrize(
+    ("gateways", "host", "source", "only_links"),
+    [
+        pytest.param(False, 1, 0, True, id="direct"),
+        pytest.param(True, 1, HOSTS, True, id="chain to a rank"),
+        pytest.param(True, 1, HOSTS, False, id="all to a rank"),
+        pytest.param(True, HOSTS, 1, False, id="all from a rank"),
+        pytest.param(True, HOSTS, HOSTS, True, id="chain between gateways"),
+        pytest.param(True, HOSTS, HOSTS, False, id="all between gateways"),
+    ],
+)
+def test_a_stalled_connection_is_replaced(build_dir, tmp_path, gateways, host, source, only_links):
+    if obstacle() or not NFT:
+        pytest.skip(obstacle() or "nftables is not installed")
+    env = {"WORLD_SIZE": "2", "MASTER_ADDR": "10.0.0.1", "MASTER_PORT": "29500"}
+    env |= {"COPPICE_KEY": KEY, "COPPICE_TIMEOUT": "30s", "COPPICE_DISCOVER": "off"}
+    env |= {"COPPICE_NETWORK": "sites.toml"} if gateways else {"COPPICE_TRANSPORT": "tcp"}
+    with Hosts(HOSTS + 1, tmp_path) as hosts:
+        hosts.wire_plainly()
+        start_gateways(hosts, build_dir)
+        command = (build_dir / "tests/secure/steady", "exchange", 200_000, tmp_path / "stop")
+        ranks = [hosts.start(rank, *command, RANK=str(rank), **env) for rank in range(2)]
+        while not any((found := connections(hosts, host, source)).values()):
+            assert ranks[0].poll() is None, outcome_of(ranks[0]).text
+        stall(hosts, host, [ports for ports, is_link in found.items() if is_link or not only_links])
+        (tmp_path / "stop").touch()
+        for outcome in map(outcome_of, ranks):
+            assert outcome.code == 0, outcome.text
