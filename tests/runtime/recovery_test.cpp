@@ -178,6 +178,22 @@ TEST_CASE(
   CHECK(those_who_go_on(3, {0}, quorum::none) == std::set{0, 1, 2});
 }
 
+TEST_CASE("a rank that its accuser cannot reach hears from others, and does not go on alone") {
+  dice roll(1);
+  simulated_job job(flat_network(3), roll, {{.timeout = 2s}});
+  job.cut({2}, 0s, 1h, {1});
+  REQUIRE(job.run([&](communicator& comm) {
+    int value = 0;
+    CHECK(code_of([&] { comm.receive(value, (comm.rank() + 2) % 3); }) == errc::timed_out);
+    CHECK(comm.loss_of(2));
+    if (comm.rank() == 2) {
+      CHECK(code_of([&] { comm.shrink({.quorum = quorum::none}); }) == errc::timed_out);
+    } else {
+      CHECK(comm.shrink().size() == 2);
+    }
+  }));
+}
+
 TEST_CASE("a rank that comes too late to a shrink is left out") {
   dice roll(1);
   simulated_job job(flat_network(3), roll, {{.timeout = 2s}});

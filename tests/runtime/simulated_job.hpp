@@ -54,8 +54,9 @@ class simulated_job {
     ranks_[rank].suspended = {begin + after, begin + after + lasting};
   }
 
-  /// Nothing passes between these ranks and the others for a while.
-  void cut(std::set<int> side, duration after, duration lasting) {
+  /// Nothing passes between these ranks and the others for a while, but for those `spared`.
+  void cut(std::set<int> side, duration after, duration lasting, std::set<int> spared = {}) {
+    spared_ = std::move(spared);
     cut_off_ = std::move(side);
     cut_ = {begin + after, begin + after + lasting};
   }
@@ -240,7 +241,8 @@ class simulated_job {
     const bool local = what == parcel::type::write_done;
     const int lane = what == parcel::type::notice ? 1 : 2 * static_cast<int>(local);
     instant due = now_ + longest_delay * roll_.between(0, 100) / 100;
-    if (!local && cut_off_.contains(from) != cut_off_.contains(to)) due = cut_.pass(due);
+    const bool is_spared = local || spared_.contains(from) || spared_.contains(to);
+    if (!is_spared && cut_off_.contains(from) != cut_off_.contains(to)) due = cut_.pass(due);
     ranks_[to].incoming[3 * from + lane].push_back({due, what, std::move(content)});
   }
 
@@ -316,6 +318,7 @@ class simulated_job {
   dice& roll_;
   std::deque<member> ranks_;
   std::set<int> cut_off_;
+  std::set<int> spared_;
   period cut_;
   instant now_ = begin;
   bool hung_ = false;

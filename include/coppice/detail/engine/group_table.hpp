@@ -124,7 +124,7 @@ class group_table {
   void expel(fault what) {
     what.fatal = true;
     if (!casualties_.emplace(what.rank, what).second) return;
-    if (what.is_silence() && !what.second_hand) newly_silent_.push_back(what);
+    if (what.is_silence() && what.rank != context_.rank) newly_silent_.push_back(what);
     if (what.rank != context_.rank) {
       peers_.at(what.rank).standing = presence::expelled;
       peers_.at(what.rank).note_absence(context_.now);
@@ -216,7 +216,7 @@ class group_table {
   std::deque<std::uint64_t> by_age_;
   std::map<int, fault> casualties_;
   std::vector<group*> newly_failed_;
-  std::vector<fault> newly_silent_;  // as this rank has found
+  std::vector<fault> newly_silent_;
   std::vector<suspicion> held_;
 };
 

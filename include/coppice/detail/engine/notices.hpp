@@ -51,8 +51,11 @@ class notices {
     for (const auto& [key, those] : news) tell(key.second, *those.what, those.ranks);
   }
 
-  /// In case it wakes. It must not then go on alone, even if all others have ended since.
-  void tell_the_accused(const fault& what) { tell(0, what, {what.rank}); }
+  /// In case it wakes. It must not then go on alone, even if all others have ended since. The
+  /// accuser is the least likely to get through, so all who have a pipe to it say so too.
+  void tell_the_accused(const fault& what) {
+    if (!what.second_hand || peers_.at(what.rank).is_open()) tell(0, what, {what.rank});
+  }
 
   /// Whether all have left this rank, or have had long enough to.
   bool are_out() const { return context_.now >= told_by_ || !pipes_.notifying(); }
