@@ -1,4 +1,6 @@
-// The one place where the library sleeps: an epoll set of all descriptors, and timers.
+// The one place where the library sleeps: an epoll set of all descriptors, and timers. It is not
+// Asio's, because `communicator::descriptor` and a thread that sleeps without the job's lock need
+// the set's own descriptor, and Asio keeps that private.
 #pragma once
 
 #include <coppice/detail/engine/transport_set.hpp>
