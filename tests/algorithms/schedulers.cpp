@@ -99,7 +99,7 @@ TEST_CASE("vectors: allgather") {
 }
 
 TEST_CASE("switch-ordered schedules share no link of the tree, wherever the nodes are") {
-  dice random;
+  dice random(1);
   for (int trial = 0; trial < 100; ++trial) {
     switch_graph graph{1 + random.below(8), numbers(1 + random.below(20))};
     for (int& id : graph.switch_of) id = random.below(graph.switches);

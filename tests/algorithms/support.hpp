@@ -5,9 +5,10 @@
 #include <doctest/doctest.h>
 #include <nlohmann/json.hpp>
 
-#include <cstdint>
 #include <fstream>
 #include <string>
+
+#include "../support/random_network.hpp"
 
 namespace algorithm_tests {
 
@@ -33,16 +34,6 @@ void check_fails(coppice::errc code, const std::string& words, const Call& call)
   }
 }
 
-/// The same numbers with every standard library.
-class dice {
- public:
-  int below(int bound) {
-    state_ = state_ * 6364136223846793005U + 1442695040888963407U;
-    return static_cast<int>((state_ >> 33) % bound);
-  }
-
- private:
-  std::uint64_t state_ = 1;
-};
+using support::dice;
 
 }  // namespace algorithm_tests

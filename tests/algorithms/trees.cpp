@@ -201,7 +201,7 @@ TEST_CASE("vectors: unequal senders") {
 }
 
 TEST_CASE("nothing beats the optimal tree, and SPOC keeps its bound") {
-  dice random;
+  dice random(1);
   for (int trial = 0; trial < 200; ++trial) {
     nodes startups(1 + random.below(9));
     for (int& cost : startups) cost = random.below(6) * 100;
@@ -280,7 +280,7 @@ TEST_CASE("vectors: pipelined trees") {
 }
 
 TEST_CASE("pruning and growing follow their descriptions, ties included") {
-  dice random;
+  dice random(1);
   for (int trial = 0; trial < 60; ++trial) {
     const int n = 2 + random.below(6);
     literal by_hand{n, random.below(n), {}, {}};

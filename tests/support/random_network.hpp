@@ -19,6 +19,7 @@ class dice {
     return low + static_cast<int>((state_ >> 33U) % static_cast<unsigned>(high - low + 1));
   }
 
+  int below(int bound) { return between(0, bound - 1); }
   bool one_in(int n) { return between(1, n) == 1; }
 
   coppice::rate megabits(int low, int high) {

@@ -40,12 +40,6 @@ inline rank_tree flatten(const tree& shape, std::span<const int> ranks = {}) {
   return flat;
 }
 
-inline rank_tree chain_through(std::span<const int> ranks) {
-  rank_tree chain{ranks.front()};
-  for (std::size_t i = 1; i < ranks.size(); ++i) chain.edges.push_back({ranks[i - 1], ranks[i]});
-  return chain;
-}
-
 /// The farthest ranks come first, so that a fan-in meets its operands in rank order.
 inline rank_tree star_at(int root, int ranks) {
   rank_tree star{root};
