@@ -1,9 +1,11 @@
 """Starts ranks by hand, so that a test decides each one's environment and moment."""
 
 import contextlib
+import functools
 import os
 import socket
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -27,6 +29,23 @@ def clean_environment() -> dict[str, str]:
 def short_timeout(timeout: str) -> dict[str, str]:
     """Variables for a timeout that ranks which are slow to start need not meet."""
     return {"COPPICE_TIMEOUT": timeout, "COPPICE_START_AFTER": "60s"}
+
+
+class MissedWindowError(Exception):
+    """A process came too late for what the test is about, as any may on a loaded machine."""
+
+
+def until_in_time(test: Callable[..., None]) -> Callable[..., None]:
+    """Repeats a test in which a process must meet a window of real time. Other failures stand."""
+
+    @functools.wraps(test)
+    def repeated(**fixtures: object) -> None:
+        for _ in range(4):
+            with contextlib.suppress(MissedWindowError):
+                return test(**fixtures)
+        return test(**fixtures)
+
+    return repeated
 
 
 class Job:
@@ -82,6 +101,15 @@ class Job:
         assert pipe
         with contextlib.suppress(BrokenPipeError):
             os.write(pipe.fileno(), b"\n")
+
+    def await_refusal(self, rank: int, meanwhile: Callable[[], object] = lambda: None) -> None:
+        """Of a second claim of a rank. One that comes too late waits for a next job instead."""
+        for _ in range(150):
+            meanwhile()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.ranks[rank].wait(0.1)
+                return
+        raise MissedWindowError(f"the second rank {rank} is still waiting")
 
     def outcome(self, rank: int) -> Outcome:
         text, _ = self.ranks[rank].communicate(timeout=240)

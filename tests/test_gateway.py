@@ -11,7 +11,7 @@ from functools import partial
 
 import pytest
 from gateway_sites import KEY, Sites, wait_for
-from jobs import clean_environment
+from jobs import clean_environment, until_in_time
 
 TRAFFIC = "gateway/traffic"
 SCENARIO = "programs/scenario"
@@ -138,6 +138,7 @@ def test_a_rank_that_arrives_twice_is_named(sites, rank):
 
 
 @pytest.mark.parametrize("rank", [0, 1])
+@until_in_time
 def test_a_rank_that_is_claimed_again_just_after_the_start_ends_the_job(sites, rank):
     with sites(a="open", b="open") as net:
         net.start()
@@ -148,6 +149,7 @@ def test_a_rank_that_is_claimed_again_just_after_the_start_ends_the_job(sites, r
             job.start_all()
             assert all(" sum 1" in each.stdout.readline() for each in job.ranks.values())
             twin.start(rank)
+            twin.await_refusal(rank)
             both = [f"process {each.ranks[rank].pid} on host" for each in (job, twin)]
             for each in job.ranks.values():
                 each.wait(60)
@@ -156,6 +158,7 @@ def test_a_rank_that_is_claimed_again_just_after_the_start_ends_the_job(sites, r
 
 
 @pytest.mark.parametrize("transport", ["tcp", "ofi"])
+@until_in_time
 def test_a_claim_counts_from_when_it_began_even_if_rank_0_was_computing(sites, transport):
     if transport == "ofi" and not ctypes.util.find_library("fabric"):
         pytest.skip("libfabric is not installed")
@@ -164,7 +167,7 @@ def test_a_claim_counts_from_when_it_began_even_if_rank_0_was_computing(sites, t
         net.start()
         with (
             net.job("start/attend", 1, "hold", COPPICE_JOB="j", **env) as job,
-            net.job("start/attend", COPPICE_JOB="j", COPPICE_TIMEOUT="10s", **env) as twin,
+            net.job("start/attend", COPPICE_JOB="j", **env) as twin,
         ):
             job.start_all()
             assert all(" sum 1" in each.stdout.readline() for each in job.ranks.values())
@@ -172,6 +175,7 @@ def test_a_claim_counts_from_when_it_began_even_if_rank_0_was_computing(sites, t
             twin.start(1)
             time.sleep(3.1)
             job.ranks[0].send_signal(signal.SIGCONT)
+            twin.await_refusal(1)
             assert "rank 1 arrived twice" in twin.outcome(1).text
             assert "rank 1 arrived twice" in job.outcome(0).text
 

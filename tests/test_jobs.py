@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from jobs import Job, clean_environment, run_job, short_timeout
+from jobs import Job, MissedWindowError, clean_environment, run_job, short_timeout, until_in_time
 
 INVALID_ENVIRONMENT, INVALID_NETWORK, UNSUPPORTED, SYSTEM = 2, 3, 5, 6
 PEER_FAILED, TIMED_OUT, MISMATCH, PROTOCOL = 7, 8, 9, 10
@@ -250,12 +250,16 @@ def test_ranks_that_disagree_on_the_size_are_told(scenario):
             assert_error(job.outcome(rank), INVALID_ENVIRONMENT, "rank 1", "WORLD_SIZE 3")
 
 
+@until_in_time
 def test_ranks_that_never_come_are_listed(scenario):
-    with Job(4, scenario, COPPICE_TIMEOUT="2s") as job:
-        job.start(0)
+    with Job(4, scenario) as job:
         job.start(2)
-        for rank in (0, 2):
-            assert_error(job.outcome(rank), TIMED_OUT, "rank 1, rank 3")
+        job.start(0, COPPICE_TIMEOUT="2s")
+        first = job.outcome(0)
+        if "rank 2" in first.text:
+            raise MissedWindowError(first.text)
+        for outcome in (first, job.outcome(2)):
+            assert_error(outcome, TIMED_OUT, "rank 1, rank 3")
     with Job(2, scenario, COPPICE_TIMEOUT="300ms") as job:
         job.start(1)
         assert_error(job.outcome(1), TIMED_OUT, "rank 0", "refused")
@@ -301,7 +305,7 @@ def test_calls_that_differ_are_shown(scenario):
 
 
 def test_a_deadline_ends_the_job(scenario):
-    for outcome in run_job(3, scenario, "deadline", 1):
+    for outcome in run_job(3, scenario, "deadline", 2):
         assert_error(outcome, TIMED_OUT, "deadline")
 
 

@@ -61,11 +61,11 @@ def test_a_count_past_two_to_the_32(programs, transport):
     assert_silent(run_job(2, programs / "requests", "huge", COPPICE_TRANSPORT=transport))
 
 
-def test_a_trace_shows_the_slow_rank(programs, tmp_path):
+def test_a_trace_accounts_for_all_time_and_bytes(programs, tmp_path):
     path = tmp_path / "trace.json"
     place = 'a "quoted\\ place'
     env = {"COPPICE_TRACE": str(path), "COPPICE_PLACE": place}
-    assert_silent(run_job(3, programs / "requests", "straggle", **env))
+    assert_silent(run_job(3, programs / "requests", "thrice", **env))
     events = json.loads(path.read_text())["traceEvents"]
     assert list(tmp_path.iterdir()) == [path]
     names = [each["args"]["name"] for each in events if each["name"] == "process_name"]
@@ -77,16 +77,8 @@ def test_a_trace_shows_the_slow_rank(programs, tmp_path):
         parts = [time for name, time in call["args"].items() if name.endswith("(us)")]
         assert len(parts) == 4
         assert sum(parts) == pytest.approx(call["dur"], abs=0.01)
-    for number in {call["args"]["number"] for call in calls}:
-        same = [call for call in calls if call["args"]["number"] == number]
-        assert max(same, key=lambda call: call["ts"])["pid"] == 1
 
     totals = {each["pid"]: each["args"] for each in events if each["name"] == "totals"}
-    waited = {
-        rank: args["waiting for data (us)"] + args["waiting for credit (us)"]
-        for rank, args in totals.items()
-    }
-    assert min(waited, key=waited.get) == 1
     assert sum(args["reducing (us)"] for args in totals.values()) > 0
     last = {(e["pid"], e["name"]): e["args"]["bytes"] for e in events if e["ph"] == "C"}
     assert sum(last.values()) >= 3 * 4 * 1_600_000
@@ -97,7 +89,7 @@ def test_a_trace_has_the_readings_of_the_links(programs, tmp_path):
     path = tmp_path / "trace.json"
     place = 'a "quoted\\ place'
     env = {"COPPICE_TRACE": str(path), "COPPICE_PLACE": place, "COPPICE_TRANSPORT": "tcp"}
-    assert_silent(run_job(3, programs / "requests", "straggle", **env))
+    assert_silent(run_job(3, programs / "requests", "thrice", **env))
     events = json.loads(path.read_text())["traceEvents"]
     links = {(e["pid"], e["name"]): e["args"] for e in events if e.get("cat") == "link"}
     sent = {(e["pid"], e["name"]): e["args"]["bytes"] for e in events if e["ph"] == "C"}

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from gateway_sites import wait_for
 from hosts import Hosts, assert_whole_job, obstacle, outcome_of
-from jobs import Job, clean_environment, run_job
+from jobs import Job, clean_environment, run_job, until_in_time
 from test_jobs import INVALID_ENVIRONMENT, PEER_FAILED, SYSTEM, TIMED_OUT, assert_error
 
 each_way = pytest.mark.parametrize("way", ["address", "file"])
@@ -210,6 +210,7 @@ def assert_both_named(outcome, rank, *processes):
 @each_way
 @pytest.mark.parametrize("rank", [0, 1])
 @pytest.mark.parametrize("started", [False, True], ids=["starting", "started"])
+@until_in_time
 def test_a_second_claimant_ends_the_job(attend, meeting, rank, started):
     with (
         Job(2 if started else 3, attend, 1, "hold", **meeting) as job,
@@ -221,6 +222,7 @@ def test_a_second_claimant_ends_the_job(attend, meeting, rank, started):
         else:
             start_and_wait(job, 1)
         other.start(rank)
+        other.await_refusal(rank)
         both = job.ranks[rank], other.ranks[rank]
         assert_both_named(other.outcome(rank), rank, *both)
         for each in (0, 1):
@@ -251,6 +253,7 @@ def test_a_running_job_soon_gives_its_port_to_the_next(attend):
 
 
 @pytest.mark.parametrize("claimed", [False, True])
+@until_in_time
 def test_one_poll_after_the_window_frees_the_port_and_hears_earlier_claims(attend, claimed):
     with Job(2, attend, 1, "compute") as job, Job(2, attend, **job.env) as other:
         job.start_all()
@@ -263,6 +266,7 @@ def test_one_poll_after_the_window_frees_the_port_and_hears_earlier_claims(atten
         assert root.stdout.readline()
         assert not is_listening(job.port)
         if claimed:
+            other.await_refusal(1, lambda: job.release(0))
             wait_for(lambda: job.release(0) or " sum " not in root.stdout.readline(), "the end")
             assert "rank 1 arrived twice" in other.outcome(1).text
 

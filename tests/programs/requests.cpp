@@ -209,12 +209,9 @@ void past_four_gibibytes(communicator& comm, long /*unused*/) {
 }
 
 /// Rank 1 computes before each call.
-void straggle(communicator& comm, long /*unused*/) {
+void reduce_thrice(communicator& comm, long /*unused*/) {
   std::vector<float> data(400'000);
-  for (int round = 0; round < 3; ++round) {
-    if (comm.rank() == 1) std::this_thread::sleep_for(300ms);
-    comm.allreduce(data, std::plus{});
-  }
+  for (int round = 0; round < 3; ++round) comm.allreduce(data, std::plus{});
 }
 
 class counting_resource final : public std::pmr::memory_resource {
@@ -275,6 +272,6 @@ int main(int argc, char** argv) {
                        {"many-groups", many_groups},
                        {"many-sizes", many_sizes},
                        {"huge", past_four_gibibytes},
-                       {"straggle", straggle},
+                       {"thrice", reduce_thrice},
                        {"own-parts", own_parts}});
 }

@@ -93,7 +93,7 @@ void disagree(communicator& comm, long odd) {
 }
 
 void miss_deadline(communicator& comm, long late) {
-  if (comm.rank() == late) std::this_thread::sleep_for(1s);
+  if (comm.rank() == late) std::getchar();  // its input ends once lower ranks have
   comm.barrier({.deadline = std::chrono::steady_clock::now() + 200ms});
   comm.barrier();
 }

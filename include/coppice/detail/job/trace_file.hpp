@@ -23,8 +23,8 @@ namespace coppice::detail {
 class trace_text {
  public:
   /// `zero` is when the trace begins, on this rank's clock.
-  trace_text(const engine_context& context, instant zero)
-      : context_(context), zero_(zero), pid_(context.launch_rank(context.rank)) {}
+  trace_text(const engine_context& context, instant zero, instant end)
+      : context_(context), zero_(zero), end_(end), pid_(context.launch_rank(context.rank)) {}
 
   /// Events, each after a comma.
   std::string of(const trace_record& record, const std::vector<link_reading>& links) && {
@@ -36,7 +36,7 @@ class trace_text {
         {R"("s":"p","args":{)", shares(record.spent), R"(,"events omitted":)", record.omitted});
     for (const auto& [peer, bytes] : record.sent)
       totals += concat({",", quoted(bytes_to(peer)), ":", bytes});
-    add_event("i", "totals", concat({at(clock::now()), totals, "}"}));
+    add_event("i", "totals", concat({at(end_), totals, "}"}));
     for (const link_reading& link : links) add_link(link);
     for (const trace_record::call_span& call : record.calls) {
       const call_record& what = call.entry.record;
@@ -97,7 +97,7 @@ class trace_text {
     const std::string detour =
         link.detour < 0 ? "" : concat({R"(,"detour":)", context_.launch_rank(link.detour)});
     add_event("i", "link to " + rank_and_place(link.peer),
-              concat({at(clock::now()), R"("s":"p","cat":"link","args":{"peer":)",
+              concat({at(end_), R"("s":"p","cat":"link","args":{"peer":)",
                       context_.launch_rank(link.peer),
                       ",\"rate (Mbit/s)\":", thousandths(link.delivered.bits_per_second / 1000),
                       ",\"round trip (us)\":", microseconds(link.round_trip), ",\"loss (%)\":",
@@ -121,6 +121,7 @@ class trace_text {
 
   const engine_context& context_;
   instant zero_;
+  instant end_;
   int pid_;
   std::string out_;
 };
@@ -161,8 +162,8 @@ class trace_file {
 /// clock a few times, and believes the quickest answer.
 class trace_courier {
  public:
-  trace_courier(std::shared_ptr<backend> pair, instant deadline)
-      : pair_(std::move(pair)), how_{.deadline = deadline} {}
+  trace_courier(const driver& job, std::shared_ptr<backend> pair, instant deadline)
+      : job_(job), pair_(std::move(pair)), how_{.deadline = deadline} {}
 
   /// So that the other rank, if it is merely late, sends nothing that would count as stray.
   void give_up() { pair_.revoke(); }
@@ -171,11 +172,11 @@ class trace_courier {
     duration quickest = forever;
     instant zero_there{};
     for (int i = 0; i < samples; ++i) {
-      const instant asked = clock::now();
+      const instant asked = job_.now();
       instant there{};
       pair_.send(there, 1, how_);
       pair_.receive(there, 1, how_);
-      const duration trip = clock::now() - asked;
+      const duration trip = job_.now() - asked;
       if (trip < quickest) zero_there = there - (asked + trip / 2 - zero);
       quickest = std::min(quickest, trip);
     }
@@ -192,7 +193,7 @@ class trace_courier {
     instant time{};
     for (int i = 0; i < samples; ++i) {
       pair_.receive(time, 0, how_);
-      pair_.send(clock::now(), 0, how_);
+      pair_.send(job_.now(), 0, how_);
     }
     pair_.receive(time, 0, how_);
     return time;
@@ -206,6 +207,7 @@ class trace_courier {
  private:
   static constexpr int samples = 4;
 
+  const driver& job_;  // which has the clock
   communicator pair_;
   options how_;
 };
@@ -215,20 +217,21 @@ class trace_courier {
 template <class PairWith>
 void gather_trace(const job& whole, PairWith pair_with) {
   const engine_context& context = whole.runner->core().context();
-  const instant deadline = clock::now() + std::min(context.settings.timeout, default_timeout) / 2;
+  const instant deadline =
+      whole.runner->now() + std::min(context.settings.timeout, default_timeout) / 2;
   const std::vector<link_reading> links = [&] {  // before the trace itself goes over them
     const driver::inspection held(whole.runner->mutex());
     return whole.runner->pipes().links();
   }();
   const auto events = [&](instant zero) {
-    return trace_text(context, zero).of(whole.recorder->record(), links);
+    return trace_text(context, zero, whole.runner->now()).of(whole.recorder->record(), links);
   };
   const auto with = [&](int rank, auto work) {
     std::error_code code;
     without_throwing(code, [&] {
       if (!context.net.reaches(0, rank) || !context.net.reaches(rank, 0))
         fail(errc::invalid_network, {});
-      trace_courier courier(pair_with(rank), deadline);
+      trace_courier courier(*whole.runner, pair_with(rank), deadline);
       try {
         work(courier);
       } catch (...) {
