@@ -43,8 +43,15 @@ class cargo::view final : public coppice::chunk_keeper {
     return withdrawn.has_value();
   }
 
-  bool write(chunk_id chunk, std::uint64_t parts, std::span<const std::byte> from) override {
-    return whole_->write(chunk, parts, from);
+  bool write(chunk_id chunk, std::uint64_t /*parts*/, std::span<const std::byte> from) override {
+    whole_->write(chunk, from);
+    return true;
+  }
+
+  bool keep(chunk_id chunk, std::uint64_t parts, std::span<const std::byte> from,
+            const std::shared_ptr<const void>& owner) override {
+    return whole_->is_parcel(chunk) ? whole_->keep_parcel(parcel_of(chunk), parts, from, owner)
+                                    : write(chunk, parts, from);
   }
 
   bool check(chunk_id chunk) override { return !whole_->is_parcel(chunk) || whole_->vouches(); }

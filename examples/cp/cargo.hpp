@@ -50,8 +50,14 @@ class cargo : public std::enable_shared_from_this<cargo> {
   virtual std::optional<std::uint64_t> read_parcel(std::size_t parcel, std::uint64_t parts,
                                                    std::span<std::byte> into) = 0;
   virtual std::uint64_t parts_wanted(chunk_id /*chunk*/) { return 0; }
-  virtual bool write(chunk_id /*chunk*/, std::uint64_t /*parts*/,
-                     std::span<const std::byte> /*from*/) {
+
+  /// A chunk of the listing, or a page.
+  virtual void write(chunk_id /*chunk*/, std::span<const std::byte> /*from*/) {}
+
+  /// Returns false if it is wrong. Its bytes last as long as their `owner`.
+  virtual bool keep_parcel(std::size_t /*parcel*/, std::uint64_t /*parts*/,
+                           std::span<const std::byte> /*from*/,
+                           const std::shared_ptr<const void>& /*owner*/) {
     return true;
   }
 

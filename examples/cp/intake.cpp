@@ -168,7 +168,7 @@ std::span<const std::byte> intake::bytes_in(const arrival& came, std::size_t par
   std::span<const std::byte> found;
   plan_->for_parts(parcel, came.parts, [&](const block_address& at, auto bit, auto offset) {
     if (at.number != number || (came.withdrawn & bit) != 0) return;
-    found = std::span(came.bytes).subspan(offset, plan_->bytes_in(at));
+    found = came.bytes.subspan(offset, plan_->bytes_in(at));
   });
   return found;
 }
@@ -245,20 +245,18 @@ std::uint64_t intake::parts_wanted(chunk_id chunk) {
   return is_parcel(chunk) ? orders_[chunk - plan_->chunk_of_parcel(0)].parts : 0;
 }
 
-bool intake::write(chunk_id chunk, std::uint64_t parts, std::span<const std::byte> from) {
-  if (is_parcel(chunk)) return write_parcel(chunk - plan_->chunk_of_parcel(0), parts, from);
+void intake::write(chunk_id chunk, std::span<const std::byte> from) {
   const lock held(mutex_);
-  if (here_[chunk]) return true;
+  if (here_[chunk]) return;
   std::ranges::copy(from, bytes_of(chunk).begin());
   here_[chunk] = true;
   note(change::verb::held, chunk);
   is_listing(chunk) ? void(--listing_lacks_) : slide_window();
   note_arrival();
-  return true;
 }
 
-bool intake::write_parcel(std::size_t parcel, std::uint64_t parts,
-                          std::span<const std::byte> from) {
+bool intake::keep_parcel(std::size_t parcel, std::uint64_t parts, std::span<const std::byte> from,
+                         const std::shared_ptr<const void>& owner) {
   std::uint64_t withdrawn = 0;
   std::memcpy(&withdrawn, from.data(), word_size);
   from = from.subspan(word_size);
@@ -270,8 +268,7 @@ bool intake::write_parcel(std::size_t parcel, std::uint64_t parts,
         is_right && head_.hash()(from.subspan(offset, plan_->bytes_in(at))) == hashes_[at.number];
   });
   if (!is_right) return false;
-  auto came =
-      std::make_shared<const arrival>(arrival{parts, withdrawn, {from.begin(), from.end()}});
+  auto came = std::make_shared<const arrival>(arrival{parts, withdrawn, from, owner});
   const lock held(mutex_);
   if (!window_.contains(parcel) || parts != orders_[parcel].parts) return true;
   if (!arrivals_.emplace(parcel, std::move(came)).second) return true;

@@ -82,7 +82,8 @@ class intake final : public cargo {
   struct arrival {
     std::uint64_t parts = 0;
     std::uint64_t withdrawn = 0;
-    std::vector<std::byte> bytes{};
+    std::span<const std::byte> bytes{};
+    std::shared_ptr<const void> owner{};
   };
 
   struct order {
@@ -93,12 +94,13 @@ class intake final : public cargo {
   std::optional<std::uint64_t> read_parcel(std::size_t parcel, std::uint64_t parts,
                                            std::span<std::byte> into) override;
   std::uint64_t parts_wanted(chunk_id chunk) override;
-  bool write(chunk_id chunk, std::uint64_t parts, std::span<const std::byte> from) override;
+  void write(chunk_id chunk, std::span<const std::byte> from) override;
+  bool keep_parcel(std::size_t parcel, std::uint64_t parts, std::span<const std::byte> from,
+                   const std::shared_ptr<const void>& owner) override;
   bool vouches() const override { return relays_; }
 
   template <class Ready>
   void await(lock& held, Ready ready);
-  bool write_parcel(std::size_t parcel, std::uint64_t parts, std::span<const std::byte> from);
   std::span<const std::byte> bytes_in(const arrival& came, std::size_t parcel,
                                       std::uint64_t number) const;
 

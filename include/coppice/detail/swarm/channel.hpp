@@ -62,7 +62,7 @@ inline request start_fixed_receive(communicator& pair, std::span<std::byte> room
 }
 
 /// A send or a receive, with its buffer.
-class transfer {
+class transfer : public std::enable_shared_from_this<transfer> {
  public:
   enum class state : std::uint8_t { running, done, failed };
 

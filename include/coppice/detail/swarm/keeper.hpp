@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -63,6 +64,13 @@ class chunk_keeper {
 
   /// Returns false if the bytes are wrong. The next `update` says whether the chunk is now held.
   virtual bool write(std::uint32_t chunk, std::uint64_t parts, std::span<const std::byte> from) = 0;
+
+  /// It is called instead of `write`. A keeper that would copy the bytes may hold on to their
+  /// `owner`.
+  virtual bool keep(std::uint32_t chunk, std::uint64_t parts, std::span<const std::byte> from,
+                    const std::shared_ptr<const void>& /*owner*/) {
+    return write(chunk, parts, from);
+  }
 
   /// Another rank found it wrong. If it returns false, the chunk is dropped.
   virtual bool check(std::uint32_t chunk) = 0;

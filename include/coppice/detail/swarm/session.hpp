@@ -344,7 +344,7 @@ class session {
     const chunk_id chunk = came.chunk;
     from.received += came.bytes().size();
     if (is_fetching() && !picker_.mine().contains(chunk)) {
-      if (!keeper_->write(chunk, came.parts, came.bytes())) {
+      if (!keeper_->keep(chunk, came.parts, came.bytes(), came.shared_from_this())) {
         picker_.drop(from.rank, chunk);
         if (++from.wrong[chunk] < most_tries) from.notes.push_back({verb::reject, chunk});
       }
