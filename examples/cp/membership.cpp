@@ -23,14 +23,8 @@ membership::circle::circle(coppice::communicator group, std::vector<int> members
   grown_ = std::async(std::launch::async, [this, bell = std::move(bell)] {
     std::optional<coppice::communicator> grown;
     try {
-      while (!broken_ && !grown) {
-        coppice::communicator next = group_.grow({.quorum = coppice::quorum::none});
-        if (next.size() > group_.size()) {
-          grown = std::move(next);
-        } else if (group_.rank() == 0) {
-          pause_.await(500ms);
-        }
-      }
+      coppice::communicator next = group_.grow({.quorum = coppice::quorum::none});
+      if (next.size() > group_.size()) grown = std::move(next);
     } catch (const coppice::error&) {
       grown.reset();  // the leader makes another circle
     }
@@ -40,9 +34,7 @@ membership::circle::circle(coppice::communicator group, std::vector<int> members
 }
 
 void membership::circle::break_up() {
-  if (broken_.exchange(true)) return;
-  group_.revoke();
-  pause_.ring();
+  if (!std::exchange(broken_, true)) group_.revoke();
 }
 
 bool membership::circle::is_over() const { return is_ready(grown_); }
@@ -227,9 +219,10 @@ void membership::lead() {
   // A publisher that is here would be left alone if the scout found another job.
   if (scout_.is_due() && receivers() == ranks().size()) {
     for (circle& each : circles_) each.break_up();
-    if (circles_.empty()) scout_.set_out(join_);
+    if (circles_.empty() && (!looking_.valid() || is_ready(looking_))) scout_.set_out(join_);
     return;
   }
+  if (circles_.empty() && (now() < next_circle_ || !has_joiners())) return;
   std::vector<int> fit;
   for (const auto& [rank, place] : now_->places) {
     const instant heard = std::max({now_->heard[place], now_->began, woke_});
@@ -238,14 +231,28 @@ void membership::lead() {
   for (circle& each : circles_) {
     if (each.members() != fit) each.break_up();
   }
-  if (!circles_.empty() || now() < next_circle_) return;
-  next_circle_ = now() + 500ms;
+  if (!circles_.empty()) return;
   // Leaders follow each other, and their keys must differ.
   const std::uint32_t key = static_cast<std::uint32_t>(now_->comm.rank()) << 20U | ++circles_made_;
   circles_.emplace_back(now_->comm.group(fit, key), fit, bell_);
   for (const int place : std::span(fit).subspan(1)) {
     now_->mail.send(place, {topic::circle, 0, key, packed(fit)});
   }
+}
+
+/// It only begins to look, or says what the last look has found.
+bool membership::has_joiners() {
+  if (!looking_.valid()) {
+    looking_ = std::async(std::launch::async, [alone = now_->comm.group({now_->comm.rank()}),
+                                               bell = bell_]() mutable {
+      const bool found = coppice::communicator(std::move(alone)).has_joiners();
+      if (found) bell->ring();
+      return found;
+    });
+  }
+  if (!is_ready(looking_)) return false;
+  next_circle_ = now() + 250ms;
+  return looking_.get();
 }
 
 /// The others have given this rank up, or it is on the smaller side of a cut.

@@ -1,5 +1,6 @@
-// Who is in the job. The ranks that keep up call grow() twice a second, and go on in the new job if
-// that lets anyone in. One that was frozen is left out, so that it blocks nobody, and joins again.
+// Who is in the job. When its leader finds a process waiting, the ranks that keep up call grow(),
+// and go on in the new job. One that was frozen is left out, so that it blocks nobody, and joins
+// again.
 #pragma once
 
 #include <coppice/communicator.hpp>
@@ -77,7 +78,7 @@ class membership {
     instant ended{};
   };
 
-  /// Grows on a thread of its own, until that lets someone in or fails.
+  /// Grows once, on a thread of its own.
   class circle {
    public:
     circle(coppice::communicator group, std::vector<int> members, std::shared_ptr<doorbell> bell);
@@ -94,8 +95,7 @@ class membership {
    private:
     coppice::communicator group_;
     std::vector<int> members_;
-    doorbell pause_;
-    std::atomic<bool> broken_ = false;
+    bool broken_ = false;
     std::future<std::optional<coppice::communicator>> grown_;
   };
 
@@ -104,6 +104,7 @@ class membership {
   std::size_t receivers() const;
   void tend_circles();
   void lead();
+  bool has_joiners();
   bool was_left_behind() const;
   void join_again();
   void tend_joining(std::vector<letter>& letters);
@@ -121,6 +122,7 @@ class membership {
   std::list<std::unique_ptr<era>> former_;
   std::list<circle> circles_;
   std::future<coppice::communicator> joining_;
+  std::future<bool> looking_;  // for joiners, one of which may stall
   scout scout_;
   std::uint32_t circles_made_ = 0;
   instant next_circle_;

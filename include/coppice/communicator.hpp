@@ -336,6 +336,10 @@ class communicator {
     return grown;
   }
 
+  /// Whether a process is waiting to join. It is not collective, and only rank 0 knows: at any
+  /// other it is false. So a job need not call `grow` until there is somebody to let in.
+  bool has_joiners() { return running().has_joiners(); }
+
   /// Runs `step` so that it counts at all survivors or at none. If a rank is lost before it counts,
   /// the buffers `kept` get their old contents back, this becomes the communicator of the
   /// survivors, and the step runs again. Any other failure restores them too, and throws at all.

@@ -11,6 +11,7 @@
 #include <future>
 #include <latch>
 #include <string>
+#include <thread>
 #include <vector>
 
 namespace grow_test {
@@ -84,6 +85,21 @@ TEST_CASE("with nobody waiting, grow gives the same members, and either communic
     second.close();
     CHECK_THROWS_WITH(static_cast<void>(second.grow()), "grow: the communicator is closed");
   });
+}
+
+TEST_CASE("rank 0 alone finds out that a joiner waits, without the others") {
+  run(
+      2, {},
+      [](communicator& comm) {
+        if (comm.rank() == 0) {
+          while (!comm.has_joiners()) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+        }
+        comm.barrier();
+        CHECK(comm.has_joiners() == (comm.rank() == 0));
+        communicator grown = grown_to(comm, 3);
+        CHECK(!grown.has_joiners());
+      },
+      {""}, [](communicator& comm) { CHECK(comm.rank() == 2); });
 }
 
 TEST_CASE("joiners come last, and the old communicator and its requests go on") {

@@ -123,6 +123,7 @@ class backend {
 
   /// If nobody has joined, it returns itself, and sets the `handle` of one more communicator.
   virtual std::shared_ptr<backend> grow(const recovery_options& how, std::uint64_t& handle) = 0;
+  virtual bool has_joiners() = 0;
 
   /// Until the step is concluded, a failure also ends the groups that this thread makes calls in.
   virtual void begin_step() = 0;

@@ -109,6 +109,14 @@ class job_group final : public group_calls {
     return shared_from_this();
   }
 
+  bool has_joiners() override {
+    driver::access held(*driver_);
+    check_open("has_joiners");
+    const std::shared_ptr<entrance> way_in = job_->way_in;
+    held.unlock();
+    return rank() == 0 && way_in != nullptr && way_in->has_callers(*this);
+  }
+
   std::shared_ptr<backend> conclude_step(const std::exception_ptr& thrown,
                                          const recovery_options& how) override {
     {
