@@ -28,6 +28,12 @@ picker_settings settings_at(int me, chunk_id chunks, const std::vector<int>& sit
   return made;
 }
 
+std::vector<decision> requests_of(picker& choice) {
+  std::vector<decision> all = choice.decide();
+  std::erase_if(all, [](const decision& each) { return each.what != decision::verb::request; });
+  return all;
+}
+
 /// A picker for each rank. The ranks of two sites share one link each way, which serves in order.
 class swarm_model {
  public:
@@ -47,6 +53,8 @@ class swarm_model {
   }
 
   duration news_delay{0};  // between sites, where news waits behind chunks
+
+  duration loss_delay{0};  // between sites, for chunks that wait for a lost packet
 
   struct member {
     duration freezes = coppice::forever;
@@ -140,8 +148,9 @@ class swarm_model {
     if (now_ >= ranks_[from].freezes) return;
     duration& link = links_free_at_[{site_of_[from], site_of_[to]}];
     link = std::max(link, now_) + duration(1s) / rates_[site_of_[from]][site_of_[to]];
-    if (site_of_[from] != site_of_[to]) ++entered_[site_of_[to]];
-    events_.emplace(link + latency(from, to), [=, this] {
+    const bool is_far = site_of_[from] != site_of_[to];
+    if (is_far) ++entered_[site_of_[to]];
+    events_.emplace(link + latency(from, to) + (is_far ? loss_delay : 0s), [=, this] {
       duration& disk = ranks_[to].free_at;
       disk = std::max(disk, now_) + ranks_[to].each_write;
       events_.emplace(disk, [=, this] { store(from, to, chunk); });
@@ -176,6 +185,13 @@ TEST_CASE("picker: sources add up, each by its rate") {
   CHECK(job.entered(3) == 1000);
 }
 
+TEST_CASE("picker: a route fills though lost packets make each answer take six round trips") {
+  swarm_model job(2000, {0, 1}, {{local, 100}, {100, local}});
+  job.loss_delay = 200ms;
+  job.give(0, 0, 2000);
+  CHECK(job.run({1}) < 1.15 * 2000 / 100);
+}
+
 TEST_CASE("picker: sites relay for each other, so that a broadcast nears the bound") {
   // The source's links are the least cut, at 300 a second. Its link to site 3 alone would take 50
   // s.
@@ -185,7 +201,7 @@ TEST_CASE("picker: sites relay for each other, so that a broadcast nears the bou
                    {200, 200, local, 200},
                    {200, 200, 200, local}});
   job.give(0, 0, 1000);
-  CHECK(job.run({1, 2, 3, 4, 5, 6}) < 1.4 * 1000 / 300);
+  CHECK(job.run({1, 2, 3, 4, 5, 6}) < 1.25 * 1000 / 300);
   for (const int site : {1, 2, 3}) CHECK(job.entered(site) == 1000);
 }
 
@@ -243,14 +259,14 @@ TEST_CASE("picker: what is asked of a source is bounded, however much it deliver
   settings.most_requests = 20;
   picker choice(settings);
   for (chunk_id chunk = 0; chunk < settings.chunks; ++chunk) choice.gain(0, chunk);
-  std::vector<decision> asked = choice.decide();
+  std::vector<decision> asked = requests_of(choice);
   CHECK(asked.size() == 1);
   for (int round = 0; round < 10; ++round) {
     for (const decision& each : asked) {
       choice.gain(1, each.chunk);
       choice.deliver(0);
     }
-    asked = choice.decide();
+    asked = requests_of(choice);
   }
   CHECK(asked.size() == 20);
 }
@@ -286,7 +302,7 @@ TEST_CASE("picker: a claim that comes after its rank has failed keeps nobody fro
   choice.gain(0, 0);
   choice.retire(2);
   choice.claim(2, 0);
-  CHECK(choice.decide().size() == 1);
+  CHECK(requests_of(choice).size() == 1);
 }
 
 TEST_CASE("picker: what a rank needs to introduce itself does not wait for its neighbours") {

@@ -380,7 +380,7 @@ class picker {
     route& way = routes_[site];
     if (way.window.fullness(way.load, now_) > 1) return false;
     for (int rank = least_busy(site); rank >= 0; rank = least_busy(site)) {
-      const std::optional<chunk_id> chunk = how_.on_demand ? next_at(rank) : rarest_at(rank);
+      const std::optional<chunk_id> chunk = next_at(rank);
       if (!chunk) continue;
       ++way.load;
       take_on(rank, *chunk);
@@ -417,7 +417,7 @@ class picker {
     return copies_of(chunk, near) <= 1 && !book_for(near).is_named(chunk);
   }
 
-  /// On demand. Twice as many chunks are reserved as are under way, so each waits for twice as
+  /// Twice as many chunks are reserved as are under way, so each waits for twice as
   /// long as a request takes, in which its rivals are heard.
   std::optional<chunk_id> next_at(int rank) {
     const bool near = is_near(rank);
@@ -436,13 +436,15 @@ class picker {
     return reserved ? reserved : best;
   }
 
-  /// The least goes first. On demand, that is an only copy, or else one of the first few: ranks
-  /// that choose at the same moment should not all choose the same.
+  /// The least goes first. That is a fresh chunk, or else the rarest, or on demand one of the first
+  /// few: ranks that choose at the same moment should not all choose the same.
   std::pair<std::uint64_t, std::uint64_t> score_of(chunk_id chunk, bool near) {
     constexpr std::uint64_t scatter = 32;
     const std::uint64_t away = !near && !duties_.is_home_of(chunk) ? 1 : 0;
-    if (!how_.on_demand)
-      return {2 * std::uint64_t{copies_of(chunk, near)} + away, mix(random_, chunk)};
+    if (!how_.on_demand) {
+      const std::uint64_t copies = is_fresh(chunk, near) ? 0 : copies_of(chunk, near);
+      return {2 * copies + away, mix(random_, chunk)};
+    }
     if (is_fresh(chunk, near)) return {0, chunk + mix(how_.me, chunk) % (4 * scatter)};
     return {1, chunk + away * scatter + mix(how_.me, chunk) % scatter};
   }

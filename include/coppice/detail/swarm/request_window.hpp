@@ -2,19 +2,25 @@
 
 #include <coppice/units.hpp>
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 
 namespace coppice::detail::swarm {
 
-/// How many requests may be under way: a few more than were answered in the last three round trips
-/// and a tenth of a second. So it doubles with each round trip until the route is full, and what
-/// is asked of a slow source takes no longer than what is asked of a fast one.
+/// How many requests may be under way: a few more than were answered in the last five round trips
+/// and a tenth of a second. So it doubles with each answer's time until the route is full, and what
+/// is asked of a slow source takes no longer than what is asked of a fast one. It would stay small
+/// if an answer took longer than that, and each lost packet on the way adds a round trip or two.
 class request_window {
  public:
+  /// A long route takes long to double, so it begins with more.
   request_window(int least, duration round_trip)
-      : least_(least), memory_(seconds(3 * round_trip + std::chrono::milliseconds(100))) {}
+      : least_(least + static_cast<int>(
+                           std::min<std::int64_t>(round_trip / std::chrono::milliseconds(50), 4))),
+        memory_(seconds(5 * round_trip + std::chrono::milliseconds(100))) {}
 
   void note_delivery(duration now) {
     recent_ = recent_at(now) + 1;

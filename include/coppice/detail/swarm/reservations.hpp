@@ -10,9 +10,9 @@
 
 namespace coppice::detail::swarm {
 
-/// Who is to fetch each chunk of which there is one copy. Ranks that fetch in order all want the
-/// same few, and a source that sends one twice is slower by as much. So a rank names such a chunk
-/// some time before it asks for it, and of two that name the same one, one gives way meanwhile.
+/// Who is to fetch each chunk of which there is one copy. Ranks often choose the same one, and a
+/// source that sends it twice is slower by as much. So a rank names such a chunk some time before
+/// it asks for it, and of two that name the same one, one gives way meanwhile.
 class reservations {
  public:
   reservations(chunk_id chunks, int me) : named_(chunks), me_(me) {}
