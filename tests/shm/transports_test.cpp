@@ -103,8 +103,10 @@ TEST_CASE("each way of copying payload is right at every length and alignment") 
   std::vector<std::byte> from(3000);
   for (std::size_t at = 0; at < from.size(); ++at) from[at] = static_cast<std::byte>(1 + at % 251);
   int wrong = 0;
-  for (auto* const copy : {copy_kernels::baseline, copy_kernels::best(), detail::copy_payload}) {
-    for (std::size_t size = 2040; size < 2300; ++size) {
+  for (auto* const copy : {copy_kernels::baseline, copy_kernels::best(), detail::copy_payload,
+                           detail::copy_past_cache}) {
+    const bool takes_any = copy == detail::copy_payload || copy == detail::copy_past_cache;
+    for (std::size_t size = takes_any ? 0 : 2040; size < 2300; ++size) {
       const std::size_t skip = size * 7 % 130;
       std::vector<std::byte> to(from.size());
       std::vector<std::byte> expected(from.size());

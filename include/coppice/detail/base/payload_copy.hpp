@@ -4,9 +4,14 @@
 
 #include <coppice/detail/base/instruction_sets.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 namespace coppice::detail {
 
@@ -23,15 +28,13 @@ struct vector_copy {
   }
 
  private:
-  template <std::size_t Width>
+  template <std::size_t Width, std::size_t At = 0>
   [[gnu::always_inline]] static void copy_block(std::byte* to, const std::byte* from) {
     using lanes [[gnu::vector_size(Width)]] = std::uint64_t;
-#pragma GCC unroll 8
-    for (std::size_t at = 0; at < block; at += Width) {
-      lanes held;
-      std::memcpy(&held, from + at, Width);
-      std::memcpy(to + at, &held, Width);
-    }
+    lanes held;
+    std::memcpy(&held, from + At, Width);
+    std::memcpy(to + At, &held, Width);
+    if constexpr (At + Width < block) copy_block<Width, At + Width>(to, from);
   }
 };
 
@@ -39,11 +42,33 @@ using copy_kernels = for_each_width<vector_copy, void(std::byte*, const std::byt
 
 /// The two must not overlap.
 inline void copy_payload(std::byte* to, const std::byte* from, std::size_t bytes) {
-  if (bytes < 2048) {
+  constexpr std::size_t word = 8;
+  if (bytes <= 6 * word && bytes % word == 0) {
+    // A header has only just been written, and a wider load would wait for all earlier stores.
+    for (std::size_t at = 0; at < bytes; at += word) std::memcpy(to + at, from + at, word);
+  } else if (bytes < 2048) {
     std::memcpy(to, from, bytes);
   } else {
     copy_kernels::best()(to, from, bytes);
   }
+}
+
+/// The same, for bytes that would leave the cache before they are read. It spares the processor
+/// fetching what it is about to overwrite.
+inline void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
+#ifdef __SSE2__
+  constexpr std::size_t line = 64;
+  std::size_t at = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % line);
+  std::memcpy(to, from, at);
+  for (const std::size_t end = bytes - (bytes - at) % line; at < end; at += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+  }
+  _mm_sfence();
+  std::memcpy(to + at, from + at, bytes - at);
+#else
+  copy_payload(to, from, bytes);
+#endif
 }
 
 }  // namespace coppice::detail
