@@ -259,6 +259,11 @@ class group_calls : public backend,
 
   void run(std::span<const invocation> calls, const options& how, kept_plan* kept) {
     if (calls.empty() || (calls.size() == 1 && run_on_short_path(calls.front(), how))) return;
+    run_in_engine(calls, how, kept);
+  }
+
+  [[gnu::noinline]] void run_in_engine(std::span<const invocation> calls, const options& how,
+                                       kept_plan* kept) {
     ticket call{name_of(calls.front())};
     submission made = submit(call, calls, how, kept, true);
     await(call);
@@ -277,7 +282,7 @@ class group_calls : public backend,
   }
 
   /// Returns whether the call took it, and is complete.
-  bool run_on_short_path(const invocation& made, const options& how) {
+  [[gnu::flatten]] bool run_on_short_path(const invocation& made, const options& how) {
     using outcome = short_path::outcome;
     const driver::access held(*driver_);
     if (!begin_short_path(made, how)) return false;
@@ -285,13 +290,20 @@ class group_calls : public backend,
     try {
       so_far = core().shortcuts().go_on(driver_->last_poll(), true);
     } catch (...) {
-      core().abandon(group_);
-      static_cast<void>(settle({}));
+      abandon_short_path();
       throw;
     }
-    if (so_far == outcome::done) return true;
+    return so_far == outcome::done || leave_short_path(made, how, so_far == outcome::done_but_due);
+  }
+
+  [[gnu::noinline]] void abandon_short_path() {
+    core().abandon(group_);
+    static_cast<void>(settle({}));
+  }
+
+  [[gnu::noinline]] bool leave_short_path(const invocation& made, const options& how,
+                                          bool is_complete) {
     ticket call{name_of(made)};
-    const bool is_complete = so_far == outcome::done_but_due;
     if (!is_complete && may_end_unmatched(made, how, true))
       return false;  // it has done nothing yet
     driver_->take_over(call, group_, deadline_of(how), is_complete);

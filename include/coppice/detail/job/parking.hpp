@@ -28,12 +28,16 @@ class parking final : job_lock::chore {
   }
 
   /// For one who is about to wait for a request with no limit, and does not have the lock.
-  void resume(const ticket& call) {
+  /// Returns whether it is then `done`.
+  template <class Done>
+  bool resume(const ticket& call, Done done) {
     job_.mutex().lock_as_it_is();
     const std::scoped_lock held(std::adopt_lock, lock_);
-    if (call_ != &call) return;
-    lock_.leave(nullptr);
-    follow_short_path(true);
+    if (call_ == &call) {
+      lock_.leave(nullptr);
+      follow_short_path(true);
+    }
+    return done();
   }
 
  private:

@@ -34,8 +34,9 @@ class started_call final : public running_call, public ticket {
   }
 
   bool wait_until(instant limit) override {
-    if (limit == instant::max()) parking_.resume(*this);
-    return await([this, me = std::this_thread::get_id()] { return is_over(me); }, limit);
+    const auto is_done = [this, me = std::this_thread::get_id()] { return is_over(me); };
+    if (limit != instant::max()) return await(is_done, limit);
+    return parking_.resume(*this, is_done) || wait_for(is_done, limit);
   }
 
   /// A thread can sleep for one job only, so requests of several take turns.
@@ -102,6 +103,11 @@ class started_call final : public running_call, public ticket {
   template <class Done>
   bool await(Done done, instant limit) {
     if (const driver::inspection held(job_->mutex()); done()) return true;
+    return wait_for(done, limit);
+  }
+
+  template <class Done>
+  bool wait_for(Done done, instant limit) {
     const driver::access held(*job_);
     if (limit != instant::max() && limit <= job_->now()) {
       job_->poll_in_turn();
