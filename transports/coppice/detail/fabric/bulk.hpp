@@ -43,7 +43,9 @@ class bulk_transfer {
   std::size_t part_size_for(std::size_t size) const {
     const auto share = [&](std::size_t ways) { return (size + ways - 1) / ways; };
     constexpr std::size_t shortest = 128U << 10U;
-    constexpr std::size_t usual = 512U << 10U;
+    // Where software moves the bytes, each part has a handshake that nothing overlaps.
+    const bool in_software = rails_.front()->limits().longest_piece == fabric::short_piece;
+    const std::size_t usual = in_software ? 1U << 20U : 512U << 10U;
     return std::max(share(most_parts), std::clamp(share(rails_.size()), shortest, usual));
   }
 

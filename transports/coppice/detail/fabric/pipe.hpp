@@ -1,6 +1,7 @@
 // An ordered pipe of bytes to one peer, made of tagged messages. See docs/internals/protocol.md.
 #pragma once
 
+#include <coppice/detail/base/payload_copy.hpp>
 #include <coppice/detail/fabric/bulk.hpp>
 #include <coppice/detail/fabric/fabric.hpp>
 #include <coppice/runtime/transport.hpp>
@@ -245,7 +246,7 @@ class fabric_pipe {
       }
       const std::size_t count = std::min(rest.size(), limits_.eager_size - eager.size);
       if (count == 0) break;
-      std::memcpy(eager.data + eager.size, rest.data(), count);
+      copy_payload(eager.data + eager.size, rest.data(), count);
       eager.size += count;
       declined_ -= std::min(declined_, count);
       consume(count);
