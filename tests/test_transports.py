@@ -1,5 +1,6 @@
 """Real jobs on each transport, the choice between them, and the short path."""
 
+import os
 import re
 from pathlib import Path
 
@@ -116,6 +117,24 @@ def test_two_users_who_are_each_root_in_a_container_use_tcp(carriers):
         pytest.skip("other users' namespaces cannot be made here")
     outcomes = run_job(2, "sh", "-c", script, carriers, COPPICE_KEY="a key for two users")
     assert choices(outcomes[0])[1][0] == choices(outcomes[1])[0][0] == "tcp"
+
+
+@pytest.mark.parametrize(
+    "confined",
+    [
+        pytest.param("", id="lends"),
+        pytest.param("unshare --pid --fork", id="another-pid-namespace"),
+        pytest.param("setpriv --bounding-set=-all", id="may-not-read-its-peers"),
+    ],
+)
+def test_ranks_that_share_a_processor_get_long_messages_right(carriers, programs, confined):
+    core = min(os.sched_getaffinity(0))
+    script = f'[ $RANK != 1 ] || set -- {confined} "$@"; exec taskset -c {core} "$@"'
+    if run_job(1, "sh", "-c", f"{confined} true")[0].code != 0:
+        pytest.skip("a rank cannot be confined like that here")
+    for outcome in run_job(2, "sh", "-c", script, "sh", carriers, "remap"):
+        assert outcome.text == "shm|the ranks share a host\n"
+    assert_right(run_job(3, "sh", "-c", script, "sh", programs / "collectives"))
 
 
 def test_a_site_must_agree_on_its_transport(carriers):

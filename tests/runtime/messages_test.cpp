@@ -1,4 +1,6 @@
 // How messages meet their receives, in simulated time.
+#include <coppice/detail/model/assumed.hpp>
+
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -146,6 +148,27 @@ class random_traffic {
 };
 
 }  // namespace
+
+TEST_CASE("within a host, a long message waits for its receive rather than be copied aside") {
+  struct counter final : detail::traffic_observer {
+    void received(int /*peer*/, std::size_t bytes) override { total += bytes; }
+    std::size_t total = 0;
+  };
+  dice roll(1);
+  simulated_job job(detail::assumed_network({{"h", "m"}, {"h", "m"}}), roll);
+  REQUIRE(job.run([&](communicator& comm) {
+    ints data(100'000, comm.rank() == 0 ? 7 : 0);
+    comm.barrier();
+    if (comm.rank() == 0) return comm.send(data, 1);
+    counter early;
+    backend_of(comm).observe(&early);
+    job.serve(comm, 100ms);
+    backend_of(comm).observe(nullptr);
+    CHECK(early.total < 1000);
+    comm.receive(data, 0);
+    CHECK(data == ints(100'000, 7));
+  }));
+}
 
 TEST_CASE("messages never overtake, whatever their sizes and however they are received") {
   for_each_seed(100, [](dice& roll) {

@@ -1,2 +1,2 @@
-unit_sources += files('routes_test.cpp', 'transports_test.cpp')
+unit_sources += files('lending_test.cpp', 'routes_test.cpp', 'transports_test.cpp')
 tested_programs += executable('carriers', 'carriers.cpp', dependencies: coppice_compiled_dep)

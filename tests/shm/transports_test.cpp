@@ -1,4 +1,5 @@
 // Shared memory against the laws of a transport, and what is special to it.
+#include <coppice/detail/engine/waiting_policy.hpp>
 #include <coppice/detail/shm/transport.hpp>
 #include <coppice/runtime/conformance.hpp>
 
@@ -77,6 +78,17 @@ TEST_CASE("a sleeper on shared memory looks once more, and from then on is rung"
     CHECK(support::is_readable(sleeper.descriptor()));
     ranks.drain(0, 1);
   }
+}
+
+TEST_CASE("a rank spins for longer while it is in a long call, but never for a millisecond") {
+  detail::waiting_policy idling(detail::waiting::spins, 2);
+  detail::instant time;
+  idling.add_load(64U << 20U);
+  CHECK(idling.lingers(time, 500us));
+  CHECK_FALSE(idling.lingers(time, 1ms));
+  idling.remove_load(64U << 20U);
+  CHECK(idling.lingers(time, 50us));
+  CHECK_FALSE(idling.lingers(time, 500us));
 }
 
 TEST_CASE("light traffic keeps to the start of a ring, and leaves all of it free") {

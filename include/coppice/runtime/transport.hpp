@@ -41,6 +41,10 @@ class transport_events {
     return part;
   }
 
+  /// Whether the pieces that are being written may as well wait for the peer to take them from
+  /// where they lie, rather than be copied at once. This may be asked from `write`.
+  virtual bool may_lend(int /*peer*/) { return true; }
+
   /// So many of the peer's bytes have now arrived out of order, and wait in the transport. Saying
   /// so is optional. It keeps a measurement from taking their release for a burst of speed.
   virtual void holding(int /*peer*/, std::size_t /*bytes*/) {}

@@ -50,15 +50,13 @@ class batch {
 
   /// Lays out one frame in an empty batch, which stays empty unless `hold` follows.
   std::span<const const_bytes> lay_out(const frame_header& header, const_bytes payload) {
-    const bool joined = payload.size() <= scrap;
-    std::memcpy(copied_.data(), &header, sizeof header);
-    if (joined) std::memcpy(copied_.data() + sizeof header, payload.data(), payload.size());
-    pieces_[0] = {copied_.data(), sizeof header + (joined ? payload.size() : 0)};
+    lone_header_ = header;
+    pieces_[0] = std::as_bytes(std::span(&lone_header_, 1));
     pieces_[1] = payload;
-    return {pieces_.data(), joined ? 1U : 2U};
+    return {pieces_.data(), 2};
   }
 
-  void hold(std::size_t pieces) { piece_count_ = pieces; }
+  void hold() { piece_count_ = 2; }
 
   /// Lets an unfinished write go on without `op` or its memory. Returns whether it had any of it.
   bool disown(const operation& op) {
@@ -116,6 +114,7 @@ class batch {
   const_bytes& last() { return pieces_[piece_count_ - 1]; }
 
   std::array<std::byte, 4096> copied_{};
+  frame_header lone_header_;
   std::array<const_bytes, transport_set::most_pieces> pieces_{};
   std::array<cargo, 32> cargoes_{};
   std::vector<std::shared_ptr<const std::string>> kept_;

@@ -272,9 +272,22 @@ class engine final : engine_events, control_handler, match_handler {
       link.awaited = &link.other->awaited;
       if (link.other->awaited++ == 0) link.other->watch.awaited_since = context_.now;
     }
+    idling_.add_load(op.load = load_of(op));
     detector_.begin(op);
     op.wake_all();
     if (tracer_ && op.plan != nothing_) tracer_->begin(op);
+  }
+
+  /// What it may copy at a stretch, through memory or a fabric.
+  static std::uint64_t load_of(const operation& op) {
+    std::uint64_t bytes = 0;
+    for (int link = 0; link < std::ssize(op.links); ++link) {
+      const std::uint64_t both_ways = op.links[link].unsent + op.code().links[link].inbound;
+      const peer& other = *op.links[link].other;
+      if (both_ways > initial_allowance && (other.is_near || other.takes_long_pieces()))
+        bytes += std::min<std::uint64_t>(both_ways, 2UL * frame_header::longest);
+    }
+    return bytes;
   }
 
   void connect(operation& op) {
@@ -305,6 +318,7 @@ class engine final : engine_events, control_handler, match_handler {
     operations_.erase(op);
     matcher_.unpost(op);
     detector_.end(op);
+    idling_.remove_load(op.load);
     if (op.plan->site >= 0) steerer_.end(op);
     for (int link = 0; link < std::ssize(op.links); ++link) {
       peer& other = *op.links[link].other;
@@ -473,6 +487,14 @@ class engine final : engine_events, control_handler, match_handler {
     return part;
   }
 
+  /// A peer reduces straight out of a copy. One that shares a processor may be long in coming.
+  bool may_lend(int rank) override {
+    return std::ranges::all_of(peers_.at(rank).out.frames.cargoes(), [&](const batch::cargo& each) {
+      return each.op != nullptr && !each.op->reduces() &&
+             (idling_.has_own_processor() || sender::waits_in_any_case(*each.op, each.task));
+    });
+  }
+
   /// The rest of the room stays lent.
   bool filling(int rank, std::size_t bytes) override {
     receiver_.filled(peers_.at(rank), bytes);
@@ -543,7 +565,7 @@ class engine final : engine_events, control_handler, match_handler {
   loans loans_{context_, pipes_};
   departures departures_{context_, peers_, groups_, receiver_};
   agreement agreement_{context_, peers_, groups_, departures_, detector_};
-  waiting_policy idling_{context_.settings.when_idle};
+  waiting_policy idling_{context_.settings.when_idle, context_.net.size()};
   short_path short_path_{context_, peers_,   groups_, operations_, receiver_,
                          sender_,  matcher_, pipes_,  idling_};
   steerer steerer_{context_, peers_, groups_, pipes_, *this};

@@ -4,6 +4,7 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 namespace coppice::detail {
 
@@ -86,6 +87,17 @@ struct frame_header {
             id.sequence,
             0,
             value};
+  }
+
+  /// Field by field, so that it can stay in registers.
+  static frame_header from(const std::byte* bytes) {
+    frame_header found;
+    const auto read = [&](auto&... fields) {
+      ((std::memcpy(&fields, bytes, sizeof fields), bytes += sizeof fields), ...);
+    };
+    read(found.kind_and_length, found.stream, found.group, found.channel, found.sequence,
+         found.credit, found.value);
+    return found;
   }
 
   /// The highest three bits of a length lie between the kind and the other 24.

@@ -157,6 +157,7 @@ struct operation {
   std::vector<link_state> links;
   task_queue woken;  // tasks whose dependencies have moved
   std::size_t unfinished = 0;
+  std::uint64_t load = 0;  // see waiting_policy
   raw_memory scratch;
   roll_state roll;
   std::exception_ptr thrown;  // by the user's operator
@@ -172,6 +173,7 @@ struct operation {
 
   const program& code() const { return plan->code; }
   const task& task_at(int id) const { return plan->code.tasks[id]; }
+  bool reduces() const { return data.reduction.apply != nullptr; }
 
   void reset(std::shared_ptr<const prepared> next, const operands& buffers) {
     plan = std::move(next);
@@ -279,6 +281,14 @@ struct operation {
     return {writable_base(run) + run.offset, std::min(run.size, most)};
   }
 
+  /// Copies to a task's room. What is too long for the cache, and is not passed on, goes past it.
+  void store(int id, std::byte* to, const_bytes bytes) const {
+    constexpr std::uint64_t beyond_cache = 16U << 20U;
+    const task& work = task_at(id);
+    const bool is_cold = work.length >= beyond_cache && work.wakes.empty();
+    (is_cold ? copy_past_cache : copy_payload)(to, bytes.data(), bytes.size());
+  }
+
   /// Only for a reduction that has folds. The input is only read.
   float_work on_floats() const {
     return {code(),
@@ -303,7 +313,7 @@ struct operation {
         count = right.size();
         data.reduction.apply(data.reduction.state, left.data(), right.data(), out.data(), count);
       } else if (out.data() != left.data()) {
-        copy_payload(out.data(), left.data(), count);
+        store(id, out.data(), left);
       }
       advance(id, count);
       bytes -= count;

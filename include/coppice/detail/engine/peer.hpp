@@ -23,6 +23,9 @@ namespace coppice::detail {
 /// What a rank may send any peer ungranted before it has heard from it.
 inline constexpr std::uint64_t initial_allowance = 16384;
 
+/// What it may send beyond that once it has, unless the route holds more.
+inline constexpr std::uint64_t usual_allowance = 262144;
+
 /// unopened → writable ⇄ busy, and from any of them to lost. A pipe may be busy from the start, if
 /// the peer's bytes come before this end can write.
 enum class pipe_state : std::uint8_t { unopened, writable, busy, lost };
@@ -121,6 +124,7 @@ struct peer {  // NOLINT(clang-analyzer-optin.performance.Padding): members are 
 
   const int rank;
   rate bandwidth{};
+  bool is_near = false;                   // it is another rank of this host
   duration read_slack{0};                 // for which its bytes can wait unread at little cost
   coppice::transport* carrier = nullptr;  // see transport_set::carrier_of
 
@@ -151,6 +155,7 @@ struct peer {  // NOLINT(clang-analyzer-optin.performance.Padding): members are 
 
   void note_absence(instant now) { absent_since = std::min(absent_since, now); }
 
+  bool takes_long_pieces() const { return carrier != nullptr && carrier->longest_piece() > 0; }
   bool takes_frames() const { return !is_lost() && goodbye == parting::not_yet; }
 
   operation_link business(operation_id id) const {

@@ -109,7 +109,6 @@ class peer_table {
 
   /// An allowance covers what is in flight until the first grant arrives. It never shrinks.
   void fit_to_route(peer& other) {
-    constexpr std::uint64_t usual = 262144;
     const network& net = context_.net;
     const int me = context_.rank;
     std::uint64_t in_flight = 0;
@@ -122,9 +121,11 @@ class peer_table {
       other.read_slack = std::min(
           {round_trip / 32, transfer_time(65536, speed), duration{std::chrono::milliseconds(2)}});
     }
+    other.is_near =
+        other.rank != me && topology_of(net).host_of(other.rank) == topology_of(net).host_of(me);
     other.bandwidth =
         other.rank != me && net.reaches(me, other.rank) ? net.bandwidth(me, other.rank) : rate{};
-    const std::uint64_t wanted = initial_allowance + std::max(usual, in_flight);
+    const std::uint64_t wanted = initial_allowance + std::max(usual_allowance, in_flight);
     if (wanted <= other.in.allowance() || other.in.unexpected.held() > 0) return;
     const std::uint64_t extra = std::min(wanted - other.in.allowance(), pool_ / 2) / 8 * 8;
     other.in.unexpected.set_capacity(other.in.allowance() + extra);

@@ -197,8 +197,14 @@ class receiver {
     if (in.target != sink::nowhere) {
       const std::span<std::byte> to = room(from);
       const const_bytes part = bytes.first(std::min(to.size(), count));
-      count = in.target == sink::task ? in.op->combine_on_arrival(in.task, part) : 0;
-      if (count == 0) copy_payload(to.data(), part.data(), count = part.size());
+      count = part.size();
+      if (in.target != sink::task) {
+        copy_payload(to.data(), part.data(), count);
+      } else if (const std::size_t combined = in.op->combine_on_arrival(in.task, part)) {
+        count = combined;
+      } else {
+        in.op->store(in.task, to.data(), part);
+      }
     }
     filled(from, count);
     return count;

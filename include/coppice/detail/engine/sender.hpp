@@ -26,6 +26,16 @@ class sender {
                     (to.out.credit - unexpected_queue::cost_of(0)) / 8 * 8);
   }
 
+  /// Whether a long stream's sender cannot finish before its receiver has begun: the usual credit
+  /// is too little, or the two exchange data. Both ends find the same.
+  static bool waits_in_any_case(const operation& op, int id) {
+    const task& work = op.task_at(id);
+    if (work.length <= usual_allowance / 4) return false;
+    const program::link& link = op.code().links[work.link];
+    return work.length > initial_allowance + usual_allowance ||
+           (!link.sends.empty() && !link.receives.empty() && !op.reduces());
+  }
+
   rate pace_of(const program::link& link) const {
     return context_.settings.pacing || link.binding ? link.pace : rate{};
   }
@@ -147,11 +157,15 @@ class sender {
     return stream.ready > stream.granted && stream.moved < op.task_at(id).length;
   }
 
+  static bool awaits_first_grant(const operation& op, int id) {
+    return op.states[id].granted == 0 && waits_in_any_case(op, id);
+  }
+
   /// Short streams fit in the credit, so they cost no extra message.
   static bool grant_is_due(const peer& from, const operation& op, int id) {
     const task& work = op.task_at(id);
     const operation::task_state& stream = op.states[id];
-    if (from.in.pressed()) return true;
+    if (from.in.pressed() || awaits_first_grant(op, id)) return true;
     if (work.window > 0) {
       return stream.ready == work.length || stream.moved >= stream.granted ||
              stream.ready - stream.granted >= work.window / 4;
@@ -286,6 +300,16 @@ class sender {
     return bytes;
   }
 
+  /// Within a host, a grant comes sooner than bytes that were early could be copied aside and back.
+  /// A few go ahead all the same, so that a mismatch shows at once.
+  static choice hold_back(const peer& to, choice next) {
+    constexpr std::uint64_t few = 256;
+    if (!to.is_near || !awaits_first_grant(*next.op, next.task)) return next;
+    next.op->states[next.task].windowed = true;
+    next.bytes = std::min(next.bytes, few);
+    return next;
+  }
+
   /// Returns whether more is ready.
   bool add_data(peer& to) {
     for (std::uint64_t total = 0;;) {
@@ -301,7 +325,7 @@ class sender {
       const std::uint64_t limit = frame_limit(to, pace, mine.code(), work, context_.now - due);
       if (!to.out.frames.has_room() || (total > 0 && total + std::min(ready, limit) > limit))
         return true;
-      const std::uint64_t bytes = add_frame(to, {op, id, std::min(ready, limit)});
+      const std::uint64_t bytes = add_frame(to, hold_back(to, {op, id, std::min(ready, limit)}));
       const bool last = op->states[id].moved == work.length;
       total += bytes;
       if (pace.limited()) to.out.pace.sent({bytes, pace, mine.code().binding, last}, due);

@@ -9,20 +9,23 @@
 
 namespace coppice::detail {
 
+struct peer;
+
 /// A task that is done in one go. Steps are numbered as their tasks are.
 struct short_step {
   static constexpr std::uint64_t longest = 4096;  // needs no grant under the least allowance
   static constexpr std::size_t most = 64;
 
   action kind = action::send;
-  int peer = -1;
+  int member = -1;  // at the other end
   std::uint32_t stream = 0;
   std::uint32_t length = 0;
   std::uint64_t needs = 0;  // a bit for each step
   byte_range left{};
   byte_range right{};
   byte_range target{};
-  bool is_plain = true;  // or else its task says what to do
+  bool is_plain = true;   // or else its task says what to do
+  peer* other = nullptr;  // that member, once the short path has learnt the call
 };
 
 /// Empty if the program has none, as when its plan's `segment` cuts a message up.

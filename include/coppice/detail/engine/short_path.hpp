@@ -20,6 +20,8 @@
 #include <bit>
 #include <cstring>
 #include <span>
+#include <utility>
+#include <vector>
 
 namespace coppice::detail {
 
@@ -68,15 +70,15 @@ class short_path {
     bases_[byte_range::first_scratch] = scratch_.data();
     const ledger::entry entry = call.blank_entry(among);
     shortcut& known = slot_for(among, made);
-    known = {key_of(made, how),
-             how.planner,
-             call,
-             &among,
-             &among.calls.channel_at(call.channel, entry.peer),
-             entry};
-    for (std::size_t id = 0; id < call.plan->short_form.size(); ++id) {
+    ledger::channel& channel = among.calls.channel_at(call.channel, entry.peer);
+    known.among = nullptr;
+    known.steps = call.plan->short_form;
+    known = {key_of(made, how), how.planner, call, &among, &channel, entry, std::move(known.steps)};
+    for (std::size_t id = 0; id < known.steps.size(); ++id) {
+      short_step& step = known.steps[id];
+      if (step.member >= 0) step.other = peers_.find(among.members[step.member]);
       known.all |= bit(id);
-      if (call.plan->short_form[id].kind == action::receive) known.receives |= bit(id);
+      if (step.kind == action::receive) known.receives |= bit(id);
     }
   }
 
@@ -119,8 +121,11 @@ class short_path {
   bool catch_frames(peer& from, const_bytes& bytes) {
     if (wanted_ == 0 || from.in.header_bytes > 0 || from.in.payload_left > 0 || from.is_expelled())
       return false;
-    while (const std::size_t size = catch_frame(from, bytes)) bytes = bytes.subspan(size);
-    return bytes.empty();
+    while (const std::size_t size = catch_frame(from, bytes)) {
+      bytes = bytes.subspan(size);
+      if (bytes.empty()) return true;
+    }
+    return false;
   }
 
   const prepared& last_plan() const { return *running_->call.plan; }
@@ -146,6 +151,7 @@ class short_path {
     group* among = nullptr;  // null in an empty slot
     ledger::channel* channel = nullptr;
     ledger::entry entry{};
+    std::vector<short_step> steps{};
     std::uint64_t all = 0;
     std::uint64_t receives = 0;
   };
@@ -182,8 +188,7 @@ class short_path {
 
   void begin(shortcut& known, const invocation& made) {
     running_ = &known;
-    members_ = known.among->members.data();
-    steps_ = known.call.plan->short_form.data();
+    steps_ = known.steps.data();
     done_ = 0;
     writing_ = -1;
     operands& data = known.call.data;
@@ -232,7 +237,7 @@ class short_path {
 
   bool send(int id) {
     const short_step& step = steps_[id];
-    peer& to = *peers_.find(members_[step.peer]);
+    peer& to = *step.other;
     const std::uint64_t cost = unexpected_queue::cost_of(step.length);
     if (to.pipe != pipe_state::writable || !to.is_present() || to.out.credit < cost) return false;
     to.out.credit -= cost;
@@ -241,7 +246,7 @@ class short_path {
     const auto pieces = to.out.frames.lay_out(header, {at(step.left), step.length});
     if (!(to.carrier ? to.carrier->write(to.rank, pieces) : pipes_.write(to.rank, pieces))) {
       writing_ = id;
-      to.out.frames.hold(pieces.size());
+      to.out.frames.hold();
       to.pipe = pipe_state::busy;
       return false;
     }
@@ -254,7 +259,7 @@ class short_path {
     const std::uint64_t missing = running_->receives & ~done_;
     const int first = std::countr_zero(missing);
     const short_step& step = steps_[first];
-    peer& from = *peers_.find(members_[step.peer]);
+    peer& from = *step.other;
     const std::uint64_t before = done_;
     bool news = true;
     instant since{};
@@ -276,20 +281,22 @@ class short_path {
   /// The engine, which polls every transport, has the other half of the time.
   bool may_linger(int polls, instant& since) const {
     const int period = idling_.polls_per_look();
-    if ((polls & (period - 1)) != 0) return true;
+    return (polls & (period - 1)) != 0 || lingers(polls == period, since);
+  }
+
+  [[gnu::noinline]] bool lingers(bool is_first_look, instant& since) const {
     instant now = clock::now();
-    if (polls == period) since = now;
+    if (is_first_look) since = now;
     return idling_.lingers(now, 2 * (now - since));
   }
 
   std::size_t catch_frame(peer& from, const_bytes bytes) {
-    frame_header header;
-    if (bytes.size() <= sizeof header) return 0;
-    std::memcpy(&header, bytes.data(), sizeof header);
+    if (bytes.size() <= sizeof(frame_header)) return 0;
+    const frame_header header = frame_header::from(bytes.data());
     for (std::uint64_t rest = wanted_ & ~done_; rest != 0; rest &= rest - 1) {
       const int id = std::countr_zero(rest);
       const short_step& step = steps_[id];
-      if (members_[step.peer] != from.rank || !header.says_the_same_as(header_of(step))) continue;
+      if (step.other != &from || !header.says_the_same_as(header_of(step))) continue;
       if (bytes.size() < sizeof header + step.length || !is_ready(id)) return 0;
       copy_payload(at(step.target), bytes.data() + sizeof header, step.length);
       done_ |= bit(id);
@@ -298,7 +305,7 @@ class short_path {
       from.out.credit += header.credit;
       receiver_.repay(from, unexpected_queue::cost_of(step.length));
       if (traffic_observer* observer = running_->among->observer)
-        observer->received(step.peer, step.length);
+        observer->received(step.member, step.length);
       return sizeof header + step.length;
     }
     return 0;
@@ -317,7 +324,6 @@ class short_path {
   raw_memory scratch_;
 
   shortcut* running_ = nullptr;
-  const int* members_ = nullptr;
   const short_step* steps_ = nullptr;
   std::array<std::byte*, 3> bases_{};  // by buffer
   std::uint64_t done_ = 0;

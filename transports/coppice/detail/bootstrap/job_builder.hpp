@@ -140,6 +140,8 @@ class job_builder {
     router(net, ranks_, offers_).check_wishes();
     drop_unreachable_shm(rank_, router(net, ranks_, offers_), offers_);
     transport_table::parts& parts = opened.parts;
+    if (parts.shm && bootstrap::waiting_of(job_, rank_, one_host_) != waiting::spins)
+      parts.shm->share_processors();
     if (remains.held_port)
       parts.rendezvous =
           std::make_unique<bootstrap::late_join_server>(opened.context, remains.held_port);

@@ -94,6 +94,13 @@ class connector {
     to_dial_.push_back(peer);
   }
 
+  /// It comes before any pipe opens.
+  void share_processors() { shares_processors_ = true; }
+
+  void let_go(int peer) {
+    if (peer < std::ssize(peers_) && peers_[peer]) peers_[peer]->rings.let_go();
+  }
+
   pipe& pipe_to(int peer) { return peers_[peer]->rings; }
   const std::vector<pipe*>& open_pipes() const { return open_; }
 
@@ -136,6 +143,8 @@ class connector {
   static constexpr int nobody = -1;
 
   struct peer_state {
+    ~peer_state() { rings.let_go(); }
+
     socket_address remote{};
     owned_descriptor dialled;
     owned_descriptor accepted;
@@ -162,11 +171,15 @@ class connector {
                      socket_address::socket_length) == 0;
   }
 
-  static bool is_same_user(const owned_descriptor& socket) {
-    ucred other{};
+  static ucred other_end_of(const owned_descriptor& socket) {
+    ucred other{0, ~uid_t{0}, ~gid_t{0}};
     socklen_t length = sizeof other;
-    return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &other, &length) == 0 &&
-           other.uid == ::geteuid();
+    ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &other, &length);
+    return other;
+  }
+
+  static bool is_same_user(const owned_descriptor& socket) {
+    return other_end_of(socket).uid == ::geteuid();
   }
 
   bool watch(const owned_descriptor& socket, int peer, int how = EPOLL_CTL_ADD) const {
@@ -250,7 +263,8 @@ class connector {
   void open_if_complete(int peer) {
     peer_state& to = *peers_[peer];
     if (!to.handed_over || !to.theirs.mapped()) return;
-    to.rings = pipe(peer, to.ours.memory(), to.theirs.memory(), to.dialled.get());
+    to.rings = pipe({peer, to.dialled.get(), other_end_of(to.accepted).pid, shares_processors_},
+                    to.ours.memory(), to.theirs.memory());
     open_.push_back(&to.rings);
     reported_ = true;
     events_->writable(peer);
@@ -284,6 +298,7 @@ class connector {
   std::vector<owned_descriptor> unidentified_;  // who have not said who they are
   coppice::transport_events* events_ = nullptr;
   bool reported_ = false;
+  bool shares_processors_ = false;
 };
 
 }  // namespace coppice::detail::shm

@@ -1,41 +1,71 @@
 #pragma once
 
+#include <coppice/detail/shm/copy_trials.hpp>
+#include <coppice/detail/shm/lending.hpp>
 #include <coppice/detail/shm/ring.hpp>
 #include <coppice/runtime/transport.hpp>
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <span>
+#include <utility>
 
 namespace coppice::detail::shm {
 
-/// A ring each way between two ranks, and a socket on which to wake the other.
+struct neighbour {
+  int rank = -1;
+  int doorbell = -1;  // a socket on which to wake it
+  pid_t process = 0;
+  bool shares_processor = false;  // or may do, since ranks outnumber them
+};
+
+/// A ring each way between two ranks.
 class pipe {
  public:
   pipe() = default;
-  pipe(int peer, std::span<std::byte> out, std::span<std::byte> in, int doorbell)
-      : out_(out), in_(in), peer_(peer), doorbell_(doorbell) {}
 
-  bool write(std::span<const std::span<const std::byte>> pieces) {
-    out_.begin(pieces);
-    while (out_.unfinished() && out_.has_room()) put();
-    return !out_.unfinished();
+  pipe(const neighbour& peer, std::span<std::byte> out, std::span<std::byte> in)
+      : out_(out),
+        in_(in),
+        peer_(peer),
+        lender_(out_.loans()),
+        borrower_(in_.loans(), peer.process) {
+    state_wish();
   }
 
-  bool has_work() { return in_.has_record() || (out_.unfinished() && out_.has_room()); }
+  bool write(std::span<const std::span<const std::byte>> pieces,
+             coppice::transport_events& events) {
+    std::size_t length = 0;
+    for (const std::span<const std::byte> piece : pieces) length += piece.size();
+    if (!out_.put_in_cell(pieces, length)) return write_records(pieces, events);
+    wake(for_bytes);
+    return true;
+  }
+
+  bool has_work() { return in_.has_record() || can_write(); }
 
   /// Reads and writes by turns. It stops where one of the peer's writes ends, since the next may be
   /// for a call that has not begun here, and would have to be copied aside.
-  void work(coppice::transport_events& events) {
+  [[gnu::noinline, gnu::flatten]] void work(coppice::transport_events& events) {
     constexpr int most_turns = 8;
     bool more = true;
     for (int turn = 0; turn < most_turns && more; ++turn) {
       more = in_.has_record() && !read(events);
-      if (!out_.unfinished() || !out_.has_room()) continue;
-      put();
-      if (!out_.unfinished()) return events.writable(peer_);
+      if (!can_write()) continue;
+      write_some();
+      if (!is_writing()) return events.writable(peer_.rank);
     }
+  }
+
+  void let_go() { lender_.call_in(); }
+
+  /// A writer with a processor of its own copies rather than wait for a reader that is busy.
+  void stop_waiting(bool before_sleep) {
+    if (peer_.shares_processor) return;
+    before_sleep ? lender_.call_in() : lender_.call_in_if_neglected();
   }
 
   /// Reads what a peer that has gone left behind.
@@ -45,13 +75,33 @@ class pipe {
 
   /// Returns whether that is news to the peer.
   bool ask_to_be_woken() {
-    const std::uint32_t reasons = out_.unfinished() ? for_bytes | for_room : for_bytes;
+    const std::uint32_t reasons = is_writing() ? for_bytes | for_room : for_bytes;
     return out_.wake_writer().exchange(reasons) != reasons;
   }
 
   void stay_awake() { out_.wake_writer().store(0, std::memory_order_relaxed); }
 
  private:
+  using clock = std::chrono::steady_clock;
+
+  bool is_writing() const { return out_.unfinished() || lender_.unfinished(); }
+  bool can_write() { return out_.unfinished() ? out_.has_room() : lender_.can_go_on(); }
+
+  [[gnu::noinline, gnu::flatten]] bool write_records(
+      std::span<const std::span<const std::byte>> pieces, coppice::transport_events& events) {
+    if (std::ranges::none_of(pieces, lender::is_long) || !events.may_lend(peer_.rank)) {
+      out_.begin(pieces);
+    } else if (lender_.is_wanted()) {
+      lender_.begin(pieces);
+    } else {
+      out_.begin(pieces, record_kind::unlent_bytes);
+    }
+    while (can_write()) write_some();
+    return !is_writing();
+  }
+
+  void write_some() { out_.unfinished() ? put() : lender_.go_on(out_); }
+
   void put() {
     out_.put();
     wake(for_bytes);
@@ -60,10 +110,40 @@ class pipe {
   /// Returns whether the record ended a write.
   bool read(coppice::transport_events& events) {
     const ring_reader::record next = in_.front();
-    if (!next.bytes.empty()) events.received(peer_, next.bytes);
-    if (in_.pop(next)) wake(for_room);
+    if (next.kind != record_kind::bytes) return read_long(next, events);
+    deliver(next, events);
     return next.ends_write;
   }
+
+  void deliver(const ring_reader::record& next, coppice::transport_events& events) {
+    if (!next.bytes.empty()) events.received(peer_.rank, next.bytes);
+    if (in_.pop(next)) wake(for_room);
+  }
+
+  [[gnu::noinline]] bool read_long(const ring_reader::record& next,
+                                   coppice::transport_events& events) {
+    if (timed_bytes_ == 0) timed_since_ = clock::now();
+    const bool lent = next.kind == record_kind::offer;
+    if (!lent) deliver(next, events);
+    if (!lent) timed_bytes_ += next.bytes.size();
+    if (!(lent ? borrow(next, events) : next.ends_write)) return false;
+    trials_.note(lent, std::exchange(timed_bytes_, 0), clock::now() - timed_since_);
+    state_wish();
+    return true;
+  }
+
+  /// Returns whether the loan has ended. Its offer stays in the ring until then.
+  bool borrow(const ring_reader::record& offered, coppice::transport_events& events) {
+    const borrower::step done = borrower_.take(offered.bytes, peer_.rank, events);
+    timed_bytes_ += done.bytes;
+    if (!done.ends_loan) return false;
+    in_.pop(offered);
+    wake(for_room);
+    return true;
+  }
+
+  /// Ranks that share a processor cannot copy side by side, so one copy is always the quicker.
+  void state_wish() { borrower_.ask_for_loans(peer_.shares_processor || trials_.wants_loans()); }
 
   /// If the socket is full the peer will wake anyway, and if it is broken that is heard elsewhere.
   void wake(wake_reason why) {
@@ -71,13 +151,17 @@ class pipe {
     if ((in_.wake_writer().load(std::memory_order_relaxed) & why) == 0 ||
         in_.wake_writer().exchange(0) == 0)
       return;
-    ::send(doorbell_, "", 1, MSG_NOSIGNAL);
+    ::send(peer_.doorbell, "", 1, MSG_NOSIGNAL);
   }
 
   ring_writer out_;
   ring_reader in_;
-  int peer_ = -1;
-  int doorbell_ = -1;
+  neighbour peer_;
+  lender lender_;
+  borrower borrower_;
+  copy_trials trials_;
+  clock::time_point timed_since_;
+  std::size_t timed_bytes_ = 0;
 };
 
 }  // namespace coppice::detail::shm

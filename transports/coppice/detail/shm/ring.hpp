@@ -18,9 +18,16 @@ namespace coppice::detail::shm {
 
 inline constexpr std::size_t cache_line = 64;
 
+enum class record_kind : std::uint8_t {
+  bytes,
+  unlent_bytes,  // of a write that could have been lent
+  offer,         // see lending.hpp
+};
+
 struct alignas(cache_line) cell {
   struct label {
-    std::uint32_t length : 30;
+    std::uint32_t length : 28;
+    std::uint32_t kind : 2;
     std::uint32_t rewinds : 1;  // the record lies at the start of the bulk area
     std::uint32_t ends_write : 1;
   };
@@ -33,14 +40,22 @@ struct alignas(cache_line) cell {
 /// What a sleeping rank wants to be woken for.
 enum wake_reason : std::uint32_t { for_bytes = 1, for_room = 2 };
 
+/// See lending.hpp.
+struct loan_desk {
+  alignas(2 * cache_line) std::atomic<std::uint64_t> word;
+  alignas(2 * cache_line) std::atomic<std::uint32_t> wanted;  // by the reader
+  std::uint64_t mark;  // tells this ring from whatever else a process has at its address
+};
+
 /// The start of a ring's memory, all zero at first. The bulk area follows.
 struct alignas(4096) ring_head {
-  static constexpr std::uint32_t cell_count = 252;
+  static constexpr std::uint32_t cell_count = 248;
 
   // Processors fetch lines in pairs.
   alignas(2 * cache_line) std::atomic<std::uint64_t> cells_read;
   std::atomic<std::uint64_t> bulk_read;
   alignas(2 * cache_line) std::atomic<std::uint32_t> wake_writer;
+  loan_desk loans;
   alignas(2 * cache_line) std::array<cell, cell_count> cells;
 };
 
@@ -58,6 +73,7 @@ class ring_end {
         cell_(head_->cells.data()) {}
 
   std::atomic<std::uint32_t>& wake_writer() const { return head_->wake_writer; }
+  loan_desk& loans() const { return head_->loans; }
 
  protected:
   static bool is_bulky(std::size_t length) { return length > sizeof(cell::bytes); }
@@ -85,10 +101,15 @@ class ring_writer : public ring_end {
  public:
   using ring_end::ring_end;
 
-  void begin(std::span<const std::span<const std::byte>> pieces) {
+  /// It leaves out the first `skip` bytes of the first piece.
+  void begin(std::span<const std::span<const std::byte>> pieces,
+             record_kind kind = record_kind::bytes, std::size_t skip = 0) {
     piece_ = pieces.data();
-    skip_ = left_ = 0;
+    kind_ = kind;
+    skip_ = skip;
+    left_ = 0;
     for (const auto& piece : pieces) left_ += piece.size();
+    left_ -= skip;
     // The reader copies one record out while the writer copies the next in.
     record_ = std::min(std::max(padded(left_ / 4), least_record), bulk_.size() / 8);
     if (is_bulky(left_) && bulk_used_ >= next_rewind_) rewind_if_empty();
@@ -118,16 +139,33 @@ class ring_writer : public ring_end {
       skip_ = 0;
     }
     left_ -= length;
-    cell_->about = {static_cast<std::uint32_t>(length), std::exchange(rewound_, false) ? 1U : 0U,
-                    left_ == 0 ? 1U : 0U};
-    cell_->number.store(next_number(), std::memory_order_release);
-    pass(length);
-    claim_cell_ahead();
+    publish({static_cast<std::uint32_t>(length), static_cast<std::uint32_t>(kind_),
+             std::exchange(rewound_, false) ? 1U : 0U, left_ == 0 ? 1U : 0U});
+  }
+
+  /// Makes a whole write of `length` bytes at once, if it fits in a cell and one is known to be
+  /// free.
+  bool put_in_cell(std::span<const std::span<const std::byte>> pieces, std::size_t length) {
+    if (is_bulky(length) || cells_used_ - cells_read_ >= ring_head::cell_count) return false;
+    std::byte* to = cell_->bytes.data();
+    for (const std::span<const std::byte> piece : pieces) {
+      copy_payload(to, piece.data(), piece.size());
+      to += piece.size();
+    }
+    publish({static_cast<std::uint32_t>(length), 0, 0, 1});
+    return true;
   }
 
  private:
   static constexpr std::size_t least_record = 8192;
   static constexpr std::size_t rewind_every = 32768;
+
+  void publish(cell::label about) {
+    cell_->about = about;
+    cell_->number.store(next_number(), std::memory_order_release);
+    pass(about.length);
+    claim_cell_ahead();
+  }
 
   /// The reader is polling the next one, and would only take that back.
   void claim_cell_ahead() const {
@@ -172,6 +210,7 @@ class ring_writer : public ring_end {
   std::uint64_t cells_read_ = 0;
   std::uint64_t bulk_read_ = 0;
   std::uint64_t next_rewind_ = rewind_every;
+  record_kind kind_ = record_kind::bytes;
   bool rewound_ = false;  // and the reader is yet to be told
 };
 
@@ -179,6 +218,7 @@ class ring_reader : public ring_end {
  public:
   struct record {
     std::span<const std::byte> bytes;
+    record_kind kind = record_kind::bytes;
     bool ends_write = false;
   };
 
@@ -192,7 +232,8 @@ class ring_reader : public ring_end {
     if (about.rewinds != 0) rewind();
     const std::size_t length = about.length;
     const std::span<const std::byte> area = is_bulky(length) ? bulk_ahead() : cell_->bytes;
-    return {area.first(std::min(length, area.size())), about.ends_write != 0};
+    return {area.first(std::min(length, area.size())), static_cast<record_kind>(about.kind),
+            about.ends_write != 0};
   }
 
   /// Returns whether the writer was told of new room, which after short records it seldom is.

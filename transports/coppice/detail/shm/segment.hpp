@@ -50,8 +50,10 @@ class segment {
     if (size_ < sizeof(ring_head) + least_bulk || !std::has_single_bit(size_ - sizeof(ring_head)))
       return false;
     void* const start = ::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
-    if (start != MAP_FAILED) start_ = static_cast<std::byte*>(start);
-    return mapped();
+    if (start == MAP_FAILED) return false;
+    start_ = static_cast<std::byte*>(start);
+    // A forked child must not pass for its parent: see peer_memory.hpp.
+    return ::madvise(start_, size_, MADV_DONTFORK) == 0;
   }
 
   bool mapped() const { return start_ != nullptr; }

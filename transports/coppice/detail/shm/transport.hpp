@@ -12,7 +12,6 @@
 
 namespace coppice::detail::shm {
 
-/// Both sides copy, so no rank ever touches another's buffers.
 class shm_transport final : public coppice::transport {
  public:
   static bool can_reach(std::string_view address) { return connector::can_reach(address); }
@@ -32,7 +31,7 @@ class shm_transport final : public coppice::transport {
 
   [[gnu::flatten]] bool write(int peer,
                               std::span<const std::span<const std::byte>> pieces) override {
-    return connector_.pipe_to(peer).write(pieces);
+    return connector_.pipe_to(peer).write(pieces, *events_);
   }
 
   [[gnu::flatten]] bool poll() override {
@@ -53,7 +52,10 @@ class shm_transport final : public coppice::transport {
     expect_news();
     last_look_ = clock::now();
     bool has_asked = false;
-    for (pipe* open : connector_.open_pipes()) has_asked |= open->ask_to_be_woken();
+    for (pipe* open : connector_.open_pipes()) {
+      open->stop_waiting(true);
+      has_asked |= open->ask_to_be_woken();
+    }
     if (has_asked) second_look_ = last_look_ + pause;
     return std::ranges::none_of(connector_.open_pipes(), &pipe::has_work);
   }
@@ -67,9 +69,16 @@ class shm_transport final : public coppice::transport {
     return left > duration{0} ? left : forever;
   }
 
-  bool let_go(int /*peer*/) override { return true; }
+  bool let_go(int peer) override {
+    connector_.let_go(peer);
+    return true;
+  }
+
   void close() override { connector_.close(); }
   std::string describe() override { return "shm"; }
+
+  /// Says, before `start`, that the host has more ranks than processors for them.
+  void share_processors() { connector_.share_processors(); }
 
   /// Makes the next poll look at the sockets, which takes a system call and so is otherwise rare.
   void expect_news() { polls_until_sockets_ = 1; }
@@ -85,6 +94,7 @@ class shm_transport final : public coppice::transport {
   }
 
   [[gnu::cold, gnu::noinline]] bool poll_sockets() {
+    for (pipe* open : connector_.open_pipes()) open->stop_waiting(false);
     const bool happened = connector_.poll_sockets(*events_);
     polls_until_sockets_ = happened ? 1 : 8192;
     return happened;
