@@ -43,9 +43,23 @@ TEST_CASE("sites are found with few pings and no load") {
   CHECK(found.latency(0, 239) < 10200us);
 }
 
-TEST_CASE("sites of one host each are found") {
+TEST_CASE("a few sites of one host each are found in one turn") {
   made_up::instruments tools(mesh(8, 1, {}));
   CHECK(misplaced_pairs(discover(tools.unplaced(), tools), tools.truth) == 0);
+  CHECK(tools.turns == 1);
+  CHECK(tools.pings == 8 * 7 / 2);
+}
+
+TEST_CASE("sites of any size are found, whether or not all hosts ping at once") {
+  for (const int sites : {1, 2, 3, 5, 9}) {
+    for (const int hosts : {1, 2, 3, 4, 7, 16}) {
+      CAPTURE(sites);
+      CAPTURE(hosts);
+      made_up::instruments tools(mesh(sites, hosts, {}));
+      tools.jitter = 1ms;
+      CHECK(misplaced_pairs(discover(tools.unplaced(), tools), tools.truth) == 0);
+    }
+  }
 }
 
 TEST_CASE("as many levels are found as there are") {
@@ -76,6 +90,11 @@ TEST_CASE("a flat network is one place, however slow or noisy") {
       tools.jitter = jitter;
       CHECK(misplaced_pairs(discover(tools.unplaced(), tools), tools.truth) == 0);
       CHECK(tools.pings < 64 * 63 / 4);
+
+      lan.places[0].ranks.resize(6);
+      made_up::instruments few(lan);
+      few.jitter = jitter;
+      CHECK(misplaced_pairs(discover(few.unplaced(), few), few.truth) == 0);
     }
   }
 }

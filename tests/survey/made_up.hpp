@@ -51,6 +51,7 @@ class instruments final : public coppice::detail::instruments {
   }
 
   numbers ping(std::span<const flow> pairs, int samples) override {
+    ++turns;
     numbers readings;
     for (const flow& pair : pairs) {
       std::vector<std::int64_t> delays(samples);
@@ -116,6 +117,7 @@ class instruments final : public coppice::detail::instruments {
   duration jitter{0};
   int slow_starter = -1;
   int pings = 0;
+  int turns = 0;
   int reports = 0;
   std::int64_t loaded = 0;
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include <coppice/detail/model/assumed.hpp>
-#include <coppice/detail/survey/instruments.hpp>
+#include <coppice/detail/survey/round_trips.hpp>
 #include <coppice/error.hpp>
 
 #include <algorithm>
@@ -15,34 +15,11 @@
 
 namespace coppice::detail {
 
-/// Round trips up to this are never told apart.
-inline constexpr std::int64_t same_place_ns = 400'000;
-/// From this round trip on, two hosts are not on one local network.
-inline constexpr std::int64_t wide_area_ns = 2'000'000;
-
-/// As `instruments::ping`, but pairs whose noise matters are pinged again, for longer.
-inline numbers steady_pings(instruments& tools, const std::vector<flow>& pairs) {
-  numbers readings = tools.ping(pairs, 5);
-  std::vector<flow> noisy;
-  for (int i = 0; i < std::ssize(pairs); ++i) {
-    if (readings[2 * i] <= same_place_ns || 3 * readings[2 * i + 1] <= readings[2 * i]) continue;
-    noisy.emplace_back(pairs[i]).meter = i;
-  }
-  if (noisy.empty()) return readings;
-  const numbers again = tools.ping(noisy, 24);
-  for (std::size_t i = 0; i < noisy.size(); ++i) {
-    std::int64_t* const first = &readings[2 * noisy[i].meter];
-    first[0] = std::min(first[0], again[2 * i]);
-    first[1] = again[2 * i + 1];
-  }
-  return readings;
-}
-
 class clustering {
  public:
   /// `speakers` has one rank of each host.
-  clustering(instruments& tools, const std::vector<int>& speakers)
-      : tools_(tools), speakers_(speakers), hosts_(speakers.size()) {}
+  clustering(round_trips& pings, const std::vector<int>& speakers)
+      : pings_(pings), speakers_(speakers), hosts_(speakers.size()) {}
 
   /// Each host's place.
   std::vector<std::string> places() && {
@@ -58,8 +35,8 @@ class clustering {
 
  private:
   static constexpr std::size_t most_leaders = 128;
+  static constexpr std::size_t cheap_pings = 64;  // in one turn
   static constexpr std::int64_t unknown = forever.count();
-  static constexpr std::int64_t always_apart_ns = 5'000'000;
   static constexpr std::int64_t contrast = 3;   // between the inside of a place and its outside
   static constexpr std::int64_t level_gap = 5;  // between two levels above that
 
@@ -89,20 +66,21 @@ class clustering {
       hosts_[pivot].row.assign(hosts_.size(), unknown);
     }
     if (pivots.empty()) return false;
-    const numbers readings = steady_pings(tools_, pairs);
+    const std::vector<round_trip> readings = pings_.of(pairs);
     for (std::size_t i = 0; i < ends.size(); ++i) {
       host& near = hosts_[ends[i]];
       const std::int64_t far = ends[i ^ 1U];
-      const std::int64_t least = readings[i / 2 * 2];
+      const auto [least, noise] = readings[i / 2];
       if (near.row.empty()) continue;
-      near.row[far] = std::max<std::int64_t>(0, least - readings[i | 1U]);
+      near.row[far] = std::max<std::int64_t>(0, least - noise);
       if (!hosts_[far].placed) near.closest = std::min(near.closest, least);
     }
     for (const int pivot : pivots) judge(pivot);
     return true;
   }
 
-  /// The farthest host, and as places multiply, others at all distances, so that rounds stay few.
+  /// The farthest host, and others at all distances, so that turns stay few: more as places
+  /// multiply, and all once few hosts are left.
   std::vector<int> choose_pivots() const {
     numbers keys;
     std::size_t open = 0;
@@ -111,7 +89,8 @@ class clustering {
       open += one.placed ? 0 : 1;
     }
     const std::vector<int> order = ascending(keys);
-    std::vector<int> pivots(std::min(open, 1 + leaders_.size() / 2));
+    if (open == 0) return {};
+    std::vector<int> pivots(std::min(open, std::max(1 + leaders_.size() / 2, cheap_pings / open)));
     for (std::size_t i = 0; i < pivots.size(); ++i) pivots[i] = order[i * open / pivots.size()];
     return pivots;
   }
@@ -196,7 +175,7 @@ class clustering {
     }
   }
 
-  instruments& tools_;
+  round_trips& pings_;
   const std::vector<int>& speakers_;
   std::vector<host> hosts_;
   std::vector<int> leaders_;

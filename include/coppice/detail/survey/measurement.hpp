@@ -47,7 +47,8 @@ class measurement {
 
   static network_description first_sketch(const topology& net, instruments& tools) {
     if (net.has_limits()) refuse_shared_limits(net);
-    return sketch(net, tools, true).description();
+    round_trips pings(tools);
+    return sketch(net, pings, true).description();
   }
 
   place& entry_of(std::size_t id) { return found.places[id - 1]; }

@@ -4,7 +4,7 @@
 #include <coppice/detail/model/assumed.hpp>
 #include <coppice/detail/model/restate.hpp>
 #include <coppice/detail/survey/clustering.hpp>
-#include <coppice/detail/survey/instruments.hpp>
+#include <coppice/detail/survey/round_trips.hpp>
 #include <coppice/network/network.hpp>
 
 #include <algorithm>
@@ -34,7 +34,7 @@ inline std::vector<delegation> delegations_of(const topology& net) {
 class sketch {
  public:
   /// Sites get links, and so do the parts of a place that lie far apart, or with `link_all` any.
-  sketch(const topology& net, instruments& tools, bool link_all)
+  sketch(const topology& net, round_trips& pings, bool link_all)
       : net_(net), speakers_(delegations_of(net)), link_all_(link_all) {
     std::vector<flow> pairs;
     for (std::size_t id = 0; id < speakers_.size(); ++id) {
@@ -46,7 +46,7 @@ class sketch {
         }
       }
     }
-    readings_ = steady_pings(tools, pairs);
+    readings_ = pings.of(pairs);
   }
 
   /// Its place i is the topology's place i + 1. It lists no members.
@@ -72,8 +72,7 @@ class sketch {
   static std::size_t landmarks(std::size_t id) { return id == place_graph::world ? 64 : 8; }
 
   std::int64_t next_latency() {
-    read_ += 2;
-    return rounded(std::max<std::int64_t>(readings_[read_ - 2] / 2, 1));
+    return rounded(std::max<std::int64_t>(readings_[read_++].least / 2, 1));
   }
 
   /// Returns the usual latency between them.
@@ -106,7 +105,7 @@ class sketch {
   const topology& net_;
   std::vector<delegation> speakers_;
   bool link_all_;
-  numbers readings_;
+  std::vector<round_trip> readings_;
   std::size_t read_ = 0;
 };
 
@@ -115,13 +114,14 @@ inline network discover(const network& hinted, instruments& tools) {
   const topology& given = topology_of(hinted);
   std::vector<location> job = locations_in(given);
   network placed = hinted;
+  round_trips pings(tools);
   if (given.places().size() == 2 && job.front().place == unnamed_place) {
     const std::vector<int> speakers = delegations_of(given)[1].all;
-    const std::vector<std::string> names = clustering(tools, speakers).places();
+    const std::vector<std::string> names = clustering(pings, speakers).places();
     for (int rank = 0; rank < given.size(); ++rank) job[rank].place = names[given.host_of(rank)];
     placed = assumed_network(job);
   }
-  return {sketch(topology_of(placed), tools, false).description(), job};
+  return {sketch(topology_of(placed), pings, false).description(), job};
 }
 
 }  // namespace coppice::detail
