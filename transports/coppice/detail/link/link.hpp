@@ -215,6 +215,7 @@ class link {
 
   static bool works(const member& one) { return !one.silent && !one.has_failed(); }
   static bool is_fit(const member& one) { return works(one) && one.rests_until == instant{}; }
+  static bool holds_up_write(const member& one) { return one.is_writing_data() && !one.relieved; }
   bool is_busy() const { return out_.end() > 2 * shortest_segment; }
 
   /// It is still read, and is kept for a while.
@@ -269,6 +270,17 @@ class link {
   /// Sends what it can, and returns whether the kernel has it all: only then is a write finished,
   /// since the rank may compute for hours afterwards.
   bool pump(instant now) {
+    if (!out_.is_all_sent() || std::any_of(pool_.begin(), pool_.end(), holds_up_write)) deal(now);
+    bool finished = out_.is_all_sent();
+    for (member& one : pool_) {
+      if (one.owes_acknowledgement() && !one.is_writing()) one.send({}, 0, now);
+      finished &= !holds_up_write(one);
+      one.socket().want(true, !one.has_failed() && (one.is_writing() || one.room == 0));
+    }
+    return finished;
+  }
+
+  void deal(instant now) {
     const std::size_t fit = std::count_if(pool_.begin(), pool_.end(), is_fit);
     const std::size_t in_use = std::min(size_.wanted(), std::max<std::size_t>(fit, 1));
     std::array<member*, pool_size::most> turns;  // NOLINT(*-member-init)
@@ -283,25 +295,20 @@ class link {
     std::sort(turns.begin(), turns.begin() + count,
               [](const member* a, const member* b) { return a->outstanding() < b->outstanding(); });
     for (member* const one : std::span(turns).first(count)) {
-      if (one->outstanding() <= 2 * outstanding / count + shortest_segment) feed(*one, in_use, now);
+      if (one->outstanding() > 2 * outstanding / count + shortest_segment) continue;
+      if (!feed(*one, in_use, now)) return;
     }
-    bool finished = out_.is_all_sent();
-    for (member& one : pool_) {
-      if (one.owes_acknowledgement() && !one.is_writing()) one.send({}, 0, now);
-      finished &= one.relieved || !one.is_writing_data();
-      one.socket().want(true, !one.has_failed() && (one.is_writing() || one.room == 0));
-    }
-    return finished;
   }
 
   /// One of several gets only as much as it has room for, so that the choice is made late.
-  void feed(member& one, std::size_t in_use, instant now) {
+  /// Returns whether there may be more for the others.
+  bool feed(member& one, std::size_t in_use, instant now) {
     while (!one.is_writing() && (one.room > 0 || in_use == 1)) {
-      if (out_.is_all_sent() && !take_over_from_another(one)) return;
+      if (out_.is_all_sent() && !take_over_from_another(one)) return false;
       const std::uint64_t end = out_.end();
       const byte_range bytes =
           out_.next(one.id, in_use > 1 ? one.room : one.segment_size, in_use, now);
-      if (bytes.empty()) return;
+      if (bytes.empty()) return false;
       if (in_use > 1) one.room -= bytes.size();
       // Acknowledgements steer a pool. A lone connection needs them only to free memory.
       const std::size_t lone = send_window::assured / (hint_.between_sites ? 8 : 2);
@@ -316,13 +323,13 @@ class link {
                now);
       if (!timer_.is_set()) timer_.set(now + tick_interval());
     }
+    return true;
   }
 
   /// A write must not wait for a connection that is stuck in a segment, while another is idle.
   bool take_over_from_another(const member& idle) {
     for (member& other : pool_) {
-      if (&other != &idle && other.is_writing_data() && !other.relieved)
-        relieve(other, other.segment_offset());
+      if (&other != &idle && holds_up_write(other)) relieve(other, other.segment_offset());
     }
     return !out_.is_all_sent();
   }
