@@ -296,10 +296,13 @@ class dealer {
     }
   }
 
-  /// A chunk is passed on only once it is whole, so it holds its slowest link only briefly.
+  /// A chunk is passed on only once it is whole, so it holds its slowest link only briefly. Far
+  /// from the end of a call, the headers and acknowledgements of short ones cost more than that.
   std::uint64_t chunk_size(double slowest) const {
+    const double brief = slowest * horizon_ * 0.08;
+    const double thrifty = std::min({2 * brief, slowest * seconds(view_.remaining) / 50, 32e3});
     const double wanted =
-        std::clamp<double>(slowest * horizon_ * 0.08, shortest_chunk, site_call::longest_chunk);
+        std::clamp<double>(std::max(brief, thrifty), shortest_chunk, site_call::longest_chunk);
     return std::max<std::uint64_t>(1, static_cast<std::uint64_t>(wanted) / call_.grain) *
            call_.grain;
   }
