@@ -34,8 +34,8 @@ class rendezvous_client final {
   join_result join() {
     const instant deadline = me_.deadline();
     // The root shakes hands with all in turn, and further calls would only lengthen its queue.
-    duration patience = std::min<duration>(
-        std::chrono::milliseconds(250 + 20 * std::int64_t{me_.size}), me_.timeout / 8);
+    duration patience = io::milliseconds(250) +
+                        std::min<duration>(me_.size * io::milliseconds(20), me_.timeout / 8);
     instant in_touch_since = clock::now();
     for (io::backoff pause; !root_ && !root_gone_;) {
       look_up();
