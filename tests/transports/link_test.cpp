@@ -1,4 +1,6 @@
 // Links over TCP: the laws of a transport, and what they survive.
+#include <coppice/detail/base/hash.hpp>
+
 #include <doctest/doctest.h>
 
 #include <sys/wait.h>
@@ -265,22 +267,49 @@ TEST_CASE("a pool grows at once under loss, and shrinks while the route has a qu
   CHECK(run(300, 1) == 3);
 }
 
+struct recorder final : transport_events {
+  void writable(int /*peer*/) override {}
+  std::span<std::byte> room(int /*peer*/) override { return {}; }
+  void filled(int /*peer*/, std::size_t /*bytes*/) override {}
+  void lost(int /*peer*/, std::string_view /*how*/) override {}
+  void broken(std::string_view /*cause*/) override {}
+  void received(int /*peer*/, const_bytes bytes) override { add(bytes, ""); }
+  void previewed(int /*peer*/, const_bytes bytes) override { add(bytes, "?"); }
+
+  void add(const_bytes bytes, const char* mark) {
+    heard += std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size()) + mark;
+  }
+
+  std::string heard;
+};
+
+TEST_CASE("acknowledgements show the standing queue on their way, whatever the peer's clock says") {
+  recorder events;
+  tcp::block_pool blocks;
+  tcp::receive_window window(blocks, events, 1);
+  instant now{1h};
+  const auto hear = [&](duration delay) {
+    now += 1ms;
+    // The peer's microseconds wrap around during this test.
+    window.note_timed(detail::timestamp_of(now - delay - instant{1h} + 22ms), now);
+  };
+  const auto queueing = [&] {
+    return std::chrono::round<std::chrono::milliseconds>(window.take_queueing(now));
+  };
+  CHECK(queueing() == 0ms);
+  hear(25ms);
+  CHECK(queueing() == 0ms);
+  for (const duration delay : {90ms, 45ms, 50ms}) hear(delay);
+  CHECK(queueing() == 20ms);
+  CHECK(queueing() == 20ms);
+  hear(30ms);
+  CHECK(queueing() == 5ms);
+  now += 2s;
+  CHECK(queueing() == 0ms);
+}
+
 TEST_CASE("a whole write that comes ahead of its turn is previewed, and still comes in order") {
-  struct recorder final : transport_events {
-    void writable(int /*peer*/) override {}
-    std::span<std::byte> room(int /*peer*/) override { return {}; }
-    void filled(int /*peer*/, std::size_t /*bytes*/) override {}
-    void lost(int /*peer*/, std::string_view /*how*/) override {}
-    void broken(std::string_view /*cause*/) override {}
-    void received(int /*peer*/, const_bytes bytes) override { add(bytes, ""); }
-    void previewed(int /*peer*/, const_bytes bytes) override { add(bytes, "?"); }
-
-    void add(const_bytes bytes, const char* mark) {
-      heard += std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size()) + mark;
-    }
-
-    std::string heard;
-  } events;
+  recorder events;
   tcp::block_pool blocks;
   tcp::receive_window window(blocks, events, 1);
   const auto take = [&](std::uint64_t offset, std::string_view text, bool begins, bool ends) {

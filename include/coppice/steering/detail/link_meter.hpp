@@ -1,8 +1,7 @@
-// What the receiving end sees of a link. Each message says when it was ready to be sent, by the
-// sender's clock. The least difference from this end's clock is the link's base delay, and what a
-// chunk takes beyond that it has spent in queues, as in LEDBAT.
+// What the receiving end sees of a link. Each message says when it was ready to be sent.
 #pragma once
 
+#include <coppice/detail/base/one_way_delay.hpp>
 #include <coppice/units.hpp>
 
 #include <algorithm>
@@ -12,11 +11,6 @@
 #include <utility>
 
 namespace coppice::detail {
-
-/// Microseconds by some rank's clock. They wrap around, so only differences mean anything.
-using timestamp = std::uint32_t;
-
-inline timestamp timestamp_of(duration time) { return static_cast<timestamp>(time.count() / 1000); }
 
 /// It travels as it is. Rates are in bytes a second, and times in seconds.
 struct link_sample {
@@ -31,23 +25,11 @@ struct link_sample {
 
 class link_meter {
  public:
-  /// Returns the time that the message has spent in queues.
-  double note_message(duration now, timestamp ready) {
-    constexpr double drift = 200e-6;  // of two clocks
-    const double quiet = seconds(now - std::exchange(last_message_, now));
-    const timestamp delay = timestamp_of(now) - ready;
-    const double above = static_cast<std::int32_t>(delay - base_) * 1e-6;
-    allowance_ += drift * quiet;
-    // After a pause the route may be another, and nothing is queued.
-    if (std::exchange(is_set_, true) && quiet < 1 && above > allowance_) return above - allowance_;
-    base_ = delay;
-    allowance_ = 0;
-    return 0;
-  }
+  void note_message(duration now, timestamp ready) { delay_.note(now, ready); }
 
   /// Older chunks fade over about the `horizon`.
   void note_chunk(duration now, timestamp ready, std::uint64_t bytes, duration horizon) {
-    const double queued = note_message(now, ready);
+    const double queued = delay_.note(now, ready);
     const double gap = seconds(now - std::exchange(last_chunk_, now));
     span_ = seconds(horizon);
     least_queued_ = std::min(least_queued_, queued);
@@ -65,8 +47,7 @@ class link_meter {
   }
 
   link_sample take(duration now) {
-    const bool is_fresh = is_set_ && seconds(now - last_message_) < 1;
-    const timestamp base = is_fresh ? std::max<timestamp>(base_, 1) : 0;
+    const timestamp base = delay_.base(now);
     const double queueing = std::exchange(least_queued_, none);
     if (queueing == none || bytes_ <= 0 || elapsed_ < 0.3 * span_) return {.base = base};
     return {static_cast<float>(bytes_ / busy_), static_cast<float>(bytes_ / elapsed_),
@@ -76,10 +57,7 @@ class link_meter {
  private:
   static constexpr double none = 1e9;
 
-  timestamp base_ = 0;
-  double allowance_ = 0;  // by which the base may have risen since
-  bool is_set_ = false;
-  duration last_message_{0};
+  one_way_delay delay_;
   duration last_chunk_{0};
 
   double bytes_ = 0;

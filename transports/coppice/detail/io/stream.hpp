@@ -5,6 +5,9 @@
 #include <coppice/detail/io/tcp_state.hpp>
 #include <coppice/detail/io/tls_stream.hpp>
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
 #include <array>
 #include <functional>
 #include <memory>
@@ -99,6 +102,13 @@ class stream {
     set_option(descriptor(), IPPROTO_TCP, TCP_KEEPIDLE, idle);
     set_option(descriptor(), IPPROTO_TCP, TCP_KEEPINTVL, interval);
     set_option(descriptor(), IPPROTO_TCP, TCP_KEEPCNT, probes);
+  }
+
+  /// Whether what is written now would wait in the kernel, behind other bytes.
+  bool has_unsent() const {
+    int bytes = 0;
+    ::ioctl(descriptor(), SIOCOUTQNSD, &bytes);
+    return bytes > 0;
   }
 
   /// What may wait in the kernel, ahead of something urgent.

@@ -32,7 +32,8 @@ struct segment_header {
   std::uint32_t ahead = 0;   // how far beyond `acknowledged` the furthest byte is that has come
   std::uint64_t offset = 0;  // without it, a segment follows the last on its connection
   std::uint64_t acknowledged = 0;  // of the stream the other way
-  std::uint64_t count = 0;         // of the payload that has come on this connection
+  std::uint32_t count = 0;         // of the payload that has come on this connection; it wraps
+  timestamp sent = 0;              // or 0, if it may have waited before it left
 
   /// Each optional part comes with those before it.
   std::size_t length() const {
@@ -86,6 +87,9 @@ class channel {
     }
   }
 
+  /// From now on its acknowledgements show the peer the queues on their way.
+  void stamp_acknowledgements() { stamps_ = true; }
+
   bool owes_acknowledgement() const { return owes_acknowledgement_; }
   bool has_heard_last() const { return heard_last_; }
 
@@ -100,6 +104,8 @@ class channel {
                  .offset = bytes.begin,
                  .acknowledged = in_.delivered(),
                  .count = received_};
+    if (stamps_ && (flags & segment_header::has_acknowledgement) != 0 && !socket_->has_unsent())
+      outgoing_.sent = timestamp_of(clock::now().time_since_epoch());
     sent_ += bytes.size();
     if (!bytes.empty()) note_sent(bytes, now);
     if ((flags & segment_header::wants_acknowledgement) != 0) {
@@ -225,8 +231,11 @@ class channel {
     if (acknowledges) {
       if (head.acknowledged > out_.end() || head.ahead > out_.end() - head.acknowledged)
         return false;
-      out_.acknowledge(head.acknowledged, head.acknowledged + head.ahead, clock::now());
-      note_arrived(head.count);
+      const instant now = clock::now();
+      out_.acknowledge(head.acknowledged, head.acknowledged + head.ahead, now);
+      const std::uint32_t behind = static_cast<std::uint32_t>(sent_) - head.count;
+      note_arrived(sent_ - std::min<std::uint64_t>(behind, sent_));
+      if (head.sent != 0) in_.note_timed(head.sent, now);
     }
     unread_ = {offset, offset + head.size};
     in_.note_edges(unread_, (head.flags & segment_header::begins_write) != 0,
@@ -237,7 +246,7 @@ class channel {
 
   void note_payload(std::size_t bytes) {
     unread_.begin += bytes;
-    received_ += bytes;
+    received_ += static_cast<std::uint32_t>(bytes);
     owes_acknowledgement_ |=
         unread_.empty() && (incoming_.flags & segment_header::wants_acknowledgement) != 0;
   }
@@ -251,6 +260,7 @@ class channel {
   byte_range unsent_;
   bool writing_ = false;
   bool failed_ = false;
+  bool stamps_ = false;
   std::uint64_t sent_ = 0;  // these count payload
   std::uint64_t asked_ = 0;
   std::uint64_t arrived_ = 0;
@@ -258,7 +268,7 @@ class channel {
 
   segment_header incoming_;
   std::size_t header_read_ = 0;
-  std::uint64_t received_ = 0;
+  std::uint32_t received_ = 0;
   byte_range unread_;
   bool owes_acknowledgement_ = false;
   bool heard_last_ = false;

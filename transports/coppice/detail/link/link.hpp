@@ -172,7 +172,7 @@ class link {
     }
     count_descriptors();
     one.tune(one.socket().state(), hint_, size_.wanted());
-    one.socket().want(true, false);
+    one.watch(true);
     if (first) shared_.events->writable(peer_);
     go_on();
   }
@@ -275,7 +275,7 @@ class link {
     for (member& one : pool_) {
       if (one.owes_acknowledgement() && !one.is_writing()) one.send({}, 0, now);
       finished &= !holds_up_write(one);
-      one.socket().want(true, !one.has_failed() && (one.is_writing() || one.room == 0));
+      one.watch(false);
     }
     return finished;
   }
@@ -364,6 +364,8 @@ class link {
       hung_up_ |=
           result == io::asio::error::eof && !one.is_detour() && one.socket().state().has_hung_up;
       drop(one);
+    } else if (readable) {
+      one.watch(true);
     }
     go_on();
     if (result || revived) io::call_if_set(on_change);
@@ -394,14 +396,16 @@ class link {
     return hint_.relayed && 4 * out_.latency() > 5 * out_.least_latency();
   }
 
-  pool_size::reading reading_at(instant now) const {
+  /// TCP's round trip also has the queues on the way back, which no pool of this end can shorten.
+  pool_size::reading reading_at(instant now) {
+    const duration queueing = survey_.round_trip() - least_round_trip_ - in_.take_queueing(now);
     return {.now = now,
             .sent = out_.end(),
             .has_backlog = has_backlog(),
             .is_relayed = hint_.relayed,
             .stated = hint_.relayed ? hint_.stated : rate{},
             .has_full_windows = 2 * survey_.with_full_window > survey_.busy,
-            .queueing = survey_.busy > 0 ? survey_.round_trip() - least_round_trip_ : duration{0},
+            .queueing = survey_.busy > 0 ? std::max(queueing, duration{0}) : duration{0},
             .least_round_trip =
                 hint_.relayed ? round_trip() : std::min(least_round_trip_, round_trip()),
             .packets = sent_.packets,

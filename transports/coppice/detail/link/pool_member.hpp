@@ -27,13 +27,27 @@ struct pool_member : channel {
     const std::size_t unsent = connections > 1
                                    ? std::max(std::min(share, state.window / 2), shortest_segment)
                                    : std::max(share, 2 * shortest_segment);
-    if (tuned_for == 0 && hint.between_sites && !hint.relayed) socket().tune_for_wide_area();
+    if (tuned_for == 0 && hint.between_sites && !hint.relayed) {
+      socket().tune_for_wide_area();
+      stamp_acknowledgements();
+    }
     if (std::exchange(tuned_for, unsent) != unsent) socket().limit_unsent(unsent);
-    segment_size = std::min<std::size_t>(
-        unsent / 2, is_detour() ? 2 * shortest_segment : segment_header::longest);
+    // Behind gateways each segment, and its acknowledgement, wakes three processes.
+    segment_size =
+        std::min<std::size_t>(hint.relayed ? unsent : unsent / 2,
+                              is_detour() ? 2 * shortest_segment : segment_header::longest);
+    // Short records let a slow stream flow, but in a pool most bytes wait for other connections'.
     if (io::tls_stream* const tls = socket().tls();
-        tls != nullptr && state.round_trip > duration{0})
-      tls->limit_records(state.window * io::milliseconds(1) / state.round_trip);
+        tls != nullptr && state.round_trip > duration{0}) {
+      tls->limit_records(connections > 1 ? segment_header::longest
+                                         : state.window * io::milliseconds(1) / state.round_trip);
+    }
+  }
+
+  /// After reading, and after anything that may have changed whether it waits to write.
+  void watch(bool has_read) {
+    const bool writes = !has_failed() && (is_writing() || room == 0);
+    if (std::exchange(awaits_room, writes) != writes || has_read) socket().want(true, writes);
   }
 
   /// A relay's kernel acknowledges even while the relay computes, so only the peer's word counts.
@@ -58,8 +72,9 @@ struct pool_member : channel {
   instant asked_at{};           // for the oldest acknowledgement that a detour owes
   std::uint64_t asked_for = 0;  // the newest
   bool silent = false;          // its host does not acknowledge. It is kept, since that may pass.
-  bool relieved = false;        // what it is writing has been given to another too
-  instant rests_until{};        // after a stall; the epoch otherwise
+  bool awaits_room = false;
+  bool relieved = false;  // what it is writing has been given to another too
+  instant rests_until{};  // after a stall; the epoch otherwise
   std::size_t tuned_for = 0;
   std::size_t segment_size = shortest_segment;
   std::size_t room = shortest_segment;  // what it may be given before it is next writable

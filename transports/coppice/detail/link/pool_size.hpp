@@ -27,7 +27,7 @@ class pool_size {
     bool is_relayed = false;   // so TCP knows only the first leg, and shows nothing
     rate stated{};             // for a relayed route, which has no other measure of being full
     bool has_full_windows = false;
-    duration queueing{0};
+    duration queueing{0};  // on the way there
     duration least_round_trip{0};
     std::uint64_t packets = 0;
     std::uint64_t resent = 0;

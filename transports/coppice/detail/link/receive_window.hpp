@@ -1,5 +1,6 @@
 #pragma once
 
+#include <coppice/detail/base/one_way_delay.hpp>
 #include <coppice/detail/link/stream_buffer.hpp>
 #include <coppice/runtime/transport.hpp>
 
@@ -21,6 +22,18 @@ class receive_window {
   std::uint64_t delivered() const { return delivered_; }
   std::uint64_t furthest() const { return held_.empty() ? delivered_ : held_.back().end; }
   bool has_gap() const { return !held_.empty(); }
+
+  /// A segment that waited for nothing at the peer has come.
+  void note_timed(timestamp sent, instant now) {
+    least_queued_ = std::min(least_queued_, delay_.note(now.time_since_epoch(), sent));
+  }
+
+  /// The standing queue on the way here since the last call, or as it was if nothing has shown it.
+  duration take_queueing(instant now) {
+    const double least = std::exchange(least_queued_, unseen);
+    if (least < unseen) queueing_ = duration{static_cast<std::int64_t>(1e9 * least)};
+    return delay_.base(now.time_since_epoch()) != 0 ? queueing_ : duration{0};
+  }
 
   /// Where the start of these bytes may be read to, before `filled`; or nowhere.
   std::span<std::byte> room_for(byte_range bytes) {
@@ -50,6 +63,8 @@ class receive_window {
   }
 
  private:
+  static constexpr double unseen = 1e6;
+
   void hold(std::uint64_t offset, const_bytes bytes) {
     byte_range fresh{offset, offset + bytes.size()};
     if (held_.empty()) early_.forget_before(delivered_);
@@ -112,6 +127,9 @@ class receive_window {
   std::set<std::uint64_t> write_ends_;
   std::vector<std::byte> whole_;
   std::uint64_t delivered_ = 0;
+  one_way_delay delay_;
+  double least_queued_ = unseen;
+  duration queueing_{0};
   transport_events& events_;
   int peer_;
 };
