@@ -1,5 +1,6 @@
 """In a standing job of coppice-cp, each receiver ends with the latest version, or says why not."""
 
+import contextlib
 import fcntl
 import json
 import os
@@ -62,6 +63,18 @@ class Standing(Copy):
         handle = max(self.ranks) + 1
         self.start(handle, **(env or {"COPPICE_JOIN": "on"}))
         return self.ranks[handle]
+
+
+@contextlib.contextmanager
+def sharers_stopped(job):
+    """Process 3 publishes version 1. Rank 0 takes it, and ranks 1 and 2 stop as they write it."""
+    sharers = [job.ranks[1], job.ranks[2]]
+    with all_stopped(sharers, "one/b", fcntl.DN_MODIFY) as stop:
+        job.command = [str(job.program), "--publish", "src"]
+        job.start(3)
+        stop()
+        await_version("1", "whole")
+        yield sharers
 
 
 def first_verdict(receiver):
@@ -144,12 +157,7 @@ def test_all_that_share_a_destination_run_their_hooks_after_another_try():
     make("src", {"version": b"1", "b/big": big})
     os.makedirs("one/b")
     with Standing("whole", "one", "one", options=[]) as job:
-        sharers = [job.ranks[1], job.ranks[2]]
-        with all_stopped(sharers, "one/b", fcntl.DN_MODIFY) as stop:
-            job.command = [str(job.program), "--publish", "src"]
-            job.start(3)
-            stop()
-            await_version("1", "whole")
+        with sharers_stopped(job) as sharers:
             job.ranks[3].kill()
             job.outcome(3)
             os.truncate("whole/b/big", 0)
@@ -166,12 +174,7 @@ def test_a_frozen_writer_cannot_wake_to_spoil_a_later_version(options):
     make(".", {"one/back": b"data", "one/b/old": b"old"})
     make_version("1")
     with Standing("whole", "one", "one", options=options) as job:
-        sharers = [job.ranks[1], job.ranks[2]]
-        with all_stopped(sharers, "one/b", fcntl.DN_MODIFY) as stop:
-            job.command = [str(job.program), "--publish", "src"]
-            job.start(3)
-            stop()
-            await_version("1", "whole")
+        with sharers_stopped(job) as sharers:
             other = min(sharers, key=lambda rank: has_lock_open(rank, "one"))
             other.send_signal(signal.SIGCONT)
             job.ranks[3].kill()
