@@ -252,7 +252,8 @@ std::unique_ptr<write_lock> choose_writer(chair_line& chair, candidate me, std::
   std::unique_ptr<write_lock> lock;
   const bool is_settled = !chair.is_late && choose_together(chair, me, token, report, lock);
   try {
-    const bool has_asked = is_settled || !me.place || choose_alone(chair, me, report, lock);
+    const bool has_asked =
+        is_settled || me.place == nullptr || choose_alone(chair, me, report, lock);
     if (report.written_by != report.number || !me.place) return nullptr;
     write_lock::check(*me.place, lock.get());
     if (!has_asked && me.extra) spare_unknown_destinations(me);
