@@ -42,16 +42,26 @@ def test_a_stalled_connection_is_replaced(build_dir, tmp_path, gateways, host, s
     if obstacle() or not NFT:
         pytest.skip(obstacle() or "nftables is not installed")
     env = {"WORLD_SIZE": "2", "MASTER_ADDR": "10.0.0.1", "MASTER_PORT": "29500"}
-    env |= {"COPPICE_KEY": KEY, "COPPICE_TIMEOUT": "30s", "COPPICE_DISCOVER": "off"}
+    # The timeout is shorter than a gateway's patience with a silent chain.
+    env |= {"COPPICE_KEY": KEY, "COPPICE_TIMEOUT": "25s", "COPPICE_DISCOVER": "off"}
     env |= {"COPPICE_NETWORK": "sites.toml"} if gateways else {"COPPICE_TRANSPORT": "tcp"}
     with Hosts(HOSTS + 1, tmp_path) as hosts:
         hosts.wire_plainly()
         start_gateways(hosts, build_dir)
-        command = (build_dir / "tests/secure/steady", "exchange", 200_000, tmp_path / "stop")
+        # Short messages, so that no pool grows its way round the stall.
+        command = (build_dir / "tests/secure/steady", "exchange", 1000, tmp_path / "stop")
         ranks = [hosts.start(rank, *command, RANK=str(rank), **env) for rank in range(2)]
-        while not any((found := connections(hosts, host, source)).values()):
-            assert ranks[0].poll() is None, outcome_of(ranks[0]).text
+
+        def await_link(known=()):
+            while True:
+                assert ranks[0].poll() is None, outcome_of(ranks[0]).text
+                found = connections(hosts, host, source)
+                if any(is_link and ports not in known for ports, is_link in found.items()):
+                    return found
+
+        found = await_link()
         stall(hosts, host, [ports for ports, is_link in found.items() if is_link or not only_links])
+        await_link(found)
         (tmp_path / "stop").touch()
         for outcome in map(outcome_of, ranks):
             assert outcome.code == 0, outcome.text

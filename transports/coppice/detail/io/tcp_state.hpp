@@ -64,8 +64,8 @@ struct tcp_state {
            (timeouts >= 3 && is_retransmitting);
   }
 
-  /// Likewise, and for so long that a NAT may have forgotten the connection.
-  bool is_cut_off() const { return timeouts >= 4 && since_acknowledged >= std::chrono::seconds(3); }
+  /// Likewise, and for so long that the connection is no longer worth keeping.
+  bool is_cut_off() const { return is_silent() && since_acknowledged >= std::chrono::seconds(30); }
 };
 
 /// What an old kernel does not tell is zero.
