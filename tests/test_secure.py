@@ -43,7 +43,7 @@ def assert_error(outcome, code, *words):
         assert word in outcome.text
 
 
-def greeting(purpose, *, order="=", version=3, length=0):
+def greeting(purpose, *, order="=", version=4, length=0):
     fields = (b"coppice\n", 0x0102, version, purpose, 0, 0, 0, 12345, 1, length)
     return struct.pack(order + "8sHHBBBBQiI", *fields)
 
@@ -289,7 +289,7 @@ def test_a_silent_stranger_is_sent_away(scenario):
 @pytest.mark.parametrize(
     ("theirs", "cause"),
     [
-        (greeting(JOIN, version=1), "version 1, and this rank version 3"),
+        (greeting(JOIN, version=1), "version 1, and this rank version 4"),
         (greeting(JOIN, order=">"), "another byte order"),
     ],
     ids=["version", "order"],

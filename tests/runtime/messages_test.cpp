@@ -170,6 +170,29 @@ TEST_CASE("within a host, a long message waits for its receive rather than be co
   }));
 }
 
+TEST_CASE(
+    "within a host, an exchange that fits the credit does not wait for a rank that computes") {
+  dice roll(1);
+  simulated_job job(detail::assumed_network({{"h", "m"}, {"h", "m"}}), roll);
+  bool has_finished = false;
+  REQUIRE(job.run([&](communicator& comm) {
+    const ints mine(20'000, comm.rank());
+    ints all(40'000);
+    comm.barrier();
+    job.serve(comm, 100ms);
+    if (comm.rank() == 0) {
+      comm.allgather(mine, all);
+      has_finished = true;
+    } else {
+      request started = comm.iallgather(mine, all);
+      job.compute(1s);
+      CHECK(has_finished);
+      started.wait();
+    }
+    CHECK(all.back() == 1);
+  }));
+}
+
 TEST_CASE("messages never overtake, whatever their sizes and however they are received") {
   for_each_seed(100, [](dice& roll) {
     const int ranks = roll.between(1, 4);

@@ -10,6 +10,7 @@
 
 #include <csignal>
 #include <functional>
+#include <thread>
 
 #include "../transports/readable.hpp"
 
@@ -107,8 +108,11 @@ TEST_CASE("a write that fits in the ring finishes though its reader takes nothin
   for (const bool sleeps : {false, true}) {
     ranks.sleeps = sleeps;
     ranks.write(0, 1, {200'000});
-    REQUIRE(ranks.is_writing(0, 1));
-    for (int turn = 0; turn < 100'000 && ranks.is_writing(0, 1); ++turn) ranks.step(0);
+    // A rank that computes polls seldom.
+    for (int turn = 0; turn < 10 && ranks.is_writing(0, 1); ++turn) {
+      std::this_thread::sleep_for(2ms);
+      ranks.step(0);
+    }
     CHECK_FALSE(ranks.is_writing(0, 1));
     ranks.drain(0, 1);
   }
@@ -132,7 +136,7 @@ TEST_CASE("bytes that are read while their loan is called in neither count nor s
   REQUIRE(shared.map(segment::create(segment::least_bulk)));
   ring_writer out(shared.memory());
   ring_reader in(shared.memory());
-  lender writer(out.loans());
+  lender writer(out.loans(), true);
   const std::vector<std::byte> data(long_piece, std::byte{1});
   const std::array pieces{std::span(data)};
   writer.begin(pieces);

@@ -491,7 +491,8 @@ class engine final : engine_events, control_handler, match_handler {
   bool may_lend(int rank) override {
     return std::ranges::all_of(peers_.at(rank).out.frames.cargoes(), [&](const batch::cargo& each) {
       return each.op != nullptr && !each.op->reduces() &&
-             (idling_.has_own_processor() || sender::waits_in_any_case(*each.op, each.task));
+             (idling_.has_own_processor() ||
+              sender::waits_in_any_case(*each.op, each.task, each.op->blocking));
     });
   }
 

@@ -161,6 +161,7 @@ struct operation {
   raw_memory scratch;
   roll_state roll;
   std::exception_ptr thrown;  // by the user's operator
+  bool blocking = false;      // so the rank polls until it ends
   bool failed = false;
   bool queued = false;  // among the runnable
   int lane = -1;        // in the trace

@@ -27,13 +27,14 @@ class sender {
   }
 
   /// Whether a long stream's sender cannot finish before its receiver has begun: the usual credit
-  /// is too little, or the two exchange data. Both ends find the same.
-  static bool waits_in_any_case(const operation& op, int id) {
+  /// is too little, or the two exchange data. After a request's start it may compute instead, and
+  /// the receiver must not have to wait for that.
+  static bool waits_in_any_case(const operation& op, int id, bool blocking) {
     const task& work = op.task_at(id);
     if (work.length <= usual_allowance / 4) return false;
     const program::link& link = op.code().links[work.link];
     return work.length > initial_allowance + usual_allowance ||
-           (!link.sends.empty() && !link.receives.empty() && !op.reduces());
+           (blocking && !link.sends.empty() && !link.receives.empty() && !op.reduces());
   }
 
   rate pace_of(const program::link& link) const {
@@ -157,15 +158,16 @@ class sender {
     return stream.ready > stream.granted && stream.moved < op.task_at(id).length;
   }
 
-  static bool awaits_first_grant(const operation& op, int id) {
-    return op.states[id].granted == 0 && waits_in_any_case(op, id);
+  static bool awaits_first_grant(const operation& op, int id, bool blocking) {
+    return op.states[id].granted == 0 && waits_in_any_case(op, id, blocking);
   }
 
   /// Short streams fit in the credit, so they cost no extra message.
   static bool grant_is_due(const peer& from, const operation& op, int id) {
     const task& work = op.task_at(id);
     const operation::task_state& stream = op.states[id];
-    if (from.in.pressed() || awaits_first_grant(op, id)) return true;
+    // The sender's call may be a blocking one, whatever this one is.
+    if (from.in.pressed() || awaits_first_grant(op, id, true)) return true;
     if (work.window > 0) {
       return stream.ready == work.length || stream.moved >= stream.granted ||
              stream.ready - stream.granted >= work.window / 4;
@@ -304,7 +306,7 @@ class sender {
   /// A few go ahead all the same, so that a mismatch shows at once.
   static choice hold_back(const peer& to, choice next) {
     constexpr std::uint64_t few = 256;
-    if (!to.is_near || !awaits_first_grant(*next.op, next.task)) return next;
+    if (!to.is_near || !awaits_first_grant(*next.op, next.task, next.op->blocking)) return next;
     next.op->states[next.task].windowed = true;
     next.bytes = std::min(next.bytes, few);
     return next;

@@ -120,7 +120,8 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
 
   /// With no parts, the ticket still shows a failure of the group. If this throws, nothing has
   /// begun.
-  void start(ticket& call, std::span<const ready_call> parts, group& among, instant deadline) {
+  void start(ticket& call, std::span<const ready_call> parts, group& among, instant deadline,
+             bool blocking = false) {
     const ready_call nothing;
     if (parts.empty()) parts = {&nothing, 1};
     reserved_.clear();
@@ -134,7 +135,10 @@ class driver final : public event_source, public std::enable_shared_from_this<dr
     call.last_part = reserved_.back();
     note_thread();
     launch(call, among, [&] {
-      for (operation* op : reserved_) engine_.start(*op, &call, deadline);
+      for (operation* op : reserved_) {
+        op->blocking = blocking;
+        engine_.start(*op, &call, deadline);
+      }
     });
   }
 

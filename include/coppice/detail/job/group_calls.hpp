@@ -361,7 +361,7 @@ class group_calls : public backend,
       last_plan_ = parts.all.empty() ? nullptr : parts.all.back().plan;
       took_short_path_ = false;
       add_matching(parts.all, calls.back(), how, blocking, group_, context().net);
-      driver_->start(call, parts.all, group_, deadline_of(how));
+      driver_->start(call, parts.all, group_, deadline_of(how), blocking);
       cancel_if_released();
       return made;
     });

@@ -83,13 +83,15 @@ class splice final : io::worker_pool::task {
   }
 
   /// A chain that stalls is kept, since its writer may be computing, and could not send again.
-  /// Returns false if it has stalled before it carried anything, so that nothing is lost with it.
+  /// Returns false if it has stalled before it carried anything, since only its end makes the
+  /// caller dial again.
   bool report_stalls() {
     if (!std::exchange(is_under_way_, false)) return true;
     for (side& one : sides_) {
       const io::tcp_state onward = other(one).socket->state();
       is_under_way_ |= onward.has_unacknowledged;
-      if (!onward.is_silent()) continue;
+      // Probes of a shut window may go unanswered too, where a reader merely computes.
+      if (!onward.is_silent() || !onward.is_retransmitting) continue;
       if (!has_carried_) return false;
       call_if_set(one.on_stall);
     }

@@ -38,8 +38,9 @@ class lender {
  public:
   lender() = default;
 
-  explicit lender(loan_desk& desk) : desk_(&desk) {
-    desk.mark = mix(std::chrono::steady_clock::now().time_since_epoch().count(), ::getpid());
+  /// One that is not `patient` calls in a loan of which nothing has been taken for a moment.
+  lender(loan_desk& desk, bool patient) : desk_(&desk), patient_(patient) {
+    desk.mark = mix(clock::now().time_since_epoch().count(), ::getpid());
   }
 
   static bool is_long(std::span<const std::byte> piece) {
@@ -50,9 +51,7 @@ class lender {
   void begin(std::span<const std::span<const std::byte>> pieces) { rest_ = pieces; }
   bool unfinished() const { return !rest_.empty(); }
 
-  bool can_go_on() const {
-    return unfinished() && (!is_lent_ || desk_->word.load(std::memory_order_relaxed) != seen_);
-  }
+  bool can_go_on() const { return unfinished() && (!is_lent_ || has_news() || is_neglected()); }
 
   /// It may begin a write to the ring, whose last one must have finished.
   [[gnu::noinline]] void go_on(ring_writer& out) {
@@ -68,26 +67,30 @@ class lender {
     if (is_lent_) desk_->word.fetch_or(offer::ended);
   }
 
-  /// If nothing has been taken since this was last called.
-  void call_in_if_neglected() {
-    if (std::exchange(seen_before_, seen_) == seen_) call_in();
-  }
-
  private:
+  using clock = std::chrono::steady_clock;
+
   static constexpr std::size_t longest_copied = 65536;  // sooner than its reader could answer
+  static constexpr duration moment = std::chrono::milliseconds(1);
+
+  bool has_news() const { return desk_->word.load(std::memory_order_relaxed) != seen_; }
+  bool is_neglected() const { return !patient_ && clock::now() - seen_at_ > moment; }
 
   void lend(ring_writer& out) {
     seen_ = offer_.word + (std::uint64_t{1} << 32U);
     offer_ = {seen_, reinterpret_cast<std::uintptr_t>(rest_.front().data()), rest_.front().size(),
               reinterpret_cast<std::uintptr_t>(&desk_->mark)};
     desk_->word.store(seen_, std::memory_order_release);
+    seen_at_ = clock::now();
     is_lent_ = true;
     offer_bytes_ = std::as_bytes(std::span(&offer_, 1));
     out.begin({&offer_bytes_, 1}, record_kind::offer);
   }
 
   void follow_loan(ring_writer& out) {
+    if (!has_news() && is_neglected()) call_in();
     seen_ = desk_->word.load(std::memory_order_acquire);
+    seen_at_ = clock::now();
     const std::size_t taken = seen_ & offer::taken;
     if (taken < offer_.size) {
       if ((seen_ & offer::ended) == 0) return;
@@ -100,9 +103,10 @@ class lender {
   std::span<const std::span<const std::byte>> rest_;
   loan_desk* desk_ = nullptr;
   std::uint64_t seen_ = 0;  // the word
-  std::uint64_t seen_before_ = 0;
+  clock::time_point seen_at_;
   offer offer_;
   std::span<const std::byte> offer_bytes_;
+  bool patient_ = false;
   bool is_lent_ = false;  // the first of the rest
 };
 

@@ -31,7 +31,7 @@ class pipe {
       : out_(out),
         in_(in),
         peer_(peer),
-        lender_(out_.loans()),
+        lender_(out_.loans(), peer.shares_processor),
         borrower_(in_.loans(), peer.process) {
     state_wish();
   }
@@ -63,9 +63,8 @@ class pipe {
   void let_go() { lender_.call_in(); }
 
   /// A writer with a processor of its own copies rather than wait for a reader that is busy.
-  void stop_waiting(bool before_sleep) {
-    if (peer_.shares_processor) return;
-    before_sleep ? lender_.call_in() : lender_.call_in_if_neglected();
+  void prepare_to_sleep() {
+    if (!peer_.shares_processor) lender_.call_in();
   }
 
   /// Reads what a peer that has gone left behind.

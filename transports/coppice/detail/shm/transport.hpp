@@ -53,7 +53,7 @@ class shm_transport final : public coppice::transport {
     last_look_ = clock::now();
     bool has_asked = false;
     for (pipe* open : connector_.open_pipes()) {
-      open->stop_waiting(true);
+      open->prepare_to_sleep();
       has_asked |= open->ask_to_be_woken();
     }
     if (has_asked) second_look_ = last_look_ + pause;
@@ -94,7 +94,6 @@ class shm_transport final : public coppice::transport {
   }
 
   [[gnu::cold, gnu::noinline]] bool poll_sockets() {
-    for (pipe* open : connector_.open_pipes()) open->stop_waiting(false);
     const bool happened = connector_.poll_sockets(*events_);
     polls_until_sockets_ = happened ? 1 : 8192;
     return happened;
