@@ -59,7 +59,7 @@
   template <COPPICE_BARE types>                                                            \
   request i##name(COPPICE_BARE parameters, const options& how, std::error_code& code) {    \
     [[maybe_unused]] constexpr auto form = detail::call_form::lasting;                     \
-    return start(__VA_ARGS__, how, code);                                                  \
+    return start(own(__VA_ARGS__), how, code);                                             \
   }                                                                                        \
   template <COPPICE_BARE types>                                                            \
   prepared_call prepare_##name(COPPICE_BARE parameters,                                    \
@@ -157,7 +157,7 @@ class communicator {
   request ibarrier(const options& how = detail::default_options) {
     return running().start(own({}), how);
   }
-  request ibarrier(const options& how, std::error_code& code) { return start({}, how, code); }
+  request ibarrier(const options& how, std::error_code& code) { return start(own({}), how, code); }
   prepared_call prepare_barrier(const options& how = detail::default_options) {
     return running().prepare(own({}), how);
   }
@@ -267,7 +267,7 @@ class communicator {
 
   template <class Data>
   request ireceive_some(Data&& data, int peer, const options& how, std::error_code& code) {
-    return start(detail::receiving<Data>(detail::matching::up_to, data, peer), how, code);
+    return start(own(detail::receiving<Data>(detail::matching::up_to, data, peer)), how, code);
   }
 
   template <class Element = std::byte>
@@ -434,9 +434,9 @@ class communicator {
     return got;
   }
 
-  request start(detail::invocation&& call, const options& how, std::error_code& code) {
+  request start(const detail::invocation& call, const options& how, std::error_code& code) {
     request started;
-    detail::without_throwing(code, [&] { started = running().start(own(std::move(call)), how); });
+    detail::without_throwing(code, [&] { started = running().start(call, how); });
     return started;
   }
 
