@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import fcntl
+import hashlib
 import json
 import os
 import random
@@ -128,12 +129,31 @@ def hung(stopped: Popen[str]) -> Iterator[None]:
         ptrace(detach, stopped.pid, None, None)
 
 
-def has_lock_open(process: Popen[str], folder: str) -> bool:
-    """One in that folder, which it holds or waits for."""
+def own_file(folder: str | Path, top: str, ending: str) -> Path:
+    return Path(folder, f".coppice-cp-v1-{hashlib.sha256(top.encode()).hexdigest()[:32]}{ending}")
+
+
+def lock_of(top: str, *, atomic: bool = False) -> Path:
+    path = Path(top).resolve()
+    return (
+        own_file(path.parent, path.name, "-0.claim") if atomic else own_file(path, ".", "-0.claim")
+    )
+
+
+@contextlib.contextmanager
+def held(lock: Path) -> Iterator[None]:
+    """As by a frozen writer of another job, which then dies."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with lock.open("wb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def has_lock_open(process: Popen[str], lock: Path) -> bool:
+    """It holds it, or waits for it."""
     for number in Path(f"/proc/{process.pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
-            file = number.readlink()
-            if file.name.endswith("-0.claim") and file.parent == Path(folder).resolve():
+            if number.readlink() == lock:
                 return True
     return False
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import hashlib
 import os
 import shutil
 import signal
@@ -21,14 +20,18 @@ from copies import (
     await_version,
     copy,
     has_lock_open,
+    held,
     hung,
+    lock_of,
     make,
     make_version,
     need_local_disk,
+    own_file,
     picture,
     wait_for,
     watch,
 )
+from jobs import short_timeout
 
 
 @pytest.fixture(autouse=True)
@@ -45,8 +48,7 @@ def join(job, destination, *options):
 
 def make_versions(top, beneath=""):
     """The directory in which --atomic makes the next version of `top`."""
-    stem = hashlib.sha256(Path(top).name.encode()).hexdigest()[:32]
-    versions = Path(top).with_name(f".coppice-cp-v1-{stem}.versions")
+    versions = own_file(Path(top).parent, Path(top).name, ".versions")
     os.makedirs(versions / beneath)
     versions.chmod(0o700)
     return str(versions / beneath)
@@ -107,7 +109,9 @@ def test_a_late_rank_does_not_delete_the_copy_of_a_frozen_one(more):
     assert "another rank writes in it" in job.texts[1]
 
 
-def test_ranks_that_share_a_switch_take_turns_once_the_source_is_lost():
+@pytest.mark.parametrize("extra", [{}, {"logs/old": b"old"}], ids=["new", "with logs"])
+def test_ranks_that_share_a_switch_take_turns_once_the_source_is_lost(extra):
+    make("data", extra)
     growing = make_versions("data", "next/b")
     sharers = range(2, 6)
     with Copy("src", "whole", *["data"] * 4, options=["--atomic", NOTE_VERSION]) as job:
@@ -124,7 +128,10 @@ def test_ranks_that_share_a_switch_take_turns_once_the_source_is_lost():
                 await_hosts(job.ranks[0], set(sharers))
                 lose_source(job)
         assert job.finish(*sharers).codes == [COMPLETE] * 4, job.texts
-    assert (picture("data"), Path("data.log").read_text()) == (picture("src"), "1111")
+    assert Path("data.log").read_text() == "1111"
+    copied = picture("data")
+    assert bool(copied[2].pop("logs", None)) == bool(extra)
+    assert copied == picture("src")
 
 
 @pytest.mark.parametrize("more", [[], ["--atomic"]], ids=["in place", "atomic"])
@@ -147,9 +154,8 @@ def test_with_the_source_lost_a_late_rank_waits_for_one_that_deletes_around_it(m
         await_version("1", "whole")
         lose_source(job)
         inner.send_signal(signal.SIGCONT)
-        wait_for(
-            lambda: has_lock_open(inner, "." if more else "one") or os.path.exists("one/two.log")
-        )
+        outers = lock_of("one", atomic=bool(more))
+        wait_for(lambda: has_lock_open(inner, outers) or os.path.exists("one/two.log"))
         outer.send_signal(signal.SIGCONT)
         assert job.finish(2, 3).codes == [COMPLETE] * 2, job.texts
     assert picture("one/two") == picture("src")
@@ -179,3 +185,48 @@ def test_a_frozen_deleter_keeps_other_jobs_only_from_what_it_may_delete_and_only
     copy("src", "one/gone").assert_complete()
     copy("src", "one", options=["--delete"]).assert_complete()
     assert picture("one") == picture("src")
+
+
+def test_a_stale_lock_that_cannot_be_removed_is_reported():
+    lock = lock_of("one", atomic=True)
+    lock.mkdir()
+    run = copy("src", "one", options=["--atomic"])
+    assert run.column("error") == [f"cannot remove the stale lock {lock.name}"]
+
+
+def test_a_lock_that_cannot_be_opened_is_not_taken_away():
+    lock = lock_of("one", atomic=True)
+    with held(lock):
+        lock.chmod(0)
+        assert copy("src", "one", options=["--atomic"]).codes == [FAILED] * 2
+        assert lock.exists()
+
+
+def test_a_dead_lock_does_not_keep_its_directory_from_being_deleted():
+    os.makedirs("one/two")
+    lock_of("one/two").touch()
+    copy("src", "one", options=["--delete"]).assert_complete()
+    assert picture("one") == picture("src")
+
+
+def test_with_the_source_lost_a_dead_lock_does_not_prevent_a_switch():
+    os.makedirs("one/b")
+    lock_of("one/b").touch()
+    with Copy("src", "whole", "one", options=["--atomic", NOTE_VERSION]) as job:
+        with job.signalled(2, signal.SIGSTOP, "one/b", fcntl.DN_ACCESS) as late:
+            await_version("1", "whole")
+            lose_source(job)
+            late.send_signal(signal.SIGCONT)
+        assert job.finish(1, 2).codes == [COMPLETE] * 2, job.texts
+    assert picture("one") == picture("src")
+
+
+def test_with_the_source_lost_a_lock_that_lasts_does_not_keep_the_job_from_ending():
+    lock = lock_of("one")
+    with held(lock), Copy("src", "one", **short_timeout("12s")) as job:
+        job.launch(0)
+        job.launch(1)
+        wait_for(lambda: job.ranks[1].poll() is not None or has_lock_open(job.ranks[1], lock))
+        lose_source(job)
+        assert job.finish(1).codes == [FAILED], job.texts
+    assert not os.path.exists("one/version")

@@ -25,6 +25,8 @@ from copies import (
     await_stop,
     await_version,
     has_lock_open,
+    held,
+    lock_of,
     make,
     make_version,
     need_local_disk,
@@ -175,13 +177,22 @@ def test_a_frozen_writer_cannot_wake_to_spoil_a_later_version(options):
     make_version("1")
     with Standing("whole", "one", "one", options=options) as job:
         with sharers_stopped(job) as sharers:
-            other = min(sharers, key=lambda rank: has_lock_open(rank, "one"))
+            other = min(sharers, key=lambda rank: has_lock_open(rank, lock_of("one")))
             other.send_signal(signal.SIGCONT)
             job.ranks[3].kill()
             make("src", {"back": b"data"})
             assert job.publish("2") == PARTIAL
             assert job.column("status").count("complete") == 1, job.summary
         await_version("22", "one")
+    assert picture("one") == picture("src")
+
+
+def test_receivers_that_were_locked_out_catch_up_once_the_lock_is_free():
+    with Standing("whole", *["one"] * 3) as job:
+        with held(lock_of("one", atomic=True)):
+            assert job.publish("1") == PARTIAL
+            assert job.column("status").count("complete") == 1, job.summary
+        await_version("111", "one")
     assert picture("one") == picture("src")
 
 

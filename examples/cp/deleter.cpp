@@ -74,7 +74,7 @@ void deleter::remove_entry(std::size_t index) {
   if (is_directory) {
     const int inside = cursor_.enter(index);
     const quiet_change unlocked(inside);
-    is_private_ ? remove_leftovers(inside) : remove_abandoned_partials(inside);
+    is_private_ ? remove_leftovers(inside) : remove_abandoned(inside);
   }
   const int directory = cursor_.enter(tree_.parent_of(index));
   const quiet_change unlocked(directory);

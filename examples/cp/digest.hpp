@@ -1,7 +1,7 @@
 #pragma once
 
 #include <xxhash.h>
-#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#ifdef COPPICE_HAS_XXH_DISPATCH
 #include <xxh_x86dispatch.h>  // the same functions, with the widest vectors that the processor has
 #endif
 

@@ -1,3 +1,11 @@
+cp_xxhash_dep = dependency('libxxhash', version: '>=0.8', required: wanted['commands'], disabler: true)
+# A static library may lack what that header declares.
+has_xxh_dispatch = meson.get_compiler('cpp').has_function(
+  'XXH3_128bits_withSeed_dispatch',
+  prefix: '#include <xxh_x86dispatch.h>',
+  dependencies: cp_xxhash_dep,
+)
+
 tested_programs += executable(
   'coppice-cp',
   files('contents.cpp', 'main.cpp', 'text.cpp', 'files.cpp'),
@@ -9,11 +17,14 @@ tested_programs += executable(
   files('writer_choice.cpp', 'cargo.cpp', 'chunk_plan.cpp', 'intake.cpp', 'shelf.cpp'),
   files('supply.cpp', 'agent.cpp', 'chair.cpp', 'exchange.cpp', 'membership.cpp', 'post.cpp'),
   files('publisher.cpp', 'scout.cpp', 'stash.cpp', 'subscriber.cpp', 'write_lock.cpp'),
-  cpp_args: '-DCOPPICE_VERSION="@0@"'.format(meson.project_version()),
+  cpp_args: [
+    '-DCOPPICE_VERSION="@0@"'.format(meson.project_version()),
+    has_xxh_dispatch ? '-DCOPPICE_HAS_XXH_DISPATCH' : [],
+  ],
   dependencies: [
     coppice_compiled_dep,
     dependency('nlohmann_json', required: wanted['commands'], disabler: true),
-    dependency('libxxhash', version: '>=0.8', required: wanted['commands'], disabler: true),
+    cp_xxhash_dep,
   ],
   install: true,
   override_options: ['unity=on', 'unity_size=60'],  # the files share most of their headers

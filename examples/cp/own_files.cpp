@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <memory>
 #include <random>
 #include <span>
@@ -47,9 +48,10 @@ std::string stem_for(const std::string& name) {
 
 std::string claim_ending(std::uint64_t token) { return "-" + std::to_string(token) + ".claim"; }
 
-void remove_unlocked(int directory, const std::string& prefix, bool claims_too = true) try {
+void remove_unlocked(int directory, const std::string& prefix, bool all_claims = true) try {
   for (const std::string& name : names_in(directory)) {
-    const bool goes = name.ends_with(".part") || (claims_too && name.ends_with(".claim"));
+    const bool goes = name.ends_with(".part") || is_claim(name, lock_token) ||
+                      (all_claims && name.ends_with(".claim"));
     if (goes && name.starts_with(prefix)) remove_unless_locked(directory, name);
   }
 } catch (const file_error&) {
@@ -75,20 +77,19 @@ bool is_claim(const std::string& name, std::uint64_t token) {
 
 std::string versions_name(const std::string& top_name) { return stem_for(top_name) + ".versions"; }
 
-void remove_unless_locked(int directory, const std::string& name) {
-  const descriptor file = try_open(directory, name, O_RDWR);
-  try {
-    const bool is_free = file ? try_lock_as(file, directory, name)
-                              : !is_locked(try_open(directory, name, O_RDONLY));  // another user's
-    if (is_free) ::unlinkat(directory, name.c_str(), 0);
-  } catch (const file_error&) {
-    return;  // nor could it be removed
-  }
+void remove_unless_locked(int directory, const std::string& name) try {
+  descriptor file = try_open(directory, name, O_RDWR);
+  if (!file && errno != ENOENT) file = try_open(directory, name, O_RDONLY);  // another user's
+  // One that is absent may be there in a moment, and a claim that is closed may be just begun.
+  if (!file && (errno == ENOENT || name.ends_with(".claim"))) return;
+  // NFS gives only a shared lock to one who cannot write.
+  if (file && (is_locked(file) || !try_lock_as(file, directory, name))) return;
+  ::unlinkat(directory, name.c_str(), 0);
+} catch (const file_error&) {
+  return;  // nor could it be removed
 }
 
-void remove_abandoned_partials(int directory) {
-  remove_unlocked(directory, versioned_prefix(), false);
-}
+void remove_abandoned(int directory) { remove_unlocked(directory, versioned_prefix(), false); }
 
 void remove_claims(int directory, const std::string& top_name) {
   remove_unlocked(directory, stem_for(top_name) + "-");

@@ -13,6 +13,9 @@ std::string partial_name(const std::string& name);
 /// A random number, which makes a name new.
 std::uint64_t new_token();
 
+/// A write lock is a claim with this token, which counts only while it is locked.
+inline constexpr std::uint64_t lock_token = 0;
+
 std::string claim_name(const std::string& top_name, std::uint64_t token);
 
 /// For any top.
@@ -26,8 +29,8 @@ std::string versions_name(const std::string& top_name);
 /// A partial file or a claim, unless someone holds its lock.
 void remove_unless_locked(int directory, const std::string& name);
 
-/// All partial files that nobody is writing.
-void remove_abandoned_partials(int directory);
+/// All partial files and write locks that nobody holds.
+void remove_abandoned(int directory);
 
 /// Those that earlier runs left for this top.
 void remove_claims(int directory, const std::string& top_name);

@@ -10,7 +10,6 @@
 #include "overlap.hpp"
 #include "preview.hpp"
 #include "tree_writer.hpp"
-#include "writer_choice.hpp"
 
 namespace cp {
 namespace {
@@ -143,7 +142,7 @@ void receiver::pick_writer() {
   if (extra_) me.extra = &*extra_;
   if (options_.deletes)
     me.terms = coming_.head().hash()(std::as_bytes(std::span(filters_.back().encode())));
-  lock_ = choose_writer(chair_, me, given_.writer_token, report_);
+  permit_ = choose_writer(chair_, me, given_.writer_token, report_);
 }
 
 /// Returns where this rank writes, if anywhere.
@@ -214,7 +213,7 @@ bool receiver::write(const destination& place) {
   if (stage_) {
     unless_given_up([&] {
       if (!writer.is_whole()) throw file_error("not switched, since the copy is incomplete");
-      stage_->finish(options_.sync);
+      stage_->finish(options_.sync, permit_.objection);
       report_.deleted += left_behind;
       coming_.move_to(
           std::make_shared<shelf>(std::initializer_list<const destination*>{&*place_}, signs_));

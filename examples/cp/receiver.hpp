@@ -18,7 +18,7 @@
 #include "staging.hpp"
 #include "stash.hpp"
 #include "surplus.hpp"
-#include "write_lock.hpp"
+#include "writer_choice.hpp"
 
 namespace cp {
 
@@ -55,7 +55,7 @@ class receiver {
   meter& progress_;
   shared_options options_;
   std::vector<filter> filters_;
-  std::unique_ptr<write_lock> lock_;  // which outlasts all that may change the destination
+  write_permit permit_;  // which outlasts all that may change the destination
   std::optional<destination> place_;
   std::unique_ptr<destination> lender_;
   std::optional<surplus> extra_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -33,6 +34,7 @@ struct settings {
   bool publishes = false;
   bool json = false;
   bool progress = true;
+  std::chrono::nanoseconds timeout{};  // the job's
 };
 
 }  // namespace cp

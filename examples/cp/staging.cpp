@@ -253,9 +253,10 @@ void staging::exchange() const {
   if (old) ::renameat(store_.get(), next_name, store_.get(), previous_name);
 }
 
-void staging::finish(bool sync) {
+void staging::finish(bool sync, const std::string& objection) {
   remove_claims(live_.outside(), live_.name_of(0));
   if (left_behind_ == 0 && !differs(*next_)) return remove_version(store_.get(), next_name);
+  if (!objection.empty()) throw file_error(objection);
   remove_version(store_.get(), previous_name);
   exchange();
   if (sync) checked(::syncfs(store_.get()), "flush it to the disk");

@@ -42,8 +42,9 @@ class staging {
   /// how many entries are left behind.
   std::uint64_t carry_over(std::span<const filter> filters, bool deletes);
 
-  /// Once the new version is whole. If it is the old one over again, it is dropped.
-  void finish(bool sync);
+  /// Once the new version is whole. If it is the old one over again, it is dropped. Otherwise an
+  /// `objection` is thrown, unless it is empty.
+  void finish(bool sync, const std::string& objection);
 
  private:
   descriptor open_store() const;

@@ -29,6 +29,7 @@ outcome subscriber::run() {
     const std::string flaw = cause.empty() ? " is incomplete" : ": " + cause;
     say(report_.host + ": " + report_.path + ": version " + std::to_string(coming->head().serial) +
         (report_.result == outcome::complete ? " is in place" : flaw));
+    retry_once_unlocked();
   }
   return conclude();
 }
@@ -111,6 +112,8 @@ outcome subscriber::copy(intake& coming, rank_report& report) {
   }
   if (!told.options.dry_run) source_ = told.source;
   chair_line line = line_for(coming);
+  // Sharers meet a lock one after another, so waiting for a writer that fails counts as well.
+  std::optional<instant> waits_since;
   for (;; line.is_late = true) {
     {
       const lock held(mutex_);
@@ -123,7 +126,8 @@ outcome subscriber::copy(intake& coming, rank_report& report) {
       own = receiver(line, asked_, coming, report, progress).run();
     } catch (const locked_out& why) {
       report = blank;
-      await_lock(coming, why);
+      waits_since = waits_since.value_or(now());
+      await_lock(coming, why, *waits_since);
       continue;
     }
     if (!report.error.empty()) return outcome::failed;
@@ -131,7 +135,9 @@ outcome subscriber::copy(intake& coming, rank_report& report) {
       return own;
     }
     coming.rest();
+    waits_since = waits_since.value_or(now());
     const std::optional<outcome> theirs = await_writer(coming, report.written_by);
+    if (theirs != outcome::failed) waits_since.reset();
     // A late rank's claim may have disturbed the writer's last touches, so it looks for itself.
     // So does one that alone was told to flush, and one whose writer may succeed only later.
     const bool looks = line.is_late || (asked_.options.sync && !told.options.sync) ||
@@ -142,17 +148,32 @@ outcome subscriber::copy(intake& coming, rank_report& report) {
 }
 
 /// A chair has a rank wait for any writer that it knows. So while there is one, a lock that lasts
-/// is a stranger's, or that of a rank which was given up and may never wake.
-void subscriber::await_lock(intake& coming, const locked_out& why) {
+/// is a stranger's, or that of a rank which was given up and may never wake. Without one, ranks
+/// take turns by the lock, and each turn may last as long as a rank may be silent.
+void subscriber::await_lock(intake& coming, const locked_out& why, instant since) {
   using namespace std::chrono_literals;
   coming.rest();
-  const instant limit = now() + 10s;
-  for (; is_locked(*why.lock); std::this_thread::sleep_for(50ms)) {
+  for (const instant turn = now(); is_locked(*why.lock); std::this_thread::sleep_for(50ms)) {
     const lock held(mutex_);
     if (&coming != latest_.get()) throw cut_off("a later version has come");
-    if (now() < limit || (!stands_ && !has_source())) continue;
-    was_cut_off_ = true;  // so it tries again when that rank is back
+    const bool has_chair = stands_ || has_source();
+    if (now() - since < 10s || (!has_chair && now() - turn < asked_.timeout)) continue;
+    was_cut_off_ = true;  // so it goes on fetching
+    lock_in_way_ = why.lock;
     throw cut_off(why.what());
+  }
+}
+
+/// Not on the agent's thread, since the disk may hang.
+void subscriber::retry_once_unlocked() {
+  const std::shared_ptr<descriptor> file = std::exchange(lock_in_way_, nullptr);
+  while (file) {
+    const bool is_free = !is_locked(*file);
+    const instant next = now() + std::chrono::milliseconds(250);
+    lock held(mutex_);
+    is_due_ = is_due_ || is_free;
+    await(held, [&] { return is_due_ || now() >= next; });
+    if (is_due_) return;
   }
 }
 

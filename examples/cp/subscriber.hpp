@@ -34,7 +34,8 @@ class subscriber final : public agent {
   chair_line line_for(const intake& coming);
   outcome copy(intake& coming, rank_report& report);
   std::optional<outcome> await_writer(intake& coming, int writer);
-  void await_lock(intake& coming, const locked_out& why);
+  void await_lock(intake& coming, const locked_out& why, instant since);
+  void retry_once_unlocked();
   answer ask(const intake& coming, const question& asked);
   void reach(const intake& coming, stage step, outcome result);
   outcome conclude();
@@ -54,8 +55,9 @@ class subscriber final : public agent {
   std::string source_lost() const;
 
   const settings& asked_;
-  rank_report report_;  // of the last edition that was taken
-  std::string source_;  // its argument
+  rank_report report_;                       // of the last edition that was taken
+  std::string source_;                       // its argument
+  std::shared_ptr<descriptor> lock_in_way_;  // if that was given up for it
 
   std::shared_ptr<intake> latest_;
   bool is_due_ = false;           // it is yet to be taken

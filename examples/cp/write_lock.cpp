@@ -4,9 +4,11 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <thread>
 
 #include "attributes.hpp"
 #include "own_files.hpp"
@@ -41,12 +43,13 @@ write_lock::write_lock(int directory, const std::string& top_name, std::string_v
     : directory_(try_open(directory, ".", O_PATH)),
       name_(claim_name(top_name, lock_token)),
       is_inside_(top_name == ".") {
-  remove_unless_locked(directory, name_);
-  descriptor file = try_open(directory, name_, O_RDWR | O_CREAT | O_EXCL);
-  if (!file && errno != EEXIST) cannot("write there");
-  if (!file || !try_lock_as(file, directory, name_)) return;
-  file_ = std::move(file);
-  ::fchmod(file_.get(), S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH);  // ranks may be different users
+  // A file that another rank is just making or removing is not locked either, but not for long.
+  constexpr int most_tries = 40;
+  for (int tries = 1; !try_take(); ++tries) {
+    if (is_locked(try_open(directory, name_, O_RDONLY))) return;
+    if (tries == most_tries) throw file_error("cannot remove the stale lock " + name_);
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
   try {
     write_at(file_.get(), 0, std::as_bytes(std::span(paths)));
     // On a network file system, other hosts see it only once it has been closed.
@@ -58,6 +61,17 @@ write_lock::write_lock(int directory, const std::string& top_name, std::string_v
 }
 
 write_lock::~write_lock() { release(); }
+
+bool write_lock::try_take() {
+  remove_unless_locked(directory_.get(), name_);
+  descriptor file = try_open(directory_.get(), name_, O_RDWR | O_CREAT | O_EXCL);
+  if (!file && errno != EEXIST) cannot("write there");
+  if (!file) return false;
+  ::fchmod(file.get(), S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH);  // ranks may be different users
+  if (!try_lock_as(file, directory_.get(), name_)) return false;
+  file_ = std::move(file);
+  return true;
+}
 
 void write_lock::release() noexcept try {
   if (!file_) return;

@@ -3,7 +3,6 @@
 // and no rank writes where such a lock reaches. A process that dies loses its lock.
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -24,9 +23,6 @@ struct locked_out : std::runtime_error {
   std::shared_ptr<descriptor> lock;
 };
 
-/// It is a claim with this token, and is tidied away as one.
-inline constexpr std::uint64_t lock_token = 0;
-
 class write_lock {
  public:
   /// Beside a top, it reaches all beneath that. Inside one, whose name is then ".", it reaches that
@@ -40,6 +36,7 @@ class write_lock {
   static void check(const destination& place, const write_lock* own);
 
  private:
+  bool try_take();
   void release() noexcept;
 
   descriptor directory_;

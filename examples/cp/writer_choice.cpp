@@ -18,6 +18,7 @@ namespace {
 
 constexpr const char* other_terms =
     "is shared with a rank that was given another --delete or --exclude";
+constexpr const char* maybe_anothers = "with rank 0 lost, it may be another rank's destination";
 
 /// While all claims lie there.
 void spare_other_destinations(surplus& extra, std::uint64_t token) {
@@ -44,30 +45,34 @@ void check_holds_no_destination(const destination& place, std::uint64_t token) {
     if (!now.is_directory(index) || now.is_refused(index)) continue;
     for (const std::string& name : names_in(way.enter(index))) {
       if (!is_claim(name, token)) continue;
+      if (token == lock_token && !is_locked(try_open(way.enter(index), name, O_RDONLY))) continue;
       throw file_error("cannot be switched as a whole: another rank writes in it");
     }
   }
 }
 
-/// With nobody to ask, any directory may be the destination of a rank that came earlier. Deleting
-/// spares those that look like a copy. A switch would take away even one that is just begun.
-void spare_unknown_destinations(const candidate& me) {
-  constexpr const char* cause = "with rank 0 lost, it may be another rank's destination";
-  if (me.replaces_top) {
-    check_holds_no_destination(*me.place, lock_token);
-    const surplus now(*me.place, {}, true);
-    for (std::size_t index = 1; index < now.tree().size(); ++index) {
-      if (!now.is_directory(index) || now[index].what == surplus::role::shared) continue;
-      throw file_error("not switched: " + printable(now.tree().path_of(index)) + ": " + cause);
-    }
-    return;
+/// With nobody to ask, any directory may be the destination of a rank that came earlier. A switch
+/// would take away even one that is just begun. Empty if there is none.
+std::string objection_to_switch(const destination& place) try {
+  check_holds_no_destination(place, lock_token);
+  const surplus now(place, {}, true);
+  for (std::size_t index = 1; index < now.tree().size(); ++index) {
+    if (!now.is_directory(index) || now[index].what == surplus::role::shared) continue;
+    return "not switched: " + printable(now.tree().path_of(index)) + ": " + maybe_anothers;
   }
+  return "";
+} catch (const file_error& failure) {
+  return failure.what();
+}
+
+/// Deleting spares only those that look like a copy.
+void spare_unknown_destinations(const candidate& me) {
   const name_index wanted(me.place->tree());
   const manifest& tree = me.extra->tree();
   for (std::size_t index = 1; index < tree.size(); ++index) {
     const bool is_extra = (*me.extra)[index].what == surplus::role::extra;
     if (!is_extra || tree.depth_of(index) == 1 || !wanted.find(0, tree[index].name)) continue;
-    me.extra->place().refuse(tree.parent_of(index), file_error(cause));
+    me.extra->place().refuse(tree.parent_of(index), file_error(maybe_anothers));
   }
 }
 
@@ -239,8 +244,8 @@ sighting seat::look_for(const std::string& names) const try {
   return sighting::nowhere;
 }
 
-std::unique_ptr<write_lock> choose_writer(chair_line& chair, candidate me, std::uint64_t token,
-                                          rank_report& report) {
+write_permit choose_writer(chair_line& chair, candidate me, std::uint64_t token,
+                           rank_report& report) {
   std::shared_ptr<const seat> mine;
   try {
     if (me.place) mine = std::make_shared<seat>(*me.place, me.extra != nullptr);
@@ -249,20 +254,21 @@ std::unique_ptr<write_lock> choose_writer(chair_line& chair, candidate me, std::
     me.place = nullptr;
   }
   chair.stand(std::move(mine), me.terms);
-  std::unique_ptr<write_lock> lock;
-  const bool is_settled = !chair.is_late && choose_together(chair, me, token, report, lock);
+  write_permit given;
+  const bool is_settled = !chair.is_late && choose_together(chair, me, token, report, given.lock);
   try {
     const bool has_asked =
-        is_settled || me.place == nullptr || choose_alone(chair, me, report, lock);
-    if (report.written_by != report.number || !me.place) return nullptr;
-    write_lock::check(*me.place, lock.get());
-    if (!has_asked && me.extra) spare_unknown_destinations(me);
+        is_settled || me.place == nullptr || choose_alone(chair, me, report, given.lock);
+    if (report.written_by != report.number || !me.place) return {};
+    write_lock::check(*me.place, given.lock.get());
+    if (!has_asked && me.extra && me.replaces_top) given.objection = objection_to_switch(*me.place);
+    if (!has_asked && me.extra && !me.replaces_top) spare_unknown_destinations(me);
   } catch (const file_error& failure) {
     report.error = failure.what();
-    return nullptr;
+    return {};
   }
   chair.write();
-  return lock;
+  return given;
 }
 
 }  // namespace cp

@@ -44,9 +44,13 @@ class seat {
   footprint print_;
 };
 
-/// Sets the report's `written_by`, or else its `error`. Every rank calls it. Returns the lock that
-/// a writer must keep while it writes, if it needs one. Throws locked_out.
-std::unique_ptr<write_lock> choose_writer(chair_line& chair, candidate me, std::uint64_t token,
-                                          rank_report& report);
+struct write_permit {
+  std::unique_ptr<write_lock> lock{};  // to be kept while it writes, if it needs one
+  std::string objection{};             // to a switch, should one turn out to be needed
+};
+
+/// Sets the report's `written_by`, or else its `error`. Every rank calls it. Throws locked_out.
+write_permit choose_writer(chair_line& chair, candidate me, std::uint64_t token,
+                           rank_report& report);
 
 }  // namespace cp
