@@ -169,7 +169,7 @@ TEST_CASE("a forked child does not pass for its parent" * doctest::skip(is_forbi
   segment shared;
   REQUIRE(shared.map(segment::create(segment::least_bulk)));
   loan_desk& desk = ring_writer(shared.memory()).loans();
-  const lender writer(desk);
+  const lender writer(desk, true);
   const pid_t child = ::fork();
   REQUIRE(child >= 0);
   if (child == 0) std::_Exit(::pause());

@@ -9,10 +9,6 @@
 #include <cstdint>
 #include <cstring>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 namespace coppice::detail {
 
 struct vector_copy {
@@ -57,14 +53,20 @@ inline void copy_payload(std::byte* to, const std::byte* from, std::size_t bytes
 /// fetching what it is about to overwrite.
 inline void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
 #ifdef __SSE2__
+  using lanes [[gnu::vector_size(16)]] = long long;
   constexpr std::size_t line = 64;
   std::size_t at = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % line);
   std::memcpy(to, from, at);
-  for (const std::size_t end = bytes - (bytes - at) % line; at < end; at += sizeof(__m128i)) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
-                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+  for (const std::size_t end = bytes - (bytes - at) % line; at < end; at += sizeof(lanes)) {
+    lanes held;
+    std::memcpy(&held, from + at, sizeof held);
+#ifdef __clang__
+    __builtin_nontemporal_store(held, reinterpret_cast<lanes*>(to + at));
+#else
+    __builtin_ia32_movntdq(reinterpret_cast<lanes*>(to + at), held);
+#endif
   }
-  _mm_sfence();
+  __builtin_ia32_sfence();
   std::memcpy(to + at, from + at, bytes - at);
 #else
   copy_payload(to, from, bytes);
