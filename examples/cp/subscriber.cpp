@@ -113,7 +113,7 @@ outcome subscriber::copy(intake& coming, rank_report& report) {
   if (!told.options.dry_run) source_ = told.source;
   chair_line line = line_for(coming);
   // Sharers meet a lock one after another, so waiting for a writer that fails counts as well.
-  std::optional<instant> waits_since;
+  instant waits_since = instant::max();
   for (;; line.is_late = true) {
     {
       const lock held(mutex_);
@@ -126,8 +126,8 @@ outcome subscriber::copy(intake& coming, rank_report& report) {
       own = receiver(line, asked_, coming, report, progress).run();
     } catch (const locked_out& why) {
       report = blank;
-      waits_since = waits_since.value_or(now());
-      await_lock(coming, why, *waits_since);
+      waits_since = std::min(waits_since, now());
+      await_lock(coming, why, waits_since);
       continue;
     }
     if (!report.error.empty()) return outcome::failed;
@@ -135,9 +135,9 @@ outcome subscriber::copy(intake& coming, rank_report& report) {
       return own;
     }
     coming.rest();
-    waits_since = waits_since.value_or(now());
+    waits_since = std::min(waits_since, now());
     const std::optional<outcome> theirs = await_writer(coming, report.written_by);
-    if (theirs != outcome::failed) waits_since.reset();
+    if (theirs != outcome::failed) waits_since = instant::max();
     // A late rank's claim may have disturbed the writer's last touches, so it looks for itself.
     // So does one that alone was told to flush, and one whose writer may succeed only later.
     const bool looks = line.is_late || (asked_.options.sync && !told.options.sync) ||
