@@ -10,13 +10,14 @@ from chaos import HOSTS, KEY, start_gateways
 from hosts import Hosts, obstacle, outcome_of
 
 NFT = shutil.which("nft", path=f"{os.environ['PATH']}:/usr/sbin")
+LINK_BYTES = 100_000  # far more than any other connection carries
 CONNECTION = re.compile(r"\S+:(\d+) +\S+:(\d+) *\n.* bytes_received:(\d+)")
 
 
 def connections(hosts, host, source):
-    """For the ports of each, whether it is a link's. Those carry far more than the others."""
+    """For the ports of each, the bytes that have come on it."""
     listing = outcome_of(hosts.start(host, "ss", "-Htni", "dst", f"10.0.0.{source + 1}")).text
-    return {f"{b} . {a}": int(got) > 100_000 for a, b, got in CONNECTION.findall(listing)}
+    return {f"{b} . {a}": int(got) for a, b, got in CONNECTION.findall(listing)}
 
 
 def stall(hosts, host, ports):
@@ -48,20 +49,20 @@ def test_a_stalled_connection_is_replaced(build_dir, tmp_path, gateways, host, s
     with Hosts(HOSTS + 1, tmp_path) as hosts:
         hosts.wire_plainly()
         start_gateways(hosts, build_dir)
-        # Short messages, so that no pool grows its way round the stall.
+        # Short messages, so that a pool seldom grows its way round the stall.
         command = (build_dir / "tests/secure/steady", "exchange", 1000, tmp_path / "stop")
         ranks = [hosts.start(rank, *command, RANK=str(rank), **env) for rank in range(2)]
 
-        def await_link(known=()):
+        def await_traffic(since):
             while True:
                 assert ranks[0].poll() is None, outcome_of(ranks[0]).text
                 found = connections(hosts, host, source)
-                if any(is_link and ports not in known for ports, is_link in found.items()):
+                if any(got - since.get(ports, 0) > LINK_BYTES for ports, got in found.items()):
                     return found
 
-        found = await_link()
-        stall(hosts, host, [ports for ports, is_link in found.items() if is_link or not only_links])
-        await_link(found)
+        found = await_traffic({})
+        stall(hosts, host, [at for at, got in found.items() if got > LINK_BYTES or not only_links])
+        await_traffic(connections(hosts, host, source))
         (tmp_path / "stop").touch()
         for outcome in map(outcome_of, ranks):
             assert outcome.code == 0, outcome.text
