@@ -1,6 +1,7 @@
 """After a cut, TCP may wait for longer than the timeout before it sends again, while packets pass
 both ways. Here some connections lose their data for ever, one way, and nothing else is lost."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -28,6 +29,22 @@ def stall(hosts, host, ports):
     hosts.shell(host, f"{NFT} '{rules}'")
 
 
+@contextlib.contextmanager
+def two_ranks(build_dir, folder, gateways, mode, until):
+    if obstacle() or not NFT:
+        pytest.skip(obstacle() or "nftables is not installed")
+    env = {"WORLD_SIZE": "2", "MASTER_ADDR": "10.0.0.1", "MASTER_PORT": "29500"}
+    # The timeout is shorter than a gateway's patience with a silent chain.
+    env |= {"COPPICE_KEY": KEY, "COPPICE_TIMEOUT": "25s", "COPPICE_DISCOVER": "off"}
+    env |= {"COPPICE_NETWORK": "sites.toml"} if gateways else {"COPPICE_TRANSPORT": "tcp"}
+    with Hosts(HOSTS + 1, folder) as hosts:
+        hosts.wire_plainly()
+        start_gateways(hosts, build_dir)
+        # Short messages, so that a pool seldom grows its way round the stall.
+        command = (build_dir / "tests/secure/steady", mode, 1000, until)
+        yield hosts, [hosts.start(rank, *command, RANK=str(rank), **env) for rank in range(2)]
+
+
 @pytest.mark.parametrize(
     ("gateways", "host", "source", "only_links"),
     [
@@ -40,18 +57,7 @@ def stall(hosts, host, ports):
     ],
 )
 def test_a_stalled_connection_is_replaced(build_dir, tmp_path, gateways, host, source, only_links):
-    if obstacle() or not NFT:
-        pytest.skip(obstacle() or "nftables is not installed")
-    env = {"WORLD_SIZE": "2", "MASTER_ADDR": "10.0.0.1", "MASTER_PORT": "29500"}
-    # The timeout is shorter than a gateway's patience with a silent chain.
-    env |= {"COPPICE_KEY": KEY, "COPPICE_TIMEOUT": "25s", "COPPICE_DISCOVER": "off"}
-    env |= {"COPPICE_NETWORK": "sites.toml"} if gateways else {"COPPICE_TRANSPORT": "tcp"}
-    with Hosts(HOSTS + 1, tmp_path) as hosts:
-        hosts.wire_plainly()
-        start_gateways(hosts, build_dir)
-        # Short messages, so that a pool seldom grows its way round the stall.
-        command = (build_dir / "tests/secure/steady", "exchange", 1000, tmp_path / "stop")
-        ranks = [hosts.start(rank, *command, RANK=str(rank), **env) for rank in range(2)]
+    with two_ranks(build_dir, tmp_path, gateways, "exchange", tmp_path / "stop") as (hosts, ranks):
 
         def await_traffic(since):
             while True:
@@ -64,5 +70,18 @@ def test_a_stalled_connection_is_replaced(build_dir, tmp_path, gateways, host, s
         stall(hosts, host, [at for at, got in found.items() if got > LINK_BYTES or not only_links])
         await_traffic(connections(hosts, host, source))
         (tmp_path / "stop").touch()
+        for outcome in map(outcome_of, ranks):
+            assert outcome.code == 0, outcome.text
+
+
+@pytest.mark.parametrize(("gateways", "source"), [(False, 0), (True, HOSTS)])
+def test_a_rank_stays_until_its_stalled_goodbye_has_come(build_dir, tmp_path, gateways, source):
+    with two_ranks(build_dir, tmp_path, gateways, "pause", 200) as (hosts, ranks):
+        for rank in ranks:
+            assert any(line.startswith("paused") for line in rank.stdout)
+        found = connections(hosts, 1, source)
+        stall(hosts, 1, [at for at, got in found.items() if got > LINK_BYTES])
+        for rank in reversed(ranks):
+            print(file=rank.stdin, flush=True)
         for outcome in map(outcome_of, ranks):
             assert outcome.code == 0, outcome.text

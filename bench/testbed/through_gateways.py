@@ -48,8 +48,8 @@ def main() -> int:
     add("--timeout", type=float, default=120, metavar="SECONDS", help="for each of the three jobs")
     args = parser.parse_args()
     direct, gateways = load(args.direct), load(args.gateways)
-    for name in ("COPPICE_KEY", "COPPICE_KEY_FILE"):
-        os.environ.pop(name, None)
+    os.environ.pop("COPPICE_KEY_FILE", None)
+    os.environ["COPPICE_KEY"] = "none"
     print(f"{'route':<16} {'median, s':>10} {'gateway CPU-s per GB':>20} {'packets late':>13}")
     plain = measure("direct", direct, args)
     os.environ["COPPICE_KEY"] = secrets.token_hex(32)

@@ -366,5 +366,32 @@ TEST_CASE("TCP through a gateway conforms, with one connection or with several")
   CHECK(nlohmann::json::parse(site.service.status())["bytes_forwarded"] > 1 << 20);
 }
 
+TEST_CASE("a call that stalls beyond the gateway is kept, and made again beside it") {
+  served_site site;
+  support::tcp_maker maker{gateway_test_key};
+  const std::string job(longest_name,
+                        'j');  // so that the call is longer than a handshake's packets
+  maker.gateway = [&](const io::context& with) {
+    return std::make_unique<client>(with, site.net, served_site::rank(1, job.c_str()));
+  };
+  const conformance::subject tested{std::ref(maker), support::is_readable, seconds(25)};
+  conformance::job ranks{tested, 2};
+  for (const int rank : {0, 1}) ranks.start(rank);
+  const auto callers = [&] {
+    std::vector<int> sockets = support::tcp_sockets();
+    std::erase_if(sockets,
+                  [&](int one) { return io::endpoint_of(one).port() == site.service.port(); });
+    return sockets;
+  };
+  ranks.open(0, 1);
+  const std::vector<int> before = callers();
+  ranks.run(ranks.everyone, [&] { return callers() != before; }, {"the callee was not rung"});
+  for (const int socket : callers()) {
+    if (std::ranges::count(before, socket) == 0) support::set_deaf_above(socket, longest_name);
+  }
+  ranks.connect(0, 1);
+  CHECK(nlohmann::json::parse(site.service.status())["chains"] == 2);
+}
+
 }  // namespace
 }  // namespace coppice::detail::gateways

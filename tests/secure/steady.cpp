@@ -137,6 +137,10 @@ int main(int argc, char** argv) try {
                 static_cast<double>(link.delivered.bits_per_second) / 1e6,
                 static_cast<double>(link.round_trip.count()) / 1e6, link.detour);
   }
+  if (mode == "pause") {
+    say("paused", comm.rank());
+    std::getchar();
+  }
   comm.close();
   say("interruptions", interruptions);
   say("rounds", round);

@@ -8,6 +8,7 @@
 
 #include <linux/filter.h>
 
+#include <array>
 #include <list>
 #include <memory>
 #include <string>
@@ -81,11 +82,17 @@ inline void reset_connection(int socket) {
   REQUIRE(::connect(socket, &nowhere, sizeof nowhere) == 0);
 }
 
-/// Whether every packet that comes to the socket is dropped.
-inline void set_deaf(int socket, bool deaf) {
-  sock_filter verdict{BPF_RET | BPF_K, 0, 0, deaf ? 0U : ~0U};
-  const sock_fprog program{1, &verdict};
+/// The socket drops every longer packet that comes to it.
+inline void set_deaf_above(int socket, std::uint32_t bytes) {
+  std::array<sock_filter, 4> steps{{{BPF_LD | BPF_W | BPF_LEN, 0, 0, 0},
+                                    {BPF_JMP | BPF_JGT | BPF_K, 0, 1, bytes},
+                                    {BPF_RET | BPF_K, 0, 0, 0},
+                                    {BPF_RET | BPF_K, 0, 0, ~0U}}};
+  const sock_fprog program{steps.size(), steps.data()};
   REQUIRE(::setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) == 0);
 }
+
+/// Whether every packet that comes to the socket is dropped.
+inline void set_deaf(int socket, bool deaf) { set_deaf_above(socket, deaf ? 0U : ~0U); }
 
 }  // namespace support

@@ -216,7 +216,7 @@ class engine final : engine_events, control_handler, match_handler {
   bool has_closed() const {
     return (!groups_.has_suspicions() || is_stopped()) &&
            std::none_of(peers_.all().begin(), peers_.all().end(),
-                        [](const peer* other) { return failure_detector::owes_farewell(*other); });
+                        [this](const peer* other) { return detector_.holds_up_closing(*other); });
   }
 
   void stop(bool in_order) {

@@ -79,11 +79,12 @@ class failure_detector {
     if (standstill() >= 2 * timeout_) report_deadlock();
   }
 
-  static bool owes_farewell(const peer& other) {
-    const bool over =
-        other.goodbye == parting::answered || (other.goodbye == parting::said && other.has_left());
-    return other.is_open() && other.partner && !other.is_expelled() &&
-           (!over || other.pipe != pipe_state::writable);
+  /// A peer that has said goodbye waits for this rank's last frame, which only this process can
+  /// send again after a cut. It may also have had that and gone, so its silence is no failure.
+  bool holds_up_closing(const peer& other) const {
+    return owes_farewell(other) ||
+           (other.has_left() && other.is_open() && !other.is_expelled() &&
+            silence_while_closing(other) < timeout_ && !pipes_.confirm_delivery(other.rank));
   }
 
   /// Only the peer knows what it called. A probe makes it compare, and tell everyone.
@@ -142,6 +143,17 @@ class failure_detector {
   }
 
  private:
+  static bool owes_farewell(const peer& other) {
+    const bool over =
+        other.goodbye == parting::answered || (other.goodbye == parting::said && other.has_left());
+    return other.is_open() && other.partner && !other.is_expelled() &&
+           (!over || other.pipe != pipe_state::writable);
+  }
+
+  duration silence_while_closing(const peer& other) const {
+    return context_.now - std::max(other.watch.last_heard, closing_since_.value_or(context_.now));
+  }
+
   /// The call that a frame from `other` names, if it is running or was among the last few.
   const ledger::entry* entry_of(operation_id id, int other) const {
     if (const operation* op = operations_.find(id, other)) return &op->entry;
@@ -218,8 +230,7 @@ class failure_detector {
   /// The first probe goes out after the patience.
   duration silence_of(const peer& other) const {
     const liveness& watch = other.watch;
-    if (closing_since_ && owes_farewell(other))
-      return context_.now - std::max(watch.last_heard, *closing_since_);
+    if (closing_since_ && owes_farewell(other)) return silence_while_closing(other);
     if (!is_awaited(other) || watch.asked_since == instant::max()) return duration{0};
     return context_.now - std::max(watch.asked_since - patience_, watch.awaited_since);
   }

@@ -97,6 +97,10 @@ class transport_set {
   /// empty.
   virtual std::string trouble_with(int /*peer*/) { return {}; }
 
+  /// Whether this process could end now, and all that was written would still reach the peer soon.
+  /// Otherwise it asks the peer, who must be polling.
+  virtual bool confirm_delivery(int /*peer*/) { return true; }
+
   /// Like `poll`, after sleeping until something happens or the time comes.
   virtual void wait(instant until) = 0;
 

@@ -121,7 +121,7 @@ class job_builder {
     settings.trace_file = job_.trace_file;
     // On one host, the links that a file describes are not there.
     settings.engine.pacing &= !one_host_;
-    settings.engine.when_idle = bootstrap::waiting_of(job_, rank_, one_host_);
+    settings.engine.when_idle = when_idle_ = bootstrap::waiting_of(job_, rank_, one_host_);
     const int size = setup_.here.fabric.size = static_cast<int>(ranks_.size());
     const bool has_grown = !job_.joiners.empty();
     if (has_grown && !job_.trace_file.empty()) settings.trace_file += concat({".", me_.size});
@@ -140,8 +140,7 @@ class job_builder {
     router(net, ranks_, offers_).check_wishes();
     drop_unreachable_shm(rank_, router(net, ranks_, offers_), offers_);
     transport_table::parts& parts = opened.parts;
-    if (parts.shm && bootstrap::waiting_of(job_, rank_, one_host_) != waiting::spins)
-      parts.shm->share_processors();
+    if (parts.shm && when_idle_ != waiting::spins) parts.shm->share_processors();
     if (remains.held_port)
       parts.rendezvous =
           std::make_unique<bootstrap::late_join_server>(opened.context, remains.held_port);
@@ -231,6 +230,7 @@ class job_builder {
   int rank_ = 0;  // among those who came
   std::vector<location> ranks_;
   std::vector<capabilities> offers_;
+  waiting when_idle_ = waiting::spins;
   bool one_host_ = true;
   bool sites_known_ = false;
 };

@@ -16,6 +16,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -74,14 +75,21 @@ inline capabilities open_locally(const environment& here, transport_table::parts
 }
 
 /// Two ranks may look alike and yet be kept apart, as root in two users' containers is, or by a
-/// security module. Each finds that out by dialling the other, and both then use TCP.
+/// security module. Each finds that out by dialling the other, and both then use TCP. One that
+/// answers speaks for its whole sandbox, but one that does not may merely have ended.
 inline void drop_unreachable_shm(int rank, const router& routes,
                                  std::vector<capabilities>& offers) {
   if (offers[rank].wish != transport_kind::automatic) return;
+  std::set<std::uint64_t> reached;
   for (int peer = 0; peer < std::ssize(offers); ++peer) {
-    if (peer != rank && routes.between(rank, peer).kind == transport_kind::shm &&
-        !shm::shm_transport::can_reach(offers[peer].shm_address))
-      offers[peer].shm_address.clear();
+    if (peer == rank || routes.between(rank, peer).kind != transport_kind::shm) continue;
+    std::string& address = offers[peer].shm_address;
+    const std::uint64_t sandbox = shm::socket_address::from(address).sandbox;
+    if (reached.contains(sandbox) || shm::shm_transport::can_reach(address)) {
+      reached.insert(sandbox);
+    } else {
+      address.clear();
+    }
   }
 }
 

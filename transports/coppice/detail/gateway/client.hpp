@@ -7,6 +7,7 @@
 #include <coppice/detail/model/placement.hpp>
 
 #include <algorithm>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -175,6 +176,8 @@ class client {
     });
   }
 
+  bool has_stalled(std::uint64_t chain) const { return std::ranges::count(stalled_, chain) > 0; }
+
   /// Afterwards no hook is called.
   void leave(verdict how) {
     for (auto& [site, one] : attachments_) {
@@ -278,11 +281,19 @@ class client {
       return deliver_notices();
     }
     if (heard.from.id != 0 && heard.number == static_cast<std::uint64_t>(subject::stall))
-      return call_if_set(on_stall, heard.from, io::decoder(heard.body).number());
+      return note_stall(heard.from, io::decoder(heard.body).number());
     if (heard.from.id != 0) return call_if_set(on_post, heard);
     const int origin = map_.site_of(heard.from.place);
     if (const auto asked = unanswered_.find(origin); asked != unanswered_.end()) asked->second = 0;
     if (origin == site && heard.number == one.unconfirmed) one.unconfirmed = 0;
+  }
+
+  void note_stall(const member_address& to, std::uint64_t chain) {
+    constexpr std::size_t most_remembered = 4096;
+    if (chain == 0) return;
+    if (!has_stalled(chain)) stalled_.push_back(chain);
+    if (stalled_.size() > most_remembered) stalled_.pop_front();
+    call_if_set(on_stall, to, chain);
   }
 
   void call_back(int site, std::uint64_t ticket) {
@@ -338,7 +349,8 @@ class client {
   int site_;
   io::address local_address_;
   std::map<int, attachment> attachments_;
-  std::map<int, int> unanswered_;  // by site: questions to its gateway since the last echo
+  std::map<int, int> unanswered_;      // by site: questions to its gateway since the last echo
+  std::deque<std::uint64_t> stalled_;  // chains, the oldest first
   std::uint64_t serial_ = 0;
   std::vector<std::pair<int, std::uint64_t>> rings_;
   callbacks answers_{context_};

@@ -83,19 +83,14 @@ class splice final : io::worker_pool::task {
   }
 
   /// A chain that stalls is kept, since its writer may be computing, and could not send again.
-  /// Returns false if it has stalled before it carried anything, since only its end makes the
-  /// caller dial again.
-  bool report_stalls() {
-    if (!std::exchange(is_under_way_, false)) return true;
+  void report_stalls() {
+    if (!std::exchange(is_under_way_, false)) return;
     for (side& one : sides_) {
       const io::tcp_state onward = other(one).socket->state();
       is_under_way_ |= onward.has_unacknowledged;
       // Probes of a shut window may go unanswered too, where a reader merely computes.
-      if (!onward.is_silent() || !onward.is_retransmitting) continue;
-      if (!has_carried_) return false;
-      call_if_set(one.on_stall);
+      if (onward.is_silent() && onward.is_retransmitting) call_if_set(one.on_stall);
     }
-    return true;
   }
 
   bool is_cut_off() const {
@@ -129,7 +124,7 @@ class splice final : io::worker_pool::task {
   /// The chain lasts until both ranks have closed it, and one may be busy for hours yet.
   void finish() override {
     is_busy_ = sides_[0].moved + sides_[1].moved >= throttle::largest_portion / 2;
-    has_carried_ = is_under_way_ = true;
+    is_under_way_ = true;
     for (side& one : sides_) {
       for (const byte_count& count : one.counts) *count += one.moved;
       one.moved = 0;
@@ -172,8 +167,7 @@ class splice final : io::worker_pool::task {
   std::array<side, 2> sides_;
   throttle* limits_;
   io::worker_pool& workers_;
-  bool is_busy_ = false;  // its last turn was worth another thread
-  bool has_carried_ = false;
+  bool is_busy_ = false;      // its last turn was worth another thread
   bool is_under_way_ = true;  // a kernel may hold some of its bytes
   std::function<void()> on_end_;
 };

@@ -122,8 +122,7 @@ class team {
   void look_for_silence() {
     for (auto& [site, other] : neighbours_) other.sweep();
     members_.hang_up_on_silent_ones();
-    for (auto at = splices_.begin(); at != splices_.end();)
-      at = at->second.report_stalls() ? std::next(at) : splices_.erase(at);
+    for (auto& [ticket, chain] : splices_) chain.report_stalls();
   }
 
   void sweep() {
@@ -210,7 +209,7 @@ class team {
           neighbours_.try_emplace(map_.at(site).name, site_.context, keys_, map_, here_, site, log_)
               .first;
       at->second.on_message = [this](message& heard) {
-        if (heard.what == verb::post) pass_on(heard);
+        if (heard.what == verb::post) pass_on(std::move(heard));
       };
       at->second.on_call = [this](connection_ptr chain, message& call) {
         take_call(std::move(chain), call);
@@ -223,7 +222,7 @@ class team {
     if (heard.what != verb::post) return;
     heard.job = from.job;
     heard.from = from.address;
-    pass_on(heard);
+    pass_on(std::move(heard));
   }
 
   void miss_member(member& gone) {
@@ -233,7 +232,7 @@ class team {
   }
 
   /// A post for nobody goes back to its sender, who so learns that this gateway is there.
-  void pass_on(message& post) {
+  void pass_on(message post) {
     if (post.recipients.empty() && post.to.place == map_.at(here_).name) {
       post.recipients = {post.from.id};
       post.to = std::exchange(post.from, {post.to.place, 0});
@@ -353,16 +352,14 @@ class team {
   /// It goes back the way that the bytes came, which works.
   std::function<void()> stall_report(const message& call, const member_address& writer,
                                      const member_address& reader) {
-    return [this, post = message{.what = verb::post,
-                                 .number = static_cast<std::uint64_t>(subject::stall),
-                                 .job = call.job,
-                                 .from = reader,
-                                 .to = {writer.place},
-                                 .recipients = {writer.id},
-                                 .body = io::encoder().number(call.number).bytes}] {
-      message copy = post;
-      pass_on(copy);
-    };
+    return
+        [this, post = message{.what = verb::post,
+                              .number = static_cast<std::uint64_t>(subject::stall),
+                              .job = call.job,
+                              .from = reader,
+                              .to = {writer.place},
+                              .recipients = {writer.id},
+                              .body = io::encoder().number(call.number).bytes}] { pass_on(post); };
   }
 
   splice::side side_for(connection_ptr socket, party from, party to, const message& call) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -39,6 +40,9 @@ class dialler {
 
   /// Whether that answer is so late that it may be stuck on the way.
   bool is_overdue() const { return in_touch_ && attempts_[0]->age() > 2 * interval; }
+
+  /// That of the connection which is in touch, or 0.
+  std::uint64_t chain() const { return in_touch_ ? attempts_[0]->chain : 0; }
 
   /// Whether the other host has accepted a connection, even if it has not said a word.
   bool is_connected() const {

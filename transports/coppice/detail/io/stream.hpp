@@ -71,6 +71,8 @@ class stream {
       set_option(descriptor(), SOL_SOCKET, SO_RCVLOWAT, least);
   }
 
+  bool wants_to_write() const { return (wanted_ & EPOLLOUT) != 0; }
+
   /// Returns how many bytes it took. They may wait here, encrypted, until `flush` succeeds.
   std::size_t write_some(std::span<const const_bytes> pieces, error_code& result) {
     return tls_ ? tls_->write_some(pieces, result) : send_some(descriptor(), pieces, result);

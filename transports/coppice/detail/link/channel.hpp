@@ -241,6 +241,7 @@ class channel {
     in_.note_edges(unread_, (head.flags & segment_header::begins_write) != 0,
                    (head.flags & segment_header::ends_write) != 0);
     heard_last_ |= (head.flags & segment_header::last) != 0;
+    note_payload(0);
     return true;
   }
 

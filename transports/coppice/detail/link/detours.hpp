@@ -30,9 +30,9 @@ class detours final : private switchboard {
   void review(int peer) {
     const link& stream = *peers_[peer].stream;
     log_change(peer, stream);
-    if (stream.working_directly() > 0 || !peers_[peer].fate.empty()) {
+    if (stream.pool().working_directly() > 0 || !peers_[peer].fate.empty()) {
       searches_.erase(peer);
-    } else if (const auto found = searches_.find(peer); stream.working() > 0) {
+    } else if (const auto found = searches_.find(peer); stream.pool().working() > 0) {
       if (found != searches_.end()) found->second.wind_down();
     } else if (found == searches_.end() || found->second.is_winding_down()) {
       search(peer);
@@ -83,9 +83,10 @@ class detours final : private switchboard {
 
  private:
   void log_change(int peer, const link& stream) {
-    if (stream.detour() != link::no_relay && detoured_.insert(peer).second) {
-      peers_.log(log_level::info, peer, {" is dark, and goes by way of rank ", stream.detour()});
-    } else if (stream.working_directly() > 0 && detoured_.erase(peer) > 0) {
+    if (stream.pool().detour() != link::no_relay && detoured_.insert(peer).second) {
+      peers_.log(log_level::info, peer,
+                 {" is dark, and goes by way of rank ", stream.pool().detour()});
+    } else if (stream.pool().working_directly() > 0 && detoured_.erase(peer) > 0) {
       peers_.log(log_level::info, peer, {" is direct again"});
     }
   }
@@ -111,7 +112,7 @@ class detours final : private switchboard {
   }
 
   bool is_dark(int peer) {
-    return (peers_[peer].stream && peers_[peer].stream->is_dark()) ||
+    return (peers_[peer].stream && peers_[peer].stream->pool().is_dark()) ||
            peers_.is_behind_silent_gateway(peer);
   }
 
@@ -134,7 +135,8 @@ class detours final : private switchboard {
   }
 
   bool gets_through(int rank, const io::dialler& dialler) override {
-    return dialler.is_connected() && !peers_.is_behind_silent_gateway(rank);
+    return dialler.is_connected() && !peers_.has_stalled(dialler) &&
+           !peers_.is_behind_silent_gateway(rank);
   }
 
   std::vector<int> relays_to(int target) override {
@@ -142,7 +144,8 @@ class detours final : private switchboard {
     std::vector<int> ranks;
     std::vector<int> doubtful;
     for (const int rank : relays_between(peers_.job().net, peers_.own_rank(), target)) {
-      const bool fails = is_dark(rank) || (stalled != nullptr && stalled->has_detour_through(rank));
+      const bool fails =
+          is_dark(rank) || (stalled != nullptr && stalled->pool().has_detour_through(rank));
       if (peers_[rank].fate.empty()) (fails ? doubtful : ranks).push_back(rank);
     }
     ranks.insert(ranks.end(), doubtful.begin(), doubtful.end());

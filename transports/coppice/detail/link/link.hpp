@@ -1,24 +1,19 @@
 #pragma once
 
+#include <coppice/detail/link/connection_pool.hpp>
 #include <coppice/detail/link/delivery_meter.hpp>
 #include <coppice/detail/link/host_limits.hpp>
-#include <coppice/detail/link/pool_member.hpp>
 #include <coppice/detail/link/pool_size.hpp>
 #include <coppice/detail/link/resources.hpp>
 #include <coppice/link_reading.hpp>
-
-#include <poll.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>
-#include <limits>
-#include <list>
 #include <memory>
 #include <span>
 #include <utility>
-#include <vector>
 
 namespace coppice::detail::tcp {
 
@@ -44,7 +39,7 @@ class link {
 
   link(const link&) = delete;
   link& operator=(const link&) = delete;
-  ~link() { shared_.spare_descriptors += extra_; }
+  ~link() = default;
 
   bool has_opened() const { return next_id_ > 0; }
   std::uint64_t delivered() const { return in_.delivered(); }
@@ -53,37 +48,18 @@ class link {
   bool has_parted() const { return parted_; }
   bool has_hung_up() const { return hung_up_; }
 
-  std::size_t working() const { return std::count_if(pool_.begin(), pool_.end(), works); }
-
-  std::size_t working_directly() const {
-    return std::count_if(pool_.begin(), pool_.end(),
-                         [](const member& one) { return works(one) && !one.is_detour(); });
-  }
-
-  /// The first relay of the detour that it writes to.
-  int detour() const {
-    const auto first = std::find_if(pool_.begin(), pool_.end(), works);
-    return first == pool_.end() ? no_relay : first->relay;
-  }
-
-  bool has_detour_through(int rank) const {
-    return std::any_of(pool_.begin(), pool_.end(),
-                       [&](const member& one) { return one.relay == rank; });
-  }
-
-  /// Whether it has connections, and none gets through. If they had broken, it would have none.
-  bool is_dark() const { return !pool_.empty() && working_directly() == 0; }
+  const connection_pool& pool() const { return pool_; }
 
   /// A detour that is offered so soon after was asked for before.
   bool has_just_connected() const {
-    return working_directly() > 0 && clock::now() - connected_at_ < io::seconds(1);
+    return pool_.working_directly() > 0 && clock::now() - connected_at_ < io::seconds(1);
   }
 
   /// A gateway on the way is silent, which TCP cannot see from here. An idle link can wait.
   void note_silent_gateway() {
     const instant now = clock::now();
     const auto is_live = [&](const member& one) { return now - one.heard_at < io::seconds(1); };
-    if (working_directly() == 0 || std::any_of(pool_.begin(), pool_.end(), is_live)) return;
+    if (pool_.working_directly() == 0 || std::any_of(pool_.begin(), pool_.end(), is_live)) return;
     if (!writing_ && now - held_up_since_ > io::seconds(3)) return;
     shun_direct_ones();
   }
@@ -95,34 +71,15 @@ class link {
     }
   }
 
-  /// Whether a connection, working or not, has bytes or its own end still to be read.
-  bool has_unread() const {
-    return std::any_of(pool_.begin(), pool_.end(), [](const member& one) {
-      pollfd asked{one.socket().descriptor(), POLLIN, 0};
-      return one.socket().has_input() || ::poll(&asked, 1, 0) > 0;
-    });
-  }
-
-  bool has_dialled_one() const {
-    return std::any_of(pool_.begin(), pool_.end(), [](const member& one) {
-      return one.dialled && works(one) && !one.is_detour();
-    });
-  }
-
   /// How many connections should be dialled. More than one only once it has had much to say.
   std::size_t missing() const {
-    const std::size_t now = working_directly();
-    const std::size_t wanted = now > 0 && is_busy() ? std::min(size_.wanted(), allowed()) : 1;
+    const std::size_t now = pool_.working_directly();
+    const std::size_t wanted = now > 0 && is_busy() ? std::min(size_.wanted(), pool_.allowed()) : 1;
     return wanted - std::min(wanted, now);
   }
 
-  /// Both sides may dial at once, so there is room for twice the most.
-  bool has_room() const {
-    return shared_.spare_descriptors > 0 && pool_.size() < 2 * pool_size::most;
-  }
-
   /// No more connections can be had just now.
-  void stop_growing() { size_.settle_for(std::max<std::size_t>(working(), 1), clock::now()); }
+  void stop_growing() { size_.settle_for(std::max<std::size_t>(pool_.working(), 1), clock::now()); }
 
   /// Likewise, because the process has no descriptor left.
   void starve() {
@@ -133,14 +90,14 @@ class link {
   link_reading reading() const {
     link_reading read{.peer = peer_,
                       .delivered = meter_.delivered(),
-                      .connections = static_cast<int>(std::min(working(), size_.wanted())),
+                      .connections = static_cast<int>(std::min(pool_.working(), size_.wanted())),
                       .bytes_sent = out_.end(),
-                      .detour = detour()};
+                      .detour = pool_.detour()};
     io::tcp_totals sent = sent_;
     for (const member& one : pool_) {
       const io::tcp_state state = one.socket().state();
       sent.add(one.seen.totals, state.totals);
-      if (!works(one) || read.round_trip > duration{0}) continue;
+      if (!one.works() || read.round_trip > duration{0}) continue;
       read.round_trip =
           hint_.relayed || one.is_detour() ? out_.least_latency() : state.least_round_trip;
       read.congestion_control = one.socket().congestion_control();
@@ -162,15 +119,13 @@ class link {
            std::uint64_t position, int relay = no_relay) {
     const bool first = !has_opened();
     relay == no_relay ? leave_detours(dialled) : enter_detour();
-    member& one = *pool_.emplace(resumes ? pool_.begin() : pool_.end(), std::move(opened), out_,
-                                 in_, next_id_++, dialled, relay);
+    member& one = pool_.add(resumes, std::move(opened), out_, in_, next_id_++, dialled, relay);
     one.socket().on_ready = [this, &one](bool in, bool out) { serve(one, in, out); };
     position = std::min(position, out_.end());
     out_.acknowledge(position, position, clock::now());
     for (member& other : pool_) {
       if (&other != &one && (resumes || other.silent)) relieve(other);
     }
-    count_descriptors();
     one.tune(one.socket().state(), hint_, size_.wanted());
     one.watch(true);
     if (first) shared_.events->writable(peer_);
@@ -190,6 +145,12 @@ class link {
     held_up_since_ = now;
     if (!was_busy && is_busy() && size_.wanted() > 1) timer_.set_now();
     return !writing_;
+  }
+
+  /// Whether the peer is known to have all that was written. Until it is, the link keeps asking.
+  bool confirm_delivery() {
+    if (!std::exchange(confirming_, true) && !is_confirmed()) ask_for_acknowledgement(clock::now());
+    return is_confirmed();
   }
 
   /// Says so to the peer where that can be done at once.
@@ -213,10 +174,20 @@ class link {
     duration round_trip() const { return round_trips / std::max(busy, 1); }
   };
 
-  static bool works(const member& one) { return !one.silent && !one.has_failed(); }
-  static bool is_fit(const member& one) { return works(one) && one.rests_until == instant{}; }
   static bool holds_up_write(const member& one) { return one.is_writing_data() && !one.relieved; }
   bool is_busy() const { return out_.end() > 2 * shortest_segment; }
+
+  bool is_confirmed() const { return parted_ || (!writing_ && out_.acknowledged() == out_.end()); }
+
+  void ask_for_acknowledgement(instant now) {
+    const auto idle = std::ranges::find_if(
+        pool_, [](const member& one) { return one.works() && !one.is_writing(); });
+    timer_.set(now + tick_interval());
+    if (idle == pool_.end()) return;
+    if (idle->is_detour()) idle->await_acknowledgement(out_.end(), out_.acknowledged(), now);
+    idle->send({}, segment_header::wants_acknowledgement, now);
+    idle->watch(false);
+  }
 
   /// It is still read, and is kept for a while.
   void shun(member& one) {
@@ -256,17 +227,6 @@ class link {
     }
   }
 
-  /// A link gets a quarter of the descriptors that are left.
-  std::size_t allowed() const {
-    return std::clamp<std::ptrdiff_t>(1 + (shared_.spare_descriptors + extra_) / 4, 1,
-                                      pool_size::most);
-  }
-
-  void count_descriptors() {
-    const std::ptrdiff_t extra = std::max<std::ptrdiff_t>(std::ssize(pool_) - 1, 0);
-    shared_.spare_descriptors += std::exchange(extra_, extra) - extra;
-  }
-
   /// Sends what it can, and returns whether the kernel has it all: only then is a write finished,
   /// since the rank may compute for hours afterwards.
   bool pump(instant now) {
@@ -281,13 +241,13 @@ class link {
   }
 
   void deal(instant now) {
-    const std::size_t fit = std::count_if(pool_.begin(), pool_.end(), is_fit);
+    const std::size_t fit = std::ranges::count_if(pool_, &member::is_fit);
     const std::size_t in_use = std::min(size_.wanted(), std::max<std::size_t>(fit, 1));
     std::array<member*, pool_size::most> turns;  // NOLINT(*-member-init)
     std::size_t count = 0;
     std::uint64_t outstanding = 0;
     for (member& one : pool_) {
-      if (count == in_use || !(fit > 0 ? is_fit(one) : works(one))) continue;
+      if (count == in_use || !(fit > 0 ? one.is_fit() : one.works())) continue;
       turns[count++] = &one;
       outstanding += one.outstanding();
     }
@@ -374,8 +334,7 @@ class link {
   void drop(member& one) {
     out_.send_again(one.id);
     one.socket().reset_on_close();
-    pool_.remove_if([&](const member& other) { return &other == &one; });
-    count_descriptors();
+    pool_.remove(one);
   }
 
   duration tick_interval() const {
@@ -419,52 +378,37 @@ class link {
     survey_ = {};
     const symptoms::circumstances around = circumstances();
     for (auto next = pool_.begin(); next != pool_.end();) active |= inspect(*next++, now, around);
-    if (has_gone_dark()) shun_direct_ones();
+    if (pool_.has_gone_dark()) shun_direct_ones();
     if (survey_.busy > 0) report_symptoms();
     relieve_late_ones(now);
     if (writing_) held_up_since_ = now;
-    if (hint_.between_sites && detour() == no_relay)
-      size_.observe(reading_at(now), round_trip(), working(), allowed());
+    if (hint_.between_sites && pool_.detour() == no_relay)
+      size_.observe(reading_at(now), round_trip(), pool_.working(), pool_.allowed());
     // Through gateways, bytes may be on their way though no socket here holds any.
     const std::uint64_t acknowledged = out_.acknowledged();
     active |= std::exchange(acknowledged_at_tick_, acknowledged) != acknowledged || out_.has_gap();
     if (active) timer_.set(now + tick_interval());
     go_on();
+    if (confirming_ && !is_confirmed()) ask_for_acknowledgement(now);
     io::call_if_set(on_change);
-  }
-
-  /// One connection may fail alone, but hardly two while nothing comes on the others.
-  bool has_gone_dark() {
-    const bool alive = std::any_of(pool_.begin(), pool_.end(), [](const member& one) {
-      return !one.is_detour() && one.seen.since_acknowledged < io::seconds(1);
-    });
-    int timing_out = 0;
-    bool silent = false;
-    for (member& one : pool_) {
-      one.excused = one.silent && (one.excused || alive);
-      if (one.is_detour() || one.shunned || one.excused) continue;
-      timing_out += one.seen.timeouts > 0 ? 1 : 0;
-      silent |= one.silent;
-    }
-    return silent && timing_out >= 2;
   }
 
   symptoms::circumstances circumstances() const {
     std::uint64_t here = 0;
     for (const member& one : pool_) here += one.seen.in_flight + one.seen.unsent;
-    const bool at_cap = writing_ && working() >= allowed();
+    const bool at_cap = writing_ && pool_.working() >= pool_.allowed();
     // What the peer's kernel has taken and the peer has not read is unacknowledged too.
     return {.peer_reading = out_.end() - out_.acknowledged() < here + here / 2 + 131072,
             .pool_at_cap = at_cap,
-            .out_of_descriptors = (at_cap && allowed() < pool_size::most &&
+            .out_of_descriptors = (at_cap && pool_.allowed() < pool_size::most &&
                                    descriptor_limit() / 4 < most_spare_descriptors) ||
                                   (writing_ && pool_.size() <= starved_at_)};
   }
 
   void report_symptoms() {
     observed_ += tick_interval();
-    if (observed_ < io::seconds(2) || pool_.empty()) return;
-    symptoms_.has_bbr = pool_.front().socket().congestion_control() == "bbr";
+    if (observed_ < io::seconds(2) || pool_.size() == 0) return;
+    symptoms_.has_bbr = pool_.begin()->socket().congestion_control() == "bbr";
     io::call_if_set(shared_.on_symptoms, peer_, std::exchange(symptoms_, {}));
     observed_ = {};
   }
@@ -486,7 +430,7 @@ class link {
       least_round_trip_ = std::min(least_round_trip_, state.round_trip);
     }
     one.tune(state, hint_, size_.wanted());
-    if (one.silent && working() > 0) {
+    if (one.silent && pool_.working() > 0) {
       relieve(one);
       const duration quiet = one.shunned ? now - one.heard_at : state.since_acknowledged;
       if (quiet > io::seconds(30)) return drop(one), true;
@@ -507,7 +451,7 @@ class link {
     spare_copies_ = std::min(
         spare_copies_ + (out_.end() - std::exchange(end_at_tick_, out_.end())) / 32, most_saved);
     for (member& one : pool_) {
-      const bool is_late = is_idle && one.outstanding() <= spare_copies_ && is_fit(one) &&
+      const bool is_late = is_idle && one.outstanding() <= spare_copies_ && one.is_fit() &&
                            out_.is_overtaken(one.awaited_since(), now, usual * 3 / 2);
       if (is_late) spare_copies_ -= one.outstanding();
       if (is_late || one.id == straggler) rest(one, now + usual);
@@ -516,7 +460,7 @@ class link {
 
   /// Others take its bytes, and it gets no more for a while.
   void rest(member& one, instant until) {
-    const auto can_help = [&](const member& other) { return &other != &one && is_fit(other); };
+    const auto can_help = [&](const member& other) { return &other != &one && other.is_fit(); };
     if (std::none_of(pool_.begin(), pool_.end(), can_help)) return;
     one.give_up_outstanding([&](byte_range bytes) { out_.send_again(bytes); });
     one.relieved = true;
@@ -528,11 +472,11 @@ class link {
   route_hint hint_;
   send_window out_;
   receive_window in_;
-  std::list<member> pool_;  // those at the front are written to
+  connection_pool pool_{shared_.spare_descriptors};
   int next_id_ = 0;
-  std::ptrdiff_t extra_ = 0;  // descriptors that it has taken from the spare ones
-  instant connected_at_{};    // directly, for the last time
+  instant connected_at_{};  // directly, for the last time
   bool writing_ = false;
+  bool confirming_ = false;
   bool parted_ = false;
   bool hung_up_ = false;
 

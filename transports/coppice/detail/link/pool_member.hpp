@@ -20,6 +20,9 @@ struct pool_member : channel {
       : channel(std::move(opened), out, in), id(number), dialled(ours), relay(through) {}
 
   bool is_detour() const { return relay != no_relay; }
+  bool works() const { return !silent && !has_failed(); }
+  bool works_directly() const { return works() && !is_detour(); }
+  bool is_fit() const { return works() && rests_until == instant{}; }
 
   /// One of a pool holds at most half of its window unsent, so a slow one holds little.
   void tune(const io::tcp_state& state, const route_hint& hint, std::size_t connections) {
@@ -47,7 +50,7 @@ struct pool_member : channel {
   /// After reading, and after anything that may have changed whether it waits to write.
   void watch(bool has_read) {
     const bool writes = !has_failed() && (is_writing() || room == 0);
-    if (std::exchange(awaits_room, writes) != writes || has_read) socket().want(true, writes);
+    if (has_read || socket().wants_to_write() != writes) socket().want(true, writes);
   }
 
   /// A relay's kernel acknowledges even while the relay computes, so only the peer's word counts.
@@ -72,9 +75,8 @@ struct pool_member : channel {
   instant asked_at{};           // for the oldest acknowledgement that a detour owes
   std::uint64_t asked_for = 0;  // the newest
   bool silent = false;          // its host does not acknowledge. It is kept, since that may pass.
-  bool awaits_room = false;
-  bool relieved = false;  // what it is writing has been given to another too
-  instant rests_until{};  // after a stall; the epoch otherwise
+  bool relieved = false;        // what it is writing has been given to another too
+  instant rests_until{};        // after a stall; the epoch otherwise
   std::size_t tuned_for = 0;
   std::size_t segment_size = shortest_segment;
   std::size_t room = shortest_segment;  // what it may be given before it is next writable

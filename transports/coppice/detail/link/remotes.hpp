@@ -81,6 +81,11 @@ class remotes {
     return is_relayed(peer) && gateway_->is_dark(all_[peer].address.member);
   }
 
+  /// Whether its greeting is held up beyond a gateway. The answer may still come.
+  bool has_stalled(const io::dialler& dialler) const {
+    return gateway_ != nullptr && gateway_->has_stalled(dialler.chain());
+  }
+
   bool knows_sender_of(const io::message& heard) const {
     return heard.incompatibility().empty() && heard.job == job_.id && heard.rank >= 0 &&
            heard.rank < size() && heard.rank != rank_;
@@ -165,7 +170,7 @@ class remotes {
              int through = link::no_relay) {
     io::decoder body(said);
     const bool resumes = static_cast<need>(body.number(1)) == need::resumption ||
-                         through != link::no_relay || link_to(peer).is_dark();
+                         through != link::no_relay || link_to(peer).pool().is_dark();
     all_[peer].obstacle.clear();
     link_to(peer).add(std::move(fresh), dialled, resumes, body.number(), through);
   }

@@ -120,6 +120,11 @@ class tcp_transport final : public coppice::transport {
     return notices_.are_unsent() || (gateway_ && !gateway_->is_confirmed());
   }
 
+  /// See transport_set::confirm_delivery.
+  bool confirm_delivery(int peer) {
+    return !peers_[peer].stream || peers_[peer].stream->confirm_delivery();
+  }
+
   duration timeout() const { return peers_.job().timeout; }
 
   /// See transport_set::links.
@@ -169,13 +174,16 @@ class tcp_transport final : public coppice::transport {
       other.fate = vanished;
     const std::size_t wanted = other.fate.empty() ? stream.missing() : 0;
     // The peer may have accepted an attempt that is in touch, and written to it.
+    std::size_t hopeful = std::ranges::count_if(
+        other.diallers, [&](const io::dialler& one) { return !peers_.has_stalled(one); });
     for (auto at = other.diallers.begin(); at != other.diallers.end();) {
-      const bool needless = other.diallers.size() > wanted && !at->is_in_touch();
+      const bool needless = hopeful > wanted && !at->is_in_touch();
+      hopeful -= needless ? 1 : 0;
       at = needless ? other.diallers.erase(at) : std::next(at);
     }
-    while (other.diallers.size() < wanted) dial(peer);
+    for (; hopeful < wanted; ++hopeful) dial(peer);
     detours_.review(peer);
-    if (other.fate.empty() || stream.working() > 0 || stream.has_unread()) return;
+    if (other.fate.empty() || stream.pool().working() > 0 || stream.pool().has_unread()) return;
     other.lost = true;
     other.diallers.clear();
     other.stream.reset();
@@ -186,7 +194,7 @@ class tcp_transport final : public coppice::transport {
   need need_of(int peer) {
     const link& stream = *peers_[peer].stream;
     if (!stream.has_opened()) return need::first;
-    return stream.working_directly() == 0 ? need::resumption : need::growth;
+    return stream.pool().working_directly() == 0 ? need::resumption : need::growth;
   }
 
   void dial(int peer) {
@@ -236,7 +244,7 @@ class tcp_transport final : public coppice::transport {
       other.diallers.remove_if([&](const io::dialler& one) { return &one == &dialler; });
       peers_.is_relayed(peer) ? gateways::probe_often(*fresh) : fresh->keep_tls(answer.encrypt);
       peers_.admit(peer, std::move(fresh), true, answer.body);
-    } else if (other.stream->working_directly() > 0 && other.stream->missing() > 0) {
+    } else if (other.stream->pool().working_directly() > 0 && other.stream->missing() > 0) {
       other.stream->stop_growing();
     }
   }
@@ -279,12 +287,13 @@ class tcp_transport final : public coppice::transport {
   bool is_wanted(int peer, need reason) {
     const remote& other = peers_[peer];
     const link& stream = peers_.link_to(peer);
-    if (reason == need::growth) return stream.has_room();
-    if (reason == need::first && stream.has_dialled_one()) return false;
+    if (reason == need::growth) return stream.pool().has_room();
+    if (reason == need::first && stream.pool().has_dialled_one()) return false;
     const auto will_do = [&](const io::dialler& one) {
-      return one.is_in_touch() && (reason == need::first || !one.is_overdue());
+      return one.is_in_touch() && !peers_.has_stalled(one) &&
+             (reason == need::first || !one.is_overdue());
     };
-    return peers_.own_rank() > peer || stream.working_directly() > 0 ||
+    return peers_.own_rank() > peer || stream.pool().working_directly() > 0 ||
            std::none_of(other.diallers.begin(), other.diallers.end(), will_do);
   }
 
@@ -303,8 +312,10 @@ class tcp_transport final : public coppice::transport {
   }
 
   void note_stall(const gateways::member_address& to, std::uint64_t chain) {
-    for (const remote& other : peers_) {
-      if (other.stream && other.address.member.id == to.id) other.stream->note_stall(chain);
+    for (int peer = 0; peer < peers_.size(); ++peer) {
+      if (!peers_[peer].stream || peers_[peer].address.member.id != to.id) continue;
+      peers_[peer].stream->note_stall(chain);
+      review(peer);
     }
   }
 

@@ -153,6 +153,11 @@ class transport_table final : public transport_set {
   }
 
   std::string trouble_with(int peer) override { return own_.tcp->trouble_with(peer); }
+
+  bool confirm_delivery(int peer) override {
+    return by_peer_[peer] != own_.tcp.get() || own_.tcp->confirm_delivery(peer);
+  }
+
   bool notifying() override { return own_.tcp->notifying(); }
 
   void notify(std::span<const int> peers, std::string_view message) override {

@@ -14,6 +14,7 @@
 
 #include <sys/epoll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -23,6 +24,7 @@
 #include <cerrno>
 #include <chrono>
 #include <cstring>
+#include <fstream>
 #include <memory>
 #include <span>
 #include <string>
@@ -37,6 +39,7 @@ namespace coppice::detail::shm {
 struct socket_address {
   std::uint64_t token = 0;
   std::array<char, 8> name{};
+  std::uint64_t sandbox = 0;  // alike for processes that the kernel treats alike
 
   static constexpr socklen_t socket_length = sizeof(sa_family_t) + 6;
 
@@ -61,6 +64,7 @@ class connector {
     if (segment trial; !trial.map(segment::create(segment::least_bulk)))
       fail(errc::system, {"cannot make shared memory: ", last_error()});
     own_.token = mix(std::chrono::steady_clock::now().time_since_epoch().count(), ::getpid());
+    own_.sandbox = own_sandbox();
     std::memcpy(own_.name.data(), where.sun_path, own_.name.size());
   }
 
@@ -156,6 +160,17 @@ class connector {
     bool handed_over = false;
     bool ended = false;
   };
+
+  /// A hash of the user namespace, and of the label that a security module has given.
+  static std::uint64_t own_sandbox() {
+    struct stat space{};
+    ::stat("/proc/self/ns/user", &space);
+    std::string label;
+    std::getline(std::ifstream("/proc/self/attr/current"), label);
+    std::uint64_t hash = space.st_ino;
+    for (const char letter : label) hash = mix(hash, letter);
+    return hash;
+  }
 
   static std::string last_error() { return system_cause(errno); }
 
