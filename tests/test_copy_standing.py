@@ -41,8 +41,8 @@ pytestmark = pytest.mark.usefixtures("copying")
 
 
 class Standing(Copy):
-    def __init__(self, *destinations, options=("--atomic",)):
-        super().__init__("-", *destinations[1:], options=["--stay", *options, NOTE_VERSION])
+    def __init__(self, *destinations, options=("--atomic",), **env):
+        super().__init__("-", *destinations[1:], options=["--stay", *options, NOTE_VERSION], **env)
         self.destinations = list(destinations)
         for rank in range(self.size):
             self.launch(rank)
@@ -245,6 +245,30 @@ def test_receivers_that_slept_through_a_restart_bring_no_old_version_back():
             job.ranks[rank].send_signal(signal.SIGCONT)
         await_version("123", "one", "three", "four")
     assert picture("one") == picture("three") == picture("src")
+
+
+def test_a_job_that_was_split_three_ways_comes_together_again():
+    def await_stranding(receiver):
+        assert any("still trying to join" in line for line in receiver.stdout)
+
+    def is_taken(version):
+        """On a busy machine, such a short timeout may cost a try."""
+        with contextlib.suppress(AssertionError):
+            return job.publish(version) == COMPLETE
+        return False
+
+    with Standing("one", "two", "three", COPPICE_TIMEOUT="4s", COPPICE_START_AFTER="120s") as job:
+        wait_for(lambda: is_taken("1"))
+        await_version("1", "one", "two", "three")
+        for rank in (1, 2):
+            job.ranks[rank].send_signal(signal.SIGSTOP)
+        await_stranding(job.ranks[0])
+        assert not is_taken("2")
+        for rank in (1, 2):
+            job.ranks[rank].send_signal(signal.SIGCONT)
+        wait_for(lambda: is_taken("3"))
+        await_version("13", "one", "two", "three")
+    assert picture("one") == picture("two") == picture("three") == picture("src")
 
 
 def test_a_publisher_that_was_frozen_while_another_came_ends_and_changes_nothing():

@@ -274,7 +274,9 @@ void membership::tend_joining(std::vector<letter>& letters) {
   } catch (const coppice::error& why) {
     if (!stands_) return letters.push_back({topic::lost, 0, 0, printable(why.what())});
     say("still trying to join the job again: " + printable(why.what()));
-    join_again();
+    doubts_.clear();
+    scout_.count(receivers());
+    if (!scout_.give_up_waiting()) join_again();
   }
 }
 

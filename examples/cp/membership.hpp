@@ -63,7 +63,10 @@ class membership {
   bool is_joining() const { return joining_.valid(); }
 
   /// It was frozen a moment ago, or knows that the others have gone on without it.
-  bool may_be_left_behind() const { return is_joining() || now() < dazed_until_; }
+  bool may_be_left_behind() const { return is_joining() || is_stranded() || now() < dazed_until_; }
+
+  /// See scout.
+  bool is_stranded() const { return scout_.is_stranded(); }
 
  private:
   struct era {

@@ -38,6 +38,7 @@ auto detached(Work work) {
 enum class topic : std::uint32_t {
   // From the leader, which lets new ranks in.
   welcome,  // whether the job stands, and who was left out
+  refusal,  // instead, to publishers: most receivers are out of reach
   circle,   // these ranks are to grow together
   moved,    // they have, without this one
   // From a publisher, which is in a standing job only for a while.

@@ -149,6 +149,7 @@ void publisher::hear(const letter& came) {
     return is_unknown ? chair_.dismiss(rank) : chair_.lose(came);
   }
   if (came.what == topic::guest) return chair_.dismiss(came.from);
+  if (came.what == topic::refusal) return give_up("most of the job's receivers are out of reach");
   if (came.what == topic::welcome) {
     check_welcome(came);
     std::vector<status> absent;

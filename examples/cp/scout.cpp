@@ -27,6 +27,13 @@ void scout::count(std::size_t receivers) {
   if (losses_ > 0) most_receivers_ = std::max(most_receivers_, receivers + losses_);
   losses_ = 0;
   if (receivers >= most_receivers_) never_tires_ = false;
+  has_waited_ = is_stranded();
+}
+
+bool scout::give_up_waiting() {
+  has_waited_ = never_tires_ && 2 * receivers_ <= most_receivers_;
+  next_try_ = now() + pause_after(tries_);
+  return has_waited_;
 }
 
 bool scout::is_due() const {

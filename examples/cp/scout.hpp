@@ -1,6 +1,9 @@
 // Half of a standing job cannot tell whether the other half has ended or goes on without it. So it
 // goes on itself, and now and then its leader tries whether another job lets a process in. It lets
 // nobody in meanwhile, and so of two halves that both try, only one finds the other.
+//
+// A side of less than half waits to be let in by a larger one. But there may be none, so if it has
+// waited in vain it is stranded: it does as a half does, but takes no versions until it is one.
 #pragma once
 
 #include <coppice/communicator.hpp>
@@ -27,6 +30,10 @@ class scout {
   void count(std::size_t receivers);
   bool is_due() const;
 
+  /// After a wait to be let in has failed. Returns whether this side is to look for the others.
+  bool give_up_waiting();
+  bool is_stranded() const { return has_waited_ && 2 * receivers_ < most_receivers_; }
+
   /// On a thread of its own.
   void set_out(const joiner& join);
   bool is_out() const { return finding_.valid(); }
@@ -39,6 +46,7 @@ class scout {
   std::size_t most_receivers_ = 0;
   std::size_t receivers_ = 0;
   bool never_tires_ = false;
+  bool has_waited_ = false;
   int tries_ = 0;
   instant next_try_{};
   std::future<bool> finding_;

@@ -262,6 +262,7 @@ void subscriber::settle_in() {
 void subscriber::greet() {
   if (!stands_ || members_.leader() != members_.me() || std::exchange(has_greeted_, true)) return;
   if (latest_) members_.send_to_others({topic::offer, 0, 0, packed(latest_->head())});
+  if (members_.is_stranded()) return members_.send_to_others({topic::refusal});
   std::vector<status> absent;
   for (const int rank : members_.left_out()) {
     if (others_.contains(rank) && !members_.is_guest(rank)) absent.push_back(others_[rank]);
