@@ -1,4 +1,4 @@
-// Chooses what one rank fetches, and from whom. It has no I/O and no clock.
+// Chooses whom one rank asks for chunks, and when. It has no I/O and no clock.
 //
 // What a neighbour has comes from there. For the rest, a rank takes on a duty, and asks another
 // site for the chunk that the fewest sites have.
@@ -10,11 +10,10 @@
 #include <coppice/detail/swarm/duties.hpp>
 #include <coppice/detail/swarm/notes.hpp>
 #include <coppice/detail/swarm/request_window.hpp>
-#include <coppice/detail/swarm/reservations.hpp>
+#include <coppice/detail/swarm/wish_list.hpp>
 #include <coppice/units.hpp>
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -58,14 +57,10 @@ class picker {
       : how_(std::move(given)),
         census_(how_.chunks, how_.me, how_.site_of),
         duties_(census_, how_.me, how_.site_of.size()),
-        pending_(how_.chunks),
-        wanted_(how_.chunks),
-        books_{{{how_.chunks, how_.me}, {how_.chunks, how_.me}}},
-        random_(how_.me) {
+        wishes_(census_, duties_, how_.me, how_.site_of.size(), how_.on_demand) {
     for (const picker_settings::site& each : how_.sites)
       routes_.push_back({{2, each.round_trip}, each.first_wait});
-    for (const int site : how_.site_of)
-      sources_.push_back({{1, how_.sites[site].round_trip}, chunk_set(pending_.words())});
+    for (const int site : how_.site_of) sources_.push_back({{1, how_.sites[site].round_trip}});
   }
 
   const chunk_set& held(int rank) const { return census_.held(rank); }
@@ -80,29 +75,26 @@ class picker {
 
   void gain(int rank, chunk_id chunk) {
     census_.gain(rank, chunk);
-    if (rank == how_.me) {
-      last_gain_ = now_;
-      wanted_.remove(chunk);
-    }
-    if (is_lacking(chunk)) sources_[rank].leads.add(chunk / chunk_set::word_size);
+    if (rank == how_.me) last_gain_ = now_;
+    wishes_.note_gain(rank, chunk);
   }
 
   void drop(int rank, chunk_id chunk) {
     census_.drop(rank, chunk);
-    look_again(chunk / chunk_set::word_size);
+    wishes_.look_again(chunk);
   }
 
   /// These two are of this rank, and count only if it fetches on demand.
   void want(chunk_id chunk) {
-    if (wanted_.empty()) began_wanting_ = now_;
-    if (!mine().contains(chunk) && wanted_.add(chunk)) look_again(chunk / chunk_set::word_size);
+    if (wishes_.lacking() == 0) began_wanting_ = now_;
+    wishes_.want(chunk);
   }
 
-  void forgo(chunk_id chunk) { wanted_.remove(chunk); }
+  void forgo(chunk_id chunk) { wishes_.forgo(chunk); }
 
   /// It means to fetch the only copy, so the source had better give out something else.
   /// What goes to a neighbour of the source has not left their site, so the two count apart.
-  void seek(int rank, chunk_id chunk, bool near) { book_for(near).hear(rank, chunk); }
+  void seek(int rank, chunk_id chunk, bool near) { wishes_.note_seeker(rank, chunk, near); }
 
   /// It may be this rank.
   void rest(int rank, bool rests) {
@@ -116,7 +108,7 @@ class picker {
 
   void release(int rank, chunk_id chunk) {
     if (census_.release(rank, chunk) && !census_.covered().contains(chunk))
-      look_again(chunk / chunk_set::word_size);
+      wishes_.look_again(chunk);
   }
 
   /// It has heard so many of this rank's claims.
@@ -166,7 +158,7 @@ class picker {
     from.waits_since = from.heard = now_;
     if (is_near(rank)) last_near_delivery_ = now_;
     for (asked& each : from.requests) {
-      if (each.counted_on || !is_wanted(each.chunk)) continue;
+      if (each.counted_on || !wishes_.is_wanted(each.chunk)) continue;
       each.counted_on = true;
       take_on(rank, each.chunk);
     }
@@ -198,7 +190,7 @@ class picker {
     }
     for (int rank = 0; rank < std::ssize(sources_); ++rank) {
       for (chunk_id word = 0; !sources_[rank].lost && word < mine().words(); ++word) {
-        if ((held(rank).word(word) & lacking_in(word)) != 0) return false;
+        if ((held(rank).word(word) & wishes_.lacking_in(word)) != 0) return false;
       }
     }
     return true;
@@ -217,7 +209,6 @@ class picker {
 
   struct source {
     request_window window;
-    chunk_set leads;  // the words in which it may have something to fetch
     std::deque<asked> requests{};
     std::size_t bids = 0;
     duration heard{0};
@@ -242,22 +233,8 @@ class picker {
   const std::vector<int>& locals() const { return census_.members(own_site()); }
   duration limit_of(const route& way) const { return how_.patience + 4 * way.usual_wait; }
 
-  std::uint64_t lacking_in(chunk_id word) const {
-    return how_.on_demand ? wanted_.word(word) : ~mine().word(word);
-  }
-
-  bool is_lacking(chunk_id chunk) const {
-    return how_.on_demand ? wanted_.contains(chunk) : !mine().contains(chunk);
-  }
-
-  bool is_wanted(chunk_id chunk) const { return is_lacking(chunk) && !pending_.contains(chunk); }
-
   bool is_silent(int rank) const {
     return rank != how_.me && now_ - sources_[rank].heard > how_.patience + round_trip_to(rank);
-  }
-
-  void look_again(chunk_id word) {
-    for (source& each : sources_) each.leads.add(word);
   }
 
   // Ranks that lag.
@@ -289,7 +266,7 @@ class picker {
     if (usable != census_.is_usable(rank)) {
       census_.set_usable(rank, usable);
       for (chunk_id word = 0; !usable && is_near(rank) && word < mine().words(); ++word)
-        look_again(word);
+        wishes_.look_again(word * chunk_set::word_size);
     }
     if (!stalled) return;
     for (asked& each : from.requests) {
@@ -321,7 +298,7 @@ class picker {
   }
 
   void take_on(int rank, chunk_id chunk) {
-    pending_.add(chunk);
+    wishes_.begin(chunk);
     if (is_near(rank) || sources_[how_.me].retired || !duties_.has_rivals()) return;
     census_.claim(how_.me, chunk);
     decisions_.push_back({decision::verb::claim, chunk});
@@ -329,15 +306,14 @@ class picker {
   }
 
   void give_up(chunk_id chunk) {
-    pending_.remove(chunk);
+    wishes_.end(chunk);
     if (census_.release(how_.me, chunk)) decisions_.push_back({decision::verb::release, chunk});
-    if (!mine().contains(chunk)) look_again(chunk / chunk_set::word_size);
   }
 
   void settle_bids() {
     const auto is_of_use = [&](const duties::bid& made) {
-      return census_.fetches(how_.me) && is_lacking(made.chunk) && census_.is_usable(made.source) &&
-             held(made.source).contains(made.chunk);
+      return census_.fetches(how_.me) && wishes_.is_lacking(made.chunk) &&
+             census_.is_usable(made.source) && held(made.source).contains(made.chunk);
     };
     duties_.settle(now_, is_of_use, [&](const duties::bid& made, bool is_won) {
       --sources_[made.source].bids;
@@ -380,7 +356,11 @@ class picker {
     route& way = routes_[site];
     if (way.window.fullness(way.load, now_) > 1) return false;
     for (int rank = least_busy(site); rank >= 0; rank = least_busy(site)) {
-      const std::optional<chunk_id> chunk = next_at(rank);
+      const std::optional<chunk_id> chunk =
+          wishes_.next_at(rank, sources_[rank].load(), [&](chunk_id sought) {
+            decisions_.push_back(
+                {is_near(rank) ? decision::verb::seek_near : decision::verb::seek, sought});
+          });
       if (!chunk) continue;
       ++way.load;
       take_on(rank, *chunk);
@@ -400,90 +380,19 @@ class picker {
     std::tuple<double, std::uint64_t, int> best{1, 0, -1};
     for (const int rank : census_.members(site)) {
       const source& from = sources_[rank];
-      if (rank == how_.me || from.leads.empty() || !census_.is_usable(rank)) continue;
+      if (rank == how_.me || !wishes_.has_leads(rank) || !census_.is_usable(rank)) continue;
       best = std::min(best, {from.window.fullness(from.load(), now_), mix(how_.me, rank), rank});
     }
     return std::get<2>(best);
   }
 
-  reservations& book_for(bool near) { return books_[near ? 1 : 0]; }
-
-  std::uint32_t copies_of(chunk_id chunk, bool near) const {
-    return near ? census_.copies(chunk) : census_.spread(chunk);
-  }
-
-  /// It has one copy, which no rank means to fetch.
-  bool is_fresh(chunk_id chunk, bool near) {
-    return copies_of(chunk, near) <= 1 && !book_for(near).is_named(chunk);
-  }
-
-  /// Twice as many chunks are reserved as are under way, so each waits for twice as
-  /// long as a request takes, in which its rivals are heard.
-  std::optional<chunk_id> next_at(int rank) {
-    const bool near = is_near(rank);
-    reservations& book = book_for(near);
-    book.drop_if([&](chunk_id chunk) {
-      return !is_wanted(chunk) || copies_of(chunk, near) > 1 ||
-             (!near && census_.covered().contains(chunk));
-    });
-    std::optional<chunk_id> best = rarest_at(rank);
-    for (; best && is_fresh(*best, near) && book.waiting() <= 2 * sources_[rank].load() + 1;
-         best = rarest_at(rank)) {
-      book.reserve(*best);
-      decisions_.push_back({near ? decision::verb::seek_near : decision::verb::seek, *best});
-    }
-    const auto reserved = book.take([&](chunk_id chunk) { return held(rank).contains(chunk); });
-    return reserved ? reserved : best;
-  }
-
-  /// The least goes first. That is a fresh chunk, or else the rarest, or on demand one of the first
-  /// few: ranks that choose at the same moment should not all choose the same.
-  std::pair<std::uint64_t, std::uint64_t> score_of(chunk_id chunk, bool near) {
-    constexpr std::uint64_t scatter = 32;
-    const std::uint64_t away = !near && !duties_.is_home_of(chunk) ? 1 : 0;
-    if (!how_.on_demand) {
-      const std::uint64_t copies = is_fresh(chunk, near) ? 0 : copies_of(chunk, near);
-      return {2 * copies + away, mix(random_, chunk)};
-    }
-    if (is_fresh(chunk, near)) return {0, chunk + mix(how_.me, chunk) % (4 * scatter)};
-    return {1, chunk + away * scatter + mix(how_.me, chunk) % scatter};
-  }
-
-  /// The best of a sample, so that the cost does not grow with the object. If there is none, the
-  /// source is left without leads.
-  std::optional<chunk_id> rarest_at(int rank) {
-    constexpr int sample = 256;
-    chunk_set& leads = sources_[rank].leads;
-    const bool near = is_near(rank);
-    random_ = mix(random_, rank);
-    std::optional<std::pair<std::pair<std::uint64_t, std::uint64_t>, chunk_id>> best;
-    auto word = static_cast<chunk_id>(how_.on_demand ? 0 : random_ % leads.size());
-    int seen = 0;
-    for (chunk_id left = leads.count(); left > 0 && seen < sample; --left, ++word) {
-      word = leads.next(word);
-      if (word == leads.size()) word = leads.next(0);
-      const std::uint64_t bits = held(rank).word(word) & lacking_in(word) & ~pending_.word(word) &
-                                 ~(near ? 0 : census_.covered().word(word));
-      if (bits == 0) leads.remove(word);
-      chunk_set::for_each_in(word, bits, [&](chunk_id chunk) {
-        const std::pair score{score_of(chunk, near), chunk};
-        if (!best || score < *best) best = score;
-        ++seen;
-      });
-    }
-    return best ? std::optional(best->second) : std::nullopt;
-  }
-
   picker_settings how_;
   census census_;
   duties duties_;
-  chunk_set pending_;  // bid for, or asked for and counted on
-  chunk_set wanted_;
-  std::array<reservations, 2> books_;  // of what other sites have, and neighbours
+  wish_list wishes_;
   std::vector<source> sources_;
   std::vector<route> routes_;
   std::vector<decision> decisions_;
-  std::uint64_t random_;
   int turn_ = 0;
   duration now_{0};
   duration last_gain_{0};

@@ -3,9 +3,11 @@
 
 #include <coppice/communicator.hpp>
 #include <coppice/detail/swarm/channel.hpp>
+#include <coppice/detail/swarm/enquiry.hpp>
 #include <coppice/detail/swarm/keeper.hpp>
 #include <coppice/detail/swarm/limit_shares.hpp>
 #include <coppice/detail/swarm/notes.hpp>
+#include <coppice/detail/swarm/peer.hpp>
 #include <coppice/detail/swarm/picker.hpp>
 #include <coppice/detail/swarm/terms.hpp>
 #include <coppice/error.hpp>
@@ -17,10 +19,8 @@
 #include <deque>
 #include <exception>
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -120,31 +120,6 @@ class session {
  private:
   using verb = note::verb;
 
-  struct peer {
-    int rank;
-    channel line;
-    replica_state state = replica_state::fetching;
-    std::optional<error> loss{};
-    bool closed = false;
-    std::uint64_t received = 0;
-
-    std::uint64_t told = 0;    // its place in the journal
-    std::deque<note> notes{};  // for it alone, which follow the journal's
-    duration last_told = -forever;
-
-    std::deque<std::pair<chunk_id, std::uint64_t>> requested{};  // with their parts
-    std::uint64_t next_parts = 0;
-    std::deque<chunk_id> rejected{};   // by it, and to be checked here
-    std::map<chunk_id, int> wrong{};   // how often each came wrong from it
-    std::optional<note> due_answer{};  // to its enquiry
-    std::uint32_t answered_enquiry = 0;
-    std::uint32_t claims = 0;
-    bool owed_confirmation = false;
-
-    bool is_open() const { return !closed; }
-    bool is_heeded() const { return !closed && !loss; }
-  };
-
   static std::deque<peer> peers_of(communicator& comm, const replication_options& how,
                                    const std::shared_ptr<bell>& news) {
     std::deque<peer> all;
@@ -210,13 +185,13 @@ class session {
 
   void take(peer& from, const note& said) {
     if (!is_sound(from, said)) {
-      lose(from, blame(from, errc::protocol, "sent a note that makes no sense here"));
+      lose(from, from.blame(errc::protocol, "sent a note that makes no sense here"));
       return from.line.revoke();
     }
     switch (said.what) {
       case verb::hello:
         if (said.number() == object_.fingerprint) return;
-        return lose(from, blame(from, errc::mismatch, "has another manifest or digest function"));
+        return lose(from, from.blame(errc::mismatch, "has another manifest or digest function"));
       case verb::have:
         for (chunk_id at = 0; at < said.count; ++at) picker_.gain(from.rank, said.first + at);
         return;
@@ -261,20 +236,11 @@ class session {
     }
   }
 
-  static error blame(const peer& other, errc code, const char* deed) {
-    const int rank = other.line.job_rank();
-    return {code, concat({"rank ", rank, " ", deed}), rank};
-  }
-
   void lose(peer& other, const error& why) {
     if (other.loss) return;
-    other.loss = why;
-    if (other.state == replica_state::fetching) other.state = replica_state::lost;
-    other.notes.clear();
-    other.requested.clear();
-    other.rejected.clear();
+    other.lose(why);
     picker_.lose(other.rank);
-    enquiring_ = false;
+    enquiry_.drop();
   }
 
   // Reading, writing and checking.
@@ -424,47 +390,11 @@ class session {
     if (is_fetching() && standing_.complete) retire(nullptr);
     const bool exhausted =
         standing_.settled && (!is_fetching() || standing_.resting || picker_.is_exhausted());
-    for (peer& each : peers_) {
-      if (!exhausted || !each.due_answer || !each.rejected.empty()) continue;
-      each.notes.push_back(*each.due_answer);
-      each.due_answer.reset();
-    }
+    if (exhausted) enquiry::answer(peers_);
     const bool stuck = exhausted && standing_.starved && !standing_.resting;
-    enquiring_ = enquiring_ && stuck;
-    if (is_fetching() && stuck) enquire();
-  }
-
-  /// A chunk that nobody has may still be on its way to someone, from a rank that is lost. So it is
-  /// missing only once all have said that they expect nothing more.
-  void enquire() {
-    if (!std::exchange(enquiring_, true)) {
-      ++enquiry_;
-      for (peer& each : peers_) {
-        if (each.is_heeded()) each.notes.push_back({verb::enquire, enquiry_});
-      }
-    }
-    const auto is_awaited = [&](const peer& each) {
-      return each.is_heeded() && each.answered_enquiry != enquiry_;
-    };
-    if (std::none_of(peers_.begin(), peers_.end(), is_awaited))
-      retire(std::make_exception_ptr(missing_bytes()));
-  }
-
-  error missing_bytes() const {
-    constexpr std::size_t most_named = 8;
-    const std::vector<object_range> gaps = ranges(false);
-    std::string text = "replication: no rank has bytes ";
-    for (std::size_t at = 0; at < std::min(gaps.size(), most_named); ++at) {
-      const auto [offset, size] = gaps[at];
-      text += concat({at == 0 ? "" : ", ", offset, " to ", offset + size - 1});
-    }
-    if (gaps.size() > most_named)
-      text += concat({" and ", gaps.size() - most_named, " more ranges"});
-    for (const peer& each : peers_) {
-      if (each.loss)
-        return {errc::peer_failed, concat({text, ", and ", each.loss->what()}), each.loss->rank()};
-    }
-    return {errc::peer_failed, text};
+    if (!stuck) enquiry_.drop();
+    if (is_fetching() && stuck && enquiry_.pursue(peers_))
+      retire(std::make_exception_ptr(missing_bytes(ranges(false), peers_)));
   }
 
   void retire(std::exception_ptr why) {
@@ -498,26 +428,11 @@ class session {
   void speak() {
     std::uint64_t oldest = journal_.end();
     for (peer& to : peers_) {
-      if (to.is_open() && to.line.can_say() && next_message(to) <= now_) tell(to);
+      if (to.is_open() && to.line.can_say() && next_message(to) <= now_)
+        to.tell(journal_, picker_.is_near(to.rank), is_parting(to), now_);
       if (to.is_heeded()) oldest = std::min(oldest, to.told);
     }
     journal_.forget_before(oldest);
-  }
-
-  void tell(peer& to) {
-    message notes{};
-    std::size_t used = 0;
-    for (; !to.loss && used < notes.size() && to.told < journal_.end(); ++to.told) {
-      const note& next = journal_[to.told];
-      if (!next.is_for_neighbours() || picker_.is_near(to.rank)) notes[used++] = next;
-    }
-    if (used < notes.size() && std::exchange(to.owed_confirmation, false))
-      notes[used++] = {verb::confirm, to.claims};
-    for (; used < notes.size() && !to.notes.empty(); to.notes.pop_front())
-      notes[used++] = to.notes.front();
-    if (used < notes.size() && is_parting(to)) notes[used] = {verb::last};
-    to.line.say(notes);
-    to.last_told = used < notes.size() ? now_ : -forever;
   }
 
   int me_;
@@ -537,8 +452,7 @@ class session {
   replica_state state_ = replica_state::fetching;
   std::exception_ptr failure_;
   std::size_t turn_ = 0;
-  std::uint32_t enquiry_ = 0;
-  bool enquiring_ = false;
+  enquiry enquiry_;
   unsigned uninformed_ = 0;  // polls that left notes unread, of which few may put off decisions
   bool busy_ = true;
   time_point last_poll_;
