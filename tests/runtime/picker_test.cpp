@@ -9,6 +9,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -67,6 +68,7 @@ class swarm_model {
 
   member& operator[](int rank) { return ranks_[rank]; }
   const picker& view_of(int rank) const { return pickers_[rank]; }
+  const std::set<std::pair<int, int>>& far_pairs() const { return far_pairs_; }
   int entered(int site) { return entered_[site]; }
 
   void give(int rank, chunk_id first, chunk_id end) {
@@ -149,6 +151,7 @@ class swarm_model {
     duration& link = links_free_at_[{site_of_[from], site_of_[to]}];
     link = std::max(link, now_) + duration(1s) / rates_[site_of_[from]][site_of_[to]];
     const bool is_far = site_of_[from] != site_of_[to];
+    if (is_far) far_pairs_.emplace(from, to);
     if (is_far) ++entered_[site_of_[to]];
     events_.emplace(link + latency(from, to) + (is_far ? loss_delay : 0s), [=, this] {
       duration& disk = ranks_[to].free_at;
@@ -172,6 +175,7 @@ class swarm_model {
   std::multimap<duration, std::function<void()>> events_;
   std::map<std::pair<int, int>, duration> links_free_at_;
   std::map<int, int> entered_;
+  std::set<std::pair<int, int>> far_pairs_;  // that have carried a chunk, from and to
   duration now_{0};
 };
 
@@ -215,6 +219,30 @@ TEST_CASE("picker: on demand too a source sends each chunk about once, though ne
   };
   CHECK(time_with({local, 25, 25, 25}) < 1.15 * 1000 / 75);
   CHECK(time_with({local, 45, 25, 5}) < 1.3 * 1000 / 75);
+}
+
+TEST_CASE("picker: the ranks of two sites pair off, and differently for each direction") {
+  swarm_model job(400, {0, 0, 1, 1}, {{local, 100}, {100, local}});
+  for (const int rank : {0, 1}) job.give(rank, 0, 200);
+  for (const int rank : {2, 3}) job.give(rank, 200, 400);
+  CHECK(job.run({0, 1, 2, 3}) < 1.15 * 200 / 100);
+  CHECK(job.far_pairs() == std::set<std::pair<int, int>>{{2, 0}, {3, 1}, {1, 2}, {0, 3}});
+}
+
+TEST_CASE("picker: a rank whose partner has nothing asks the rest of that site") {
+  picker choice(settings_at(0, 1, {0, 0, 1, 1}));
+  for (const int rank : {0, 1, 2, 3}) choice.introduce(rank);
+  choice.gain(3, 0);
+  CHECK(choice.decide().empty());
+  choice.set_time(600ms);
+  CHECK(!choice.decide().empty());
+}
+
+TEST_CASE("picker: the last chunks are not left to a slow route") {
+  swarm_model job(400, {0, 1, 2}, {{local, 1, 200}, {1, local, 5}, {1, 1, local}});
+  job.loss_delay = 100ms;
+  for (const int source : {0, 1}) job.give(source, 0, 400);
+  CHECK(job.run({2}) < 3);
 }
 
 TEST_CASE("picker: a rank that is frozen or slow delays only itself") {

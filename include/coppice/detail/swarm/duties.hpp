@@ -50,6 +50,24 @@ class duties {
     return std::cmp_less(std::ranges::count_if(locals(), goes_before), most_fetchers);
   }
 
+  /// The ranks of another site that this one asks. Two sites' ranks pair off, since each pair has
+  /// connections of its own, and too many on one route make each other lose packets. The pairs
+  /// differ for the two directions, so that requests do not wait behind chunks.
+  std::vector<int> partners_in(int site) const {
+    const auto fetches = [&](int rank) { return is_rival(rank) && census_.is_usable(rank); };
+    const auto goes_before = [&](int rank) { return rank < me_ && fetches(rank); };
+    const std::size_t here = 1 + std::ranges::count_if(locals(), fetches);
+    const std::size_t shift = site < census_.site_of(me_) ? 1 : 0;
+    std::vector<int> there = census_.members(site);
+    std::erase_if(there, [&](int rank) { return !census_.is_usable(rank); });
+    std::vector<int> chosen;
+    for (std::size_t at = std::ranges::count_if(locals(), goes_before);
+         !there.empty() && at < std::max(here, there.size()); at += here) {
+      chosen.push_back(there[(at + shift) % there.size()]);
+    }
+    return chosen;
+  }
+
   void note_claim() { ++claims_; }
 
   /// It has heard so many of this rank's claims.

@@ -227,6 +227,7 @@ class picker {
     request_window window;
     duration usual_wait;
     std::size_t load = 0;
+    duration last_served{0};  // when a partner was busy, or the site had nothing to give
   };
 
   int own_site() const { return census_.site_of(how_.me); }
@@ -354,8 +355,9 @@ class picker {
   /// Asks the site for one more chunk, if it can.
   bool ask(int site) {
     route& way = routes_[site];
-    if (way.window.fullness(way.load, now_) > 1) return false;
-    for (int rank = least_busy(site); rank >= 0; rank = least_busy(site)) {
+    if (way.window.fullness(way.load, now_) > 1 || would_come_last(site)) return false;
+    const std::vector<int> choice = sources_in(site);
+    for (int rank = least_busy(choice); rank >= 0; rank = least_busy(choice)) {
       const std::optional<chunk_id> chunk =
           wishes_.next_at(rank, sources_[rank].load(), [&](chunk_id sought) {
             decisions_.push_back(
@@ -375,10 +377,48 @@ class picker {
     return false;
   }
 
+  /// Whether one more chunk from that site would come after all else that this rank lacks.
+  bool would_come_last(int site) const {
+    const route& way = routes_[site];
+    const double own = way.window.rate(now_);
+    if (site == own_site() || way.load == 0 || own == 0) return false;
+    double all = 0;
+    for (const route& each : routes_) all += each.window.rate(now_);
+    return static_cast<double>(way.load + 1) / own > wishes_.lacking() / all;
+  }
+
+  /// Of another site, the partners; or all, once only the others have had anything for a while.
+  std::vector<int> sources_in(int site) {
+    const std::vector<int>& all = census_.members(site);
+    if (site == own_site()) return all;
+    const std::vector<int> partners = duties_.partners_in(site);
+    const auto is_busy = [&](int rank) { return sources_[rank].load() > 0; };
+    const auto has_some = [&](int rank) {
+      return census_.is_usable(rank) && wishes_.has_some(rank);
+    };
+    duration& served = routes_[site].last_served;
+    if (std::ranges::any_of(partners, is_busy) || std::ranges::none_of(all, has_some))
+      served = now_;
+    std::vector<int> chosen = now_ - served > how_.patience / 2 ? all : partners;
+    std::erase_if(chosen, [&](int rank) { return is_spared(rank); });
+    return chosen;
+  }
+
+  /// A rank's own requests wait behind the chunks that it sends. So one that lags behind this one
+  /// is not asked while other sites are.
+  bool is_spared(int rank) const {
+    if (!lags(rank) || held(rank).count() >= mine().count()) return false;
+    for (int site = 0; site < census_.sites(); ++site) {
+      if (site != own_site() && site != census_.site_of(rank) && routes_[site].load > 0)
+        return true;
+    }
+    return false;
+  }
+
   /// Of those with room and leads, or -1. Ranks break ties differently, which spreads their load.
-  int least_busy(int site) const {
+  int least_busy(std::span<const int> ranks) const {
     std::tuple<double, std::uint64_t, int> best{1, 0, -1};
-    for (const int rank : census_.members(site)) {
+    for (const int rank : ranks) {
       const source& from = sources_[rank];
       if (rank == how_.me || !wishes_.has_leads(rank) || !census_.is_usable(rank)) continue;
       best = std::min(best, {from.window.fullness(from.load(), now_), mix(how_.me, rank), rank});

@@ -32,6 +32,9 @@ class request_window {
     return static_cast<double>(under_way + 1) / (least_ + recent_at(now) + 0.5);
   }
 
+  /// Answers in a second, lately.
+  double rate(duration now) const { return recent_at(now) / memory_; }
+
  private:
   double recent_at(duration now) const {
     return recent_ == 0 ? 0 : recent_ * std::exp(-seconds(now - last_) / memory_);
