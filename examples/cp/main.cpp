@@ -1,6 +1,5 @@
 // coppice-cp copies a file or a tree from rank 0 to all other ranks. See docs/reference/copying.md.
 #include <coppice/connect.hpp>
-#include <coppice/detail/bootstrap/environment.hpp>
 
 #include <getopt.h>
 #include <malloc.h>
@@ -152,8 +151,6 @@ std::optional<settings> parse(int count, char** words, coppice::connect_options&
   if (asked.source.empty() || asked.destination.empty()) throw usage_error("a path is empty");
   std::error_code removed;  // and then no relative path leads anywhere
   asked.directory = std::filesystem::current_path(removed);
-  asked.timeout = coppice::detail::read_time("timeout", {}, "COPPICE_TIMEOUT")
-                      .value_or(coppice::detail::default_timeout);
   return asked;
 }
 

@@ -6,7 +6,6 @@
 
 #include <array>
 #include <cerrno>
-#include <memory>
 #include <random>
 #include <span>
 #include <stdexcept>
@@ -21,15 +20,8 @@ namespace {
 std::string versioned_prefix() { return std::string(own_prefix) + "1-"; }
 
 std::array<unsigned char, 32> sha256_of(const std::string& text) {
-  // Looking the algorithm up costs more than hashing a name, so the context keeps it.
-  thread_local const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(
-      EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  thread_local const bool ready =
-      context && EVP_DigestInit_ex(context.get(), EVP_sha256(), nullptr) == 1;
   std::array<unsigned char, 32> result{};
-  if (!ready || EVP_DigestInit_ex(context.get(), nullptr, nullptr) != 1 ||
-      EVP_DigestUpdate(context.get(), text.data(), text.size()) != 1 ||
-      EVP_DigestFinal_ex(context.get(), result.data(), nullptr) != 1) {
+  if (EVP_Digest(text.data(), text.size(), result.data(), nullptr, EVP_sha256(), nullptr) != 1) {
     throw std::runtime_error("OpenSSL cannot compute SHA-256");
   }
   return result;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -34,7 +33,6 @@ struct settings {
   bool publishes = false;
   bool json = false;
   bool progress = true;
-  std::chrono::nanoseconds timeout{};  // the job's
 };
 
 }  // namespace cp

@@ -151,6 +151,9 @@ class communicator {
   int job_rank(int rank) const { return backend_of(*this).job_rank(rank); }
   int job_size() const { return backend_of(*this).job_size(); }
 
+  /// The longest wait for a silent peer, or `forever`.
+  duration timeout() const { return backend_of(*this).timeout(); }
+
   void barrier(const options& how = detail::default_options) { run({}, how); }
   void barrier(std::error_code& code) { run({}, {}, code); }
   void barrier(const options& how, std::error_code& code) { run({}, how, code); }

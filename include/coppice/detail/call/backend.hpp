@@ -140,6 +140,7 @@ class backend {
   virtual int size() const = 0;
   virtual int job_rank(int rank) const = 0;
   virtual int job_size() const = 0;
+  virtual duration timeout() const = 0;
 
   /// Later calls are planned for `net`. All ranks must change between the same two calls.
   virtual void use_network(network net) = 0;

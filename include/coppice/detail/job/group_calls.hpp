@@ -125,6 +125,7 @@ class group_calls : public backend,
   int size() const override { return static_cast<int>(group_.members.size()); }
   int job_rank(int rank) const override { return context().launch_rank(member("job_rank", rank)); }
   int job_size() const override { return job_->settings.launch_size; }
+  duration timeout() const override { return context().settings.timeout; }
 
   void use_network(network net) override {
     const std::unique_lock planning = lock_plans();
