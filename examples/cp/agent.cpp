@@ -30,8 +30,10 @@ void agent::stop() {
 }
 
 void agent::run(const std::stop_token& stopping) {
-  for (; !stopping.stop_requested(); bell_->await(std::chrono::milliseconds(50))) {
+  using namespace std::chrono_literals;
+  for (auto pause = 0ms; !stopping.stop_requested(); bell_->await(pause)) {
     const lock held(mutex_);
+    pause = stands_ || members_.leader() == members_.me() ? 50ms : 250ms;  // as a chair may be due
     changed_.notify_all();
     try {
       const std::vector<letter> letters = members_.work();
@@ -53,7 +55,9 @@ void agent::await(lock& held, const std::function<bool()>& ready) {
 
 void agent::send_status(int chair, std::uint64_t edition, bool at_once) {
   if (!at_once && now() < next_status_) return;
-  next_status_ = now() + std::chrono::milliseconds(250);
+  // The chair hears from all. A relay cannot go on without this, and so hears more often.
+  const bool is_one_of_many = members_.job_size() > 64 && members_.is_fully_linked();
+  next_status_ = now() + std::chrono::milliseconds(is_one_of_many ? 700 : 240);
   own_.progress = progress.read();
   for (const int rank : std::set{chair, members_.upstream()}) {
     members_.send(rank, {topic::status, edition, 0, packed(own_)});

@@ -12,6 +12,7 @@ namespace {
 // How long the others wait for a rank that says nothing, and for one whose disk keeps it.
 constexpr std::chrono::milliseconds wait_for_silent{1500};
 constexpr std::chrono::seconds wait_for_busy{3};
+constexpr std::size_t crowd = 16;
 
 outcome verdict_on(const rank_report& report, const summary& all) {
   const bool lacks_some = report.result == outcome::complete && all.ranks[0].problems.count > 0;
@@ -151,8 +152,11 @@ void chair::tend_gate() {
     waits = waits || (!has_come && now() - each.heard < wait_for_silent);
   }
   if (there.empty()) return;
-  if (!first_at_gate_) first_at_gate_ = now();
-  if (waits && now() - *first_at_gate_ < wait_for_busy) return;
+  // While a crowd is still coming, it is this rank that is slow. Each would cost more if late.
+  const bool is_crowded = behind.size() > crowd;
+  const bool has_grown = std::exchange(at_gate_, there.size()) < there.size();
+  if (!first_at_gate_ || (is_crowded && has_grown)) first_at_gate_ = now();
+  if ((waits || is_crowded) && now() - *first_at_gate_ < wait_for_busy) return;
   for (const int rank : behind) ranks_.at(rank).is_late = true;
   first_at_gate_.reset();
   open_gate(there);

@@ -14,6 +14,7 @@ exchange::exchange(coppice::communicator& comm, std::shared_ptr<cargo> load, std
           comm, load_->keeper(),
           coppice::replication_options{.key = static_cast<std::uint32_t>(load_->head().id),
                                        .hub = hub})),
+      ended_(comm.size()),
       thread_([this, me = comm.rank(), size = comm.size()] { run(me, size); }) {}
 
 void exchange::stop() {
@@ -29,15 +30,16 @@ std::string exchange::failure() const {
 
 bool exchange::is_fetching(int rank) const {
   const std::scoped_lock lock(mutex_);
-  return !is_over_ && !ended_.contains(rank);
+  return !is_over_ && !ended_[rank];
 }
 
 void exchange::run(int me, int size) {
   const auto take_stock = [&] {
     const std::scoped_lock lock(mutex_);
     for (int rank = 0; rank < size; ++rank) {
+      if (ended_[rank] && rank != me) continue;
       const coppice::replica_state state = running_->progress(rank).state;
-      if (state != coppice::replica_state::fetching) ended_.insert(rank);
+      ended_[rank] = state != coppice::replica_state::fetching;
       if (rank == me && state == coppice::replica_state::failed) failure_ = "no rank has the rest";
     }
   };

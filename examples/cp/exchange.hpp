@@ -6,9 +6,9 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "cargo.hpp"
 
@@ -43,7 +43,7 @@ class exchange {
   mutable std::mutex mutex_;
   std::unique_ptr<coppice::replication> running_;
   std::string failure_;
-  std::set<int> ended_;
+  std::vector<bool> ended_;
   std::atomic<bool> stopped_ = false;
   std::atomic<bool> is_over_ = false;
   std::jthread thread_;

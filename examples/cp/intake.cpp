@@ -1,19 +1,24 @@
 #include "intake.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <utility>
 
 namespace cp {
 namespace {
 
-constexpr std::size_t window_size = std::size_t{48} << 20U;
+/// Chunks on long routes come seconds out of order, and the first must not hold up the rest.
+std::size_t window_for(coppice::duration round_trip) {
+  return (48 + std::min<std::size_t>(round_trip / std::chrono::milliseconds(1), 48)) << 20U;
+}
 
 }  // namespace
 
-intake::intake(const edition& head, bool relays)
+intake::intake(const edition& head, bool relays, coppice::duration round_trip)
     : cargo(head),
       relays_(relays),
+      window_size_(window_for(round_trip)),
       here_(head.chunks),
       listing_lacks_(chunk_plan::listing_chunks(head.listing_size)),
       front_beyond_(relays ? 0 : past_all) {
@@ -26,6 +31,7 @@ void intake::await(lock& held, Ready ready) {
   if (!ready()) {
     const auto mine = waits_.emplace(waits_.end(), ready);
     if (orphaned_) take_stock();
+    if (std::exchange(unannounced_, 0) > 0) announce();
     changed_.wait(held, [&] { return ready() || !cut_off_.empty(); });
     waits_.erase(mine);
     if (orphaned_) take_stock();
@@ -153,7 +159,7 @@ void intake::slide_window() {
   }
   if (!standing_.introduced) return;  // or it would not wait to hear what its neighbours have
   next_order_ = std::max(next_order_, first);
-  for (; next_order_ < orders_.size() && window_bytes_ < window_size; ++next_order_) {
+  for (; next_order_ < orders_.size() && window_bytes_ < window_size_; ++next_order_) {
     const std::size_t size = plan_->bytes_in(next_order_, orders_[next_order_].parts);
     if (size == 0 || window_.contains(next_order_)) continue;
     if (!here_[plan_->chunk_of_page(plan_->parcels()[next_order_].page)]) break;
@@ -189,6 +195,10 @@ void intake::pass(std::uint64_t number) {
   if (!cut_off_.empty()) throw cut_off(cut_off_);
   if (std::exchange(own_front_, parcel) == parcel) return;
   slide_window();
+  // Each request wakes four threads at two ranks, so several go together, or when the writer waits.
+  constexpr int batch = 16;
+  if (++unannounced_ < batch) return;
+  unannounced_ = 0;
   announce();
 }
 

@@ -31,7 +31,8 @@ class intake final : public cargo {
   static constexpr std::size_t past_all = std::numeric_limits<std::size_t>::max();
 
   /// A relay is the only way to some ranks. It fetches for them too, and serves only from memory.
-  intake(const edition& head, bool relays);
+  /// `round_trip` is the longest to another rank.
+  intake(const edition& head, bool relays, coppice::duration round_trip);
 
   // For the writer, in this order. It may begin again from `show`, or from here if it was cut off.
 
@@ -111,6 +112,7 @@ class intake final : public cargo {
   void note_arrival();
 
   bool relays_;
+  std::size_t window_size_;
   listing told_;
   manifest tree_;
   std::vector<bool> here_;  // of the listing's chunks and the pages
@@ -120,6 +122,7 @@ class intake final : public cargo {
   std::vector<order> orders_;                  // by parcel
   std::map<std::size_t, std::size_t> window_;  // the parcels that are asked for, with their sizes
   std::size_t window_bytes_ = 0;
+  int unannounced_ = 0;  // parcels that were passed
   std::size_t next_order_ = past_all;
   std::map<std::size_t, std::shared_ptr<const arrival>> arrivals_;
   std::size_t own_front_ = 0;

@@ -1,5 +1,7 @@
 #include "membership.hpp"
 
+#include <coppice/survey.hpp>
+
 #include <algorithm>
 #include <chrono>
 #include <utility>
@@ -62,6 +64,17 @@ std::vector<int> membership::ranks() const {
 
 bool membership::is_here(int rank) const {
   return now_->places.contains(rank) && !now_->mail.is_lost(now_->places.at(rank));
+}
+
+coppice::duration membership::longest_round_trip() const {
+  const coppice::network net = coppice::network_of(now_->comm);
+  const int own = now_->comm.rank();
+  coppice::duration longest{0};
+  for (int other = 0; other < net.size(); ++other) {
+    if (other == own || !coppice::are_linked(now_->comm, own, other)) continue;
+    longest = std::max(longest, net.latency(own, other) + net.latency(other, own));
+  }
+  return longest;
 }
 
 std::vector<int> membership::dependents() const {

@@ -34,6 +34,7 @@ class membership {
 
   int me() const { return now_->comm.job_rank(now_->comm.rank()); }
   int job_size() const { return now_->comm.job_size(); }
+  coppice::duration timeout() const { return now_->comm.timeout(); }
 
   /// The first that is not lost, which lets others in. Unless the job stands, that is always rank
   /// 0.
@@ -43,6 +44,7 @@ class membership {
   bool is_guest(int rank) const { return guests_.contains(rank); }
   std::vector<int> left_out() const;
   bool is_fully_linked() const { return now_->mail.is_fully_linked(); }
+  coppice::duration longest_round_trip() const;
 
   /// The ranks for which this one is the next on the only way to rank 0, and that for this one.
   std::vector<int> dependents() const;

@@ -1,6 +1,7 @@
 #include "post.hpp"
 
 #include <coppice/runtime/replication.hpp>
+#include <coppice/survey.hpp>
 
 #include <algorithm>
 #include <numeric>
@@ -9,6 +10,24 @@
 #include "text.hpp"
 
 namespace cp {
+namespace {
+
+/// The ranks of a place have the same routes, so two of each stand for all.
+bool has_all_routes(const coppice::network& net) {
+  std::map<std::string, int> seen;
+  std::vector<int> some;
+  for (int rank = 0; rank < net.size(); ++rank) {
+    if (++seen[net.place_of(rank)] > 2) continue;
+    const auto is_linked = [&](int other) {
+      return net.reaches(rank, other) && net.reaches(other, rank);
+    };
+    if (!std::ranges::all_of(some, is_linked)) return false;
+    some.push_back(rank);
+  }
+  return true;
+}
+
+}  // namespace
 
 void doorbell::ring() {
   const std::scoped_lock lock(mutex_);
@@ -25,14 +44,10 @@ void doorbell::await(std::chrono::milliseconds longest) {
 post::post(coppice::communicator& comm, bool among_all, std::shared_ptr<doorbell> bell)
     : me_(comm.rank()),
       among_all_(among_all),
+      fully_linked_(has_all_routes(coppice::network_of(comm))),
       bell_(std::move(bell)),
       way_(comm.size()),
       lost_(comm.size()) {
-  for (int one = 0; one < comm.size() && fully_linked_; ++one) {
-    for (int other = 0; other < one && fully_linked_; ++other) {
-      fully_linked_ = coppice::are_linked(comm, one, other);
-    }
-  }
   if (among_all && !fully_linked_) {
     throw std::runtime_error("a standing job needs routes between all of its ranks");
   }

@@ -129,7 +129,7 @@ class post {
 
   int me_;
   bool among_all_;
-  bool fully_linked_ = true;
+  bool fully_linked_;
   std::shared_ptr<doorbell> bell_;
   std::vector<int> way_;  // the next rank towards each
   std::vector<int> dependents_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <thread>
 #include <utility>
 
 #include "hook.hpp"
@@ -153,27 +152,33 @@ outcome subscriber::copy(intake& coming, rank_report& report) {
 void subscriber::await_lock(intake& coming, const locked_out& why, instant since) {
   using namespace std::chrono_literals;
   coming.rest();
-  for (const instant turn = now(); is_locked(*why.lock); std::this_thread::sleep_for(50ms)) {
-    const lock held(mutex_);
+  const auto gives_up = [&, turn = now()] {
     if (&coming != latest_.get()) throw cut_off("a later version has come");
     const bool has_chair = stands_ || has_source();
-    if (now() - since < 10s || (!has_chair && now() - turn < asked_.timeout)) continue;
-    was_cut_off_ = true;  // so it goes on fetching
-    lock_in_way_ = why.lock;
-    throw cut_off(why.what());
-  }
+    return now() - since >= 10s && (has_chair || now() - turn >= members_.timeout());
+  };
+  lock held(mutex_);
+  if (await_unlocking(held, *why.lock, gives_up)) return;
+  was_cut_off_ = true;  // so it goes on fetching
+  lock_in_way_ = why.lock;
+  throw cut_off(why.what());
 }
 
-/// Not on the agent's thread, since the disk may hang.
 void subscriber::retry_once_unlocked() {
   const std::shared_ptr<descriptor> file = std::exchange(lock_in_way_, nullptr);
-  while (file) {
-    const bool is_free = !is_locked(*file);
-    const instant next = now() + std::chrono::milliseconds(250);
-    lock held(mutex_);
-    is_due_ = is_due_ || is_free;
-    await(held, [&] { return is_due_ || now() >= next; });
-    if (is_due_) return;
+  lock held(mutex_);
+  if (file && await_unlocking(held, *file, [&] { return is_due_; })) is_due_ = true;
+}
+
+/// Returns false if it `gives_up` first. The disk may hang, so the agent goes on while it looks.
+bool subscriber::await_unlocking(lock& held, const descriptor& file,
+                                 const std::function<bool()>& gives_up) {
+  for (;;) {
+    held.unlock();
+    const bool is_free = !is_locked(file);
+    held.lock();
+    if (is_free || gives_up()) return is_free;
+    await(held, [next = now() + std::chrono::milliseconds(50)] { return now() >= next; });
   }
 }
 
@@ -272,7 +277,8 @@ void subscriber::greet() {
 
 void subscriber::adopt(const edition& head) {
   if (latest_) latest_->set_cut_off("a later version has come");
-  latest_ = std::make_shared<intake>(head, !members_.dependents().empty());
+  latest_ =
+      std::make_shared<intake>(head, !members_.dependents().empty(), members_.longest_round_trip());
   is_due_ = true;
   own_.reached = stage::working;
   own_.writes = false;
@@ -337,9 +343,12 @@ void subscriber::hear_status(const letter& came) {
 }
 
 void subscriber::look_for_claim(const letter& came) {
-  looks_.emplace_back(came, std::async(std::launch::async, [place = seat_, names = came.text] {
-                        return place ? place->look_for(names) : sighting::nowhere;
-                      }));
+  looks_.emplace_back(
+      came, std::async(std::launch::async, [place = seat_, names = came.text, bell = bell_] {
+        const sighting seen = place ? place->look_for(names) : sighting::nowhere;
+        bell->ring();
+        return seen;
+      }));
 }
 
 void subscriber::work() {

@@ -36,6 +36,7 @@ class subscriber final : public agent {
   std::optional<outcome> await_writer(intake& coming, int writer);
   void await_lock(intake& coming, const locked_out& why, instant since);
   void retry_once_unlocked();
+  bool await_unlocking(lock& held, const descriptor& file, const std::function<bool()>& gives_up);
   answer ask(const intake& coming, const question& asked);
   void reach(const intake& coming, stage step, outcome result);
   outcome conclude();

@@ -42,6 +42,13 @@ class mesh {
            (low == high - 1 || low == high / 2 || low == high / 3);
   }
 
+  /// How many times more seldom the two say that they are there. The hub hears from all, and could
+  /// otherwise do little else.
+  int reticence(int one, int other) const {
+    const bool is_spoke = (one == hub_ && is_outer(other)) || (other == hub_ && is_outer(one));
+    return is_spoke ? net_.size() / largest_whole_site : 1;
+  }
+
  private:
   static constexpr int largest_whole_site = 16;
   static constexpr int inner_ranks = 8;

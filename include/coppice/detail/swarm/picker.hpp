@@ -41,6 +41,7 @@ struct picker_settings {
   bool on_demand = false;
   bool is_sparse = false;  // see `mesh`
   bool is_outer = false;
+  std::vector<int> reticence{};  // by rank, or else 1
 };
 
 struct decision {
@@ -58,6 +59,7 @@ class picker {
         census_(how_.chunks, how_.me, how_.site_of),
         duties_(census_, how_.me, how_.site_of.size()),
         wishes_(census_, duties_, how_.me, how_.site_of.size(), how_.on_demand) {
+    how_.reticence.resize(how_.site_of.size(), 1);
     for (const picker_settings::site& each : how_.sites)
       routes_.push_back({{2, each.round_trip}, each.first_wait});
     for (const int site : how_.site_of) sources_.push_back({{1, how_.sites[site].round_trip}});
@@ -67,6 +69,9 @@ class picker {
   const chunk_set& mine() const { return held(how_.me); }
   bool is_near(int rank) const { return census_.is_near(rank); }
   duration round_trip_to(int rank) const { return how_.sites[census_.site_of(rank)].round_trip; }
+
+  /// How long it and this rank may be silent to each other.
+  duration silence_of(int rank) const { return how_.reticence[rank] * how_.patience; }
 
   /// All that follows happens at this time, which starts at 0.
   void set_time(duration now) { now_ = now; }
@@ -235,7 +240,7 @@ class picker {
   duration limit_of(const route& way) const { return how_.patience + 4 * way.usual_wait; }
 
   bool is_silent(int rank) const {
-    return rank != how_.me && now_ - sources_[rank].heard > how_.patience + round_trip_to(rank);
+    return rank != how_.me && now_ - sources_[rank].heard > silence_of(rank) + round_trip_to(rank);
   }
 
   // Ranks that lag.

@@ -74,7 +74,7 @@ class session {
   }
 
   time_point next_deadline() const {
-    duration next = std::min(picker_.next_decision(), now_ + heartbeat());
+    duration next = std::min(picker_.next_decision(), now_ + how_.patience / 4);
     for (const peer& each : peers_) {
       if (each.is_open() && each.line.can_say()) next = std::min(next, next_message(each));
     }
@@ -139,7 +139,6 @@ class session {
   peer& peer_of(int rank) { return *std::ranges::lower_bound(peers_, rank, {}, &peer::rank); }
   chunk_id chunks() const { return picker_.mine().size(); }
   bool is_fetching() const { return state_ == replica_state::fetching && !standing_.failure; }
-  duration heartbeat() const { return how_.patience / 4; }
 
   // Hearing.
 
@@ -422,7 +421,10 @@ class session {
     const duration pause = std::max(
         times(peers_.size(), std::chrono::microseconds(picker_.is_near(to.rank) ? 100 : 400)),
         picker_.round_trip_to(to.rank));
-    return to.last_told + (needs_news ? std::min(pause, heartbeat()) : heartbeat());
+    // Heartbeats fall on the same ticks, so that one waking serves all peers.
+    const duration beat = picker_.silence_of(to.rank) / 4;
+    const duration next_beat = to.last_told - to.last_told % beat + beat;
+    return needs_news ? std::min(to.last_told + pause, next_beat) : next_beat;
   }
 
   void speak() {

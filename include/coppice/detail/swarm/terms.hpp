@@ -91,6 +91,7 @@ inline picker_settings settings_for(const network& net, int me, const chunk_keep
   for (int rank = 0; rank < net.size(); ++rank) {
     const int site = topology_of(net).site_of(rank);
     made.site_of.push_back(numbers.emplace(site, std::ssize(numbers)).first->second);
+    made.reticence.push_back(links.reticence(me, rank));
     made.sites.resize(numbers.size());
     if (rank == me) continue;
     if (!are_linked(net, me, rank)) {
