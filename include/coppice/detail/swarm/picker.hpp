@@ -404,20 +404,7 @@ class picker {
     duration& served = routes_[site].last_served;
     if (std::ranges::any_of(partners, is_busy) || std::ranges::none_of(all, has_some))
       served = now_;
-    std::vector<int> chosen = now_ - served > how_.patience / 2 ? all : partners;
-    std::erase_if(chosen, [&](int rank) { return is_spared(rank); });
-    return chosen;
-  }
-
-  /// A rank's own requests wait behind the chunks that it sends. So one that lags behind this one
-  /// is not asked while other sites are.
-  bool is_spared(int rank) const {
-    if (!lags(rank) || held(rank).count() >= mine().count()) return false;
-    for (int site = 0; site < census_.sites(); ++site) {
-      if (site != own_site() && site != census_.site_of(rank) && routes_[site].load > 0)
-        return true;
-    }
-    return false;
+    return now_ - served > how_.patience / 2 ? all : partners;
   }
 
   /// Of those with room and leads, or -1. Ranks break ties differently, which spreads their load.
