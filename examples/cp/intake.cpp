@@ -258,7 +258,7 @@ std::uint64_t intake::parts_wanted(chunk_id chunk) {
 void intake::write(chunk_id chunk, std::span<const std::byte> from) {
   const lock held(mutex_);
   if (here_[chunk]) return;
-  std::ranges::copy(from, bytes_of(chunk).begin());
+  std::copy(from.begin(), from.end(), bytes_of(chunk).begin());
   here_[chunk] = true;
   note(change::verb::held, chunk);
   is_listing(chunk) ? void(--listing_lacks_) : slide_window();
@@ -305,7 +305,9 @@ std::optional<std::uint64_t> intake::read_parcel(std::size_t parcel, std::uint64
     if (is_withdrawn(parcel, at.number)) withdrawn |= bit;
     if ((withdrawn & bit) != 0) return void(std::ranges::fill(data, std::byte{0}));
     if (came && (came->parts & bit) != 0) {
-      return void(std::ranges::copy(bytes_in(*came, parcel, at.number), data.begin()));
+      // From const bytes, the std::ranges::copy of GCC 12 goes one at a time.
+      const std::span kept = bytes_in(*came, parcel, at.number);
+      return void(std::copy(kept.begin(), kept.end(), data.begin()));
     }
     const bool in_old_file = in_old_file_[at.number];
     held.unlock();

@@ -37,7 +37,7 @@ descriptor shelf::open(std::size_t index, bool in_old_file) {
 
 bool shelf::read(const block_address& at, bool in_old_file, std::span<std::byte> into) try {
   if (const auto text = signs_->get(at.index); text && text->size() == into.size()) {
-    std::ranges::copy(*text, into.begin());
+    std::copy(text->begin(), text->end(), into.begin());
     return true;
   }
   const std::scoped_lock lock(mutex_);

@@ -44,7 +44,7 @@ std::optional<std::vector<std::byte>> stash::get(std::size_t index) const {
   const auto [is_on_disk, offset, size] = found->second;
   std::vector<std::byte> text(size);
   if (!is_on_disk) {
-    std::ranges::copy(std::span(memory_).subspan(offset, size), text.begin());
+    std::copy_n(std::span(memory_).subspan(offset).begin(), size, text.begin());
   } else if (read_at(file_.get(), offset, text) != size) {
     changed_here();
   }

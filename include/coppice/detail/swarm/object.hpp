@@ -77,13 +77,16 @@ replica replica_in(Data& data, std::vector<object_range> held = {}) {
     }
     return bytes.subspan(offset, size);
   };
+  // From const bytes, the std::ranges::copy of GCC 12 goes one at a time.
   replica made{.held = std::move(held)};
   made.read = [=](std::uint64_t offset, std::span<std::byte> into) {
-    std::ranges::copy(part(std::as_bytes(elements), offset, into.size()), into.begin());
+    std::copy_n(part(std::as_bytes(elements), offset, into.size()).data(), into.size(),
+                into.data());
   };
   if constexpr (output_buffer<Data&>) {
     made.write = [=](std::uint64_t offset, std::span<const std::byte> from) {
-      std::ranges::copy(from, part(std::as_writable_bytes(elements), offset, from.size()).begin());
+      std::copy_n(from.data(), from.size(),
+                  part(std::as_writable_bytes(elements), offset, from.size()).data());
     };
   }
   return made;
