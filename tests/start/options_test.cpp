@@ -182,6 +182,12 @@ TEST_CASE("a job starts with those who came, even without rank 0, and tells a la
   check_all_fail(run({as(0, 5, how), as(3, 5, how)}), errc::timed_out, "has started without rank");
 }
 
+TEST_CASE("a communicator and its groups tell the timeout") {
+  coppice::communicator comm = coppice::connect(as(0, 1, {.timeout = 77s}));
+  CHECK(comm.timeout() == 77s);
+  CHECK(comm.group({0}).timeout() == 77s);
+}
+
 TEST_CASE("a store neither shows the key nor lets in a rank without it") {
   map_store table;
   const connect_options how{.store = &table, .key = "open sesame"};
