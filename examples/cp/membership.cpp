@@ -183,6 +183,7 @@ void membership::read(era& from, std::vector<letter>& letters) {
     }
     from.heard[came.from] = now();
     came.from = from.comm.job_rank(came.from);
+    strangers_.erase(came.from);
     if (came.what == topic::guest) guests_.insert(came.from);
     if (came.what == topic::circle) {
       std::vector<int> members;
@@ -210,7 +211,8 @@ void membership::note_loss(int rank, bool by_silence) {
 }
 
 std::size_t membership::receivers() const {
-  return std::ranges::count_if(ranks(), [&](int rank) { return !is_guest(rank); });
+  return std::ranges::count_if(
+      ranks(), [&](int rank) { return !is_guest(rank) && !strangers_.contains(rank); });
 }
 
 void membership::tend_circles() {
@@ -223,7 +225,11 @@ void membership::tend_circles() {
   if (!grown) return;
   const bool led = leader() == me();
   move_to(std::move(*grown));
+  strangers_.clear();
   if (!led) return;
+  for (const int rank : ranks()) {
+    if (!former_.back()->places.contains(rank)) strangers_.insert(rank);
+  }
   for (const int rank : left_out_of(*former_.back())) send(rank, {topic::moved});
 }
 

@@ -136,6 +136,7 @@ class membership {
   instant dazed_until_{};        // till then, a lost rank may be one that has given this one up
   std::vector<instant> doubts_;  // the losses of receivers that may still be there
   std::set<int> guests_;
+  std::set<int> strangers_;  // this rank has let them in, and they may yet be publishers or scouts
   bool has_moved_ = true;
   bool is_closed_ = false;
 };
