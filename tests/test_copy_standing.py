@@ -267,7 +267,7 @@ def test_a_job_that_was_split_three_ways_comes_together_again():
         for rank in (1, 2):
             job.ranks[rank].send_signal(signal.SIGCONT)
         wait_for(lambda: is_taken("3"))
-        await_version("13", "one", "two", "three")
+        await_version("3", "one", "two", "three")
     assert picture("one") == picture("two") == picture("three") == picture("src")
 
 
