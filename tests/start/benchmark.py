@@ -7,6 +7,7 @@ should then hold one socket for each peer in those two plans, and one that liste
 
 import argparse
 import contextlib
+import itertools
 import os
 import statistics
 import sys
@@ -26,16 +27,16 @@ def sockets_of(pid: int) -> int:
     return count
 
 
-def time_connecting(attend: Path, size: int, transport: str) -> float:
+def time_connecting(attend: Path, size: int, env: dict[str, str]) -> float:
     begun = time.monotonic()
-    for outcome in run_job(size, attend, 1, "leave", COPPICE_TRANSPORT=transport):
+    for outcome in run_job(size, attend, 1, "leave", **env):
         if outcome.code != 0:
             sys.exit(outcome.text)
     return time.monotonic() - begun
 
 
-def measure(attend: Path, size: int, transport: str) -> tuple[float, list[int]]:
-    with Job(size, attend, 1, "hold", COPPICE_TRANSPORT=transport) as job:
+def measure(attend: Path, size: int, env: dict[str, str]) -> tuple[float, list[int]]:
+    with Job(size, attend, 1, "hold", **env) as job:
         begun = time.monotonic()
         job.start_all()
         for rank, process in job.ranks.items():
@@ -57,17 +58,18 @@ def main() -> None:
         parser.error(f"{attend} is not built")
     if min(arguments.runs, *arguments.ranks) < 1:
         parser.error("the counts must be at least 1")
-    print("| Ranks | Transport | Connect, s | With two calls, s | Sockets, mean | Most |")
-    print("|--:|---|--:|--:|--:|--:|")
+    print("| Ranks | Transport | Key | Connect, s | With two calls, s | Sockets, mean | Most |")
+    print("|--:|---|---|--:|--:|--:|--:|")
     for size in arguments.ranks:
-        for transport in ("auto", "tcp"):
-            runs = [measure(attend, size, transport) for _ in range(arguments.runs)]
+        for transport, keyed in itertools.product(("auto", "tcp"), (True, False)):
+            env = {"COPPICE_TRANSPORT": transport} | ({} if keyed else {"COPPICE_KEY": "none"})
+            runs = [measure(attend, size, env) for _ in range(arguments.runs)]
             working = statistics.median(seconds for seconds, _ in runs)
-            connecting = statistics.median(time_connecting(attend, size, transport) for _ in runs)
+            connecting = statistics.median(time_connecting(attend, size, env) for _ in runs)
             sockets = runs[-1][1]
             print(
-                f"| {size} | {transport} | {connecting:.2f} | {working:.2f} "
-                f"| {statistics.mean(sockets):.1f} | {max(sockets)} |",
+                f"| {size} | {transport} | {'yes' if keyed else 'none'} | {connecting:.2f} "
+                f"| {working:.2f} | {statistics.mean(sockets):.1f} | {max(sockets)} |",
                 flush=True,
             )
 

@@ -229,6 +229,29 @@ TEST_CASE("behind gateways, a pool grows only while it falls short of a stated r
   CHECK(most_wanted(15'000) == 8);
 }
 
+TEST_CASE("behind gateways, a pool shrinks to what the stated rate needs") {
+  const auto mean_wanted = [](std::uint64_t per_connection) {
+    constexpr std::uint64_t route = 120'000;  // in each 10 ms
+    tcp::pool_size size;
+    size.start_with(8);
+    tcp::pool_size::reading total{.now = instant(1h),
+                                  .has_backlog = true,
+                                  .is_relayed = true,
+                                  .stated = rate{route * 800},
+                                  .least_round_trip = 20ms};
+    double sum = 0;
+    for (int tick = 0; tick < 6000; ++tick) {
+      total.now += 10ms;
+      total.sent += std::min(route, size.wanted() * per_connection);
+      size.observe(total, 20ms, size.wanted(), 32);
+      sum += static_cast<double>(size.wanted());
+    }
+    return sum / 6000;
+  };
+  for (const int needed : {1, 2, 8})
+    CHECK(mean_wanted(120'000 / needed) == doctest::Approx(needed).epsilon(0.03));
+}
+
 TEST_CASE("behind gateways, busy hosts do not make a pool grow") {
   tcp::pool_size size;
   tcp::pool_size::reading total{.now = instant(1h),

@@ -14,7 +14,8 @@ namespace coppice::detail::tcp {
 /// How many connections a link should write to. Loss, a cap on each flow and a long fat path all
 /// limit a connection and not the route. So under a backlog the number grows for as long as TCP
 /// shows such a limit, or as a trial raises the rate. It shrinks while the route has a queue, since
-/// connections that overflow one only make each other lose packets.
+/// connections that overflow one only make each other lose packets. Gateways hide the queue, so
+/// behind them it shrinks by trials too, since each connection there costs three processes' time.
 class pool_size {
  public:
   static constexpr std::size_t most = 32;
@@ -76,10 +77,12 @@ class pool_size {
     const double earlier = std::exchange(last_rate_, rate);
     if (latest.is_full_at(std::min(rate, earlier))) {
       // What holds it back next is more likely the hosts, which more connections only burden.
-      before_ = 0;
+      if (before_ < wanted_) before_ = 0;
       next_trial_ = std::max(next_trial_, latest.now + std::chrono::seconds(10));
     }
-    if (std::exchange(warm_, saturated) && warm_) try_more(rate, earlier, latest, allowed);
+    if (!std::exchange(warm_, saturated) || !warm_) return;
+    if (before_ <= wanted_) try_more(rate, earlier, latest, allowed);
+    if (before_ == 0 || before_ > wanted_) try_fewer(rate, earlier, latest);
   }
 
  private:
@@ -138,7 +141,7 @@ class pool_size {
   void try_more(double rate, double earlier, const reading& latest, std::size_t allowed) {
     const instant now = latest.now;
     // The new connections must each add a share of what an old one carried. Where only trials
-    // make a pool grow and nothing makes it shrink, chance must not pass for a gain.
+    // size a pool, chance must not pass for a gain.
     const double share = latest.stated.limited() ? 0.6 : 0.3;
     const double added = static_cast<double>(wanted_) - static_cast<double>(before_);
     if (before_ > 0 && !latest.is_full_at(rate) &&
@@ -152,17 +155,41 @@ class pool_size {
       proven_until_ = now + std::chrono::seconds(10);
     }
     if (now < next_trial_ || wanted_ >= allowed) return;
-    if (latest.is_full_at(rate)) return;
-    before_ = std::exchange(wanted_, std::min(2 * wanted_, allowed));
-    rate_before_ = latest.stated.limited() ? std::max(rate, earlier) : rate;
+    // Where the rate is known to be higher, one that still rises is on its way there.
+    if (latest.is_full_at(rate) || (latest.stated.limited() && rate > 1.25 * earlier)) return;
+    begin_trial(std::min(2 * wanted_, allowed),
+                latest.stated.limited() ? std::max(rate, earlier) : rate);
+  }
+
+  /// Only a stated rate shows that the fewer are enough, and not merely as bad.
+  void try_fewer(double rate, double earlier, const reading& latest) {
+    if (before_ > 0 && !latest.is_full_at(rate) && rate < 0.9 * rate_before_) {
+      if (!std::exchange(doubtful_, true)) return;
+      wanted_ = std::exchange(before_, 0);
+      cut_rest_ = longer(cut_rest_);
+      next_cut_ = latest.now + cut_rest_;
+      return;
+    }
+    before_ = 0;
+    if (!latest.stated.limited() || wanted_ == 1 || latest.now < next_cut_) return;
+    begin_trial(wanted_ / 2, (rate + earlier) / 2);
+  }
+
+  void begin_trial(std::size_t connections, double rate) {
+    before_ = std::exchange(wanted_, connections);
+    rate_before_ = rate;
     warm_ = doubtful_ = false;
+  }
+
+  static duration longer(duration rest) {
+    return std::min<duration>(2 * rest, std::chrono::minutes(1));
   }
 
   /// The next trial comes later each time.
   void end_trial(std::size_t connections, instant now) {
     wanted_ = connections;
     before_ = 0;
-    if (now >= next_trial_) rest_ = std::min<duration>(2 * rest_, std::chrono::minutes(1));
+    if (now >= next_trial_) rest_ = longer(rest_);
     next_trial_ = now + rest_;
   }
 
@@ -186,6 +213,8 @@ class pool_size {
   instant proven_until_{};
   duration rest_ = std::chrono::seconds(1);  // after a trial that failed
   instant next_trial_{};
+  duration cut_rest_ = std::chrono::seconds(1);  // likewise, for trials of fewer
+  instant next_cut_{};
 };
 
 }  // namespace coppice::detail::tcp
