@@ -36,14 +36,6 @@ struct fold_kernels {
 // An operand is often in another core's cache, and the processor's prefetcher stops at each page.
 inline constexpr std::size_t prefetch_distance = 2048;
 
-template <class Block, std::size_t Bytes, class Work>
-[[gnu::always_inline]] inline void step_through(const Work& work, std::span<const term> terms,
-                                                std::byte* out, std::size_t at) {
-  work.template step<Block>(terms, out, at, Block::bytes);
-  if constexpr (Bytes > Block::bytes)
-    step_through<Block, Bytes - Block::bytes>(work, terms, out, at + Block::bytes);
-}
-
 /// Calls `Work::step` on each block. The last may be short.
 template <class Block, class Work>
 [[gnu::always_inline]] inline void for_each_block(const Work& work, std::span<const term> terms,
@@ -55,7 +47,9 @@ template <class Block, class Work>
       for (const term& each : terms) __builtin_prefetch(each.data + ahead);
       __builtin_prefetch(out + ahead, 1);
     }
-    step_through<Block, 2 * line>(work, terms, out, at);
+#pragma GCC unroll 16
+    for (std::size_t in = 0; in < 2 * line; in += Block::bytes)
+      work.template step<Block>(terms, out, at + in, Block::bytes);
   }
   for (; at + Block::bytes <= bytes; at += Block::bytes)
     work.template step<Block>(terms, out, at, Block::bytes);

@@ -86,14 +86,6 @@ template <class T, standard_operator What, std::size_t Width>
   }
 }
 
-template <class T, standard_operator What, std::size_t Width, std::size_t Bytes>
-[[gnu::always_inline]] inline void combine_block(const std::byte* left, const std::byte* right,
-                                                 std::byte* out) {
-  combine_lanes<T, What, Width>(left, right, out);
-  if constexpr (Bytes > Width)
-    combine_block<T, What, Width, Bytes - Width>(left + Width, right + Width, out + Width);
-}
-
 template <class T, standard_operator What, std::size_t Width>
 [[gnu::always_inline]] inline void combine_vectors(const std::byte* left, const std::byte* right,
                                                    std::byte* out, std::size_t bytes) {
@@ -104,7 +96,9 @@ template <class T, standard_operator What, std::size_t Width>
     __builtin_prefetch(left + at + ahead);
     __builtin_prefetch(right + at + ahead);
     __builtin_prefetch(out + at + ahead, 1);
-    combine_block<T, What, Width, line>(left + at, right + at, out + at);
+#pragma GCC unroll 4
+    for (std::size_t in = 0; in < line; in += Width)
+      combine_lanes<T, What, Width>(left + at + in, right + at + in, out + at + in);
   }
   for (; at + Width <= bytes; at += Width) {
     combine_lanes<T, What, Width>(left + at, right + at, out + at);

@@ -24,13 +24,15 @@ struct vector_copy {
   }
 
  private:
-  template <std::size_t Width, std::size_t At = 0>
+  template <std::size_t Width>
   [[gnu::always_inline]] static void copy_block(std::byte* to, const std::byte* from) {
     using lanes [[gnu::vector_size(Width)]] = std::uint64_t;
-    lanes held;
-    std::memcpy(&held, from + At, Width);
-    std::memcpy(to + At, &held, Width);
-    if constexpr (At + Width < block) copy_block<Width, At + Width>(to, from);
+#pragma GCC unroll 8
+    for (std::size_t at = 0; at < block; at += Width) {
+      lanes held;
+      std::memcpy(&held, from + at, Width);
+      std::memcpy(to + at, &held, Width);
+    }
   }
 };
 
