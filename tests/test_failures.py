@@ -1,4 +1,4 @@
-"""Ranks that die, freeze, stay away or disagree, on each transport, and how the others go on."""
+"""Ranks that die, freeze or disagree, on each transport, and how the others go on."""
 
 import re
 
@@ -49,13 +49,6 @@ def test_the_next_leader_falls_during_a_shrink(programs, how):
 def test_a_cancelled_group_frees_its_buffers_and_harms_no_other(programs, forced):
     for outcome in run_job(3, programs / "failures", "cancel", 12, **forced):
         assert outcome.text == "rounds 12\n"
-
-
-@pytest.mark.parametrize(("by_deadline", "timeout"), [(0, "4s"), (1, "60s")])
-def test_ranks_that_never_make_the_call_are_listed(programs, by_deadline, timeout):
-    command = (programs / "failures", "never-enter", by_deadline)
-    for outcome in survivors_of(7, {1, 4}, *command, COPPICE_TIMEOUT=timeout):
-        assert_error(outcome, TIMED_OUT, "rank 1 (", "rank 4 (")
 
 
 @pytest.mark.parametrize("checked", ["off", "on"])

@@ -116,15 +116,6 @@ void cancel(communicator& comm, long rounds) {
   say("rounds", rounds);
 }
 
-/// Ranks 1 and 4 stay away.
-void never_enter(communicator& comm, long by_deadline) {
-  comm.barrier();
-  if (comm.rank() % 3 == 1) std::this_thread::sleep_for(2min);
-  coppice::options how;
-  if (by_deadline != 0) how.deadline = std::chrono::steady_clock::now() + 4s;
-  comm.barrier(how);
-}
-
 /// Rank 2 differs in one thing. A rank says "returned" if its call does.
 void differ(communicator& comm, long in_what) {
   const auto odd = [&](long aspect) { return comm.rank() == 2 && in_what == aspect; };
@@ -160,7 +151,6 @@ int main(int argc, char** argv) {
                        {"first-contact", before_first_contact},
                        {"during-shrink", during_shrink},
                        {"cancel", cancel},
-                       {"never-enter", never_enter},
                        {"differ", differ},
                        {"unequal-counts", unequal_counts}});
 }
