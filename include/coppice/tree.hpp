@@ -40,7 +40,9 @@ class tree {
 
   /// The nodes that the root reaches, level by level.
   std::vector<int> breadth_first() const {
-    std::vector<int> order{root_};
+    std::vector<int> order;
+    order.reserve(parents_.size());
+    order.push_back(root_);
     for (std::size_t next = 0; next < order.size(); ++next) {
       for (const int child : children_[order[next]]) order.push_back(child);
     }

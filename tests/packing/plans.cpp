@@ -190,6 +190,22 @@ TEST_CASE("a refitted packing takes no slow detours") {
         1.05 * time_of(exact_field(net, what).decide()));
 }
 
+TEST_CASE("counts that are uneven within their class get no plan that only suits even ones") {
+  const network net(samples::cloud(20));
+  std::vector<std::uint64_t> counts(net.size(), 14U << 20U);
+  counts[3] = counts[11] = 24U << 20U;
+  for (const collective kind : {allgatherv, reduce_scatterv}) {
+    const call asked{.kind = kind, .counts = counts};
+    const call what = detail::normalized(asked, net.size());
+    const auto time_of = [&](const detail::candidate& entry) {
+      return seconds(simulate(detail::as_asked(built(entry, net, what), asked), net).time);
+    };
+    INFO(name_of(kind));
+    CHECK(time_of(detail::chooser(net).hold_contest(what).decide()) <
+          1.05 * time_of(exact_field(net, what).decide()));
+  }
+}
+
 TEST_CASE("the scratch that a fabric asks for is not used within one host") {
   constexpr std::uint64_t mebibyte = 1U << 20U;
   constexpr std::uint64_t asked = 64 * mebibyte;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <compare>
 #include <cstdint>
 #include <functional>
 #include <numeric>
@@ -16,22 +15,22 @@ class min_queue {
  public:
   struct entry {
     std::int64_t key = 0;
-    int id = 0;
-
-    friend auto operator<=>(const entry&, const entry&) = default;
+    int id = 0;  // not negative
   };
 
   bool empty() const { return heap_.empty(); }
-  void push(std::int64_t key, int id) { heap_.push({key, id}); }
+  void push(std::int64_t key, int id) { heap_.push(packed{key} * (packed{1} << 64U) + id); }
 
   entry pop() {
-    const entry least = heap_.top();
+    const packed least = heap_.top();
     heap_.pop();
-    return least;
+    return {static_cast<std::int64_t>(least >> 64U), static_cast<int>(least)};
   }
 
  private:
-  std::priority_queue<entry, std::vector<entry>, std::greater<>> heap_;
+  __extension__ using packed = __int128;  // which compares without a branch
+
+  std::priority_queue<packed, std::vector<packed>, std::greater<>> heap_;
 };
 
 /// The indices of `keys`, by increasing key.

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <utility>
 #include <vector>
@@ -24,9 +25,11 @@ class negotiation {
   }
 
   /// By rising number of slices. Each has a higher rate or less delay than the one before it.
-  [[gnu::noinline]] std::vector<packing> alternatives() {
+  [[gnu::noinline]] std::vector<packing> alternatives(
+      int most_slices = std::numeric_limits<int>::max()) {
     std::vector<packing> found;
     for (const int slices : ladder()) {
+      if (slices > most_slices) break;
       const real before = best_peak_;
       packing next = settle(slices);
       if (found.empty() || next.rate > real(found.back().rate) * 1.02 ||

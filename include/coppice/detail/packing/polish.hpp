@@ -155,17 +155,18 @@ class polisher {
     put(before, -1);
     real least = price_of(before) * 0.9;
     real below = -1;  // how much later the last node under this one is served
+    if (arrival.empty()) arrival = in_.distances(side, tree, &in_.delay);
     for (const int e : in_.choices[side][node]) {
+      const int parent = in_.parent(side, e);
+      if (arrival[parent] + in_.delay[e] + greater(below, 0) > delay) continue;
       const real price = price_of(e);
       if (price >= least) continue;
       if (below < 0) {
         survey(side, tree, node);
-        if (arrival.empty()) arrival = in_.distances(side, tree, &in_.delay);
         for (int other = 0; other < in_.nodes; ++other) {
           if (level_[other] == any_depth) below = greater(below, arrival[other] - arrival[node]);
         }
       }
-      const int parent = in_.parent(side, e);
       if (level_[parent] == any_depth || arrival[parent] + in_.delay[e] + below > delay) continue;
       least = price;
       tree[node] = e;
@@ -203,7 +204,7 @@ class polisher {
   }
 
   /// What using an edge would add. Many edges ask the same of a port, so the answer is kept.
-  real price_of(int e) {
+  [[gnu::always_inline]] real price_of(int e) {
     real price = 0;
     for (int u = in_.first_use[e]; u < in_.first_use[e + 1]; ++u) {
       const int r = in_.used[u];

@@ -50,10 +50,10 @@ inline void reshape(problem& in, plan& parts, real segment) {
   for (int e = 0; e < in.edges; ++e) in.delay[e] += segment * in.slowest_use(e);
   real longest = 0;
   for (const slice& part : parts) longest = greater(longest, in.delay_of(part));
-  for (const int sharpness : {3, 4, 5}) {
+  for (const int sharpness : {3, 5}) {
     polisher smith(in, parts, any_depth, sharpness, in.peak_of(parts));
-    for (slice& part : parts) smith.relieve(part, longest * 0.85);
-    for (int sweep = 0; sweep < 2; ++sweep) {
+    for (slice& part : parts) smith.relieve(part, longest * 0.7);
+    for (int sweep = 0; sweep < 3; ++sweep) {
       for (std::size_t i = 1; i < parts.size(); ++i) {
         if (parts[i].demand == parts[i - 1].demand) smith.trade(parts[i - 1], parts[i]);
       }

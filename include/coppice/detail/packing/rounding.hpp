@@ -73,9 +73,9 @@ inline void round_shares(const problem& in, plan& parts) {
     added.share = static_cast<int>((part.share * packing::whole).truncated());
     added.root = part.root;
     for (const int side : {inward, outward}) {
-      for (const int e : part.edges[side]) {
-        if (e != none) (side == inward ? added.in : added.out).push_back(e);
-      }
+      ints& edges = side == inward ? added.in : added.out;
+      edges = part.edges[side];
+      std::erase(edges, none);
     }
     if (in.amount[part.demand] > 0) result.delay = greater(result.delay, in.delay_of(part)).value();
   }

@@ -147,6 +147,7 @@ class simplex {
     if (!matters(factor)) return;
     const real* const from = row.data();
     real* const to = into.data();
+#pragma GCC unroll 4
     for (std::size_t i = 0, end = row.size(); i < end; ++i) to[i] += factor * from[i];
     in_.work += std::ssize(row) / 2;
   }
@@ -201,12 +202,16 @@ class simplex {
       scatter(key_[demand_of(entering.index)], -1, change_);
     }
     fall_ = reals(size());
+    entries_.clear();
     for (int i = 0; i < size(); ++i) {
-      const real entry = change_[tight_[i]];
-      if (entry == 0) continue;
-      for (int j = 0; j < size(); ++j) fall_[j] += inverse_[j][i] * entry;
-      in_.work += size();
+      if (change_[tight_[i]] != 0) entries_.emplace_back(i, change_[tight_[i]]);
     }
+    for (int j = 0; j < size(); ++j) {
+      real sum = 0;
+      for (const auto& [i, entry] : entries_) sum += inverse_[j][i] * entry;
+      fall_[j] = sum;
+    }
+    in_.work += size() * std::ssize(entries_);
     for (int j = 1; j < size(); ++j) {
       scatter(basic_[j], 0 - fall_[j], change_);
       key_fall_[demand_of(basic_[j])] -= fall_[j];
@@ -337,6 +342,7 @@ class simplex {
   reals prices_;
   reals fall_;
   reals key_fall_;
+  std::vector<std::pair<int, real>> entries_;  // of `change_` in the kernel's rows, but for zeros
 };
 
 }  // namespace coppice::detail::packer

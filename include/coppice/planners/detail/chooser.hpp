@@ -37,6 +37,8 @@ class chooser {
         fixed_shapes(field, net_, typical).enter_all();
       }
       packed_.enter_all(field, layers, typical);
+      // These leave all copies of a block to its own site, so the largest block sets their time.
+      if (contested_->is_rough() && !moves_parcels(what.kind)) field.handicap({"direct", "plogp"});
     }
     if (field.entries().empty()) {
       fail(errc::unsupported, {"the algorithm ", family_, " cannot do this ", name_of(what.kind)});

@@ -5,6 +5,7 @@
 #include <coppice/schedule/detail/simulator.hpp>
 
 #include <algorithm>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -55,6 +56,21 @@ class contest {
     entry.transfers = totals.transfers();
     entries_.push_back(std::move(entry));
     return totals;
+  }
+
+  /// Drops those of some families that would lose if their busiest resource carried a quarter more.
+  void handicap(std::initializer_list<std::string_view> families) {
+    const auto is_meant = [&](const candidate& entry) {
+      return std::find(families.begin(), families.end(), entry.family) != families.end();
+    };
+    duration rivals = duration::max();
+    for (const candidate& entry : entries_) {
+      if (!is_meant(entry)) rivals = std::min(rivals, entry.estimate);
+    }
+    std::erase_if(entries_, [&](const candidate& entry) {
+      return is_meant(entry) && entry.period > entry.estimate / 2 &&
+             add(entry.estimate, entry.period / 4) > rivals;
+    });
   }
 
   /// The entry with the least estimate, and the earliest among equals.

@@ -23,20 +23,8 @@ class packed_shapes {
     if (what.order != operand_order::any || what.kind == collective::barrier) return;
     const bool hopeful = field.admits("packed") && what.bytes() >= 256;
     if (!field.demands("packed") && !(hopeful && field.wants_bandwidth())) return;
-    enter_two_trees(field, what);
-    std::size_t tried = 1;
-    for (const grain level : {grain::sites, grain::places, grain::hosts}) {
-      std::vector<team> teams = teams_at(level);
-      if (teams.size() <= tried) continue;
-      bool crowded = true;
-      for (const method how : {method::solve, method::negotiate}) {
-        if (!suits(how, what.kind, level, teams.size())) continue;
-        tried = teams.size();
-        const shared_packing packed = packing_for(what, level, teams, how);
-        if (packed && !enter_alternatives(field, layers, what, packed, level, how)) crowded = false;
-      }
-      if (!crowded) break;
-    }
+    enter_packings(field, layers, what);
+    enter_two_trees(field, layers, what);
   }
 
  private:
@@ -57,6 +45,25 @@ class packed_shapes {
     shared_packing packed;  // null if the teams cannot reach each other
   };
 
+  void enter_packings(contest& field, layering& layers, const call& what) {
+    std::size_t tried = 1;
+    for (const grain level : {grain::sites, grain::places, grain::hosts}) {
+      std::vector<team> teams = teams_at(level);
+      if (teams.size() <= tried) continue;
+      bool crowded = true;
+      bool has_best_rate = false;
+      for (method how : {method::solve, method::negotiate}) {
+        if (!suits(how, what.kind, level, teams.size())) continue;
+        if (has_best_rate) how = method::negotiate_few;  // which may still fill sooner
+        tried = teams.size();
+        const shared_packing packed = packing_for(what, level, teams, how);
+        has_best_rate = packed != nullptr && packed->is_near_bound();
+        if (packed && !enter_alternatives(field, layers, what, packed, level, how)) crowded = false;
+      }
+      if (!crowded) break;
+    }
+  }
+
   /// The solver's plans fall off gradually as the teams grow, so for a stretch both compete.
   static bool suits(method how, collective kind, grain level, std::size_t teams) {
     if (how == method::solve) {
@@ -69,10 +76,16 @@ class packed_shapes {
   }
 
   /// For more hosts than are packed one by one, unless most are sites by themselves.
-  void enter_two_trees(contest& field, const call& what) const {
+  void enter_two_trees(contest& field, const layering& layers, const call& what) const {
     const std::size_t hosts = model_.hosts().size();
     if (has_blocks(what.kind) || hosts <= most_host_teams) return;
-    if (2 * outer_teams(model_).size() > hosts) return;
+    std::vector<team> teams = outer_teams(model_);
+    if (2 * teams.size() > hosts) return;
+    // In a large job they are dear to weigh, and no simulation would overrule the estimates.
+    if (layers.applies() && !field.entries().empty() &&
+        least_time_of_two_trees(model_, std::move(teams), what) > field.favourite().estimate) {
+      return;
+    }
     field.enter({"packed", concat({"2 trees among ", hosts, " hosts"}),
                  share(two_trees(model_, what.root).recipe_for(what.kind))});
   }
@@ -127,7 +140,7 @@ class packed_shapes {
       for (const auto& slices : option.slices) count += slices.size();
       const std::string among = concat({" among ", teams.size(), lone_hosts ? " hosts" : " teams"});
       // Negotiated trees are deep, and many of them meet at each resource.
-      const std::uint64_t queued = how == method::negotiate && count > 4 ? 3 : 0;
+      const std::uint64_t queued = how != method::solve && count > 4 ? 3 : 0;
       const auto recipe_for = [&](team_shape shape) {
         return recipe_of(layers, what, packed, option, shape);
       };

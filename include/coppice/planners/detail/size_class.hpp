@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -33,6 +34,9 @@ class size_class {
     what.counts = counts_;
     return what;
   }
+
+  /// Whether some rank has well over the share of the data that it has in the typical call.
+  bool is_rough() const { return is_rough_; }
 
   friend bool operator==(const size_class&, const size_class&) = default;
 
@@ -84,11 +88,17 @@ class size_class {
           stands_out(rank) ? what.counts[rank] : ceil_div(place.elements, place.ranks);
       counts_.push_back(near_mean(count, what.count));
     }
+    const wide whole = std::accumulate(what.counts.begin(), what.counts.end(), wide{0});
+    const wide typical_whole = std::accumulate(counts_.begin(), counts_.end(), wide{0});
+    for (int rank = 0; rank < net.size(); ++rank) {
+      is_rough_ |= what.counts[rank] * typical_whole * 10 > counts_[rank] * whole * 11;
+    }
     if (std::count(counts_.begin(), counts_.end(), counts_[0]) == net.size()) counts_.clear();
   }
 
   call typical_;
   std::vector<std::uint64_t> counts_;  // none if they are even
+  bool is_rough_ = false;
 };
 
 }  // namespace coppice::detail

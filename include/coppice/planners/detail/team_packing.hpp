@@ -45,8 +45,9 @@ inline std::vector<std::uint64_t> weights_of(const std::vector<team>& teams, con
 class team_packing {
  public:
   enum class method {
-    solve,      // over all pairs of teams
-    negotiate,  // over some pairs, for trees alone
+    solve,          // over all pairs of teams
+    negotiate,      // over some pairs, for trees alone
+    negotiate_few,  // the same, with only a few trees
   };
 
   team_packing(const topology& net, collective kind, std::vector<team> teams, int root_team,
@@ -56,8 +57,12 @@ class team_packing {
     add_edges(net, solved ? all_pairs() : neighbour_finder(net, teams_).find(root_team),
               moves_parcels(kind));
     add_demands(kind, root_team, weights);
-    alternatives_ = solved ? trees::packed{}.alternatives(graph_, demands_)
-                           : packer::negotiation(graph_, demands_).alternatives();
+    if (solved) {
+      alternatives_ = trees::packed{}.alternatives(graph_, demands_);
+    } else {
+      packer::negotiation talks(graph_, demands_);
+      alternatives_ = how == method::negotiate ? talks.alternatives() : talks.alternatives(few);
+    }
     if (solved && has_blocks(kind) && kind != collective::alltoall)
       solved_.emplace(graph_, demands_);
     for (resource_graph::edge& edge : graph_.edges) edge.uses = decltype(edge.uses)();
@@ -85,6 +90,11 @@ class team_packing {
   const std::vector<team>& teams() const { return teams_; }
 
   const std::vector<packing>& alternatives() const { return alternatives_; }
+
+  /// Whether it is proven that no packing has a much higher rate.
+  bool is_near_bound() const {
+    return real(alternatives_.back().rate) >= real(alternatives_.back().bound) * 0.97;
+  }
 
   team_plan trees_of(const packing& chosen) const {
     team_plan plan;
@@ -116,6 +126,7 @@ class team_packing {
   }
 
  private:
+  static constexpr int few = 16;
   static constexpr std::uint64_t unit = std::uint64_t{1} << 24;  // bytes, for the edges' times
 
   static std::int64_t hosts_in(const topology& net, const team& members) {

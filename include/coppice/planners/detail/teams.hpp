@@ -140,6 +140,9 @@ inline std::vector<team_tree> trees_of(const network& net, const std::vector<tea
 /// A tree over the teams, made into one over their ranks. Each rank serves other teams first.
 inline rank_tree expand(const tree& among_teams, const std::vector<team_tree>& teams) {
   rank_tree whole{teams[among_teams.root()].inside.root};
+  std::size_t ranks = 0;
+  for (const team_tree& one : teams) ranks += one.inside.edges.size() + 1;
+  whole.edges.reserve(ranks);
   for (const int node : among_teams.breadth_first()) {
     const auto& [inside, exit] = teams[node];
     const bool exit_first = exit == inside.root;

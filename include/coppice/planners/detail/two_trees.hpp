@@ -112,4 +112,27 @@ class two_trees {
   std::array<tree, 2> trees_;
 };
 
+/// What they take to cross between the `outer_teams` alone, whose links they pay no heed to.
+inline duration least_time_of_two_trees(const topology& net, std::vector<team> teams,
+                                        const call& what) {
+  const int root = put_first(teams, net, what.root);
+  std::vector<int> leaders;
+  leaders.reserve(teams.size());
+  for (const team& members : teams) leaders.push_back(members.front());
+  const topology among(net, leaders);
+  const forest trees = two_trees(among, root).recipe_for(collective::broadcast);
+  duration longest{0};
+  for (const forest::slice& one : trees.groups.front().slices) {
+    std::vector<duration> reached(leaders.size());
+    for (const rank_tree::edge& e : one.out.edges) {
+      const route way = reduces(what.kind) ? among.route_between(e.child, e.parent)
+                                           : among.route_between(e.parent, e.child);
+      if (!way.exists()) continue;
+      reached[e.child] = add(reached[e.parent], way.latency());
+      longest = std::max({longest, reached[e.child], among.gap(way, what.bytes() / 2)});
+    }
+  }
+  return longest;
+}
+
 }  // namespace coppice::detail
