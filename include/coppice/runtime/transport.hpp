@@ -94,6 +94,9 @@ class transport {
   /// the list of them, are in use until `writable`.
   virtual bool write(int peer, std::span<const std::span<const std::byte>> pieces) = 0;
 
+  /// A hint that a short write to that writable pipe is likely within some tens of nanoseconds.
+  virtual void expect_write(int /*peer*/) {}
+
   /// How long it would like the pieces of a large message to be, up to 64 MiB; or 0 for the usual.
   /// Long ones suit a transport that has a handshake for each, but nothing can pass them.
   virtual std::size_t longest_piece() { return 0; }

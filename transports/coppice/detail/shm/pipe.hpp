@@ -40,12 +40,18 @@ class pipe {
              coppice::transport_events& events) {
     std::size_t length = 0;
     for (const std::span<const std::byte> piece : pieces) length += piece.size();
+    has_written_ = true;
     if (!out_.put_in_cell(pieces, length)) return write_records(pieces, events);
     wake(for_bytes);
     return true;
   }
 
-  bool has_work() { return in_.has_record() || can_write(); }
+  void expect_write() const { out_.claim_polled_lines(); }
+
+  bool has_work() {
+    in_.look_ahead();
+    return in_.has_record() || can_write();
+  }
 
   /// Reads and writes by turns. It stops where one of the peer's writes ends, since the next may be
   /// for a call that has not begun here, and would have to be copied aside.
@@ -111,6 +117,8 @@ class pipe {
     const ring_reader::record next = in_.front();
     if (next.kind != record_kind::bytes) return read_long(next, events);
     deliver(next, events);
+    // Ranks that have taken turns are likely to go on so, and the line comes while this one thinks.
+    if (next.ends_write && std::exchange(has_written_, false)) out_.claim_polled_lines();
     return next.ends_write;
   }
 
@@ -161,6 +169,7 @@ class pipe {
   copy_trials trials_;
   clock::time_point timed_since_;
   std::size_t timed_bytes_ = 0;
+  bool has_written_ = false;  // since the peer's last write
 };
 
 }  // namespace coppice::detail::shm

@@ -18,6 +18,24 @@ namespace coppice::detail::shm {
 
 inline constexpr std::size_t cache_line = 64;
 
+/// Starts to take a line from the other end, so that a later store need not wait for it. It is only
+/// a hint, and orders nothing.
+inline void claim_line(const void* line) {
+#ifdef __x86_64__
+  // The builtin needs a flag to do more than read.
+  asm("prefetchw %0" : : "m"(*static_cast<const char*>(line)));
+#else
+  __builtin_prefetch(line, 1);
+  asm("");  // or g++ drops calls of this, as having no effect
+#endif
+}
+
+/// The same for a later load.
+inline void fetch_line(const void* line) {
+  __builtin_prefetch(line);
+  asm("");
+}
+
 enum class record_kind : std::uint8_t {
   bytes,
   unlent_bytes,  // of a write that could have been lent
@@ -86,6 +104,7 @@ class ring_end {
 
   void pass(std::size_t length) {
     if (is_bulky(length)) bulk_used_ += padded(length);
+    is_near_miss_ = is_bulky(length) && length <= 2 * cache_line;
     ++cells_used_;
     if (++cell_ == head_->cells.data() + ring_head::cell_count) cell_ = head_->cells.data();
   }
@@ -95,6 +114,7 @@ class ring_end {
   cell* cell_ = nullptr;
   std::uint64_t cells_used_ = 0;
   std::uint64_t bulk_used_ = 0;
+  bool is_near_miss_ = false;  // the last record was only just too long for a cell
 };
 
 class ring_writer : public ring_end {
@@ -116,6 +136,12 @@ class ring_writer : public ring_end {
   }
 
   bool unfinished() const { return left_ > 0; }
+
+  /// For when a write is about to come: claims what the reader polls, and will soon take back.
+  void claim_polled_lines() const {
+    claim_line(cell_);
+    if (is_near_miss_) claim_bulk_ahead(2 * cache_line);
+  }
 
   /// The reader's line is looked at only when the ring seems full.
   bool has_room() {
@@ -141,6 +167,7 @@ class ring_writer : public ring_end {
     left_ -= length;
     publish({static_cast<std::uint32_t>(length), static_cast<std::uint32_t>(kind_),
              std::exchange(rewound_, false) ? 1U : 0U, left_ == 0 ? 1U : 0U});
+    if (left_ == 0 && is_bulky(length)) claim_bulk_ahead(length);
   }
 
   /// Makes a whole write of `length` bytes at once, if it fits in a cell and one is known to be
@@ -171,12 +198,17 @@ class ring_writer : public ring_end {
   void claim_cell_ahead() const {
     constexpr std::size_t ahead = 2;
     if (cells_used_ + ahead - cells_read_ >= ring_head::cell_count) return;
-    const cell* const wanted = &head_->cells[(cells_used_ + ahead) % ring_head::cell_count];
-#ifdef __x86_64__
-    asm("prefetchw %0" : : "m"(*wanted));  // the builtin needs a flag to do more than read
-#else
-    __builtin_prefetch(wanted, 1);
-#endif
+    claim_line(&head_->cells[(cells_used_ + ahead) % ring_head::cell_count]);
+  }
+
+  /// The next write is likely to be as long as the last. Further on, the processor fetches ahead
+  /// by itself.
+  void claim_bulk_ahead(std::size_t length) const {
+    constexpr std::size_t most = 1024;
+    const std::span<std::byte> next = bulk_ahead();
+    const std::size_t free = bulk_.size() - (bulk_used_ - bulk_read_);
+    const std::size_t wanted = std::min({length, most, next.size(), free});
+    for (std::size_t at = 0; at < wanted; at += cache_line) claim_line(&next[at]);
   }
 
   void look_at_reader() {
@@ -225,6 +257,15 @@ class ring_reader : public ring_end {
   using ring_end::ring_end;
 
   bool has_record() const { return cell_->number.load(std::memory_order_acquire) == next_number(); }
+
+  /// After a near miss, the lines that another would take are polled along with the cell, so that
+  /// they travel beside it and not after it.
+  void look_ahead() const {
+    if (!is_near_miss_) return;
+    const std::span<const std::byte> next = bulk_ahead();
+    fetch_line(next.data());
+    if (next.size() > cache_line) fetch_line(&next[cache_line]);
+  }
 
   /// A damaged cell gives wrong bytes, or none, but never those outside the ring.
   record front() {

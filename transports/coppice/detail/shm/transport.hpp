@@ -34,6 +34,8 @@ class shm_transport final : public coppice::transport {
     return connector_.pipe_to(peer).write(pieces, *events_);
   }
 
+  [[gnu::flatten]] void expect_write(int peer) override { connector_.pipe_to(peer).expect_write(); }
+
   [[gnu::flatten]] bool poll() override {
     bool happened = --polls_until_sockets_ == 0 && poll_sockets();
     for (pipe* open : connector_.open_pipes()) {
