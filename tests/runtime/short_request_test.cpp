@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <optional>
+#include <vector>
 
 #include "checked_job.hpp"
 
@@ -49,6 +50,31 @@ TEST_CASE("a repeated request is right, whatever its rank does next") {
         }
         finish_somehow(job, comm, pending, detail::mix(round, comm.rank()) % 12);
         CHECK((round % 3 == 0 ? again : sum) == ranks * round + ranks * (ranks - 1) / 2);
+      }
+    }));
+  }
+}
+
+TEST_CASE("repeated messages of a host arrive whole, wherever the short path leaves them") {
+  const network host({.places = {{.name = "site", .hosts = {"host"}, .slots = {3}}}});
+  for (const std::size_t bytes : {3'000, 20'001, 65'536}) {
+    dice roll(static_cast<int>(bytes));
+    simulated_job job(host, roll);
+    job.longest_delay = 2us;
+    REQUIRE(job.run([&](communicator& comm) {
+      std::vector<char> expected(bytes);
+      for (int round = 0; round < 120; ++round) {
+        for (std::size_t i = 0; i < bytes; ++i) expected[i] = static_cast<char>(i / 7 + round);
+        std::vector<char> data = comm.rank() == 0 ? expected : std::vector<char>(bytes);
+        job.compute(detail::mix(round, comm.rank()) % 4 * 1us);
+        if (round < 60) {
+          round % 2 == 0 ? comm.broadcast(data, 0) : comm.ibroadcast(data, 0).wait();
+        } else {
+          if (comm.rank() > 0) comm.receive(data, comm.rank() - 1);
+          if (comm.rank() < 2) comm.send(data, comm.rank() + 1);
+        }
+        CHECK(data == expected);
+        if (round % 30 < 15) comm.barrier();  // or else the root runs out of credit
       }
     }));
   }

@@ -72,7 +72,7 @@ void check_call(communicator& comm, const coppice::call& what, int round) {
 /// Short calls over and over. Ranks dawdle, so that calls leave the short path at every point, and
 /// roots run ahead until their credit is gone.
 void repeat(communicator& comm) {
-  for (const std::uint64_t count : {1, 30, 200}) {
+  for (const std::uint64_t count : {1, 30, 200, 2500}) {
     for (int kind = 1; kind < static_cast<int>(collective::send_receive); ++kind) {
       const coppice::call what{static_cast<collective>(kind), count, sizeof(affine),
                                kind % comm.size(), coppice::operand_order::ranks};

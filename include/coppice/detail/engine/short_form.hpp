@@ -14,6 +14,7 @@ struct peer;
 /// A task that is done in one go. Steps are numbered as their tasks are.
 struct short_step {
   static constexpr std::uint64_t longest = 4096;  // needs no grant under the least allowance
+  static constexpr std::uint64_t longest_in_host = 65536;  // nor under the usual one
   static constexpr std::size_t most = 64;
 
   action kind = action::send;
@@ -24,8 +25,10 @@ struct short_step {
   byte_range left{};
   byte_range right{};
   byte_range target{};
-  bool is_plain = true;   // or else its task says what to do
-  peer* other = nullptr;  // that member, once the short path has learnt the call
+  bool is_plain = true;  // or else its task says what to do
+  // Once the short path has learnt the call.
+  std::uint32_t kind_and_length = 0;  // of its frame
+  peer* other = nullptr;              // that member
 };
 
 /// Empty if the program has none, as when its plan's `segment` cuts a message up.
@@ -42,7 +45,7 @@ inline std::vector<short_step> short_form_of(const program& code, std::uint64_t 
     };
     const bool transfer = work.link >= 0;
     const std::uint64_t longest =
-        transfer ? std::min(short_step::longest, std::max(segment, work.segment))
+        transfer ? std::min(short_step::longest_in_host, std::max(segment, work.segment))
                  : short_step::most * short_step::longest;
     fits &= work.window == 0 && work.length <= longest;
     short_step& next = steps.emplace_back(

@@ -31,10 +31,9 @@ inline constexpr duration longest_neglect = std::chrono::milliseconds(1);
 class short_path {
  public:
   enum class outcome {
-    waiting,      // for a receive. The engine must not be used until it has gone on
-    interrupted,  // see `progress`
+    waiting,  // for a receive. The engine must not be used until it has gone on
     done,
-    done_but_due,  // and the engine has something else to do
+    needs_engine,  // to take the call over, or for something else if it `is_complete`
   };
 
   /// How far a call got. Its steps have a bit each.
@@ -46,7 +45,7 @@ class short_path {
   };
 
   short_path(engine_context& context, peer_table& peers, const group_table& groups,
-             const operation_table& operations, receiver& in, const sender& out, matcher& receives,
+             const operation_table& operations, receiver& in, sender& out, matcher& receives,
              transport_set& pipes, waiting_policy& idling)
       : context_(context),
         peers_(peers),
@@ -66,6 +65,9 @@ class short_path {
       if (sender_.pace_of(link).limited() || link.peer == among.rank) return;
       peers_.at(among.members[link.peer]);
     }
+    for (const short_step& step : call.plan->short_form) {
+      if (step.member >= 0 && !suits(step, peers_.at(among.members[step.member]), made)) return;
+    }
     scratch_.reserve(call.plan->code.scratch_bytes);
     bases_[byte_range::first_scratch] = scratch_.data();
     const ledger::entry entry = call.blank_entry(among);
@@ -73,12 +75,21 @@ class short_path {
     ledger::channel& channel = among.calls.channel_at(call.channel, entry.peer);
     known.among = nullptr;
     known.steps = call.plan->short_form;
-    known = {key_of(made, how), how.planner, call, &among, &channel, entry, std::move(known.steps)};
+    known = {{made, how, call_key::overlap_in(made)},
+             call,
+             &among,
+             &channel,
+             entry,
+             std::move(known.steps)};
     for (std::size_t id = 0; id < known.steps.size(); ++id) {
       short_step& step = known.steps[id];
       if (step.member >= 0) step.other = peers_.find(among.members[step.member]);
+      step.kind_and_length =
+          frame_header::of(frame_kind::data_on_credit, {}, 0, 0, step.length).kind_and_length;
       known.all |= bit(id);
       if (step.kind == action::receive) known.receives |= bit(id);
+      if (step.kind == action::send && step.needs == 0 && !known.first_to)
+        known.first_to = step.other;
     }
   }
 
@@ -92,36 +103,37 @@ class short_path {
   [[gnu::flatten]] bool begin(const group& among, const invocation& made, const options& how) {
     if (!operations_.empty() || among.failure || among.disputed) return false;
     shortcut& known = slot_for(among, made);
-    if (known.among != &among || made.multicast || known.key != key_of(made, how) ||
-        ((how.planner || known.planner) && how.planner != known.planner)) {
-      return false;
-    }
+    if (known.among != &among) return false;
+    if (const peer* to = known.first_to; to && to->carrier && to->pipe == pipe_state::writable)
+      to->carrier->expect_write(to->rank);
+    if (!known.key.fits(made, how)) return false;
     begin(known, made);
     return true;
   }
 
   [[gnu::flatten]] outcome go_on(instant last_poll, bool may_wait) {
     const shortcut& known = *running_;
-    if (!do_ready_steps()) return outcome::interrupted;
+    if (!do_ready_steps(may_wait)) return outcome::needs_engine;
     // The first messages are on their way meanwhile.
     const bool has_listened = pipes_.rough_time() - last_poll < longest_neglect;
     while (done_ != known.all) {
-      if (!may_wait) return has_listened ? outcome::waiting : outcome::interrupted;
-      if (!await_receive() || !do_ready_steps()) return outcome::interrupted;
+      if (!may_wait) return has_listened ? outcome::waiting : outcome::needs_engine;
+      if (!await_receive() || !do_ready_steps(true)) return outcome::needs_engine;
     }
     known.among->calls.record(*known.channel, known.entry);
     matcher_.claim(known.entry);
     context_.note_progress();
-    const bool quiet = has_listened && !peers_.has_writes() && !groups_.has_suspicions() &&
-                       !groups_.has_new_failures();
-    return quiet ? outcome::done : outcome::done_but_due;
+    const bool quiet = has_listened && (!peers_.has_writes() || write_to_peers()) &&
+                       !groups_.has_suspicions() && !groups_.has_new_failures();
+    return quiet ? outcome::done : outcome::needs_engine;
   }
 
   /// Takes the frames that the running call waits for off the front, and says if that was all.
   bool catch_frames(peer& from, const_bytes& bytes) {
     if (wanted_ == 0 || from.in.header_bytes > 0 || from.in.payload_left > 0 || from.is_expelled())
       return false;
-    while (const std::size_t size = catch_frame(from, bytes)) {
+    while (const std::size_t size =
+               &from == partial_.from ? catch_rest(bytes) : catch_frame(from, bytes)) {
       bytes = bytes.subspan(size);
       if (bytes.empty()) return true;
     }
@@ -129,24 +141,41 @@ class short_path {
   }
 
   const prepared& last_plan() const { return *running_->call.plan; }
+  bool is_complete() const { return done_ == running_->all; }
   progress so_far() const { return {running_->call, done_, writing_, scratch_.data()}; }
 
  private:
-  /// All that the checks and the plan of a call depend on, besides its planner.
-  struct call_key {
-    std::size_t input = 0;
-    std::size_t output = 0;
-    std::size_t element_size = 0;
-    std::uintptr_t overlap = 0;
-    std::uint64_t root_and_key = 0;
-    std::uint64_t flags = 0;
+  static constexpr std::size_t slots = 64;
 
-    friend bool operator==(const call_key&, const call_key&) = default;
+  /// All that the checks and the plan of a call depend on.
+  struct call_key {
+    invocation made{};  // none of what it refers to is used
+    options how{};
+    std::uintptr_t overlap = 0;
+
+    static std::uintptr_t overlap_in(const invocation& call) {
+      const auto in = reinterpret_cast<std::uintptr_t>(call.input.data());
+      const auto out = reinterpret_cast<std::uintptr_t>(call.output.data());
+      const bool apart = in >= out + call.output.size() || out >= in + call.input.size();
+      return apart ? 0 : in + call.input.size() - out;
+    }
+
+    bool fits(const invocation& call, const options& asked) const {
+      return call.kind == made.kind && call.input.size() == made.input.size() &&
+             call.output.size() == made.output.size() && call.element_size == made.element_size &&
+             call.root == made.root && call.sends == made.sends && !call.multicast &&
+             call.match == made.match && call.reduction.order == made.reduction.order &&
+             call.reduction.exact == made.reduction.exact &&
+             call.reduction.id == made.reduction.id && overlap_in(call) == overlap &&
+             asked.key == how.key && asked.reproducible == how.reproducible &&
+             asked.sustained == how.sustained &&
+             (asked.steering == nullptr) == (how.steering == nullptr) &&
+             ((!asked.planner && !how.planner) || asked.planner == how.planner);
+    }
   };
 
   struct shortcut {
     call_key key{};
-    any_planner planner{};
     ready_call call{};
     group* among = nullptr;  // null in an empty slot
     ledger::channel* channel = nullptr;
@@ -154,27 +183,25 @@ class short_path {
     std::vector<short_step> steps{};
     std::uint64_t all = 0;
     std::uint64_t receives = 0;
+    const peer* first_to = nullptr;  // if the call begins with a send
   };
 
-  static std::uint64_t bit(std::size_t id) { return std::uint64_t{1} << id; }
+  /// A frame of which only the start has come. The receiver knows nothing of it.
+  struct partial_frame {
+    peer* from = nullptr;  // null if there is none, as always outside `await_receive`
+    int step = 0;
+    std::size_t arrived = 0;  // of the payload
+    frame_header header{};
+  };
 
-  static call_key key_of(const invocation& made, const options& how) {
-    const auto in = reinterpret_cast<std::uintptr_t>(made.input.data());
-    const auto out = reinterpret_cast<std::uintptr_t>(made.output.data());
-    const bool apart = in >= out + made.output.size() || out >= in + made.input.size();
-    const auto field = [](auto value, unsigned at) {
-      return static_cast<std::uint64_t>(value) << at;
-    };
-    return {made.input.size(),
-            made.output.size(),
-            made.element_size,
-            apart ? 0 : in + made.input.size() - out,
-            field(made.root, 32) | how.key,
-            field(made.kind, 0) | field(made.reduction.order, 8) | field(made.reduction.exact, 16) |
-                field(made.sends, 17) | field(how.reproducible, 18) | field(how.sustained, 19) |
-                field(how.steering != nullptr, 20) | field(made.match, 24) |
-                field(made.reduction.id.bits(), 32)};
+  /// A longer message must need no grant. Between hosts or in a reduction, the engine has it copied
+  /// once less.
+  static bool suits(const short_step& step, const peer& other, const invocation& made) {
+    return step.length <= short_step::longest ||
+           (other.is_near && !reduces(made.kind) && step.length <= other.in.allowance() / 4);
   }
+
+  static std::uint64_t bit(std::size_t id) { return std::uint64_t{1} << id; }
 
   /// Calls that differ only in their kind, their peer or their operator seldom share a slot.
   shortcut& slot_for(const group& among, const invocation& made) {
@@ -183,7 +210,7 @@ class short_path {
     const std::uint64_t rest = among.id + size + (std::uint64_t{made.reduction.id.bits()} << 20U);
     return shortcuts_[(kind + 11 * static_cast<std::uint64_t>(made.root) +
                        (rest * 0x9e37'79b9'7f4a'7c15U >> 58U)) %
-                      shortcuts_.size()];
+                      slots];
   }
 
   void begin(shortcut& known, const invocation& made) {
@@ -202,20 +229,25 @@ class short_path {
   bool is_ready(int id) const { return (steps_[id].needs & ~done_) == 0; }
 
   frame_header header_of(const short_step& step) const {
-    return frame_header::of(frame_kind::data_on_credit, running_->entry.id,
-                            running_->entry.record.signature + step.length,
-                            static_cast<int>(step.stream), step.length);
+    const ledger::entry& call = running_->entry;
+    return {step.kind_and_length,
+            step.stream,
+            call.id.group,
+            call.id.channel,
+            call.id.sequence,
+            0,
+            call.record.signature + step.length};
   }
 
   /// A step needs only earlier ones, so one pass does all that can be done.
-  bool do_ready_steps() {
+  bool do_ready_steps(bool may_wait) {
     for (std::uint64_t rest = running_->all & ~(done_ | running_->receives); rest != 0;
          rest &= rest - 1) {
       const int id = std::countr_zero(rest);
       if (!is_ready(id)) continue;
       const short_step& step = steps_[id];
       if (step.kind == action::send) {
-        if (!send(id)) return false;
+        if (!send(id, may_wait)) return false;
       } else if (!step.is_plain) {
         fold(id);
       } else if (step.kind == action::combine) {
@@ -235,11 +267,12 @@ class short_path {
                                                                        steps_[id].length);
   }
 
-  bool send(int id) {
+  bool send(int id, bool may_wait) {
     const short_step& step = steps_[id];
     peer& to = *step.other;
     const std::uint64_t cost = unexpected_queue::cost_of(step.length);
-    if (to.pipe != pipe_state::writable || !to.is_present() || to.out.credit < cost) return false;
+    if (to.out.credit < cost && !(may_wait && await_credit(to, cost))) return false;
+    if (to.pipe != pipe_state::writable || !to.is_present()) return false;
     to.out.credit -= cost;
     frame_header header = header_of(step);
     header.credit = static_cast<std::uint32_t>(std::exchange(to.in.owed, 0));
@@ -254,8 +287,43 @@ class short_path {
     return true;
   }
 
-  /// Polls for the first receive that is missing, and returns whether any has come.
-  bool await_receive() {
+  /// Mostly to hand back credit. Returns whether that was all.
+  [[gnu::noinline]] bool write_to_peers() { return !sender_.write_round(); }
+
+  bool poll(peer& from) { return from.carrier ? from.carrier->poll() : pipes_.poll(); }
+
+  /// A peer that sends a grant may have no credit to give.
+  [[gnu::noinline]] bool await_credit(peer& to, std::uint64_t cost) {
+    instant since{};
+    for (int polls = 1; to.pipe == pipe_state::writable; ++polls) {
+      poll(to);
+      if (to.out.credit >= cost) return true;
+      if (!to.out.early_grants.empty() || !may_linger(polls, since)) break;
+    }
+    return false;
+  }
+
+  /// Returns whether any receive has come.
+  bool await_receive() try {
+    const bool has_come = poll_for_receive();
+    if (partial_.from) [[unlikely]]
+      pass_on_partial_frame();
+    return has_come;
+  } catch (...) {
+    wanted_ = 0;
+    if (partial_.from) pass_on_partial_frame();
+    throw;
+  }
+
+  /// The receiver gets the bytes that were kept from it, and so is ready for the rest.
+  [[gnu::noinline]] void pass_on_partial_frame() {
+    peer& from = *std::exchange(partial_.from, nullptr);
+    receiver_.received(from, std::as_bytes(std::span(&partial_.header, 1)));
+    receiver_.received(from, {at(steps_[partial_.step].target), partial_.arrived});
+  }
+
+  /// Polls the peer of the first receive that is missing.
+  bool poll_for_receive() {
     const std::uint64_t missing = running_->receives & ~done_;
     const int first = std::countr_zero(missing);
     const short_step& step = steps_[first];
@@ -272,7 +340,7 @@ class short_path {
       }
       if (polls > 0 && !may_linger(polls, since)) return false;
       wanted_ = missing;
-      news = from.carrier ? from.carrier->poll() : pipes_.poll();
+      news = poll(from);
       wanted_ = 0;
     }
     return true;
@@ -297,18 +365,40 @@ class short_path {
       const int id = std::countr_zero(rest);
       const short_step& step = steps_[id];
       if (step.other != &from || !header.says_the_same_as(header_of(step))) continue;
-      if (bytes.size() < sizeof header + step.length || !is_ready(id)) return 0;
+      if (!is_ready(id)) return 0;
+      if (bytes.size() < sizeof header + step.length) return catch_start(from, id, bytes);
       copy_payload(at(step.target), bytes.data() + sizeof header, step.length);
-      done_ |= bit(id);
-      ++from.in.reads;
-      ++from.in.data_reads;
-      from.out.credit += header.credit;
-      receiver_.repay(from, unexpected_queue::cost_of(step.length));
-      if (traffic_observer* observer = running_->among->observer)
-        observer->received(step.member, step.length);
+      end_receive(from, id, header.credit);
       return sizeof header + step.length;
     }
     return 0;
+  }
+
+  [[gnu::noinline]] std::size_t catch_start(peer& from, int id, const_bytes bytes) {
+    if (partial_.from) return 0;
+    partial_ = {&from, id, 0, frame_header::from(bytes.data())};
+    return sizeof(frame_header) + catch_rest(bytes.subspan(sizeof(frame_header)));
+  }
+
+  [[gnu::noinline]] std::size_t catch_rest(const_bytes bytes) {
+    const short_step& step = steps_[partial_.step];
+    const std::size_t count = std::min<std::size_t>(bytes.size(), step.length - partial_.arrived);
+    copy_payload(at(step.target) + partial_.arrived, bytes.data(), count);
+    partial_.arrived += count;
+    if (partial_.arrived == step.length)
+      end_receive(*std::exchange(partial_.from, nullptr), partial_.step, partial_.header.credit);
+    return count;
+  }
+
+  void end_receive(peer& from, int id, std::uint32_t credit) {
+    const short_step& step = steps_[id];
+    done_ |= bit(id);
+    ++from.in.reads;
+    ++from.in.data_reads;
+    from.out.credit += credit;
+    receiver_.repay(from, unexpected_queue::cost_of(step.length));
+    if (traffic_observer* observer = running_->among->observer)
+      observer->received(step.member, step.length);
   }
 
   engine_context& context_;
@@ -316,11 +406,11 @@ class short_path {
   const group_table& groups_;
   const operation_table& operations_;
   receiver& receiver_;
-  const sender& sender_;
+  sender& sender_;
   matcher& matcher_;
   transport_set& pipes_;
   waiting_policy& idling_;
-  std::array<shortcut, 64> shortcuts_{};
+  std::vector<shortcut> shortcuts_ = std::vector<shortcut>(slots);
   raw_memory scratch_;
 
   shortcut* running_ = nullptr;
@@ -329,6 +419,7 @@ class short_path {
   std::uint64_t done_ = 0;
   std::uint64_t wanted_ = 0;  // receives, and only during a poll
   int writing_ = -1;
+  partial_frame partial_;
 };
 
 }  // namespace coppice::detail

@@ -284,17 +284,16 @@ class group_calls : public backend,
 
   /// Returns whether the call took it, and is complete.
   [[gnu::flatten]] bool run_on_short_path(const invocation& made, const options& how) {
-    using outcome = short_path::outcome;
     const driver::access held(*driver_);
     if (!begin_short_path(made, how)) return false;
-    outcome so_far = outcome::done;
     try {
-      so_far = core().shortcuts().go_on(driver_->last_poll(), true);
+      if (core().shortcuts().go_on(driver_->last_poll(), true) == short_path::outcome::done)
+        return true;
     } catch (...) {
       abandon_short_path();
       throw;
     }
-    return so_far == outcome::done || leave_short_path(made, how, so_far == outcome::done_but_due);
+    return leave_short_path(made, how);
   }
 
   [[gnu::noinline]] void abandon_short_path() {
@@ -302,12 +301,11 @@ class group_calls : public backend,
     static_cast<void>(settle({}));
   }
 
-  [[gnu::noinline]] bool leave_short_path(const invocation& made, const options& how,
-                                          bool is_complete) {
+  [[gnu::noinline]] bool leave_short_path(const invocation& made, const options& how) {
     ticket call{name_of(made)};
-    if (!is_complete && may_end_unmatched(made, how, true))
+    if (!core().shortcuts().is_complete() && may_end_unmatched(made, how, true))
       return false;  // it has done nothing yet
-    driver_->take_over(call, group_, deadline_of(how), is_complete);
+    driver_->take_over(call, group_, deadline_of(how));
     await(call);
     return true;
   }

@@ -30,16 +30,18 @@ class job_lock {
 
   void lock_as_it_is() {
 #ifdef __GLIBCXX__
-    // In a process of one thread, `lock` takes no atomic instruction, and `try_lock` still does.
-    if (__gnu_cxx::__is_single_threaded()) return mutex_.lock();
+    if (__gnu_cxx::__is_single_threaded() && !is_held_alone())
+      return held_alone_.store(true, std::memory_order_relaxed);
 #endif
-    if (!mutex_.try_lock()) knock();
+    if (is_held_alone() || !mutex_.try_lock()) knock();
   }
 
   /// For whoever calls `lock` next. Null for none.
   void leave(chore* undone) { chore_ = undone; }
 
-  void unlock() { mutex_.unlock(); }
+  void unlock() {
+    is_held_alone() ? held_alone_.store(false, std::memory_order_release) : mutex_.unlock();
+  }
 
   bool is_shared() const { return shared_.load(); }
 
@@ -53,9 +55,14 @@ class job_lock {
   }
 
  private:
+  /// A process's only thread does without the mutex. Any thread that it starts meanwhile sees the
+  /// flag, which is never set again while that one lives.
+  bool is_held_alone() const { return held_alone_.load(std::memory_order_acquire); }
+
   [[gnu::noinline]] void knock() {
     if (!shared_.exchange(true)) pipes_.wake();
     ++knocking_;
+    while (is_held_alone()) std::this_thread::yield();
     mutex_.lock();
     ++entries_;
     --knocking_;
@@ -64,6 +71,7 @@ class job_lock {
   transport_set& pipes_;
   std::mutex mutex_;
   chore* chore_ = nullptr;
+  std::atomic<bool> held_alone_ = false;
   std::atomic<bool> shared_ = false;
   std::atomic<int> knocking_ = 0;
   std::atomic<unsigned> entries_ = 0;

@@ -41,24 +41,24 @@ class parking final : job_lock::chore {
   }
 
  private:
-  void run() override { unpark(false); }
+  void run() override { unpark(); }
 
   void follow_short_path(bool may_wait) {
     using outcome = short_path::outcome;
-    outcome so_far = outcome::interrupted;
+    outcome so_far = outcome::needs_engine;
     job_.guarded(
         [&] { return so_far = job_.core().shortcuts().go_on(job_.last_poll(), may_wait), true; });
     if (so_far == outcome::waiting) return lock_.leave(this);
     if (so_far == outcome::done) return job_.finish(*std::exchange(call_, nullptr));
-    unpark(so_far == outcome::done_but_due);
+    unpark();
     job_.nudge();
   }
 
   /// The engine was idle.
-  void unpark(bool is_complete) {
+  void unpark() {
     ticket& call = *std::exchange(call_, nullptr);
     try {
-      job_.take_over(call, *call.among, deadline_, is_complete);
+      job_.take_over(call, *call.among, deadline_);
     } catch (...) {
       call.thrown = std::current_exception();
     }
