@@ -92,7 +92,7 @@ class contest {
   /// plausibly take, and whichever leads is looked at more closely, until one leads that is final.
   const candidate& decide() {
     const candidate& first = favourite();
-    if (entries_.size() == 1 && !may_widen(first)) return first;
+    if (is_unopposed(first)) return first;
     const trial firsts = simulated(first, first.segment);
     if (firsts.time == forever) return first;
     const duration usual = std::max(first.estimate, duration{1});
@@ -122,6 +122,7 @@ class contest {
  private:
   static constexpr std::uint64_t smallest = 1024;
   static constexpr std::uint64_t largest = 524288;  // so that windows of a few stay in cache
+  static constexpr std::uint64_t few_messages = 20'000;
 
   enum class stage { guessed, simulated, final };
 
@@ -149,12 +150,19 @@ class contest {
     return times(rival.transfers, each_transfer) <= std::max(unnoticed, times(calls, call_time));
   }
 
+  /// Whether simulating the favourite would change neither the choice nor its segment.
+  bool is_unopposed(const candidate& first) const {
+    if (may_widen(first) && first.transfers <= few_messages) return false;
+    return std::none_of(entries_.begin(), entries_.end(), [&](const candidate& rival) {
+      return &rival != &first && is_worth_simulating(rival, times(2, first.estimate));
+    });
+  }
+
   /// It takes `forever` if simulating it would take too long. Only a short one is tried again with
   /// wider segments.
   trial simulated(const candidate& entry, std::uint64_t segment) const {
     constexpr int most_simulated = 512;
     constexpr std::uint64_t most_messages = 200'000;
-    constexpr std::uint64_t few_messages = 20'000;
     if (net_.size() > most_simulated) return {forever, stage::final};
     const planned made = build(*entry.how, net_, what_, segment, builder::everyone, {});
     const std::uint64_t messages = count_segments(made.plan);
