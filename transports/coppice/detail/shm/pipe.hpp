@@ -41,7 +41,7 @@ class pipe {
     std::size_t length = 0;
     for (const std::span<const std::byte> piece : pieces) length += piece.size();
     has_written_ = true;
-    if (!out_.put_in_cell(pieces, length)) return write_records(pieces, events);
+    if (!out_.put_whole(pieces, length)) return write_records(pieces, events);
     wake(for_bytes);
     return true;
   }

@@ -167,14 +167,17 @@ class ring_writer : public ring_end {
     left_ -= length;
     publish({static_cast<std::uint32_t>(length), static_cast<std::uint32_t>(kind_),
              std::exchange(rewound_, false) ? 1U : 0U, left_ == 0 ? 1U : 0U});
-    if (left_ == 0 && is_bulky(length)) claim_bulk_ahead(length);
   }
 
-  /// Makes a whole write of `length` bytes at once, if it fits in a cell and one is known to be
-  /// free.
-  bool put_in_cell(std::span<const std::span<const std::byte>> pieces, std::size_t length) {
-    if (is_bulky(length) || cells_used_ - cells_read_ >= ring_head::cell_count) return false;
+  /// Makes a whole write of `length` bytes at once, if it is one record and is known to fit.
+  bool put_whole(std::span<const std::span<const std::byte>> pieces, std::size_t length) {
+    if (cells_used_ - cells_read_ >= ring_head::cell_count) return false;
     std::byte* to = cell_->bytes.data();
+    if (is_bulky(length)) {
+      if (length > least_record || bulk_used_ >= next_rewind_ || length > free_ahead().size())
+        return false;
+      to = free_ahead().data();
+    }
     for (const std::span<const std::byte> piece : pieces) {
       copy_payload(to, piece.data(), piece.size());
       to += piece.size();
@@ -192,6 +195,13 @@ class ring_writer : public ring_end {
     cell_->number.store(next_number(), std::memory_order_release);
     pass(about.length);
     claim_cell_ahead();
+    if (about.ends_write != 0 && is_bulky(about.length)) claim_bulk_ahead(about.length);
+  }
+
+  /// Whole lines of the bulk area, which the reader is known to be through with.
+  std::span<std::byte> free_ahead() const {
+    const std::span<std::byte> ahead = bulk_ahead();
+    return ahead.first(std::min(ahead.size(), bulk_.size() - (bulk_used_ - bulk_read_)));
   }
 
   /// The reader is polling the next one, and would only take that back.
@@ -205,9 +215,8 @@ class ring_writer : public ring_end {
   /// by itself.
   void claim_bulk_ahead(std::size_t length) const {
     constexpr std::size_t most = 1024;
-    const std::span<std::byte> next = bulk_ahead();
-    const std::size_t free = bulk_.size() - (bulk_used_ - bulk_read_);
-    const std::size_t wanted = std::min({length, most, next.size(), free});
+    const std::span<std::byte> next = free_ahead();
+    const std::size_t wanted = std::min({length, most, next.size()});
     for (std::size_t at = 0; at < wanted; at += cache_line) claim_line(&next[at]);
   }
 
