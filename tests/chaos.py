@@ -96,7 +96,7 @@ class Job:
             lasting = dice.uniform(1.6, 2.2) * TIMEOUT
             self.doomed.add(rank)
         self.story.append(f"{'cut' if kind == 'cut' else 'stop'} {rank} for {lasting:.2f} s")
-        with self.cut(rank) if kind == "cut" else self.stop(rank):
+        with self.hosts.cut(rank) if kind == "cut" else self.stop(rank):
             time.sleep(lasting)
 
     @contextlib.contextmanager
@@ -104,12 +104,6 @@ class Job:
         self.ranks[rank].send_signal(signal.SIGSTOP)
         yield
         self.ranks[rank].send_signal(signal.SIGCONT)
-
-    @contextlib.contextmanager
-    def cut(self, rank: int) -> Iterator[None]:
-        self.hosts.shell(self.hosts.count, f"ip link set eth0-{rank} nomaster")
-        yield
-        self.hosts.shell(self.hosts.count, f"ip link set eth0-{rank} master eth0")
 
     def judge(self) -> Counter[str]:
         found: Counter[str] = Counter()

@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 from jobs import Outcome, clean_environment
@@ -110,6 +111,13 @@ class Hosts:
             script.append(f"ip link set {device} up")
             script.append(f"until ip link show {device} | grep -q 'state UP'; do sleep 0.01; done")
             self.shell(host, "\n".join(script))
+
+    @contextlib.contextmanager
+    def cut(self, host: int) -> Iterator[None]:
+        """Takes a host off the plain switch, and tells nobody."""
+        self.shell(self.count, f"ip link set eth0-{host} nomaster")
+        yield
+        self.shell(self.count, f"ip link set eth0-{host} master eth0")
 
     def name(self, host: int, lines: str) -> None:
         """Adds to a host's /etc/hosts."""

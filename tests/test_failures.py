@@ -34,6 +34,14 @@ def test_survivors_name_the_lost_rank_and_go_on(programs, forced, when, victim, 
     assert_went_on(outcomes, 5, {victim})
 
 
+def test_a_forked_child_does_not_hide_a_death(programs, forced):
+    outcomes = survivors_of(
+        3, {2}, programs / "failures", "with-a-child", 2, **HOW["killed"][1], **forced
+    )
+    assert all(f"error {PEER_FAILED} about 2" in each.text for each in outcomes), outcomes
+    assert_went_on(outcomes, 3, {2})
+
+
 def test_the_root_dies_in_mid_transfer(programs, forced):
     outcomes = survivors_of(4, {0}, programs / "failures", "mid-transfer", 0, **forced)
     assert all(f"error {PEER_FAILED} about 0" in each.text for each in outcomes), outcomes

@@ -223,6 +223,12 @@ def test_an_mpi_that_was_loaded_privately_keeps_its_pmi(slurm, launchers, attend
     assert_whole_job(slurm(*launchers[launcher], 2, *one_host, attend, **env), 2)
 
 
+def test_a_program_that_has_started_pmi2_keeps_it(slurm, launchers, attend):
+    if not (library := ctypes.util.find_library("pmi2")):
+        pytest.skip("Slurm's libpmi2 is not installed")
+    assert_whole_job(slurm(*launchers["srun_pmi2"], 2, attend, MPI_LIBRARY=library), 2)
+
+
 def test_steps_that_hit_on_the_same_ports_do_not_meet(slurm, attend):
     step = f"srun --overlap -N 2 -n 3 sh -c 'sleep 0.$((SLURM_PROCID * 2)); exec {attend}'"
     script = f"{step} & {step} & wait"

@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import shutil
+import time
 
 import pytest
 from chaos import HOSTS, KEY, start_gateways
@@ -83,5 +84,17 @@ def test_a_rank_stays_until_its_stalled_goodbye_has_come(build_dir, tmp_path, ga
         stall(hosts, 1, [at for at, got in found.items() if got > LINK_BYTES])
         for rank in reversed(ranks):
             print(file=rank.stdin, flush=True)
+        for outcome in map(outcome_of, ranks):
+            assert outcome.code == 0, outcome.text
+
+
+@pytest.mark.parametrize("gateways", [False, True])
+def test_a_cut_that_heals_within_the_timeout_does_no_harm(build_dir, tmp_path, gateways):
+    with two_ranks(build_dir, tmp_path, gateways, "exchange", tmp_path / "stop") as (hosts, ranks):
+        for rank in ranks:
+            assert any(line.startswith("ready") for line in rank.stdout)
+        with hosts.cut(1):
+            time.sleep(15)  # TCP's own next try would come after 26 s
+        (tmp_path / "stop").touch()
         for outcome in map(outcome_of, ranks):
             assert outcome.code == 0, outcome.text

@@ -79,6 +79,19 @@ void before_first_contact(communicator& comm, long victim) {
   shrink_until_it_works(comm);
 }
 
+/// The victim's child lives for as long as rank 0 does, and so would hide its death for ever.
+void with_a_child(communicator& comm, long victim) {
+  pid_t first = ::getpid();
+  comm.broadcast(first, 0);
+  check_works(comm);
+  code_of([&] { comm.barrier(); });  // the victim may be the first to leave it
+  if (comm.rank() == victim && ::fork() == 0) {
+    while (::kill(first, 0) == 0) std::this_thread::sleep_for(50ms);
+    ::_exit(0);
+  }
+  before_first_contact(comm, victim);
+}
+
 /// Rank 0 falls, and then the next in line, while the others shrink.
 void during_shrink(communicator& comm, long /*unused*/) {
   if (comm.rank() == 0) {
@@ -149,6 +162,7 @@ int main(int argc, char** argv) {
   return run_scenario(argc, argv,
                       {{"mid-transfer", in_mid_transfer},
                        {"first-contact", before_first_contact},
+                       {"with-a-child", with_a_child},
                        {"during-shrink", during_shrink},
                        {"cancel", cancel},
                        {"differ", differ},

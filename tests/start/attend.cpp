@@ -4,8 +4,8 @@
 // and an allreduce, and each rank stays until it has input. With `compute` it then polls once for
 // each line, and does not enter the library otherwise. With `leave` it only connects. With
 // `overlap` it stays in each job while it joins the next. With `global` it uses OpenSSL first, and
-// makes its calls from the destructor of a global. If MPI_LIBRARY names one, it is loaded as Python
-// would load it, and runs around the job.
+// makes its calls from the destructor of a global. If MPI_LIBRARY names an MPI or a PMI-2 library,
+// it is loaded as Python would load it, and runs around the job.
 #include <coppice/connect.hpp>
 
 #include <dlfcn.h>
@@ -48,6 +48,18 @@ void report(const coppice::communicator& comm, long sum) {
   std::fflush(stdout);
 }
 
+/// Returns the name of the function that ends it.
+const char* initialize(void* library) {
+  if (void* const init = ::dlsym(library, "MPI_Init")) {
+    reinterpret_cast<int (*)(int*, char***)>(init)(nullptr, nullptr);
+    return "MPI_Finalize";
+  }
+  int unused = 0;
+  reinterpret_cast<int (*)(int*, int*, int*, int*)>(::dlsym(library, "PMI2_Init"))(
+      &unused, &unused, &unused, &unused);
+  return "PMI2_Finalize";
+}
+
 struct last_words {
   ~last_words() {  // NOLINT(bugprone-exception-escape): a crash fails the test
     for (coppice::communicator& comm : jobs) report(comm, sum_by_every_pair(comm));
@@ -63,7 +75,7 @@ int main(int argc, char** argv) try {
   const char* const library = std::getenv("MPI_LIBRARY");
   void* const mpi = library ? ::dlopen(library, RTLD_NOW | RTLD_LOCAL) : nullptr;
   if (library && !mpi) return 4;
-  if (mpi) reinterpret_cast<int (*)(int*, char***)>(::dlsym(mpi, "MPI_Init"))(&argc, &argv);
+  const char* const finalize = mpi ? initialize(mpi) : nullptr;
   std::vector<coppice::communicator> kept;
   const bool holds = mode == "hold";
   if (mode == "global") SSL_CTX_free(SSL_CTX_new(TLS_method()));
@@ -80,7 +92,7 @@ int main(int argc, char** argv) try {
     for (pollfd input{STDIN_FILENO, POLLIN, 0}; holds && ::poll(&input, 1, 200) <= 0;) comm.poll();
     if (mode == "overlap") kept.push_back(std::move(comm));
   }
-  return mpi ? reinterpret_cast<int (*)()>(::dlsym(mpi, "MPI_Finalize"))() : 0;
+  return mpi ? reinterpret_cast<int (*)()>(::dlsym(mpi, finalize))() : 0;
 } catch (const coppice::error& failure) {
   std::printf("error %d about %d: %s\n", failure.code().value(), failure.rank(), failure.what());
   return 3;

@@ -183,6 +183,7 @@ struct nobody final : tcp::switchboard {
   reply take_reply(int /*rank*/, io::connection& /*fresh*/, const io::message& /*said*/) override {
     return reply::refused;
   }
+  bool has_stalled(const io::dialler& /*dialler*/) override { return false; }
   bool gets_through(int /*rank*/, const io::dialler& /*dialler*/) override { return false; }
   std::vector<int> relays_to(int /*target*/) override { return {1, 2, 3, 4, 5}; }
 

@@ -250,6 +250,7 @@ TEST_CASE("behind gateways, a pool shrinks to what the stated rate needs") {
   };
   for (const int needed : {1, 2, 8})
     CHECK(mean_wanted(120'000 / needed) == doctest::Approx(needed).epsilon(0.03));
+  CHECK(mean_wanted(24'000) == doctest::Approx(8).epsilon(0.03));  // four would give 80%
 }
 
 TEST_CASE("behind gateways, busy hosts do not make a pool grow") {

@@ -200,9 +200,10 @@ class engine final : dispatcher {
   }
 
   bool has_closed() const {
-    return (!groups_.has_suspicions() || is_stopped()) &&
-           std::none_of(peers_.all().begin(), peers_.all().end(),
-                        [this](const peer* other) { return detector_.holds_up_closing(*other); });
+    bool closed = !groups_.has_suspicions() || is_stopped();
+    // Every peer is looked at, so that all are asked at once.
+    for (const peer* other : peers_.all()) closed &= !detector_.holds_up_closing(*other);
+    return closed;
   }
 
   void stop(bool in_order) {

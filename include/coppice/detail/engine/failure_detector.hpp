@@ -83,7 +83,7 @@ class failure_detector {
   /// send again after a cut. It may also have had that and gone, so its silence is no failure.
   bool holds_up_closing(const peer& other) const {
     return owes_farewell(other) ||
-           (other.has_left() && other.is_open() && !other.is_expelled() &&
+           (other.has_left() && other.partner && other.is_open() && !other.is_expelled() &&
             silence_while_closing(other) < timeout_ && !pipes_.confirm_delivery(other.rank));
   }
 

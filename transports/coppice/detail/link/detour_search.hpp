@@ -61,6 +61,9 @@ class switchboard {
   /// Whether the dialler has got as far as that rank's host, for all that is known.
   virtual bool gets_through(int rank, const io::dialler& dialler) = 0;
 
+  /// Whether its request is held up beyond a gateway, so that only another would get through.
+  virtual bool has_stalled(const io::dialler& dialler) = 0;
+
   /// The best first.
   virtual std::vector<int> relays_to(int target) = 0;
 
@@ -115,6 +118,9 @@ class detour_search {
   void step() {
     while (winding_down_ && !attempts_.empty()) end(attempts_.begin());
     if (winding_down_) return;
+    for (attempt& one : attempts_) {
+      if (ranks_.has_stalled(one.dialler)) one.dialler.retry();
+    }
     const int allowed = request_.path.size() > 1 ? most_of_rank / 2 : most_of_rank;
     if (!is_needed() || (attempts_.size() < most_at_once && ranks_.attempts >= allowed))
       return timer_.set_in(shortest_pause);

@@ -135,9 +135,11 @@ class detours final : private switchboard {
   }
 
   bool gets_through(int rank, const io::dialler& dialler) override {
-    return dialler.is_connected() && !peers_.has_stalled(dialler) &&
+    return dialler.is_connected() && !has_stalled(dialler) &&
            !peers_.is_behind_silent_gateway(rank);
   }
+
+  bool has_stalled(const io::dialler& dialler) override { return peers_.has_stalled(dialler); }
 
   std::vector<int> relays_to(int target) override {
     const link* const stalled = peers_[target].stream.get();

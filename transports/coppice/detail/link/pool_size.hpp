@@ -161,9 +161,9 @@ class pool_size {
                 latest.stated.limited() ? std::max(rate, earlier) : rate);
   }
 
-  /// Only a stated rate shows that the fewer are enough, and not merely as bad.
+  /// Without a stated rate, the signs would at once bring back what the trial had taken.
   void try_fewer(double rate, double earlier, const reading& latest) {
-    if (before_ > 0 && !latest.is_full_at(rate) && rate < 0.9 * rate_before_) {
+    if (before_ > 0 && rate < 0.9 * rate_before_) {
       if (!std::exchange(doubtful_, true)) return;
       wanted_ = std::exchange(before_, 0);
       cut_rest_ = longer(cut_rest_);
@@ -172,7 +172,7 @@ class pool_size {
     }
     before_ = 0;
     if (!latest.stated.limited() || wanted_ == 1 || latest.now < next_cut_) return;
-    begin_trial(wanted_ / 2, (rate + earlier) / 2);
+    begin_trial(wanted_ / 2, std::max(rate, earlier));
   }
 
   void begin_trial(std::size_t connections, double rate) {

@@ -109,6 +109,9 @@ class relay {
 
   void sweep() {
     const instant now = clock::now();
+    for (call& one : calls_) {
+      if (ranks_.has_stalled(one.direct)) one.direct.retry();
+    }
     calls_.remove_if(
         [&](const call& one) { return now - one.since > patience && !gets_through(one); });
     splices_.remove_if([](const auto& one) { return one->is_cut_off(); });
