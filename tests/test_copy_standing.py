@@ -248,27 +248,32 @@ def test_receivers_that_slept_through_a_restart_bring_no_old_version_back():
 
 
 def test_a_job_that_was_split_three_ways_comes_together_again():
-    def await_stranding(receiver):
-        assert any("still trying to join" in line for line in receiver.stdout)
-
-    def is_taken(version):
+    def ends_with(version, words=None):
         """On a busy machine, such a short timeout may cost a try."""
         with contextlib.suppress(AssertionError):
-            return job.publish(version) == COMPLETE
+            code = job.publish(version)
+            return (
+                code == FAILED and words in json.dumps(job.summary) if words else code == COMPLETE
+            )
+        return False
+
+    def have_caught_up():
+        with contextlib.suppress(OSError):
+            return picture("one") == picture("two") == picture("three") == picture("src")
         return False
 
     with Standing("one", "two", "three", COPPICE_TIMEOUT="4s", COPPICE_START_AFTER="120s") as job:
-        wait_for(lambda: is_taken("1"))
+        wait_for(lambda: ends_with("1"))
         await_version("1", "one", "two", "three")
         for rank in (1, 2):
             job.ranks[rank].send_signal(signal.SIGSTOP)
-        await_stranding(job.ranks[0])
-        assert not is_taken("2")
+        assert any("still trying to join" in line for line in job.ranks[0].stdout)
+        wait_for(lambda: ends_with("2", "out of reach"))
+        assert "2" not in Path("one.log").read_text()
         for rank in (1, 2):
             job.ranks[rank].send_signal(signal.SIGCONT)
-        wait_for(lambda: is_taken("3"))
-        await_version("3", "one", "two", "three")
-    assert picture("one") == picture("two") == picture("three") == picture("src")
+        wait_for(lambda: ends_with("3"))
+        wait_for(have_caught_up)
 
 
 def test_a_publisher_that_was_frozen_while_another_came_ends_and_changes_nothing():

@@ -31,9 +31,11 @@ void agent::stop() {
 
 void agent::run(const std::stop_token& stopping) {
   using namespace std::chrono_literals;
-  for (auto pause = 0ms; !stopping.stop_requested(); bell_->await(pause)) {
+  auto pause = 0ms;
+  for (bool was_rung = true; !stopping.stop_requested(); was_rung = bell_->await(pause)) {
     const lock held(mutex_);
-    pause = stands_ || members_.leader() == members_.me() ? 50ms : 250ms;  // as a chair may be due
+    // A chair may be due, and a task rings just before its result is ready.
+    pause = was_rung || stands_ || members_.leader() == members_.me() ? 50ms : 250ms;
     changed_.notify_all();
     try {
       const std::vector<letter> letters = members_.work();

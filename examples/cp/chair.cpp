@@ -155,8 +155,9 @@ void chair::tend_gate() {
   // While a crowd is still coming, it is this rank that is slow. Each would cost more if late.
   const bool is_crowded = behind.size() > crowd;
   const bool has_grown = std::exchange(at_gate_, there.size()) < there.size();
-  if (!first_at_gate_ || (is_crowded && has_grown)) first_at_gate_ = now();
-  if ((waits || is_crowded) && now() - *first_at_gate_ < wait_for_busy) return;
+  if (!first_at_gate_) first_at_gate_ = waits_since_ = now();
+  if (is_crowded && has_grown && now() - *first_at_gate_ < 3 * wait_for_busy) waits_since_ = now();
+  if ((waits || is_crowded) && now() - waits_since_ < wait_for_busy) return;
   for (const int rank : behind) ranks_.at(rank).is_late = true;
   first_at_gate_.reset();
   open_gate(there);

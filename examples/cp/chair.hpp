@@ -116,6 +116,7 @@ class chair {
   std::map<int, rank_report> missed_;       // by their numbers
   query gate_ = query::search;              // the next to open, or past them all
   std::optional<instant> first_at_gate_;
+  instant waits_since_{};  // then, or since the last of a crowd came
   std::size_t at_gate_ = 0;
   std::list<search> searches_;
   std::optional<inquiry> inquiry_;

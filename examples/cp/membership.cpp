@@ -184,6 +184,8 @@ void membership::read(era& from, std::vector<letter>& letters) {
     from.heard[came.from] = now();
     came.from = from.comm.job_rank(came.from);
     strangers_.erase(came.from);
+    // Until then, the side that it has joined may be stranded too.
+    if (came.what == topic::welcome && std::exchange(awaits_welcome_, false)) scout_ = {};
     if (came.what == topic::guest) guests_.insert(came.from);
     if (came.what == topic::circle) {
       std::vector<int> members;
@@ -225,7 +227,6 @@ void membership::tend_circles() {
   if (!grown) return;
   const bool led = leader() == me();
   move_to(std::move(*grown));
-  strangers_.clear();
   if (!led) return;
   for (const int rank : ranks()) {
     if (!former_.back()->places.contains(rank)) strangers_.insert(rank);
@@ -289,7 +290,7 @@ void membership::tend_joining(std::vector<letter>& letters) {
   if (!is_joining() || !is_ready(joining_)) return;
   try {
     move_to(joining_.get());
-    scout_ = {};
+    awaits_welcome_ = true;
   } catch (const coppice::error& why) {
     if (!stands_) return letters.push_back({topic::lost, 0, 0, printable(why.what())});
     say("still trying to join the job again: " + printable(why.what()));
@@ -305,6 +306,7 @@ void membership::move_to(coppice::communicator comm) {
   now_->ended = now();
   former_.push_back(std::exchange(now_, std::make_unique<era>(std::move(comm), stands_, bell_)));
   doubts_.clear();
+  strangers_.clear();
   const std::vector<int> out = left_out();
   std::erase_if(guests_, [&](int rank) {
     return !now_->places.contains(rank) && std::ranges::count(out, rank) == 0;

@@ -138,6 +138,7 @@ class membership {
   std::set<int> guests_;
   std::set<int> strangers_;  // this rank has let them in, and they may yet be publishers or scouts
   bool has_moved_ = true;
+  bool awaits_welcome_ = false;  // since it has joined again
   bool is_closed_ = false;
 };
 

@@ -35,10 +35,10 @@ void doorbell::ring() {
   changed_.notify_all();
 }
 
-void doorbell::await(std::chrono::milliseconds longest) {
+bool doorbell::await(std::chrono::milliseconds longest) {
   std::unique_lock lock(mutex_);
   changed_.wait_for(lock, longest, [&] { return rung_; });
-  rung_ = false;
+  return std::exchange(rung_, false);
 }
 
 post::post(coppice::communicator& comm, bool among_all, std::shared_ptr<doorbell> bell)

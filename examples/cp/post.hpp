@@ -71,7 +71,8 @@ struct letter {
 class doorbell {
  public:
   void ring();
-  void await(std::chrono::milliseconds longest);
+  /// Returns whether it was rung.
+  bool await(std::chrono::milliseconds longest);
 
  private:
   std::mutex mutex_;

@@ -26,8 +26,7 @@ void scout::count(std::size_t receivers) {
   receivers_ = receivers;
   if (losses_ > 0) most_receivers_ = std::max(most_receivers_, receivers + losses_);
   losses_ = 0;
-  if (receivers >= most_receivers_) never_tires_ = false;
-  has_waited_ = is_stranded();
+  if (receivers >= most_receivers_) never_tires_ = has_waited_ = false;
 }
 
 bool scout::give_up_waiting() {

@@ -275,8 +275,8 @@ class sender {
       operation& op = *mine.op;
       const std::uint64_t length = op.task_at(0).length;
       mine.state().envelope_due = false;
-      if (length <= short_step::longest && sendable(to, op.states[0]) == length &&
-          !pace_of(mine.code()).limited()) {
+      if (length <= (to.is_near ? short_step::longest_in_host : short_step::longest) &&
+          sendable(to, op.states[0]) == length && !pace_of(mine.code()).limited()) {
         add_frame(to, {&op, 0, length});
       } else {
         to.out.frames.add(frame_header::of(frame_kind::envelope, op.entry.id, op.seal_of(0)));

@@ -402,9 +402,11 @@ class picker {
       return census_.is_usable(rank) && wishes_.has_some(rank);
     };
     duration& served = routes_[site].last_served;
-    if (std::ranges::any_of(partners, is_busy) || std::ranges::none_of(all, has_some))
+    const auto are_of_no_use = [&] { return now_ - served > how_.patience / 2; };
+    if (std::ranges::any_of(partners, is_busy) ||
+        (!are_of_no_use() && std::ranges::none_of(all, has_some)))
       served = now_;
-    return now_ - served > how_.patience / 2 ? all : partners;
+    return are_of_no_use() ? all : partners;
   }
 
   /// Of those with room and leads, or -1. Ranks break ties differently, which spreads their load.

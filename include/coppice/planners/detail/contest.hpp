@@ -150,7 +150,8 @@ class contest {
     return times(rival.transfers, each_transfer) <= std::max(unnoticed, times(calls, call_time));
   }
 
-  /// Whether simulating the favourite would change neither the choice nor its segment.
+  /// Whether simulating the favourite would change neither the choice nor its segment, unless it
+  /// takes over twice its estimate.
   bool is_unopposed(const candidate& first) const {
     if (may_widen(first) && first.transfers <= few_messages) return false;
     return std::none_of(entries_.begin(), entries_.end(), [&](const candidate& rival) {
