@@ -47,9 +47,9 @@ template <class Block, class Work>
       for (const term& each : terms) __builtin_prefetch(each.data + ahead);
       __builtin_prefetch(out + ahead, 1);
     }
-#pragma GCC unroll 16
-    for (std::size_t in = 0; in < 2 * line; in += Block::bytes)
+    unrolled<2 * line, Block::bytes>([&](std::size_t in) __attribute__((always_inline)) {
       work.template step<Block>(terms, out, at + in, Block::bytes);
+    });
   }
   for (; at + Block::bytes <= bytes; at += Block::bytes)
     work.template step<Block>(terms, out, at, Block::bytes);

@@ -1,7 +1,16 @@
 // Compiles a loop once for each width of vector, and picks one at run time.
 #pragma once
 
+#include <cstddef>
+
 namespace coppice::detail {
+
+/// Calls `work` with each multiple of `Step` below `End`. At -O2, g++ would keep the loop.
+template <std::size_t End, std::size_t Step, std::size_t At = 0, class Work>
+[[gnu::always_inline]] inline void unrolled(const Work& work) {
+  work(At);
+  if constexpr (At + Step < End) unrolled<End, Step, At + Step>(work);
+}
 
 /// `Work::run<Width>` has that signature, and works on vectors of `Width` bytes.
 template <class Work, class Signature>

@@ -96,9 +96,9 @@ template <class T, standard_operator What, std::size_t Width>
     __builtin_prefetch(left + at + ahead);
     __builtin_prefetch(right + at + ahead);
     __builtin_prefetch(out + at + ahead, 1);
-#pragma GCC unroll 4
-    for (std::size_t in = 0; in < line; in += Width)
+    unrolled<line, Width>([&](std::size_t in) __attribute__((always_inline)) {
       combine_lanes<T, What, Width>(left + at + in, right + at + in, out + at + in);
+    });
   }
   for (; at + Width <= bytes; at += Width) {
     combine_lanes<T, What, Width>(left + at, right + at, out + at);

@@ -27,12 +27,11 @@ struct vector_copy {
   template <std::size_t Width>
   [[gnu::always_inline]] static void copy_block(std::byte* to, const std::byte* from) {
     using lanes [[gnu::vector_size(Width)]] = std::uint64_t;
-#pragma GCC unroll 8
-    for (std::size_t at = 0; at < block; at += Width) {
+    unrolled<block, Width>([&](std::size_t at) __attribute__((always_inline)) {
       lanes held;
       std::memcpy(&held, from + at, Width);
       std::memcpy(to + at, &held, Width);
-    }
+    });
   }
 };
 

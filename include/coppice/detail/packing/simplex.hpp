@@ -147,7 +147,6 @@ class simplex {
     if (!matters(factor)) return;
     const real* const from = row.data();
     real* const to = into.data();
-#pragma GCC unroll 4
     for (std::size_t i = 0, end = row.size(); i < end; ++i) to[i] += factor * from[i];
     in_.work += std::ssize(row) / 2;
   }
