@@ -84,12 +84,16 @@ void with_a_child(communicator& comm, long victim) {
   pid_t first = ::getpid();
   comm.broadcast(first, 0);
   check_works(comm);
-  code_of([&] { comm.barrier(); });  // the victim may be the first to leave it
-  if (comm.rank() == victim && ::fork() == 0) {
-    while (::kill(first, 0) == 0) std::this_thread::sleep_for(50ms);
-    ::_exit(0);
-  }
-  before_first_contact(comm, victim);
+  expect_failure([&] {
+    comm.barrier();  // which may still fail at the others
+    if (comm.rank() == victim && ::fork() == 0) {
+      while (::kill(first, 0) == 0) std::this_thread::sleep_for(50ms);
+      ::_exit(0);
+    }
+    if (comm.rank() == victim) fall();
+    comm.barrier();
+  });
+  shrink_until_it_works(comm);
 }
 
 /// Rank 0 falls, and then the next in line, while the others shrink.
