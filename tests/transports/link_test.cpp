@@ -229,6 +229,22 @@ TEST_CASE("behind gateways, a pool grows only while it falls short of a stated r
   CHECK(most_wanted(15'000) == 8);
 }
 
+TEST_CASE("behind gateways, a pool that is far short of a stated rate grows without a trial") {
+  tcp::pool_size size;
+  size.start_with(4);
+  tcp::pool_size::reading total{.now = instant(1h),
+                                .has_backlog = true,
+                                .is_relayed = true,
+                                .stated = rate{96'000'000},
+                                .least_round_trip = 48ms};
+  for (int tick = 0; tick < 1000; ++tick) {
+    total.now += 10ms;
+    total.sent += 30'000;  // a quarter, so no trial would show a gain
+    size.observe(total, 48ms, size.wanted(), 32);
+    if (tick >= 200) REQUIRE(size.wanted() >= 13);
+  }
+}
+
 TEST_CASE("behind gateways, a pool shrinks to what the stated rate needs") {
   const auto mean_wanted = [](std::uint64_t per_connection) {
     constexpr std::uint64_t route = 120'000;  // in each 10 ms

@@ -35,9 +35,11 @@ class pool_size {
 
     bool queues_under(int percent) const { return 100 * queueing < percent * least_round_trip; }
 
-    bool is_full_at(double bytes_per_second) const {
-      return 8 * bytes_per_second > 0.75 * static_cast<double>(stated.bits_per_second);
+    bool exceeds(double share, double bytes_per_second) const {
+      return 8 * bytes_per_second > share * static_cast<double>(stated.bits_per_second);
     }
+
+    bool is_full_at(double bytes_per_second) const { return exceeds(0.75, bytes_per_second); }
   };
 
   std::size_t wanted() const { return wanted_; }
@@ -75,6 +77,11 @@ class pool_size {
     const bool saturated = has_sent && 3 * last.backlogs > 2 * last.looks && open >= wanted_;
     const double rate = static_cast<double>(latest.sent - last.sent) / seconds(elapsed);
     const double earlier = std::exchange(last_rate_, rate);
+    if (saturated && before_ <= wanted_ && latest.stated.limited()) {
+      const duration before = std::min(shortfall_, longest_start);
+      shortfall_ = std::max(before + (latest.exceeds(0.5, rate) ? -elapsed : elapsed), duration{0});
+    }
+    if (is_far_short()) next_cut_ = latest.now + std::chrono::minutes(1);
     if (latest.is_full_at(std::min(rate, earlier))) {
       // What holds it back next is more likely the hosts, which more connections only burden.
       if (before_ < wanted_) before_ = 0;
@@ -86,6 +93,8 @@ class pool_size {
   }
 
  private:
+  static constexpr duration longest_start = std::chrono::seconds(1);
+
   struct period {
     instant began{};
     std::uint64_t sent = 0;  // before it
@@ -104,6 +113,9 @@ class pool_size {
   }
 
   bool is_lossy() const { return resent_ > 2 && resent_ > 0.002 * packets_; }
+
+  /// Of the stated rate, and for longer than handshakes and slow start explain.
+  bool is_far_short() const { return shortfall_ > longest_start; }
 
   /// What a route of that length is likely to need.
   std::size_t likely(const reading& latest) const {
@@ -127,7 +139,8 @@ class pool_size {
     }
     const bool tcp_shows_limit =
         is_lossy() ? latest.queues_under(20) : latest.has_full_windows && latest.queues_under(12);
-    const bool limited = latest.is_relayed ? !latest.stated.limited() : tcp_shows_limit;
+    const bool limited =
+        latest.is_relayed ? !latest.stated.limited() || is_far_short() : tcp_shows_limit;
     signs_ = latest.has_backlog && limited && 4 * open >= 3 * wanted_ ? signs_ + 1 : 0;
     if (signs_ < 2 || latest.now < refused_until_) return;
     const std::size_t justified = std::min(2 * wanted_, in_flight_ / least_window);
@@ -171,7 +184,9 @@ class pool_size {
       return;
     }
     before_ = 0;
-    if (!latest.stated.limited() || wanted_ == 1 || latest.now < next_cut_) return;
+    if (!latest.stated.limited() || wanted_ == 1 || !latest.exceeds(0.5, rate) ||
+        latest.now < next_cut_)
+      return;
     begin_trial(wanted_ / 2, std::max(rate, earlier));
   }
 
@@ -204,6 +219,7 @@ class pool_size {
   reading mark_;
   std::size_t in_flight_ = 0;  // what was sent in the round trip before that
 
+  duration shortfall_{0};  // time under half the stated rate, less time above it
   bool warm_ = false;
   bool doubtful_ = false;
   std::size_t before_ = 0;  // the number before a trial; 0 if there is none
