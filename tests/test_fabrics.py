@@ -131,9 +131,10 @@ def test_a_killed_rank_is_an_error_and_no_crash(build_dir, forced):
         assert "rank 1" in each.text
 
 
-def survivors_of(victim, size, *command, **env):
+def survivors_of(victim, size, *command, victims_env=(), **env):
     with Job(size, *command, **env) as job:
-        job.start_all()
+        for rank in range(size):
+            job.start(rank, **dict(victims_env if rank == victim else ()))
         pid = job.ranks[victim].pid
         outcomes = [job.outcome(rank) for rank in range(size) if rank != victim]
     for left_by_libfabric in Path("/dev/shm").glob(f"{pid}:{os.getuid()}:*"):
@@ -159,15 +160,23 @@ def test_a_sender_outlasts_a_receiver_that_stays_silent_after_a_failure(carriers
 
 def test_a_progress_thread_survives_a_killed_peer(programs, forced):
     env = {**forced, "COPPICE_PROGRESS_THREAD": "on"}
+    if forced["COPPICE_PROVIDER"] == "shm":
+        # A thread that dies inside that provider leaves a lock held, as the manual says.
+        env["victims_env"] = {"COPPICE_PROGRESS_THREAD": "off"}
     for each in survivors_of(2, 4, programs / "failures", "mid-transfer", 2, **env):
         assert (each.code, each.number("members")) == (0, 0b1011), each.text
 
 
-@pytest.mark.parametrize(("name", "victim"), [("frozen-sender", 0), ("frozen-receiver", 1)])
-def test_a_peer_that_freezes_in_a_long_message_takes_no_other_along(carriers, forced, name, victim):
+@pytest.mark.parametrize(
+    ("name", "victim", "steps"),
+    [("frozen-sender", 0, 1), ("frozen-sender", 0, 3), ("frozen-receiver", 1, 1)],
+)
+def test_a_peer_that_freezes_in_a_long_message_takes_no_other_along(
+    carriers, forced, name, victim, steps
+):
     if (victim, forced["COPPICE_PROVIDER"]) == (1, "shm"):
         pytest.skip("libfabric's shm provider cannot call back a send")
-    with Job(3, carriers, name, 1, **short_timeout("2s"), **forced) as job:
+    with Job(3, carriers, name, steps, **short_timeout("2s"), **forced) as job:
         job.start_all()
         others = [rank for rank in range(3) if rank != victim]
         for rank in others:

@@ -83,6 +83,7 @@ class awkward_fabric final : public fabric {
     if (message.size <= longest_eager) sent.copy.assign(sent.bytes.begin(), sent.bytes.end());
     const bool injected = message.size <= 64;
     if (injected) sent.sending = nullptr;
+    if (limits_.sends_in_turn && sent.copy.empty()) in_turn_.emplace_back(&message, false);
     to->unexpected_.push_back(std::move(sent));
     to->match();
     return injected ? outcome::done : outcome::pending;
@@ -167,14 +168,23 @@ class awkward_fabric final : public fabric {
       std::memcpy(into.data, each.copy.empty() ? each.bytes.data() : each.copy.data(), into.size);
     }
     finish(into, readable ? nullptr : "it has gone");
-    if (from && each.sending) from->finish(*each.sending, nullptr);
+    if (from && each.sending) from->finish_send(*each.sending);
     return true;
+  }
+
+  void finish_send(fabric_transfer& message) {
+    const auto found = std::ranges::find(in_turn_, std::pair(&message, false));
+    if (found == in_turn_.end()) return void(finish(message, nullptr));
+    found->second = true;
+    for (; !in_turn_.empty() && in_turn_.front().second; in_turn_.pop_front())
+      finish(*in_turn_.front().first, nullptr);
   }
 
   world& world_;
   std::size_t id_;
   std::map<int, std::size_t> peers_;
   std::deque<std::pair<std::uint64_t, fabric_transfer*>> posted_;
+  std::deque<std::pair<fabric_transfer*, bool>> in_turn_;  // and whether each has been read
   std::deque<letter> unexpected_;
   std::vector<letter> matched_;
   bool cancelled_ = false;  // a message may have come before its receive was posted again
@@ -255,6 +265,28 @@ TEST_CASE("no registration is left once memory has been given back") {
     if (!ranks[0].gets_back(1)) ranks[0].tested().forsake(1, true);
     CHECK(ranks[0].gets_back(1));
     CHECK(all.pins == 0);
+  }
+}
+
+TEST_CASE("where sends finish in turn, a peer that stops in a long one holds up no other") {
+  namespace conformance = coppice::detail::conformance;
+  const std::size_t size = 2000000;
+  for (int turns = 0; turns < 8; ++turns) {
+    CAPTURE(turns);
+    world all;
+    all.limits.sends_in_turn = true;
+    const conformance::subject tested{[&](int) { return transport_in(all); },
+                                      [](int) { return false; }, std::chrono::seconds(30)};
+    conformance::job ranks(tested, 3);
+    for (const int number : {0, 1, 2}) ranks.start(number);
+    for (const int peer : {1, 2}) ranks.connect(0, peer);
+    ranks[1].to(0).room_size = ranks[2].to(0).room_size = size;
+    ranks.write(0, 1, {size});
+    for (int turn = 0; turn < 2 * turns; ++turn) ranks.step(turn % 2);
+    ranks.write(0, 2, {size});
+    ranks.run({0, 2}, [&] { return !ranks.is_writing(0, 2); }, {"the other write is held up"});
+    ranks.drain(0, 2);
+    CHECK(ranks[2].to(0).arrived == size);
   }
 }
 

@@ -53,6 +53,7 @@ class fabric {
     std::size_t longest_piece = long_piece;  // see coppice::transport
     std::size_t bulk_from = 65537;  // a shorter piece is copied sooner than a handshake is made
     bool outlives_close = false;    // a peer may read a send's memory after this side has closed
+    bool sends_in_turn = false;     // a long send finishes only after earlier ones to other peers
     bool caches = false;  // pinning memory again, or any part of it, costs next to nothing
     bool wakes = true;    // its descriptor, if it has one, can be slept on
   };

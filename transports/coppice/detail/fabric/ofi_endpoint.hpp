@@ -5,6 +5,7 @@
 #include <coppice/detail/fabric/ofi_provider.hpp>
 
 #include <chrono>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -35,6 +36,8 @@ class endpoint final : public fabric {
     table.type = info.domain_attr->av_type;
     table.count = wishes.size;
     check("fi_av_open", fi_av_open(domain_, &table, &table_, nullptr));
+    std::optional<without_remote_reads> direct;
+    if (provider_ == "tcp;ofi_rxm") direct.emplace(limits_.longest_piece);
     check("fi_endpoint", fi_endpoint(domain_, &info, &endpoint_, nullptr));
     check("fi_ep_bind", fi_ep_bind(endpoint_, &table_->fid, 0));
     check("fi_ep_bind", fi_ep_bind(endpoint_, &queue_->fid, FI_TRANSMIT | FI_RECV));
@@ -177,7 +180,10 @@ class endpoint final : public fabric {
     }
     if (limits_.outlives_close || is_one_of(info, " tcp net udp sockets "))
       limits_.longest_piece = short_piece;
-    if (is_one_of(info, " shm ")) limits_.bulk_from = 16384;
+    if (is_one_of(info, " shm ")) {
+      limits_.bulk_from = 16384;
+      limits_.sends_in_turn = true;
+    }
     limits_.eager_size = std::min(limits_.eager_size, limits_.longest_message);
   }
 

@@ -30,6 +30,27 @@ inline bool bound_cache() {
   return bounded;
 }
 
+/// While it lives, rxm over TCP makes endpoints that send a message of up to `size` bytes straight
+/// to its receive. Otherwise the receiver reads a long one remotely, and libfabric 1.17 crashes if
+/// the connection is closed in mid-read. Both ends must agree, so MPI's endpoints are left as they
+/// are.
+class without_remote_reads {
+ public:
+  explicit without_remote_reads(std::size_t size)
+      : is_ours_(!variable(name) && ::setenv(name, std::to_string(size).c_str(), 1) == 0) {}
+
+  without_remote_reads(const without_remote_reads&) = delete;
+  without_remote_reads& operator=(const without_remote_reads&) = delete;
+
+  ~without_remote_reads() {
+    if (is_ours_) ::unsetenv(name);
+  }
+
+ private:
+  static constexpr const char* name = "FI_OFI_RXM_EAGER_LIMIT";
+  bool is_ours_;
+};
+
 struct functions {
   bool has_bounded_cache = bound_cache();
   bool closes_connections = ask_to_close_connections();

@@ -44,6 +44,8 @@ struct eager_header {
   std::uint32_t length() const { return type_and_length >> type_bits; }
 };
 
+class fabric_pipe;
+
 /// What a rank's pipes share.
 struct fabric_context {
   std::vector<fabric*> rails;  // one for each NIC
@@ -52,6 +54,7 @@ struct fabric_context {
   int rank = 0;
   std::uint64_t own_tag = 0;  // of eager messages to this rank
   fabric_transfer* spare = nullptr;
+  const fabric_pipe* last_lender = nullptr;  // of bulk data
 
   /// The pool grows, so that no peer can starve another, but credit bounds what each can hold.
   fabric_transfer& take_buffer(fabric_transfer::role purpose) {
@@ -214,6 +217,13 @@ class fabric_pipe {
     return pieces_.empty() && unfinished_ == 0 && !bulk_unacked_ && failure_ == nullptr;
   }
 
+  /// A send that waits for one to another peer would never finish if that peer died.
+  bool may_lend() const {
+    const fabric_pipe* const last = context_.last_lender;
+    if (!limits_.sends_in_turn || !last) return true;
+    return last->bulk_out_.is_over() && (last->stage_ != stage::requested || last->failure_);
+  }
+
   bool send_next() {
     if (cts_due_ && !bulk_in_.has_unposted()) {
       cts_due_ = false;
@@ -238,7 +248,7 @@ class fabric_pipe {
     std::size_t offered = 0;
     while (!pieces_.empty()) {
       const std::span<const std::byte> rest = pieces_.front().subspan(offset_);
-      if (rest.size() >= limits_.bulk_from && declined_ == 0) {
+      if (rest.size() >= limits_.bulk_from && declined_ == 0 && may_lend()) {
         const std::size_t wanted = std::min(rest.size(), longest_bulk());
         offered = pin_some(bulk_out_, next_byte(), wanted);
         if (offered > 0) break;
@@ -256,6 +266,7 @@ class fabric_pipe {
       kind = limits_.outlives_close ? type::sealed_rts : type::rts;
       stage_ = stage::requested;
       offered_ = offered;
+      context_.last_lender = this;
     }
     label(eager, kind, offered);
     sent_ += cost_of(eager.size);
