@@ -42,8 +42,8 @@ class loans {
   /// Asks for all again. Returns a peer for whose loan there is no more hope, or null.
   const peer* collect() {
     std::erase_if(open_, [&](const loan& each) { return is_returned(each); });
-    for (const loan& each : open_) {
-      if (context_.now >= deadline_of(each)) return each.to;
+    for (loan& each : open_) {
+      if (context_.now >= deadline_of(each) && ++each.reminders > most_reminders) return each.to;
     }
     return nullptr;
   }
@@ -52,11 +52,16 @@ class loans {
   void write_off() { open_.clear(); }
 
  private:
+  /// After the deadline, which may have passed while this rank was not running. A transport needs a
+  /// few polls to close a connection.
+  static constexpr int most_reminders = 8;
+
   struct loan {
     const peer* to = nullptr;
     bool pieces = false;
     bool room = false;
     instant since{};
+    int reminders = 0;
   };
 
   bool is_returned(const loan& lent) {
