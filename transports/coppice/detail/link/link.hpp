@@ -343,10 +343,10 @@ class link {
     return std::clamp<duration>(round_trip() / 2, io::milliseconds(10), longest);
   }
 
+  /// Through gateways, the hint may be a mere default, and TCP times only the first leg.
   duration round_trip() const {
-    return std::max({hint_.round_trip, survey_.round_trip(),
-                     hint_.relayed && out_.least_latency() < io::seconds(1) ? out_.least_latency()
-                                                                            : duration{0}});
+    if (hint_.relayed && out_.least_latency() < io::seconds(1)) return out_.least_latency();
+    return std::max(hint_.round_trip, survey_.round_trip());
   }
 
   /// A steered call keeps its queues short, so the writer is seldom held up.

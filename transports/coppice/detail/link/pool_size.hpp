@@ -93,6 +93,7 @@ class pool_size {
   }
 
  private:
+  static constexpr std::size_t least_window = 16000;
   static constexpr duration longest_start = std::chrono::seconds(1);
 
   struct period {
@@ -132,7 +133,6 @@ class pool_size {
   /// Without a trial, it grows only to as many as would each have a few packets in flight.
   void follow_signs(const reading& latest, duration round_trip, std::size_t open,
                     std::size_t allowed) {
-    constexpr std::size_t least_window = 16000;
     if (const duration elapsed = latest.now - mark_.now; elapsed >= round_trip) {
       in_flight_ = mul_div(latest.sent - mark_.sent, round_trip.count(), elapsed.count() + 1);
       mark_ = latest;
@@ -168,6 +168,9 @@ class pool_size {
       proven_until_ = now + std::chrono::seconds(10);
     }
     if (now < next_trial_ || wanted_ >= allowed) return;
+    // With so little in flight no window is the limit, and busy gateways pass for a backlog.
+    const double in_flight = rate * seconds(latest.least_round_trip);
+    if (latest.is_relayed && in_flight < static_cast<double>(wanted_ * least_window) / 4) return;
     // Where the rate is known to be higher, one that still rises is on its way there.
     if (latest.is_full_at(rate) || (latest.stated.limited() && rate > 1.25 * earlier)) return;
     begin_trial(std::min(2 * wanted_, allowed),
