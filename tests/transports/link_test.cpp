@@ -122,6 +122,17 @@ TEST_CASE("a silent peer is dialled afresh until it answers, and is not reported
   CHECK(job.ranks[1].to(0).arrived == 100);
 }
 
+TEST_CASE("a forsaken peer is dialled no more") {
+  two_ranks job;
+  for (const int socket : tcp_sockets(TCP_LISTEN)) set_deaf(socket, true);
+  job.ranks.open(0, 1);
+  job.ranks.run(job.ranks.everyone, [] { return !tcp_sockets(TCP_SYN_SENT).empty(); }, {"no dial"});
+  job.ranks[0].tested().forsake(1, false);
+  for (const int socket : tcp_sockets(TCP_LISTEN)) set_deaf(socket, false);
+  job.run_for(1200ms);
+  CHECK(tcp_sockets().empty());
+}
+
 TEST_CASE("a closed peer's last bytes are delivered, and then it is reported lost") {
   two_ranks job(far_apart);
   job.send_until_there_are(4);
@@ -284,6 +295,18 @@ TEST_CASE("behind gateways, busy hosts do not make a pool grow") {
     most = std::max(most, size.wanted());
   }
   CHECK(most <= 2);
+}
+
+TEST_CASE("behind gateways on a short path, a rate that rises does not make a pool grow") {
+  tcp::pool_size size;
+  tcp::pool_size::reading total{
+      .now = instant(1h), .has_backlog = true, .is_relayed = true, .least_round_trip = 300us};
+  for (int tick = 0; tick < 100; ++tick) {
+    total.now += 10ms;
+    total.sent += 1000 * tick;
+    size.observe(total, 300us, size.wanted(), 32);
+    REQUIRE(size.wanted() == 1);
+  }
 }
 
 TEST_CASE("a pool grows at once under loss, and shrinks while the route has a queue") {

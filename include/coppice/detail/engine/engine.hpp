@@ -337,10 +337,11 @@ class engine final : dispatcher {
       matcher_.drop(among->id);
       for (operation* op : operations_.of_group(among->id)) fail(*op);
     }
-    // UCX cannot sleep while it has something to send to a rank that takes nothing.
+    // TCP would dial such a rank for ever, and UCX cannot sleep while it has something to send.
     for (const peer* other : peers_.all()) {
-      if (!failed.empty() && other->is_expelled() && other->carrier && !is_stopped())
-        other->carrier->forsake(other->rank, false);
+      if (failed.empty() || !other->is_expelled() || is_stopped()) continue;
+      if (transport* const carrier = pipes_.carrier_of(other->rank))
+        carrier->forsake(other->rank, false);
     }
     // A peer that is merely slow to say goodbye has all that it needs, and is left in peace.
     std::erase_if(failed, [&](const group* among) {

@@ -76,9 +76,9 @@ class acceptor {
     std::unique_ptr<Caller> link;
   };
 
-  /// Takes only a few at a time, so that a flood leaves others their turn.
+  /// Takes only a few at a time, so that their handshakes do not hold up open connections.
   void accept_more() {
-    for (int turn = 0; turn < 16; ++turn) {
+    for (int turn = 0; turn < 2; ++turn) {
       if (waiting_.size() >= most_waiting_) {
         if (turn == 0 && !make_room()) pause();
         return;

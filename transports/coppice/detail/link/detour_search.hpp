@@ -124,10 +124,11 @@ class detour_search {
     const int allowed = request_.path.size() > 1 ? most_of_rank / 2 : most_of_rank;
     if (!is_needed() || (attempts_.size() < most_at_once && ranks_.attempts >= allowed))
       return timer_.set_in(shortest_pause);
-    const duration pause = std::clamp<duration>(spent_ / 4, shortest_pause, io::seconds(30));
+    if (untried_.empty()) list_relays();
+    if (untried_.size() <= 1) least_pause_ = io::seconds(1);  // all have then been asked
+    const duration pause = std::clamp<duration>(spent_ / 4, least_pause_, io::seconds(30));
     timer_.set_in(pause);
     spent_ += pause;
-    if (untried_.empty()) list_relays();
     if (untried_.empty()) return;
     if (attempts_.size() == most_at_once) end(attempts_.begin());
     ask(untried_.back());
@@ -166,6 +167,7 @@ class detour_search {
   detour_request request_;
   std::vector<int> untried_;     // the best last
   std::list<attempt> attempts_;  // the oldest first
+  duration least_pause_ = shortest_pause;
   duration spent_{0};
   bool winding_down_ = false;
   io::timer timer_;

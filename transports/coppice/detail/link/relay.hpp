@@ -86,7 +86,8 @@ class relay {
     at->direct.on_answer = [this, at](auto onward, io::message& answer) {
       const switchboard::reply said = ranks_.take_reply(at->request.target, *onward, answer);
       if (said == switchboard::reply::accepted) return put_through(at, std::move(onward), answer);
-      said == switchboard::reply::try_again ? at->direct.retry() : void(calls_.erase(at));
+      said == switchboard::reply::try_again ? at->direct.retry(io::seconds(1))
+                                            : void(calls_.erase(at));
     };
     at->direct.start();
   }

@@ -38,8 +38,19 @@ struct remote {
   std::string obstacle{};   // why the last attempt failed, if none has succeeded since
   std::string_view fate{};  // how it ended, once that is known
   std::string wording{};    // of a fate that is no fixed text
+  instant refused_since = instant::max();  // by gateways, with no connection made meanwhile
   bool parted = false;
+  bool forsaken = false;  // it may still call
   bool lost = false;
+
+  bool is_sought() const { return fate.empty() && !forsaken; }
+
+  /// A call that a gateway refuses has cost a handshake at each hop, and many ranks may be calling.
+  duration pause_after_refusal() {
+    const instant now = clock::now();
+    refused_since = std::min(refused_since, now);
+    return std::clamp<duration>((now - refused_since) / 8, io::milliseconds(125), io::seconds(2));
+  }
 };
 
 /// Why a connection is dialled.
@@ -172,6 +183,7 @@ class remotes {
     const bool resumes = static_cast<need>(body.number(1)) == need::resumption ||
                          through != link::no_relay || link_to(peer).pool().is_dark();
     all_[peer].obstacle.clear();
+    all_[peer].refused_since = instant::max();
     link_to(peer).add(std::move(fresh), dialled, resumes, body.number(), through);
   }
 

@@ -71,13 +71,17 @@ class with_lifelines final : public coppice::transport {
     return fabric_->write(peer, pieces);
   }
 
+  void forsake(int peer, bool dead) override {
+    fabric_->forsake(peer, dead);
+    tcp_.forsake(peer, dead);
+  }
+
   std::string address() override { return fabric_->address(); }
   int descriptor() override { return fabric_->descriptor(); }
   std::size_t longest_piece() override { return fabric_->longest_piece(); }
   bool arm() override { return fabric_->arm(); }
   void close() override { fabric_->close(); }
   bool let_go(int peer) override { return fabric_->let_go(peer); }
-  void forsake(int peer, bool dead) override { fabric_->forsake(peer, dead); }
   std::string describe() override { return fabric_->describe(); }
 
  private:
