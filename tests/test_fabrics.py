@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from conftest import forcing
 from jobs import Job, clean_environment, run_job, short_timeout
 
 PEER_FAILED = 7
@@ -185,3 +186,10 @@ def test_a_peer_that_freezes_in_a_long_message_takes_no_other_along(
         job.ranks[victim].send_signal(signal.SIGCONT)
         assert [job.outcome(rank).code for rank in others] == [0, 0]
         assert job.outcome(victim).text.startswith("failed about")
+
+
+def test_ucx_takes_a_buffer_back_where_it_would_choose_eager_messages(carriers):
+    # It does so on a device that is quicker than loopback claims to be.
+    env = {"UCX_RNDV_PERF_DIFF": "-50", "UCX_TCP_SNDBUF": "64K", **forcing(carriers, "ucx")}
+    for each in survivors_of(0, 3, carriers, "frozen-sender", 3, **short_timeout("2s"), **env):
+        assert each.text == "failed about 0\nsurvivors 2\n"

@@ -1,1 +1,6 @@
-executable('coppice-wire-bench', 'main.cpp', dependencies: coppice_dep, build_by_default: can_time)
+executable(
+  'coppice-wire-bench',
+  'main.cpp',
+  dependencies: coppice_compiled_dep,
+  build_by_default: can_time,
+)

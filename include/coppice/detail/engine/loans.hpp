@@ -43,7 +43,9 @@ class loans {
   const peer* collect() {
     std::erase_if(open_, [&](const loan& each) { return is_returned(each); });
     for (loan& each : open_) {
-      if (context_.now >= deadline_of(each) && ++each.reminders > most_reminders) return each.to;
+      if (context_.now < std::max(deadline_of(each), each.reminded + last_gasp / 4)) continue;
+      if (++each.reminders > most_reminders) return each.to;
+      each.reminded = context_.now;
     }
     return nullptr;
   }
@@ -62,6 +64,7 @@ class loans {
     bool room = false;
     instant since{};
     int reminders = 0;
+    instant reminded{};
   };
 
   bool is_returned(const loan& lent) {

@@ -171,14 +171,18 @@ class context {
     if (has_rings()) suggest("UCX_MM_ERROR_HANDLING", "y");
     if (has_rdma() && locking_limit() != no_locking_limit)
       suggest("UCX_RCACHE_MAX_SIZE", std::to_string(pinning_budget()).c_str());
+    // A receive that an eager message in fragments has met cannot be ended if its sender freezes.
+    const char* rendezvous_from = "32K";
     if (has_fragile_tcp()) {
       suggest("UCX_ZCOPY_THRESH", "inf");
       // Each segment that is copied costs its own system calls at both ends.
       if (!std::getenv("UCX_TCP_TX_SEG_SIZE") && !std::getenv("UCX_TCP_RX_SEG_SIZE")) {
         set("TX_SEG_SIZE", "256K");
         set("RX_SEG_SIZE", "256K");
+        if (!has_rings()) rendezvous_from = "255K";
       }
     }
+    suggest("UCX_RNDV_THRESH", rendezvous_from);
 
     ucp_params_t wanted{};
     wanted.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS;

@@ -170,7 +170,8 @@ class pool_size {
     if (now < next_trial_ || wanted_ >= allowed) return;
     // With so little in flight no window is the limit, and busy gateways pass for a backlog.
     const double in_flight = rate * seconds(latest.least_round_trip);
-    if (latest.is_relayed && in_flight < static_cast<double>(wanted_ * least_window) / 4) return;
+    const bool is_thin = 4 * in_flight < static_cast<double>(wanted_ * least_window);
+    if (latest.is_relayed && is_thin && !is_far_short()) return;
     // Where the rate is known to be higher, one that still rises is on its way there.
     if (latest.is_full_at(rate) || (latest.stated.limited() && rate > 1.25 * earlier)) return;
     begin_trial(std::min(2 * wanted_, allowed),
