@@ -190,6 +190,7 @@ def test_a_peer_that_freezes_in_a_long_message_takes_no_other_along(
 
 def test_ucx_takes_a_buffer_back_where_it_would_choose_eager_messages(carriers):
     # It does so on a device that is quicker than loopback claims to be.
-    env = {"UCX_RNDV_PERF_DIFF": "-50", "UCX_TCP_SNDBUF": "64K", **forcing(carriers, "ucx")}
+    env = {"UCX_RNDV_PERF_DIFF": "-50", "UCX_TCP_SNDBUF": "64K", "UCX_TLS": "tcp"}
+    env |= forcing(carriers, "ucx")
     for each in survivors_of(0, 3, carriers, "frozen-sender", 3, **short_timeout("2s"), **env):
         assert each.text == "failed about 0\nsurvivors 2\n"

@@ -27,11 +27,12 @@ PROVIDERS = ["ofi:tcp;ofi_rxm", "ofi:shm", "ucx:sm", "ucx:tcp"]
 LOOPBACK = {"FI_TCP_IFACE": "lo", "UCX_NET_DEVICES": "lo"}
 # What coppice asks of UCX so as to outlive a peer. ucx_perftest gets the same.
 UCX_SETTINGS = {
-    "sm": {"UCX_MM_ERROR_HANDLING": "y"},
+    "sm": {"UCX_MM_ERROR_HANDLING": "y", "UCX_RNDV_THRESH": "32K"},
     "tcp": {
         "UCX_ZCOPY_THRESH": "inf",
         "UCX_TCP_TX_SEG_SIZE": "256K",
         "UCX_TCP_RX_SEG_SIZE": "256K",
+        "UCX_RNDV_THRESH": "255K",
     },
 }
 LIMIT = ["timeout", "60"]
