@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace coppice::detail {
 
@@ -13,6 +14,11 @@ constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
   bits = (bits ^ (bits >> 30U)) * 0xbf58'476d'1ce4'e5b9U;
   bits = (bits ^ (bits >> 27U)) * 0x94d0'49bb'1331'11ebU;
   return bits ^ (bits >> 31U);
+}
+
+constexpr std::uint64_t hash_of(std::string_view text, std::uint64_t hash = 0) {
+  for (const char c : text) hash = mix(hash, static_cast<unsigned char>(c));
+  return hash;
 }
 
 }  // namespace coppice::detail

@@ -12,11 +12,6 @@
 
 namespace coppice::detail::bootstrap {
 
-inline std::uint64_t hash_of(std::string_view text, std::uint64_t hash = 0) {
-  for (const char c : text) hash = mix(hash, static_cast<unsigned char>(c));
-  return hash;
-}
-
 /// Where a root may be listening.
 struct target {
   std::uint64_t token = 0;            // tells this job's ranks from another's

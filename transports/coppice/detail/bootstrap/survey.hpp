@@ -67,7 +67,7 @@ inline void place_by_slurm(live_instruments& tools, int rank, std::vector<locati
   constexpr std::size_t words_each = 32;
   const std::string mine = read_slurm_place().substr(0, 8 * words_each - 1);
   numbers hashes(job.size());
-  for (const char c : mine) hashes[rank] = mix(hashes[rank], c);
+  hashes[rank] = hash_of(mine);
   tools.tally(hashes);
   const std::vector<int> order = ascending(hashes);
   numbers slot(job.size());

@@ -167,9 +167,7 @@ class connector {
     ::stat("/proc/self/ns/user", &space);
     std::string label;
     std::getline(std::ifstream("/proc/self/attr/current"), label);
-    std::uint64_t hash = space.st_ino;
-    for (const char letter : label) hash = mix(hash, letter);
-    return hash;
+    return hash_of(label, space.st_ino);
   }
 
   static std::string last_error() { return system_cause(errno); }
