@@ -8,6 +8,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -54,7 +55,7 @@ class contest {
     entry.period = totals.period(entry.segment);
     entry.gap = totals.widest_gap(entry.segment);
     entry.transfers = totals.transfers();
-    entries_.push_back(std::move(entry));
+    if (!has_twin(entry)) entries_.push_back(std::move(entry));
     return totals;
   }
 
@@ -123,6 +124,7 @@ class contest {
   static constexpr std::uint64_t smallest = 1024;
   static constexpr std::uint64_t largest = 524288;  // so that windows of a few stay in cache
   static constexpr std::uint64_t few_messages = 20'000;
+  static constexpr int cheap_to_simulate = 64;  // ranks
 
   enum class stage { guessed, simulated, final };
 
@@ -131,14 +133,25 @@ class contest {
     stage known = stage::guessed;
   };
 
+  /// Several families may come to one shape. Among few ranks, two shapes may be alike by chance.
+  bool has_twin(const candidate& entry) const {
+    const auto traits = [](const candidate& one) {
+      return std::tuple(one.segment, one.estimate, one.period, one.gap, one.transfers);
+    };
+    return net_.size() > cheap_to_simulate &&
+           std::ranges::find(entries_, traits(entry), traits) != entries_.end();
+  }
+
+  /// Blocks travel as many messages, whose turns at each rank an estimate does not follow.
+  bool is_all_latency_at_scale(const candidate& entry) const {
+    return entry.period < entry.estimate / 32 && !has_blocks(what_.kind) &&
+           net_.size() > cheap_to_simulate;
+  }
+
   /// How much more than the favourite's another estimate may be, and still deserve a simulation.
   duration doubt_about(const candidate& first) const {
-    constexpr int cheap_to_simulate = 64;
     const bool all_bandwidth = first.period > first.estimate * 3 / 4;
-    // Blocks travel as many messages, whose turns at each rank an estimate does not follow.
-    const bool all_latency = first.period < first.estimate / 32 && !has_blocks(what_.kind);
-    const bool sure = all_bandwidth || (all_latency && net_.size() > cheap_to_simulate);
-    return sure ? first.estimate / 8 : first.estimate;
+    return all_bandwidth || is_all_latency_at_scale(first) ? first.estimate / 8 : first.estimate;
   }
 
   /// A plan that is expected to lose is not simulated if that takes longer than many calls would.
@@ -151,11 +164,14 @@ class contest {
   }
 
   /// Whether simulating the favourite would change neither the choice nor its segment, unless it
-  /// takes over twice its estimate.
+  /// takes over twice its estimate, or a quarter more where nothing queues.
   bool is_unopposed(const candidate& first) const {
     if (may_widen(first) && first.transfers <= few_messages) return false;
+    const duration beaten =
+        is_all_latency_at_scale(first) ? add(first.estimate, first.estimate * 2 / 5) : forever;
     return std::none_of(entries_.begin(), entries_.end(), [&](const candidate& rival) {
-      return &rival != &first && is_worth_simulating(rival, times(2, first.estimate));
+      return &rival != &first && rival.estimate <= beaten &&
+             is_worth_simulating(rival, times(2, first.estimate));
     });
   }
 
