@@ -290,6 +290,15 @@ TEST_CASE("where sends finish in turn, a peer that stops in a long one holds up 
   }
 }
 
+TEST_CASE("bulk data has no short last part") {
+  world all;
+  awkward_fabric wire(all);
+  fabric* const rail = &wire;
+  const coppice::detail::bulk_transfer bulk({&rail, 1}, fabric_transfer::role::bulk_in, 1, 0, 1);
+  for (std::size_t size = 65536; size < 64U << 20U; size += 20011)
+    REQUIRE((size - 1) % bulk.part_size_for(size) + 1 >= 65536);
+}
+
 TEST_CASE("without a seal, what is read after its sender closed is taken for data") {
   int caught = 0;
   for (std::uint32_t seed = 0; seed < 6; ++seed) {

@@ -218,7 +218,7 @@ class fabric_pipe {
   }
 
   /// A send that waits for one to another peer would never finish if that peer died.
-  bool may_lend() const {
+  bool may_offer_bulk() const {
     const fabric_pipe* const last = context_.last_lender;
     if (!limits_.sends_in_turn || !last) return true;
     return last->bulk_out_.is_over() && (last->stage_ != stage::requested || last->failure_);
@@ -248,7 +248,7 @@ class fabric_pipe {
     std::size_t offered = 0;
     while (!pieces_.empty()) {
       const std::span<const std::byte> rest = pieces_.front().subspan(offset_);
-      if (rest.size() >= limits_.bulk_from && declined_ == 0 && may_lend()) {
+      if (rest.size() >= limits_.bulk_from && declined_ == 0 && may_offer_bulk()) {
         const std::size_t wanted = std::min(rest.size(), longest_bulk());
         offered = pin_some(bulk_out_, next_byte(), wanted);
         if (offered > 0) break;
