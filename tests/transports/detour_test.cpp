@@ -140,6 +140,17 @@ TEST_CASE("a relay that computes or dies is replaced, and the peer is not report
   job.exchange(2'000'000);
 }
 
+TEST_CASE("a forsaken peer gets no detour, but is dialled until it answers") {
+  job_with_cuts job(3, {{0, 1}});
+  job.ranks.open(0, 1);
+  job.ranks[0].tested().forsake(1, false);
+  const auto until = detail::clock::now() + 2 * tcp::detour_search::benefit_of_doubt;
+  job.run_until([&] { return detail::clock::now() > until; });
+  CHECK(!job.ranks.is_open(0, 1));
+  for (dark_port& port : job.ports) port.open();
+  job.run_until([&] { return job.ranks.is_open(0, 1); });
+}
+
 TEST_CASE("a detour takes as many relays as the only path has") {
   job_with_cuts job(4, {{0, 1}, {0, 3}, {1, 2}});
   job.connect();

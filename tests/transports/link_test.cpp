@@ -122,15 +122,16 @@ TEST_CASE("a silent peer is dialled afresh until it answers, and is not reported
   CHECK(job.ranks[1].to(0).arrived == 100);
 }
 
-TEST_CASE("a forsaken peer is dialled no more") {
-  two_ranks job;
-  for (const int socket : tcp_sockets(TCP_LISTEN)) set_deaf(socket, true);
-  job.ranks.open(0, 1);
-  job.ranks.run(job.ranks.everyone, [] { return !tcp_sockets(TCP_SYN_SENT).empty(); }, {"no dial"});
-  job.ranks[0].tested().forsake(1, false);
-  for (const int socket : tcp_sockets(TCP_LISTEN)) set_deaf(socket, false);
-  job.run_for(1200ms);
-  CHECK(tcp_sockets().empty());
+TEST_CASE("gateways that go on refusing are called less and less often") {
+  const auto calls_within = [](duration time, bool forsaken) {
+    tcp::remote peer{.forsaken = forsaken};
+    int calls = 0;
+    for (instant now(1h); now < instant(1h + time); ++calls) now += peer.pause_after_refusal(now);
+    return calls;
+  };
+  CHECK(calls_within(1s, false) == 8);
+  CHECK(calls_within(2h, false) - calls_within(1h, false) == 1800);
+  CHECK(calls_within(2h, true) - calls_within(1h, true) == 120);
 }
 
 TEST_CASE("a closed peer's last bytes are delivered, and then it is reported lost") {

@@ -337,9 +337,9 @@ class engine final : dispatcher {
       matcher_.drop(among->id);
       for (operation* op : operations_.of_group(among->id)) fail(*op);
     }
-    // TCP would dial such a rank for ever, and UCX cannot sleep while it has something to send.
+    // TCP would seek detours for ever, and UCX cannot sleep while it has something to send.
     for (const peer* other : peers_.all()) {
-      if (failed.empty() || !other->is_expelled() || is_stopped()) continue;
+      if (!other->is_expelled() || is_stopped()) continue;
       if (transport* const carrier = pipes_.carrier_of(other->rank))
         carrier->forsake(other->rank, false);
     }

@@ -30,7 +30,7 @@ class detours final : private switchboard {
   void review(int peer) {
     const link& stream = *peers_[peer].stream;
     log_change(peer, stream);
-    if (stream.pool().working_directly() > 0 || !peers_[peer].is_sought()) {
+    if (stream.pool().working_directly() > 0 || !peers_[peer].is_worth_a_detour()) {
       searches_.erase(peer);
     } else if (const auto found = searches_.find(peer); stream.pool().working() > 0) {
       if (found != searches_.end()) found->second.wind_down();
@@ -148,7 +148,7 @@ class detours final : private switchboard {
     for (const int rank : relays_between(peers_.job().net, peers_.own_rank(), target)) {
       const bool fails =
           is_dark(rank) || (stalled != nullptr && stalled->pool().has_detour_through(rank));
-      if (peers_[rank].is_sought()) (fails ? doubtful : ranks).push_back(rank);
+      if (peers_[rank].is_worth_a_detour()) (fails ? doubtful : ranks).push_back(rank);
     }
     ranks.insert(ranks.end(), doubtful.begin(), doubtful.end());
     return ranks;

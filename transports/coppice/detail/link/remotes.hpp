@@ -40,16 +40,16 @@ struct remote {
   std::string wording{};    // of a fate that is no fixed text
   instant refused_since = instant::max();  // by gateways, with no connection made meanwhile
   bool parted = false;
-  bool forsaken = false;  // it may still call
+  bool forsaken = false;
   bool lost = false;
 
-  bool is_sought() const { return fate.empty() && !forsaken; }
+  bool is_worth_a_detour() const { return fate.empty() && !forsaken; }
 
   /// A call that a gateway refuses has cost a handshake at each hop, and many ranks may be calling.
-  duration pause_after_refusal() {
-    const instant now = clock::now();
+  duration pause_after_refusal(instant now) {
     refused_since = std::min(refused_since, now);
-    return std::clamp<duration>((now - refused_since) / 8, io::milliseconds(125), io::seconds(2));
+    const io::seconds longest(forsaken ? 30 : 2);
+    return std::clamp<duration>((now - refused_since) / 8, io::milliseconds(125), longest);
   }
 };
 

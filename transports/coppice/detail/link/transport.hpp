@@ -18,9 +18,9 @@
 
 namespace coppice::detail::tcp {
 
-/// A peer is lost only when it is known to have ended. One that cannot be reached is dialled until
-/// it is forsaken, and meanwhile reached by a detour if there is one. All its work is done in the
-/// loop, whoever runs that.
+/// A peer is lost only when it is known to have ended. One that cannot be reached is dialled for as
+/// long as this lives, and until it is forsaken, reached by a detour if there is one. All its work
+/// is done in the loop, whoever runs that.
 class tcp_transport final : public coppice::transport {
  public:
   std::function<void(std::string_view)> on_notice;  // what another rank passed to `notify`
@@ -68,11 +68,12 @@ class tcp_transport final : public coppice::transport {
     return !peers_.empty() && peers_[peer].stream && peers_[peer].stream->write(pieces);
   }
 
+  /// It is still dialled, which finds its death, and tells it that it was expelled once a cut
+  /// heals.
   void forsake(int peer, bool /*dead*/) override {
-    if (peers_.empty() || std::exchange(peers_[peer].forsaken, true) || !peers_[peer].stream)
-      return;
-    cull_diallers(peer, 0);
-    detours_.review(peer);
+    if (peers_.empty()) return;
+    peers_[peer].forsaken = true;
+    if (peers_[peer].stream) detours_.review(peer);
   }
 
   bool poll() override { return !peers_.empty() && context_.loop->poll(); }
@@ -179,8 +180,16 @@ class tcp_transport final : public coppice::transport {
     // A rank resets the connections that it drops, but a gateway also closes them.
     if (other.fate.empty() && stream.has_hung_up() && !peers_.is_relayed(peer))
       other.fate = vanished;
-    const std::size_t wanted = other.is_sought() ? stream.missing() : 0;
-    for (std::size_t hopeful = cull_diallers(peer, wanted); hopeful < wanted; ++hopeful) dial(peer);
+    const std::size_t wanted = other.fate.empty() ? stream.missing() : 0;
+    // The peer may have accepted an attempt that is in touch, and written to it.
+    std::size_t hopeful = std::ranges::count_if(
+        other.diallers, [&](const io::dialler& one) { return !peers_.has_stalled(one); });
+    for (auto at = other.diallers.begin(); at != other.diallers.end();) {
+      const bool needless = hopeful > wanted && !at->is_in_touch();
+      hopeful -= needless ? 1 : 0;
+      at = needless ? other.diallers.erase(at) : std::next(at);
+    }
+    for (; hopeful < wanted; ++hopeful) dial(peer);
     detours_.review(peer);
     if (other.fate.empty() || stream.pool().working() > 0 || stream.pool().has_unread()) return;
     other.lost = true;
@@ -188,20 +197,6 @@ class tcp_transport final : public coppice::transport {
     other.stream.reset();
     if (other.parted) io::call_if_set(on_parting, peer);
     shared_.events->lost(peer, other.fate);
-  }
-
-  /// Returns how many of those that are left may get through. One that is in touch stays, since the
-  /// peer may have accepted it, and written to it.
-  std::size_t cull_diallers(int peer, std::size_t wanted) {
-    std::list<io::dialler>& diallers = peers_[peer].diallers;
-    std::size_t hopeful = std::ranges::count_if(
-        diallers, [&](const io::dialler& one) { return !peers_.has_stalled(one); });
-    diallers.remove_if([&](const io::dialler& one) {
-      const bool needless = hopeful > wanted && !one.is_in_touch();
-      hopeful -= needless ? 1 : 0;
-      return needless;
-    });
-    return hopeful;
   }
 
   need need_of(int peer) {
@@ -249,7 +244,7 @@ class tcp_transport final : public coppice::transport {
                    const io::message& answer) {
     remote& other = peers_[peer];
     if (peers_.is_relayed(peer) && answer.why == io::purpose::gateway) {
-      dialler.retry(other.pause_after_refusal());
+      dialler.retry(other.pause_after_refusal(clock::now()));
       return hear_refusal(other, gateways::unwrap(answer));
     }
     dialler.retry();
