@@ -46,10 +46,10 @@ class bulk_transfer {
     // Where software moves the bytes, each part has a handshake that nothing overlaps.
     const bool in_software = rails_.front()->limits().longest_piece == fabric::short_piece;
     const std::size_t usual = in_software ? 1U << 20U : 512U << 10U;
-    const std::size_t part =
+    const std::size_t length =
         std::max(share(most_parts), std::clamp(share(rails_.size()), shortest, usual));
     // A short last part would go as eager fragments, whose receive UCX cannot cancel.
-    return size > part && (size - 1) % part < shortest / 2 ? share(share(part)) : part;
+    return size > length && (size - 1) % length < shortest / 2 ? share(share(length)) : length;
   }
 
   /// Nothing is posted yet.
