@@ -299,6 +299,24 @@ TEST_CASE("picker: what is asked of a source is bounded, however much it deliver
   CHECK(asked.size() == 20);
 }
 
+TEST_CASE("picker: a long queue of requests is topped up an eighth at a time") {
+  picker_settings settings = settings_at(1, 10'000, {0, 1});
+  settings.most_requests = 64;
+  picker choice(settings);
+  for (chunk_id chunk = 0; chunk < settings.chunks; ++chunk) choice.gain(0, chunk);
+  std::deque<chunk_id> asked;
+  std::vector<std::size_t> batches;
+  for (int turn = 0; turn < 200; ++turn) {
+    const std::vector<decision> more = requests_of(choice);
+    for (const decision& each : more) asked.push_back(each.chunk);
+    if (turn >= 120 && !more.empty()) batches.push_back(more.size());
+    choice.gain(1, asked.front());
+    choice.deliver(0);
+    asked.pop_front();
+  }
+  CHECK(batches == std::vector<std::size_t>(10, 8));
+}
+
 TEST_CASE("picker: of two neighbours that claim one chunk at once, one fetches it") {
   for (chunk_id chunk = 0; chunk < 20; ++chunk) {
     const std::vector<int> site_of{0, 1, 1, 1};

@@ -232,7 +232,9 @@ class picker {
     request_window window;
     duration usual_wait;
     std::size_t load = 0;
-    duration last_served{0};  // when a partner was busy, or the site had nothing to give
+    std::size_t topped_up = 0;  // the load after its last request
+    duration last_served{0};    // when a partner was busy, or the site had nothing to give
+    bool is_draining = false;
   };
 
   int own_site() const { return census_.site_of(how_.me); }
@@ -339,11 +341,14 @@ class picker {
   void fill_windows() {
     std::size_t total = 0;
     for (int site = 0; site < census_.sites(); ++site) {
-      routes_[site].load = 0;
+      route& way = routes_[site];
+      way.load = 0;
       for (const int rank : census_.members(site)) {
-        if (census_.is_usable(rank)) routes_[site].load += sources_[rank].load();
+        if (census_.is_usable(rank)) way.load += sources_[rank].load();
       }
-      total += routes_[site].load;
+      // Each message wakes threads at both ends, so a long queue is topped up several at a time.
+      way.is_draining = way.load >= 32 && 8 * way.load > 7 * way.topped_up;
+      total += way.load;
     }
     const std::size_t most = how_.most_requests;
     const std::size_t most_near = census_.sites() > 1 ? ceil_div(most, 2) : most;
@@ -360,7 +365,8 @@ class picker {
   /// Asks the site for one more chunk, if it can.
   bool ask(int site) {
     route& way = routes_[site];
-    if (way.window.fullness(way.load, now_) > 1 || would_come_last(site)) return false;
+    if (way.is_draining || way.window.fullness(way.load, now_) > 1 || would_come_last(site))
+      return false;
     const std::vector<int> choice = sources_in(site);
     for (int rank = least_busy(choice); rank >= 0; rank = least_busy(choice)) {
       const std::optional<chunk_id> chunk =
@@ -369,7 +375,7 @@ class picker {
                 {is_near(rank) ? decision::verb::seek_near : decision::verb::seek, sought});
           });
       if (!chunk) continue;
-      ++way.load;
+      way.topped_up = ++way.load;
       take_on(rank, *chunk);
       if (site == own_site() || duties_.is_home_of(*chunk) || !duties_.has_rivals()) {
         request(rank, *chunk);

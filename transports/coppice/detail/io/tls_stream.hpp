@@ -1,13 +1,13 @@
 // TLS 1.3 with a pre-shared key, over a non-blocking socket.
 #pragma once
 
+#include <coppice/detail/base/payload_copy.hpp>
 #include <coppice/detail/io/keyring.hpp>
 #include <coppice/detail/io/refusal.hpp>
 #include <coppice/detail/io/sockets.hpp>
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <memory>
 #include <span>
 #include <string>
@@ -110,14 +110,16 @@ class tls_stream {
       piece = piece.subspan(first.size());
       return first;
     };
+    // A piece that fills a record begins one, or it and all after it would have to be gathered.
+    const auto joins = [&] { return more() && (record_size_ < record || piece.size() < record); };
     std::array<std::byte, record> gathered;  // NOLINT(*-member-init)
     // A short tail goes with the batch, and needs no system call of its own.
     while (more() && taken <= batch) {
       const_bytes content = take(record_size_);
-      if (content.size() < record_size_ && more()) {
+      if (content.size() < record_size_ && joins()) {
         std::size_t size = 0;
-        for (; !content.empty(); content = more() ? take(record_size_ - size) : const_bytes{}) {
-          std::memcpy(gathered.data() + size, content.data(), content.size());
+        for (; !content.empty(); content = joins() ? take(record_size_ - size) : const_bytes{}) {
+          copy_payload(gathered.data() + size, content.data(), content.size());
           size += content.size();
         }
         content = {gathered.data(), size};
@@ -193,7 +195,8 @@ class tls_stream {
     tls_stream& self = *static_cast<tls_stream*>(BIO_get_data(buffers));
     if (self.output_.size() < self.output_size_ + size)
       self.output_.resize(self.output_size_ + size);
-    std::memcpy(self.output_.data() + self.output_size_, data, size);
+    copy_payload(self.output_.data() + self.output_size_, reinterpret_cast<const std::byte*>(data),
+                 size);
     self.output_size_ += size;
     *taken = size;
     return 1;
@@ -226,7 +229,7 @@ class tls_stream {
       taken_ = 0;
     }
     const std::size_t count = std::min(room.size(), input_size_ - taken_);
-    std::memcpy(room.data(), input_.data() + taken_, count);
+    copy_payload(room.data(), input_.data() + taken_, count);
     taken_ += count;
     return count;
   }

@@ -19,7 +19,8 @@ namespace coppice::detail::tcp {
 
 /// Slow routes carry segments of a kilobyte or two, so a header leaves out what it can.
 struct segment_header {
-  static constexpr std::uint32_t longest = 1U << 18U;
+  /// The engine's longest frame, with room for the headers that go in the same write.
+  static constexpr std::uint32_t longest = (1U << 18U) + 4096;
   static constexpr std::uint32_t wants_acknowledgement = 1;
   static constexpr std::uint32_t last = 2;  // the sender closes in good order
   static constexpr std::uint32_t has_offset = 4;
