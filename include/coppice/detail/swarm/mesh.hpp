@@ -43,10 +43,10 @@ class mesh {
   }
 
   /// How many times more seldom the two say that they are there. The hub hears from all, and could
-  /// otherwise do little else.
+  /// otherwise do little else. Outer ranks rely on no claims, and a request shows a stall itself.
   int reticence(int one, int other) const {
-    const bool is_spoke = (one == hub_ && is_outer(other)) || (other == hub_ && is_outer(one));
-    return is_spoke ? net_.size() / largest_whole_site : 1;
+    if (!is_outer(one) && !is_outer(other)) return 1;
+    return one == hub_ || other == hub_ ? net_.size() / largest_whole_site : 4;
   }
 
  private:
