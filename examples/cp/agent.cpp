@@ -57,9 +57,9 @@ void agent::await(lock& held, const std::function<bool()>& ready) {
 
 void agent::send_status(int chair, std::uint64_t edition, bool at_once) {
   if (!at_once && now() < next_status_) return;
-  // The chair hears from all. A relay cannot go on without this, and so hears more often.
-  const bool is_one_of_many = members_.job_size() > 64 && members_.is_fully_linked();
-  next_status_ = now() + std::chrono::milliseconds(is_one_of_many ? 700 : 240);
+  // A relay cannot go on without this, and so hears more often.
+  const int slowness = members_.is_fully_linked() ? slowness_among(members_.ranks().size()) : 1;
+  next_status_ = now() + slowness * std::chrono::milliseconds(240);
   own_.progress = progress.read();
   for (const int rank : std::set{chair, members_.upstream()}) {
     members_.send(rank, {topic::status, edition, 0, packed(own_)});

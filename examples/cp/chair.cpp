@@ -108,12 +108,15 @@ void chair::hear_status(int rank, const letter& came) {
   }
 }
 
+bool chair::is_silent(const attendee& one) const {
+  return now() - one.heard > wait_for_silent * slowness_among(ranks_.size() + 1);
+}
+
 /// It was started again. But two that both answer were only given one number, and both count.
 bool chair::is_replaced(int rank) const {
   const attendee& one = ranks_.at(rank);
   const auto next = numbered_.upper_bound({one.said.number, rank});
-  return next != numbered_.end() && next->first == one.said.number &&
-         now() - one.heard > wait_for_silent;
+  return next != numbered_.end() && next->first == one.said.number && is_silent(one);
 }
 
 void chair::reply(int rank, const answer& given) {
@@ -149,7 +152,7 @@ void chair::tend_gate() {
     if (each.is_late || each.said.reached != stage::working) continue;
     const bool has_come = each.waits && each.waits->what == gate_;
     (has_come ? there : behind).push_back(rank);
-    waits = waits || (!has_come && now() - each.heard < wait_for_silent);
+    waits = waits || (!has_come && !is_silent(each));
   }
   if (there.empty()) return;
   // While a crowd is still coming, it is this rank that is slow. Each would cost more if late.
@@ -233,7 +236,7 @@ void chair::begin_inquiry(int rank, const question& asked) {
   for (const auto& [other, each] : ranks_) {
     if (other == rank || (!each.said.writes && !each.had_seat)) continue;
     next.unheard.insert(other);
-    if (now() - each.heard > wait_for_silent) continue;
+    if (is_silent(each)) continue;
     next.awaited.insert(other);
     send_(other, {topic::look, 0, next.id, names});
   }
@@ -328,8 +331,8 @@ std::vector<progress_view::row> chair::rows() const {
     const bool has_failed =
         said.reached != stage::working && static_cast<outcome>(said.result) == outcome::failed;
     const bool follows = !said.writes && !each.is_late && gate_ > query::ballot;
-    all.push_back({said.number, each.report.host, said.progress,
-                   now() - each.heard > wait_for_silent, !has_failed && !follows});
+    all.push_back(
+        {said.number, each.report.host, said.progress, is_silent(each), !has_failed && !follows});
   }
   return all;
 }

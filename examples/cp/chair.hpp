@@ -97,6 +97,7 @@ class chair {
   };
 
   void hear_status(int rank, const letter& came);
+  bool is_silent(const attendee& one) const;
   bool is_replaced(int rank) const;
   void hear_sighting(int rank, const letter& came);
   void reply(int rank, const answer& given);

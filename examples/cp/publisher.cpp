@@ -187,7 +187,7 @@ void publisher::work() {
   }
   if (stands_ && members_.leader() == members_.me())
     is_welcome_ = true;  // nobody is left to say so
-  // Answering hundreds takes long, and that time must not pass for their silence.
+  chair_.work();
   if (view_ && view_->is_due()) {
     if (chair_.has_news()) sum_up();
     if (supply_) progress.reach(out_.bytes_sent);
@@ -195,7 +195,6 @@ void publisher::work() {
     rows.insert(rows.begin(), {own_.number, all_.ranks[0].host, progress.read(), false, false});
     view_->show(rows, all_.elapsed());
   }
-  chair_.work();
   if (!supply_ || !chair_.has_all_reports() || !members_.close_door()) return;
   is_over_ = true;
   supply_->stop();

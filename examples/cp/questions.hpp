@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -29,6 +30,9 @@ struct status {
   digest terms{};               // of deleting
   std::array<char, 73> host{};  // which leaves no padding
 };
+
+/// How many times more seldom the ranks of a job send that, since the chair hears from all.
+constexpr int slowness_among(std::size_t ranks) { return ranks > 64 ? 3 : 1; }
 
 /// The first five are gates. Each opens once all ranks that keep up are there, in this order. One
 /// that comes later is told so, and takes the step again alone, by the next two.
