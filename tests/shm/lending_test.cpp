@@ -204,7 +204,7 @@ TEST_CASE("trials keep to the quicker way of copying, and follow when that chang
   const auto lent_of_thousand = [&](duration by_ring, duration by_loan) {
     int lent = 0;
     for (int piece = -1000; piece < 1000; ++piece) {
-      const bool lends = trials.wants_loans();
+      const bool lends = trials.wants_other();
       const duration stall = piece % 5 == 0 ? 10ms : 0ms;
       trials.note(lends, 500'000, (lends ? by_loan : by_ring) + stall);
       lent += piece >= 0 && lends ? 1 : 0;
@@ -214,6 +214,9 @@ TEST_CASE("trials keep to the quicker way of copying, and follow when that chang
   CHECK(lent_of_thousand(25us, 50us) < 30);
   CHECK(lent_of_thousand(80us, 50us) > 970);
   CHECK(lent_of_thousand(25us, 50us) < 30);
+  trials = copy_trials(2);
+  CHECK(lent_of_thousand(80us, 50us) < 30);
+  CHECK(lent_of_thousand(120us, 50us) > 970);
 }
 
 }  // namespace lending_test

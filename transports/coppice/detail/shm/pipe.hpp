@@ -89,6 +89,8 @@ class pipe {
  private:
   using clock = std::chrono::steady_clock;
 
+  static constexpr std::size_t shortest_streamed = 8192;
+
   bool is_writing() const { return out_.unfinished() || lender_.unfinished(); }
   bool can_write() { return out_.unfinished() ? out_.has_room() : lender_.can_go_on(); }
 
@@ -108,8 +110,18 @@ class pipe {
   void write_some() { out_.unfinished() ? put() : lender_.go_on(out_); }
 
   void put() {
-    out_.put();
+    out_.next_length() < shortest_streamed || peer_.shares_processor ? out_.put() : put_long();
     wake(for_bytes);
+  }
+
+  /// Taking lines back from a core that shares no cache is slower than writing to memory.
+  [[gnu::noinline]] void put_long() {
+    const std::size_t length = out_.next_length();
+    const bool streams = streaming_.wants_other();
+    const auto now = [&] { return streaming_.is_timing() ? clock::now() : clock::time_point(); };
+    const clock::time_point began = now();
+    streams ? out_.put(copy_past_cache) : out_.put();
+    streaming_.note(streams, length, now() - began);
   }
 
   /// Returns whether the record ended a write.
@@ -149,8 +161,9 @@ class pipe {
     return true;
   }
 
-  /// Ranks that share a processor cannot copy side by side, so one copy is always the quicker.
-  void state_wish() { borrower_.ask_for_loans(peer_.shares_processor || trials_.wants_loans()); }
+  /// The ring's two copies run side by side, and may beat a loan's one, which is slower. Ranks that
+  /// share a processor cannot copy side by side.
+  void state_wish() { borrower_.ask_for_loans(peer_.shares_processor || trials_.wants_other()); }
 
   /// If the socket is full the peer will wake anyway, and if it is broken that is heard elsewhere.
   void wake(wake_reason why) {
@@ -166,7 +179,8 @@ class pipe {
   neighbour peer_;
   lender lender_;
   borrower borrower_;
-  copy_trials trials_;
+  copy_trials trials_;  // of loans
+  copy_trials streaming_{1.5};  // past the cache, after which the reader has further to go
   clock::time_point timed_since_;
   std::size_t timed_bytes_ = 0;
   bool has_written_ = false;  // since the peer's last write

@@ -136,6 +136,7 @@ class ring_writer : public ring_end {
   }
 
   bool unfinished() const { return left_ > 0; }
+  std::size_t next_length() const { return std::min({left_, bulk_ahead().size(), record_}); }
 
   /// For when a write is about to come: claims what the reader polls, and will soon take back.
   void claim_polled_lines() const {
@@ -151,12 +152,12 @@ class ring_writer : public ring_end {
   }
 
   /// Writes one record, for which there must be room.
-  void put() {
+  void put(decltype(copy_payload)& copy = copy_payload) {
     const std::size_t length = next_length();
     std::byte* to = is_bulky(length) ? bulk_ahead().data() : cell_->bytes.data();
     for (std::size_t wanted = length; wanted > 0;) {
       const std::size_t count = std::min(wanted, piece_->size() - skip_);
-      copy_payload(to, piece_->data() + skip_, count);
+      copy(to, piece_->data() + skip_, count);
       to += count;
       wanted -= count;
       skip_ += count;
@@ -236,8 +237,6 @@ class ring_writer : public ring_end {
     }
     next_rewind_ = bulk_used_ + rewind_every;
   }
-
-  std::size_t next_length() const { return std::min({left_, bulk_ahead().size(), record_}); }
 
   bool fits() const {
     return cells_used_ - cells_read_ < ring_head::cell_count &&
