@@ -41,7 +41,8 @@ class pipe {
     std::size_t length = 0;
     for (const std::span<const std::byte> piece : pieces) length += piece.size();
     has_written_ = true;
-    if (!out_.put_whole(pieces, length)) return write_records(pieces, events);
+    if (length >= shortest_streamed || !out_.put_whole(pieces, length))
+      return write_records(pieces, events);
     wake(for_bytes);
     return true;
   }
@@ -89,7 +90,7 @@ class pipe {
  private:
   using clock = std::chrono::steady_clock;
 
-  static constexpr std::size_t shortest_streamed = 8192;
+  static constexpr std::size_t shortest_streamed = 4096;
 
   bool is_writing() const { return out_.unfinished() || lender_.unfinished(); }
   bool can_write() { return out_.unfinished() ? out_.has_room() : lender_.can_go_on(); }
@@ -120,7 +121,7 @@ class pipe {
     const bool streams = streaming_.wants_other();
     const auto now = [&] { return streaming_.is_timing() ? clock::now() : clock::time_point(); };
     const clock::time_point began = now();
-    streams ? out_.put(copy_past_cache) : out_.put();
+    out_.put(streams);
     streaming_.note(streams, length, now() - began);
   }
 
@@ -179,7 +180,7 @@ class pipe {
   neighbour peer_;
   lender lender_;
   borrower borrower_;
-  copy_trials trials_;  // of loans
+  copy_trials trials_;          // of loans
   copy_trials streaming_{1.5};  // past the cache, after which the reader has further to go
   clock::time_point timed_since_;
   std::size_t timed_bytes_ = 0;

@@ -152,12 +152,12 @@ class ring_writer : public ring_end {
   }
 
   /// Writes one record, for which there must be room.
-  void put(decltype(copy_payload)& copy = copy_payload) {
+  void put(bool past_cache = false) {
     const std::size_t length = next_length();
     std::byte* to = is_bulky(length) ? bulk_ahead().data() : cell_->bytes.data();
     for (std::size_t wanted = length; wanted > 0;) {
       const std::size_t count = std::min(wanted, piece_->size() - skip_);
-      copy(to, piece_->data() + skip_, count);
+      (past_cache ? copy_past_cache : copy_payload)(to, piece_->data() + skip_, count);
       to += count;
       wanted -= count;
       skip_ += count;
@@ -168,6 +168,7 @@ class ring_writer : public ring_end {
     left_ -= length;
     publish({static_cast<std::uint32_t>(length), static_cast<std::uint32_t>(kind_),
              std::exchange(rewound_, false) ? 1U : 0U, left_ == 0 ? 1U : 0U});
+    if (left_ == 0 && is_bulky(length) && !past_cache) claim_bulk_ahead(length);
   }
 
   /// Makes a whole write of `length` bytes at once, if it is one record and is known to fit.
@@ -184,6 +185,7 @@ class ring_writer : public ring_end {
       to += piece.size();
     }
     publish({static_cast<std::uint32_t>(length), 0, 0, 1});
+    if (is_bulky(length)) claim_bulk_ahead(length);
     return true;
   }
 
@@ -196,7 +198,6 @@ class ring_writer : public ring_end {
     cell_->number.store(next_number(), std::memory_order_release);
     pass(about.length);
     claim_cell_ahead();
-    if (about.ends_write != 0 && is_bulky(about.length)) claim_bulk_ahead(about.length);
   }
 
   /// Whole lines of the bulk area, which the reader is known to be through with.
