@@ -19,7 +19,7 @@ namespace coppice::detail::tcp {
 
 /// Slow routes carry segments of a kilobyte or two, so a header leaves out what it can.
 struct segment_header {
-  /// The engine's longest frame, with room for the headers that go in the same write.
+  /// With room for headers, or a write of a round size would end in a segment of a few bytes.
   static constexpr std::uint32_t longest = (1U << 18U) + 4096;
   static constexpr std::uint32_t wants_acknowledgement = 1;
   static constexpr std::uint32_t last = 2;  // the sender closes in good order

@@ -100,6 +100,7 @@ class connector {
 
   /// It comes before any pipe opens.
   void share_processors() { shares_processors_ = true; }
+  bool shares_processors() const { return shares_processors_; }
 
   void let_go(int peer) {
     if (peer < std::ssize(peers_) && peers_[peer]) peers_[peer]->rings.let_go();

@@ -118,7 +118,11 @@ class borrower {
   };
 
   borrower() = default;
-  borrower(loan_desk& desk, pid_t writer) : desk_(&desk), memory_(writer) {}
+
+  /// In short parts, the writer sees progress before it would fall asleep, and the reader can pass
+  /// them on. Neither helps ranks that take turns on a processor.
+  borrower(loan_desk& desk, pid_t writer, bool takes_turns = false)
+      : desk_(&desk), memory_(writer), longest_part_((takes_turns ? 4096U : 256U) << 10U) {}
 
   void ask_for_loans(bool wanted) {
     const std::uint32_t wish = wanted && memory_.may_be_read() ? 1 : 0;
@@ -135,7 +139,7 @@ class borrower {
     if (word - taken != lent.word || taken >= lent.size) return {};
     const std::size_t left = lent.size - taken;
     std::span<std::byte> room = events.room(peer);
-    room = room.first(std::min({room.size(), left, longest_part}));
+    room = room.first(std::min({room.size(), left, longest_part_}));
     if (room.size() >= std::min(left, shortest_part)) {
       if (memory_.read(room, lent.address + taken, {lent.mark_address, desk_->mark}) &&
           desk_->word.compare_exchange_strong(word, word + room.size())) {
@@ -151,11 +155,10 @@ class borrower {
 
  private:
   static constexpr std::size_t shortest_part = 16384;  // that is worth a system call
-  // The writer sees progress before it would fall asleep, and the reader can pass parts on.
-  static constexpr std::size_t longest_part = 262144;
 
   loan_desk* desk_ = nullptr;
   peer_memory memory_;
+  std::size_t longest_part_ = 0;
 };
 
 }  // namespace coppice::detail::shm

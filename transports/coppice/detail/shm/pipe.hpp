@@ -32,7 +32,7 @@ class pipe {
         in_(in),
         peer_(peer),
         lender_(out_.loans(), peer.shares_processor),
-        borrower_(in_.loans(), peer.process) {
+        borrower_(in_.loans(), peer.process, peer.shares_processor) {
     state_wish();
   }
 
