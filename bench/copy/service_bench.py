@@ -11,6 +11,7 @@ import resource
 import secrets
 import shutil
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -199,10 +200,15 @@ def timed(command: Sequence[str | Path]) -> tuple[float, float]:
 def time_processor(source: Path, size: int) -> None:
     network = source.with_name("two-sites.toml")
     network.write_text(TWO_SITES)
-    _, ours, _ = copy_here(source, 1, COPPICE_NETWORK=str(network), COPPICE_ENCRYPT="all")
-    print_row("coppice-cp with TLS, both ranks", f"{ours / size * 1e9:.2f} CPU-s per GB")
-    _, theirs = timed(["rsync", "--archive", f"{source}/", *fresh_copies(source, 1)])
-    print_row("Local rsync, unencrypted", f"{theirs / size * 1e9:.2f} CPU-s per GB")
+    ours, theirs = [], []
+    for _ in range(7):  # in turns, since the kernel's share varies much from run to run
+        ours.append(copy_here(source, 1, COPPICE_NETWORK=str(network), COPPICE_ENCRYPT="all")[1])
+        theirs.append(timed(["rsync", "--archive", f"{source}/", *fresh_copies(source, 1)])[1])
+    cases = {"coppice-cp with TLS, both ranks": ours, "Local rsync, unencrypted": theirs}
+    for case, spent in cases.items():
+        each = sorted(seconds / size * 1e9 for seconds in spent)
+        spread = f"{each[0]:.2f} to {each[-1]:.2f}"
+        print_row(case, f"{statistics.median(each):.2f} CPU-s per GB", spread)
 
 
 def print_growth(what: str, count: int, measure: Callable[[int], tuple[float, ...]]) -> None:
