@@ -53,7 +53,7 @@ struct begun_loan {
   begun_loan() {
     for (const int rank : {0, 1}) ranks.start(rank);
     ranks.connect(0, 1);
-    in.room_size = long_piece;
+    in.room_size = long_piece / 16;  // or one poll would take it all
     ranks.write(0, 1, {40, long_piece, 40});
     ranks.run({1}, [&] { return in.arrived > 40; }, {"nothing was taken"});
     REQUIRE(in.arrived < long_piece);
