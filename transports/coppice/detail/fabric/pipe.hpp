@@ -221,7 +221,8 @@ class fabric_pipe {
   bool may_offer_bulk() const {
     const fabric_pipe* const last = context_.last_lender;
     if (!limits_.sends_in_turn || !last) return true;
-    return last->bulk_out_.is_over() && (last->stage_ != stage::requested || last->failure_);
+    return last->bulk_out_.is_over() &&
+           (last->stage_ != stage::requested || last->failure_ != nullptr);
   }
 
   bool send_next() {
