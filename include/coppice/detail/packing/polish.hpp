@@ -108,8 +108,9 @@ class polisher {
     }
   }
 
-  /// Shifts data between two slices of one demand, by a step of Newton's method.
-  [[gnu::noinline]] void trade(slice& a, slice& b) {
+  /// Shifts data between two slices of one demand, by a step of Newton's method, unless that is a
+  /// share under `least`. Returns whether it did.
+  [[gnu::noinline]] bool trade(slice& a, slice& b, real least = 0) {
     const real all = in_.amount[a.demand] * unit_;
     const auto for_each_difference = [&](auto visit) {
       for (const int side : {inward, outward}) {
@@ -136,9 +137,10 @@ class polisher {
         }
       }
     });
-    if (curvature < 0x1p-100) return;
+    if (curvature < 0x1p-100) return false;
     const real step = (0 - slope) / (curvature * ((1 << sharpness_) - 1));
     const real moved = lesser(greater(step, b.share * -0.5), a.share * 0.5);
+    if (greater(moved, 0 - moved) < least) return false;
     units_ = moved * all;
     for_each_difference([&](int lost, int gained) {
       put(lost, -1);
@@ -146,6 +148,7 @@ class polisher {
     });
     a.share -= moved;
     b.share += moved;
+    return true;
   }
 
  private:
@@ -156,9 +159,15 @@ class polisher {
     real least = price_of(before) * 0.9;
     real below = -1;  // how much later the last node under this one is served
     if (arrival.empty()) arrival = in_.distances(side, tree, &in_.delay);
+    // No branch could predict which edges are soon enough.
+    std::size_t count = 0;
+    timely_.resize(std::max(timely_.size(), in_.choices[side][node].size()));
     for (const int e : in_.choices[side][node]) {
+      timely_[count] = e;
+      count += arrival[in_.parent(side, e)] + in_.delay[e] > delay ? 0 : 1;
+    }
+    for (const int e : std::span(timely_).first(count)) {
       const int parent = in_.parent(side, e);
-      if (arrival[parent] + in_.delay[e] + greater(below, 0) > delay) continue;
       const real price = price_of(e);
       if (price >= least) continue;
       if (below < 0) {
@@ -305,6 +314,7 @@ class polisher {
   reals quoted_;
   reals quote_;
   reals change_;  // zeros, outside `trade`
+  ints timely_;
   ints level_ = ints(in_.nodes);
 };
 

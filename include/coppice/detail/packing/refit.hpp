@@ -53,9 +53,11 @@ inline void reshape(problem& in, plan& parts, real segment) {
   for (const int sharpness : {3, 5}) {
     polisher smith(in, parts, any_depth, sharpness, in.peak_of(parts));
     for (slice& part : parts) smith.relieve(part, longest * 0.7);
+    std::vector<bool> settled(parts.size());
     for (int sweep = 0; sweep < 3; ++sweep) {
       for (std::size_t i = 1; i < parts.size(); ++i) {
-        if (parts[i].demand == parts[i - 1].demand) smith.trade(parts[i - 1], parts[i]);
+        if (parts[i].demand != parts[i - 1].demand || settled[i]) continue;
+        settled[i] = !smith.trade(parts[i - 1], parts[i], 0x1p-8);
       }
     }
   }
