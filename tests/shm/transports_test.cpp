@@ -91,6 +91,26 @@ TEST_CASE("a rank spins for longer while it is in a long call, but never for a m
   CHECK_FALSE(idling.lingers(time, 500us));
 }
 
+TEST_CASE("a crowded rank bears a few long turns, and yields ever more seldom if they go on") {
+  detail::waiting_policy idling(detail::waiting::takes_turns, 16);
+  detail::instant time;
+  const auto rest_after = [&](duration turn) {
+    idling.note_turn(time, turn);
+    const detail::instant ended = time += turn;
+    while (!idling.yields_at(time)) time += 1ms;
+    return time - ended;
+  };
+  CHECK(rest_after(20ms) == 0ms);
+  CHECK(rest_after(20ms) == 0ms);
+  CHECK(rest_after(20ms) == 80ms);
+  CHECK(rest_after(20ms) == 180ms);
+  for (int turn = 0; turn < 10; ++turn) rest_after(20ms);
+  CHECK(rest_after(20ms) == 980ms);
+  for (int turn = 0; turn < 50; ++turn) CHECK(rest_after(1ms) == 0ms);
+  CHECK(rest_after(20ms) == 0ms);
+  CHECK(rest_after(40ms) == 160ms);
+}
+
 TEST_CASE("light traffic keeps to the start of a ring, and leaves all of it free") {
   using namespace detail::shm;
   segment shared;

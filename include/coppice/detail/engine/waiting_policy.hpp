@@ -38,22 +38,38 @@ class waiting_policy {
     if (manner_ == waiting::sleeps || idle >= 1ms) return false;
     if (manner_ == waiting::spins)
       return idle < 100us || idle < 100us + transfer_time(load_, slow_copy);
-    if (time < resumes_) return false;
+    if (!yields_at(time)) return false;
     std::this_thread::yield();
     const instant left = std::exchange(time, clock::now());
-    // A process that computes keeps the processor for a time slice, which a sleeper cuts short.
-    if (time - left > 2ms + transfer_time(ranks_ * load_, quick_copy))
-      resumes_ = left + std::min<duration>(5 * (time - left), 1s);
+    note_turn(left, time - left);
     return true;
   }
 
+  /// A process that computes keeps the processor for a time slice, which a sleeper cuts short. A
+  /// peer does so too before a call, so long turns are borne while short ones take as much time.
+  void note_turn(instant began, duration length) {
+    using namespace std::chrono_literals;
+    const bool is_long = length > 2ms + transfer_time(ranks_ * load_, quick_copy);
+    patience_ = std::clamp(patience_ + (is_long ? -length : length), duration{0}, most_patience);
+    if (patience_ == most_patience) rest_ = {};
+    if (!is_long || patience_ > duration{0}) return;
+    // One rank's long turn holds up all, so each tries ever more seldom.
+    rest_ = std::min<duration>(std::max(5 * length, 2 * rest_), 1s);
+    resumes_ = began + rest_;
+  }
+
+  bool yields_at(instant time) const { return time >= resumes_; }
+
  private:
+  static constexpr duration most_patience = std::chrono::milliseconds(50);
   static constexpr rate slow_copy{16'000'000'000};
   static constexpr rate quick_copy{160'000'000'000};
 
   waiting manner_;
   std::uint64_t ranks_;
   std::uint64_t load_ = 0;
+  duration patience_ = most_patience;
+  duration rest_{0};
   instant resumes_{};
 };
 
