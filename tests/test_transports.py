@@ -137,6 +137,12 @@ def test_ranks_that_share_a_processor_get_long_messages_right(carriers, programs
     assert_right(run_job(3, "sh", "-c", script, "sh", programs / "collectives"))
 
 
+def test_a_repeated_send_within_its_credit_does_not_wait_on_a_shared_processor(carriers):
+    core = min(os.sched_getaffinity(0))
+    for outcome in run_job(2, "taskset", "-c", core, carriers, "send-ahead"):
+        assert (outcome.code, outcome.text) == (0, "")
+
+
 def test_a_site_must_agree_on_its_transport(carriers):
     with Job(2, carriers) as job:
         job.start(0)

@@ -5,8 +5,11 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <functional>
+#include <future>
+#include <memory>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -377,6 +380,36 @@ TEST_CASE("replication: a wait keeps the progress thread on, though another wait
   }));
   CHECK(pauses > 1);  // a poll checks only a few chunks
   CHECK(!backend_of(comm).use_progress_thread(false));
+}
+
+TEST_CASE("replication: one who stands in for the progress thread does its work, for a spell") {
+  communicator comm = connect({.rank = 0, .size = 1, .interface = "lo"});
+  comm.use_progress_thread();
+  const std::shared_ptr<detail::event_source> job = backend_of(comm).events();
+  std::atomic<bool> done = false;
+  std::promise<void> called;
+  const auto start = [&](auto callback) {
+    job->stand_in(done, 0s, 20ms);
+    comm.ibarrier().then(callback);
+  };
+  start([&](std::error_code /*code*/) { done = true; });
+  job->stand_in(done, 30s, 20ms);
+  CHECK(done);
+  start([&](std::error_code /*code*/) { called.set_value(); });
+  CHECK(called.get_future().wait_for(30s) == std::future_status::ready);
+  comm.close();
+}
+
+TEST_CASE("replication: in a large site, outer ranks and the hub say more seldom that they live") {
+  const detail::swarm::mesh small(support::flat_network(16), 0);
+  CHECK(small.reticence(0, 15) == 1);
+  const detail::swarm::mesh large(support::flat_network(160), 0);
+  CHECK(large.reticence(0, 7) == 1);
+  CHECK(large.reticence(3, 7) == 1);
+  CHECK(large.reticence(4, 8) == 4);
+  CHECK(large.reticence(8, 4) == 4);
+  CHECK(large.reticence(0, 8) == 10);
+  CHECK(large.reticence(8, 0) == 10);
 }
 
 TEST_CASE("replication: an empty object, or a single rank, ends at once") {

@@ -1,6 +1,10 @@
 // Requests that repeat, and so begin on the short path, in simulated time.
+#include <coppice/builtin_operator.hpp>
+
 #include <doctest/doctest.h>
 
+#include <array>
+#include <cstddef>
 #include <optional>
 #include <vector>
 
@@ -111,6 +115,20 @@ TEST_CASE("a repeated request fails as any other does") {
     }));
     CHECK(seen == code);
   }
+}
+
+TEST_CASE("an undefined operator does not pass for that of a repeated call") {
+  dice roll(1);
+  simulated_job job(flat_network(2), roll);
+  REQUIRE(job.run([&](communicator& comm) {
+    builtin_operator nameless(element_type::int64, reduction_kind::sum);
+    nameless.reduction.id = {};
+    alignas(8) std::array<std::byte, 8> data{};
+    for (int round = 0; round < 3; ++round) comm.allreduce(data, nameless);
+    std::error_code code;
+    comm.allreduce(data, builtin_operator(element_type::float64, reduction_kind::bit_and), code);
+    CHECK(code == errc::invalid_argument);
+  }));
 }
 
 TEST_CASE("a repeated send shows a failure that came while its rank computed") {

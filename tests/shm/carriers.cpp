@@ -218,6 +218,32 @@ void freeze(communicator& comm, int victim, long steps) {
   }
 }
 
+/// Rank 1 makes no call until rank 0 signals that its send is over.
+void send_ahead(communicator& comm) {
+  sigset_t over;
+  ::sigemptyset(&over);
+  ::sigaddset(&over, SIGUSR1);
+  ::pthread_sigmask(SIG_BLOCK, &over, nullptr);
+  pid_t receiver = ::getpid();
+  comm.broadcast(receiver, 1);
+  std::vector<char> data(40'000);
+  for (int round = 0; round < 10; ++round) {
+    comm.barrier();
+    if (comm.rank() == 0) {
+      ::usleep(10'000);
+      comm.send(data, 1);
+      ::kill(receiver, SIGUSR1);
+      continue;
+    }
+    const timespec patience{20, 0};
+    // The first sends have too little credit.
+    if (round > 2 && ::sigtimedwait(&over, nullptr, &patience) < 0)
+      throw std::runtime_error("the send waited for its receive");
+    comm.receive(data, 0);
+    if (round <= 2) ::sigtimedwait(&over, nullptr, &patience);
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -229,6 +255,7 @@ int main(int argc, char** argv) try {
   if (name == "repeat") repeat(comm);
   if (name == "sums") sums(comm);
   if (name == "remap") remap(comm);
+  if (name == "send-ahead") send_ahead(comm);
   if (name == "swap") swap_calls(comm);
   if (name == "die") die_between_short_calls(comm);
   if (name == "throw") throw_in_short_call(comm);

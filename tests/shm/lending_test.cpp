@@ -144,7 +144,7 @@ TEST_CASE("bytes that are read while their loan is called in neither count nor s
   out.put();
   listener events;
   events.before_reading = [&] { writer.call_in(); };
-  CHECK(borrower(in.loans(), ::getpid()).take(in.front().bytes, 0, events).ends_loan);
+  CHECK(borrower(in.loans(), ::getpid(), false).take(in.front().bytes, 0, events).ends_loan);
   CHECK(events.arrived == 0);
   CHECK(std::ranges::count(events.buffer, std::byte{1}) == 0);
 }

@@ -71,12 +71,13 @@ class replication {
   template <std::predicate Enough>
   bool wait_until(Enough enough) {
     progress_thread running(backend_of(alone_));
-    while (!poll()) {
-      if (enough()) return false;
+    bool has_ended = poll();
+    for (; !has_ended && !enough(); has_ended = poll()) {
       running.keep_on();
       session_.sleep();
     }
-    return true;
+    session_.stop_sleeping();
+    return has_ended;
   }
 
   void wait() {

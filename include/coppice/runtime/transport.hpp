@@ -12,7 +12,7 @@
 namespace coppice {
 
 /// What a transport reports, and only from within its `poll`; `let_go` may ask for a room. None of
-/// these calls back into it.
+/// these calls back into it, but `writable` may ask for a `mapping_of` its pipe.
 class transport_events {
  public:
   virtual ~transport_events() = default;
@@ -60,6 +60,24 @@ class transport_events {
   virtual void broken(std::string_view cause) = 0;
 };
 
+/// A pipe whose bytes can be written and read where they lie, as in shared memory. Nothing is
+/// reported meanwhile. No other call of the transport comes between the two halves of either.
+class mapped_pipe {
+ public:
+  virtual ~mapped_pipe() = default;
+
+  /// A hint that a short write is likely within some tens of nanoseconds.
+  virtual void expect_write() = 0;
+
+  /// Where a whole write to the writable pipe is to be put, or null if it must go through `write`.
+  virtual std::byte* reserve(std::size_t bytes) = 0;
+  virtual void commit(std::size_t bytes) = 0;
+
+  /// The peer's next bytes, or nothing. `poll` reports them unless they are skipped, all together.
+  virtual std::span<const std::byte> peek() = 0;
+  virtual void skip() = 0;
+};
+
 /// The laws:
 ///
 /// 1. Bytes written to a peer reach it once and in order, though perhaps cut up differently.
@@ -94,8 +112,8 @@ class transport {
   /// the list of them, are in use until `writable`.
   virtual bool write(int peer, std::span<const std::span<const std::byte>> pieces) = 0;
 
-  /// A hint that a short write to that writable pipe is likely within some tens of nanoseconds.
-  virtual void expect_write(int /*peer*/) {}
+  /// Another way to an open pipe, or null if it has none. It lasts until `close`.
+  virtual mapped_pipe* mapping_of(int /*peer*/) { return nullptr; }
 
   /// How long it would like the pieces of a large message to be, up to 64 MiB; or 0 for the usual.
   /// Long ones suit a transport that has a handshake for each, but nothing can pass them.

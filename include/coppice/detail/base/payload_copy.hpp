@@ -40,7 +40,9 @@ using copy_kernels = for_each_width<vector_copy, void(std::byte*, const std::byt
 /// The two must not overlap.
 inline void copy_payload(std::byte* to, const std::byte* from, std::size_t bytes) {
   constexpr std::size_t word = 8;
-  if (bytes <= 6 * word && bytes % word == 0) {
+  if (bytes == word) {
+    std::memcpy(to, from, word);
+  } else if (bytes <= 6 * word && bytes % word == 0) {
     // A header has only just been written, and a wider load would wait for all earlier stores.
     for (std::size_t at = 0; at < bytes; at += word) std::memcpy(to + at, from + at, word);
   } else if (bytes < 2048) {

@@ -82,6 +82,10 @@ class event_source {
   virtual int descriptor() = 0;
   virtual bool arm() = 0;
   virtual std::chrono::steady_clock::time_point next_deadline() = 0;
+
+  /// Does the progress thread's work, until `done` or for the `longest` time. That thread keeps off
+  /// for the `spell`, so that the two need not wake each other for each call.
+  virtual void stand_in(const std::atomic<bool>& done, duration longest, duration spell) = 0;
 };
 
 class backend {

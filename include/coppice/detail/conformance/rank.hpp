@@ -56,6 +56,7 @@ class rank final : public transport_events {
     bool writing = false;
     bool dead = false;  // the peer has closed
     bool lost = false;
+    mapped_pipe* mapping = nullptr;
     std::uint64_t written = 0;
     std::uint64_t finished = 0;
     std::uint64_t arrived = 0;
@@ -102,7 +103,8 @@ class rank final : public transport_events {
       at += size + 1;
     }
     line.writing = true;
-    if (tested_->write(peer, line.pieces)) finish_write(line);
+    const bool in_place = ++writes_ % 2 == 0 && write_in_place(line, total - sizes.size());
+    if (in_place || tested_->write(peer, line.pieces)) finish_write(line);
   }
 
   /// As when a call fails.
@@ -136,6 +138,7 @@ class rank final : public transport_events {
   }
 
   bool poll() {
+    if (++polls_ % 3 == 0 && read_in_place()) return true;
     const std::uint64_t before = events_;
     polling_ = true;
     const bool said = tested_->poll();
@@ -148,6 +151,7 @@ class rank final : public transport_events {
     tested_->close();
     closed_ = true;
     for (pipe& line : pipes_) {
+      line.mapping = nullptr;
       spoil(line.out);
       spoil(line.in);
     }
@@ -162,6 +166,7 @@ class rank final : public transport_events {
   void writable(int peer) override {
     if (!admit(peer, "writable")) return;
     pipe& line = pipes_[peer];
+    line.mapping = tested_->mapping_of(peer);
     if (!std::exchange(line.open, true)) return;
     if (!line.writing) return accuse({"reported rank ", peer, " writable once too often"});
     finish_write(line);
@@ -226,6 +231,30 @@ class rank final : public transport_events {
     for (std::span<const std::byte>& piece : line.pieces) piece = std::span(line.out).first(1);
   }
 
+  static bool write_in_place(const pipe& line, std::size_t size) {
+    if (!line.mapping) return false;
+    line.mapping->expect_write();
+    std::byte* place = line.mapping->reserve(size);
+    if (!place) return false;
+    for (const auto piece : line.pieces) place = std::copy(piece.begin(), piece.end(), place);
+    line.mapping->commit(size);
+    return true;
+  }
+
+  /// Some bytes are only looked at, and must still be reported.
+  bool read_in_place() {
+    for (int peer = 0; peer < std::ssize(pipes_); ++peer) {
+      if (!pipes_[peer].mapping || pipes_[peer].lost) continue;
+      const std::span<const std::byte> bytes = pipes_[peer].mapping->peek();
+      if (bytes.empty() || polls_ % 4 == 0) continue;
+      ++events_;
+      take(peer, bytes);
+      pipes_[peer].mapping->skip();
+      return true;
+    }
+    return false;
+  }
+
   bool admit(int peer, const char* event) {
     ++events_;
     if (closed_) {
@@ -258,6 +287,8 @@ class rank final : public transport_events {
   const pattern& bytes_;
   std::string offence_;
   std::uint64_t events_ = 0;
+  std::uint64_t writes_ = 0;
+  std::uint64_t polls_ = 0;
   bool polling_ = false;
   bool closed_ = false;
 };

@@ -81,6 +81,7 @@ class dispatcher : public engine_events, control_handler, match_handler {
     if (other.is_lost()) return;
     if (other.pipe == pipe_state::unopened) ++other.in.reads;
     other.carrier = pipes_.carrier_of(rank);
+    other.mapping = other.carrier ? other.carrier->mapping_of(rank) : nullptr;
     loans_.returned(other, true);
     sender_.written(other);
     peers_.want_write(other);
@@ -111,7 +112,8 @@ class dispatcher : public engine_events, control_handler, match_handler {
 
   /// A peer reduces straight out of a copy. One that shares a processor may be long in coming.
   bool may_lend(int rank) override {
-    return std::ranges::all_of(peers_.at(rank).out.frames.cargoes(), [&](const batch::cargo& each) {
+    const std::span cargoes = peers_.at(rank).out.frames.cargoes();
+    return !cargoes.empty() && std::ranges::all_of(cargoes, [&](const batch::cargo& each) {
       return each.op != nullptr && !each.op->reduces() &&
              (idling_.has_own_processor() ||
               sender::waits_in_any_case(*each.op, each.task, each.op->blocking));

@@ -262,6 +262,7 @@ class engine final : dispatcher {
     idling_.add_load(op.load = load_of(op));
     detector_.begin(op);
     op.wake_all();
+    op.is_new = true;
     if (tracer_ && op.plan != nothing_) tracer_->begin(op);
   }
 
@@ -377,7 +378,10 @@ class engine final : dispatcher {
     if (op.among->failure) return;
     std::uint64_t ration = std::max<std::uint64_t>(262144, op.plan->what.element_size);
     bool steers = false;
-    for (std::size_t turns = 2 * op.done.size(); turns > 0 && !op.woken.empty(); --turns) {
+    // Grants go first, and are on their way while it copies.
+    const bool grants_first = std::exchange(op.is_new, false) && op.blocking && op.load > 0;
+    std::size_t turns = (grants_first ? 1 : 2) * op.done.size();
+    for (; turns > 0 && !op.woken.empty(); --turns) {
       const int id = op.woken.front();
       const task& work = op.task_at(id);
       if (work.link < 0 && ration < work.segment) break;
@@ -391,6 +395,8 @@ class engine final : dispatcher {
       } else if (work.link >= 0) {
         receiver_.deliver(*op.links[work.link].other, op, id);
         sender_.offer_room(op, id);
+      } else if (grants_first) {
+        op.wake(id);
       } else {
         const std::uint64_t bytes =
             std::min(op.states[id].ready - op.done[id], ration - ration % work.segment);

@@ -100,6 +100,13 @@ struct frame_header {
     return found;
   }
 
+  void put(std::byte* bytes) const {
+    const auto write = [&](const auto&... fields) {
+      ((std::memcpy(bytes, &fields, sizeof fields), bytes += sizeof fields), ...);
+    };
+    write(kind_and_length, stream, group, channel, sequence, credit, value);
+  }
+
   /// The highest three bits of a length lie between the kind and the other 24.
   static std::uint32_t length_bits(std::uint64_t length) {
     return static_cast<std::uint32_t>(length << 8U | length >> 24U << 5U);

@@ -163,6 +163,7 @@ struct operation {
   std::exception_ptr thrown;  // by the user's operator
   bool blocking = false;      // so the rank polls until it ends
   bool failed = false;
+  bool is_new = false;  // none of its tasks has had a turn
   bool queued = false;  // among the runnable
   int lane = -1;        // in the trace
 

@@ -127,6 +127,7 @@ struct peer {  // NOLINT(clang-analyzer-optin.performance.Padding): members are 
   bool is_near = false;                   // it is another rank of this host
   duration read_slack{0};                 // for which its bytes can wait unread at little cost
   coppice::transport* carrier = nullptr;  // see transport_set::carrier_of
+  mapped_pipe* mapping = nullptr;         // the carrier's
 
   pipe_state pipe = pipe_state::unopened;
   presence standing = presence::member;

@@ -30,11 +30,19 @@ class sender {
   /// is too little, or the two exchange data. After a request's start it may compute instead, and
   /// the receiver must not have to wait for that.
   static bool waits_in_any_case(const operation& op, int id, bool blocking) {
-    const task& work = op.task_at(id);
-    if (work.length <= usual_allowance / 4) return false;
-    const program::link& link = op.code().links[work.link];
+    return waits_in_any_case(op.code(), id, *op.among, blocking && !op.reduces());
+  }
+
+  static bool waits_in_any_case(const program& code, int id, const group& among,
+                                bool may_exchange) {
+    // Among many ranks, copies that wait in the pipes crowd each other out of the cache.
+    const std::uint64_t longest_prompt =
+        among.members.size() > 8 ? 48U << 10U : usual_allowance / 4;
+    const task& work = code.tasks[id];
+    if (work.length <= longest_prompt) return false;
+    const program::link& link = code.links[work.link];
     return work.length > initial_allowance + usual_allowance ||
-           (blocking && !link.sends.empty() && !link.receives.empty() && !op.reduces());
+           (may_exchange && !link.sends.empty() && !link.receives.empty());
   }
 
   rate pace_of(const program::link& link) const {

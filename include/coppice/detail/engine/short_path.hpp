@@ -63,6 +63,12 @@ class short_path {
     if (call.plan->short_form.empty() || is_uneven(made.kind)) return;
     for (const program::link& link : call.plan->code.links) {
       if (sender_.pace_of(link).limited() || link.peer == among.rank) return;
+      const auto is_granted = [&](int id) {
+        return sender::waits_in_any_case(call.plan->code, id, among, true);
+      };
+      if (std::ranges::any_of(link.sends, is_granted) ||
+          std::ranges::any_of(link.receives, is_granted))
+        return;
       peers_.at(among.members[link.peer]);
     }
     for (const short_step& step : call.plan->short_form) {
@@ -75,12 +81,7 @@ class short_path {
     ledger::channel& channel = among.calls.channel_at(call.channel, entry.peer);
     known.among = nullptr;
     known.steps = call.plan->short_form;
-    known = {{made, how, call_key::overlap_in(made)},
-             call,
-             &among,
-             &channel,
-             entry,
-             std::move(known.steps)};
+    known = {{made, how}, call, &among, &channel, entry, std::move(known.steps)};
     for (std::size_t id = 0; id < known.steps.size(); ++id) {
       short_step& step = known.steps[id];
       if (step.member >= 0) step.other = peers_.find(among.members[step.member]);
@@ -104,21 +105,25 @@ class short_path {
     if (!operations_.empty() || among.failure || among.disputed) return false;
     shortcut& known = slot_for(among, made);
     if (known.among != &among) return false;
-    if (const peer* to = known.first_to; to && to->carrier && to->pipe == pipe_state::writable)
-      to->carrier->expect_write(to->rank);
-    if (!known.key.fits(made, how)) return false;
+    if (const peer* to = known.first_to; to && to->mapping && to->pipe == pipe_state::writable)
+      to->mapping->expect_write();
+    if (!known.key.fits(made, how)) [[unlikely]]
+      return false;
     begin(known, made);
     return true;
   }
 
-  [[gnu::flatten]] outcome go_on(instant last_poll, bool may_wait) {
+  /// Inlined behind the tests of `begin`, g++ would take it for cold code, and make it slow.
+  [[gnu::flatten, gnu::noinline]] outcome go_on(instant last_poll, bool may_wait) {
     const shortcut& known = *running_;
-    if (!do_ready_steps(may_wait)) return outcome::needs_engine;
+    if (!(known.all == 1 ? do_lone_step(may_wait) : do_ready_steps(may_wait)))
+      return outcome::needs_engine;
     // The first messages are on their way meanwhile.
     const bool has_listened = pipes_.rough_time() - last_poll < longest_neglect;
     while (done_ != known.all) {
       if (!may_wait) return has_listened ? outcome::waiting : outcome::needs_engine;
-      if (!await_receive() || !do_ready_steps(true)) return outcome::needs_engine;
+      if (!(known.all == 1 ? await_lone_receive() : await_any_receive() && do_ready_steps(true)))
+        return outcome::needs_engine;
     }
     known.among->calls.record(*known.channel, known.entry);
     matcher_.claim(known.entry);
@@ -130,8 +135,7 @@ class short_path {
 
   /// Takes the frames that the running call waits for off the front, and says if that was all.
   bool catch_frames(peer& from, const_bytes& bytes) {
-    if (wanted_ == 0 || from.in.header_bytes > 0 || from.in.payload_left > 0 || from.is_expelled())
-      return false;
+    if (wanted_ == 0 || !is_between_frames(from)) return false;
     while (const std::size_t size =
                &from == partial_.from ? catch_rest(bytes) : catch_frame(from, bytes)) {
       bytes = bytes.subspan(size);
@@ -146,12 +150,16 @@ class short_path {
 
  private:
   static constexpr std::size_t slots = 64;
+  /// A reader of longer ones that is close on its writer's heels only slows it.
+  static constexpr std::size_t longest_in_place = 1024;
 
   /// All that the checks and the plan of a call depend on.
   struct call_key {
     invocation made{};  // none of what it refers to is used
     options how{};
-    std::uintptr_t overlap = 0;
+    std::uintptr_t overlap = overlap_in(made);
+    bool reduces = detail::reduces(made.kind);
+    bool has_default_options = has_options(default_options);
 
     static std::uintptr_t overlap_in(const invocation& call) {
       const auto in = reinterpret_cast<std::uintptr_t>(call.input.data());
@@ -164,10 +172,19 @@ class short_path {
       return call.kind == made.kind && call.input.size() == made.input.size() &&
              call.output.size() == made.output.size() && call.element_size == made.element_size &&
              call.root == made.root && call.sends == made.sends && !call.multicast &&
-             call.match == made.match && call.reduction.order == made.reduction.order &&
-             call.reduction.exact == made.reduction.exact &&
-             call.reduction.id == made.reduction.id && overlap_in(call) == overlap &&
-             asked.key == how.key && asked.reproducible == how.reproducible &&
+             call.match == made.match && overlap_in(call) == overlap &&
+             (!reduces || has_operator(call.reduction)) &&
+             (&asked == &default_options ? has_default_options : has_options(asked));
+    }
+
+    bool has_operator(const reducer& given) const {
+      return given.order == made.reduction.order && given.exact == made.reduction.exact &&
+             given.id == made.reduction.id &&
+             (given.apply == nullptr) == (made.reduction.apply == nullptr);
+    }
+
+    bool has_options(const options& asked) const {
+      return asked.key == how.key && asked.reproducible == how.reproducible &&
              asked.sustained == how.sustained &&
              (asked.steering == nullptr) == (how.steering == nullptr) &&
              ((!asked.planner && !how.planner) || asked.planner == how.planner);
@@ -207,7 +224,9 @@ class short_path {
   shortcut& slot_for(const group& among, const invocation& made) {
     const std::uint64_t size = made.input.size() + made.output.size();
     const std::uint64_t kind = static_cast<std::uint64_t>(made.kind) + (made.sends ? 1 : 0);
-    const std::uint64_t rest = among.id + size + (std::uint64_t{made.reduction.id.bits()} << 20U);
+    const reduction_id& id = made.reduction.id;
+    const std::uint64_t op = static_cast<std::uint64_t>(id.op) | std::uint64_t{id.number} << 8U;
+    const std::uint64_t rest = among.id + size + (op << 20U);
     return shortcuts_[(kind + 11 * static_cast<std::uint64_t>(made.root) +
                        (rest * 0x9e37'79b9'7f4a'7c15U >> 58U)) %
                       slots];
@@ -219,7 +238,16 @@ class short_path {
     done_ = 0;
     writing_ = -1;
     operands& data = known.call.data;
-    if (made.kind != collective::barrier) data = operands_of(made);
+    if (made.kind != collective::barrier) {
+      const operands given = operands_of(made);
+      data.input = given.input;
+      data.output = given.output;
+    }
+    if (made.reduction.apply) {  // the rest of an operator is in the key
+      data.reduction.apply = made.reduction.apply;
+      data.reduction.state = made.reduction.state;
+      data.reduction.folds = made.reduction.folds;
+    }
     bases_[byte_range::input] = const_cast<std::byte*>(data.input);  // only read
     bases_[byte_range::output] = data.output;
     ledger::number(*known.channel, known.entry);
@@ -237,6 +265,23 @@ class short_path {
             call.id.sequence,
             0,
             call.record.signature + step.length};
+  }
+
+  /// Most short calls at most ranks are one send or one receive.
+  bool do_lone_step(bool may_wait) {
+    if (running_->receives != 0 || done_ != 0) return true;
+    if (!running_->first_to) return do_ready_steps(may_wait);
+    if (!send(0, may_wait)) return false;
+    done_ = bit(0);
+    return true;
+  }
+
+  bool await_lone_receive() { return take_in_place(0) || await_receive(); }
+
+  bool await_any_receive() {
+    const std::uint64_t missing = running_->receives & ~done_;
+    const int first = std::countr_zero(missing);
+    return (missing == bit(first) && is_ready(first) && take_in_place(first)) || await_receive();
   }
 
   /// A step needs only earlier ones, so one pass does all that can be done.
@@ -276,15 +321,26 @@ class short_path {
     to.out.credit -= cost;
     frame_header header = header_of(step);
     header.credit = static_cast<std::uint32_t>(std::exchange(to.in.owed, 0));
-    const auto pieces = to.out.frames.lay_out(header, {at(step.left), step.length});
-    if (!(to.carrier ? to.carrier->write(to.rank, pieces) : pipes_.write(to.rank, pieces))) {
+    const const_bytes payload{at(step.left), step.length};
+    const std::size_t size = sizeof header + payload.size();
+    if (std::byte* const place = to.mapping ? to.mapping->reserve(size) : nullptr) {
+      header.put(place);
+      copy_payload(place + sizeof header, payload.data(), payload.size());
+      to.mapping->commit(size);
+    } else if (!write(to, to.out.frames.lay_out(header, payload))) {
       writing_ = id;
-      to.out.frames.hold();
-      to.pipe = pipe_state::busy;
       return false;
     }
     if (!to.out.early_grants.empty()) receiver_.forget_old_grants(to, running_->entry.id);
     return true;
+  }
+
+  [[gnu::noinline]] bool write(peer& to, std::span<const const_bytes> pieces) {
+    if (to.carrier ? to.carrier->write(to.rank, pieces) : pipes_.write(to.rank, pieces))
+      return true;
+    to.out.frames.hold();
+    to.pipe = pipe_state::busy;
+    return false;
   }
 
   /// Mostly to hand back credit. Returns whether that was all.
@@ -303,8 +359,33 @@ class short_path {
     return false;
   }
 
+  static bool is_between_frames(const peer& from) {
+    return from.in.header_bytes == 0 && from.in.payload_left == 0 && !from.is_expelled();
+  }
+
+  /// Watches one pipe for a moment, and takes the receive's frame if it is the next there. A poll
+  /// would have to find out whose it is after it has come.
+  bool take_in_place(int id) {
+    const short_step& step = steps_[id];
+    peer& from = *step.other;
+    if (step.length > longest_in_place || !from.mapping || from.is_lost() ||
+        !is_between_frames(from) || from.in.unexpected.held() > 0)
+      return false;
+    const_bytes bytes = from.mapping->peek();
+    for (int looks = 1; bytes.empty() && looks < idling_.polls_per_look(); ++looks)
+      bytes = from.mapping->peek();
+    if (bytes.size() != sizeof(frame_header) + step.length) return false;
+    const frame_header header = frame_header::from(bytes.data());
+    if (!header.says_the_same_as(header_of(step))) return false;
+    copy_payload(at(step.target), bytes.data() + sizeof header, step.length);
+    from.mapping->skip();
+    from.only_asked = false;
+    end_receive(from, id, header.credit);
+    return true;
+  }
+
   /// Returns whether any receive has come.
-  bool await_receive() try {
+  [[gnu::noinline, gnu::flatten]] bool await_receive() try {
     const bool has_come = poll_for_receive();
     if (partial_.from) [[unlikely]]
       pass_on_partial_frame();

@@ -53,12 +53,14 @@ class driver final : public pump, public std::enable_shared_from_this<driver> {
 
   /// Of a call that the short path has begun, so that there is no way back. One that it has
   /// completed still shows a failure of the group.
-  void take_over(ticket& call, group& among, instant deadline) {
+  void take_over(ticket& call, group& among, instant deadline, bool blocking) {
     launch(call, among, [&] {
       const short_path& path = engine_.shortcuts();
       if (path.is_complete())
         return engine_.start(engine_.reserve({}, among), &call, instant::max());
-      engine_.take_over(engine_.reserve(path.so_far().call, among), &call, deadline);
+      operation& op = engine_.reserve(path.so_far().call, among);
+      op.blocking = blocking;
+      engine_.take_over(op, &call, deadline);
     });
   }
 
@@ -97,6 +99,7 @@ class driver final : public pump, public std::enable_shared_from_this<driver> {
     if (dismissed_.joinable()) dismissed_.detach();
     dismissed_ = std::move(thread_);
     changed_.notify_all();
+    recalled_.notify_all();
     join_dismissed_thread();
     return was_on;
   }
@@ -151,12 +154,10 @@ class driver final : public pump, public std::enable_shared_from_this<driver> {
 
   void serve() {
     const access held(*this);
-    std::pair self{this, std::this_thread::get_id()};
-    const auto dismissed = [](void* argument) {
-      const auto& [job, id] = *static_cast<decltype(self)*>(argument);
-      return job->thread_.get_id() != id;
+    const auto dismissed = [this, me = std::this_thread::get_id()] {
+      return thread_.get_id() != me;
     };
-    while (only_answers_ && !dismissed(&self)) {
+    while (only_answers_ && !dismissed()) {
       if ((is_outgrown_ || *kin_waiting_ > 0) && !working_ && !asleep_ && engine_.is_idle()) {
         work(now());
         rouse();
@@ -167,8 +168,14 @@ class driver final : public pump, public std::enable_shared_from_this<driver> {
         changed_.wait_for(lock_, std::chrono::milliseconds(50));
       }
     }
-    if (dismissed(&self)) return;
-    work_until({dismissed, &self}, false);  // spinning would take the program's processor
+    while (!dismissed()) {
+      auto is_off = [&] { return dismissed() || relieved_until_ != instant{}; };
+      // Spinning would take the program's processor.
+      work_until(condition::of(is_off), false);
+      while (!dismissed() && now() < relieved_until_)
+        recalled_.wait_until(lock_, instant(relieved_until_));
+      relieved_until_ = {};
+    }
   }
 
   std::vector<operation*> reserved_;

@@ -25,7 +25,7 @@ class group_calls : public backend,
                     public std::enable_shared_from_this<group_calls>,
                     protected group_life_cycle {
  public:
-  void run(std::span<const invocation> calls, const options& how) final {
+  [[gnu::flatten]] void run(std::span<const invocation> calls, const options& how) final {
     run(calls, how, nullptr);
   }
 
@@ -284,7 +284,7 @@ class group_calls : public backend,
 
   /// Returns whether the call took it, and is complete.
   [[gnu::flatten]] bool run_on_short_path(const invocation& made, const options& how) {
-    const driver::access held(*driver_);
+    const std::scoped_lock held(*driver_);
     if (!begin_short_path(made, how)) return false;
     try {
       if (core().shortcuts().go_on(driver_->last_poll(), true) == short_path::outcome::done)
@@ -305,7 +305,7 @@ class group_calls : public backend,
     ticket call{name_of(made)};
     if (!core().shortcuts().is_complete() && may_end_unmatched(made, how, true))
       return false;  // it has done nothing yet
-    driver_->take_over(call, group_, deadline_of(how));
+    driver_->take_over(call, group_, deadline_of(how), true);
     await(call);
     return true;
   }

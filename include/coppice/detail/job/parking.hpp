@@ -58,7 +58,7 @@ class parking final : job_lock::chore {
   void unpark() {
     ticket& call = *std::exchange(call_, nullptr);
     try {
-      job_.take_over(call, *call.among, deadline_);
+      job_.take_over(call, *call.among, deadline_, false);
     } catch (...) {
       call.thrown = std::current_exception();
     }

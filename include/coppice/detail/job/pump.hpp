@@ -96,6 +96,15 @@ class pump : public event_source {
     return armed_ ? armed_until_ : engine_.next_deadline();
   }
 
+  void stand_in(const std::atomic<bool>& done, duration longest, duration spell) override {
+    const access held(*this);
+    const instant time = now();
+    relieved_until_ = time + spell;
+    if (spell <= duration{0}) recalled_.notify_all();
+    auto is_done = [&] { return done.load(); };
+    if (longest > duration{0}) work_until(condition::of(is_done, time + longest), false);
+  }
+
   // The rest is for one who has the lock.
 
   engine& core() { return engine_; }
@@ -154,7 +163,7 @@ class pump : public event_source {
     if (among_kin) ++*among_kin;
     ++waiting_;
     timed_waits_ += timed;
-    work_until({[](void* self) { return (*static_cast<Done*>(self))(); }, &done, limit}, true);
+    work_until(condition::of(done, limit), true);
     timed_waits_ -= timed;
     --waiting_;
     if (among_kin) --*among_kin;
@@ -182,6 +191,11 @@ class pump : public event_source {
     bool (*holds)(void*);
     void* argument;
     instant limit = instant::max();
+
+    template <class Done>
+    static condition of(Done& done, instant limit = instant::max()) {
+      return {[](void* self) { return (*static_cast<Done*>(self))(); }, &done, limit};
+    }
 
     bool operator()() const { return holds(argument); }
   };
@@ -343,6 +357,8 @@ class pump : public event_source {
   bool working_ = false;      // a thread has let go of the lock only to give way
   bool asleep_ = false;
   bool rung_ = false;
+  instant relieved_until_{};  // the progress thread is, by one who stands in
+  std::condition_variable_any recalled_;
   bool streaming_ = false;  // something came during the last sleep
   std::thread::id user_;
   bool several_users_ = false;

@@ -33,21 +33,18 @@ class bell {
     changed_.notify_all();
   }
 
-  /// Returns whether it had rung.
-  bool hush() {
-    const std::scoped_lock held(mutex_);
-    return std::exchange(rung_, false);
-  }
+  void hush() { rung_.exchange(false); }
+  const std::atomic<bool>& has_rung() const { return rung_; }
 
   void await(duration longest) {
     std::unique_lock held(mutex_);
-    changed_.wait_for(held, longest, [&] { return rung_; });
+    changed_.wait_for(held, longest, [&] { return rung_.load(); });
   }
 
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
-  bool rung_ = false;
+  std::atomic<bool> rung_ = false;
 };
 
 /// It is never withdrawn, so the sender is given room before it asks.

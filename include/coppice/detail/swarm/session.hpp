@@ -81,7 +81,26 @@ class session {
     return last_poll_ + (busy_ ? duration{0} : std::max(next - now_, duration{0}));
   }
 
-  void sleep() { news_->await(next_deadline() - how_.clock()); }
+  /// While chunks come or go quickly, handing each from thread to thread would cost a good part of
+  /// what it takes to move it. A `wake` is then heard only at the end of a short turn.
+  void sleep() {
+    constexpr duration spell = std::chrono::milliseconds(16);
+    const time_point time = how_.clock();
+    const duration longest = next_deadline() - time;
+    if (moved_ >= brisk_bytes) {
+      if (time - counted_since_ < spell) brisk_until_ = time + spell;
+      moved_ = 0;
+      counted_since_ = time;
+    }
+    if (time >= brisk_until_) return news_->await(longest);
+    const duration left = brisk_until_ - time;
+    job_->stand_in(news_->has_rung(), std::min({longest, left, spell / 16}), left);
+  }
+
+  /// Gives the progress thread its work back.
+  void stop_sleeping() {
+    if (how_.clock() < std::exchange(brisk_until_, {})) job_->stand_in(news_->has_rung(), {}, {});
+  }
 
   void wake() const { news_->ring(); }
 
@@ -119,6 +138,8 @@ class session {
 
  private:
   using verb = note::verb;
+
+  static constexpr std::size_t brisk_bytes = 2U << 20U;
 
   static std::deque<peer> peers_of(communicator& comm, const replication_options& how,
                                    const std::shared_ptr<bell>& news) {
@@ -301,6 +322,7 @@ class session {
       std::ranges::fill(answer->bytes(), std::byte{0});
       disown(chunk);
     }
+    moved_ += answer->bytes().size();
     to.line.send(std::move(answer));
   }
 
@@ -308,6 +330,7 @@ class session {
     constexpr int most_tries = 3;
     const chunk_id chunk = came.chunk;
     from.received += came.bytes().size();
+    moved_ += came.bytes().size();
     if (is_fetching() && !picker_.mine().contains(chunk)) {
       if (!keeper_->keep(chunk, came.parts, came.bytes(), came.shared_from_this())) {
         picker_.drop(from.rank, chunk);
@@ -459,6 +482,9 @@ class session {
   bool busy_ = true;
   time_point last_poll_;
   duration now_{0};
+  std::size_t moved_ = 0;  // in and out
+  time_point counted_since_{};
+  time_point brisk_until_{};
 };
 
 }  // namespace coppice::detail::swarm

@@ -23,6 +23,9 @@
 
 namespace coppice::detail::shm {
 
+/// What ranks that share a processor lend at once, since a loan costs both of them a turn on it.
+inline constexpr std::size_t longest_turn = 4U << 20U;
+
 struct offer {
   // Of the loan's word. Its high half is the loan's number.
   static constexpr std::uint64_t ended = 1U << 31U;
@@ -43,8 +46,14 @@ class lender {
     desk.mark = mix(clock::now().time_since_epoch().count(), ::getpid());
   }
 
-  static bool is_long(std::span<const std::byte> piece) {
-    return piece.size() > longest_copied && piece.size() <= offer::taken;
+  /// The first of the pieces that is worth lending, or their number.
+  std::size_t first_long(std::span<const std::span<const std::byte>> pieces) const {
+    // A shorter one is copied sooner than its reader could answer, or than a loan is arranged.
+    const std::size_t longest_copied = patient_ ? 32768 : 65536;
+    const auto is_long = [&](std::span<const std::byte> piece) {
+      return piece.size() > longest_copied && piece.size() <= offer::taken;
+    };
+    return std::ranges::find_if(pieces, is_long) - pieces.begin();
   }
 
   bool is_wanted() const { return desk_->wanted.load(std::memory_order_relaxed) != 0; }
@@ -56,8 +65,8 @@ class lender {
   /// It may begin a write to the ring, whose last one must have finished.
   [[gnu::noinline]] void go_on(ring_writer& out) {
     if (is_lent_) return follow_loan(out);
-    if (is_long(rest_.front())) return lend(out);
-    const std::size_t count = std::ranges::find_if(rest_, is_long) - rest_.begin();
+    const std::size_t count = first_long(rest_);
+    if (count == 0) return lend(out);
     out.begin(rest_.first(count));
     rest_ = rest_.subspan(count);
   }
@@ -70,7 +79,6 @@ class lender {
  private:
   using clock = std::chrono::steady_clock;
 
-  static constexpr std::size_t longest_copied = 65536;  // sooner than its reader could answer
   static constexpr duration moment = std::chrono::milliseconds(1);
 
   bool has_news() const { return desk_->word.load(std::memory_order_relaxed) != seen_; }
@@ -121,8 +129,8 @@ class borrower {
 
   /// In short parts, the writer sees progress before it would fall asleep, and the reader can pass
   /// them on. Neither helps ranks that take turns on a processor.
-  borrower(loan_desk& desk, pid_t writer, bool takes_turns = false)
-      : desk_(&desk), memory_(writer), longest_part_((takes_turns ? 4096U : 256U) << 10U) {}
+  borrower(loan_desk& desk, pid_t writer, bool takes_turns)
+      : desk_(&desk), memory_(writer), longest_part_(takes_turns ? longest_turn : 256U << 10U) {}
 
   void ask_for_loans(bool wanted) {
     const std::uint32_t wish = wanted && memory_.may_be_read() ? 1 : 0;

@@ -23,7 +23,7 @@ struct neighbour {
 };
 
 /// A ring each way between two ranks.
-class pipe {
+class pipe final : public mapped_pipe {
  public:
   pipe() = default;
 
@@ -40,14 +40,36 @@ class pipe {
              coppice::transport_events& events) {
     std::size_t length = 0;
     for (const std::span<const std::byte> piece : pieces) length += piece.size();
-    has_written_ = true;
-    if (length >= shortest_streamed || !out_.put_whole(pieces, length))
-      return write_records(pieces, events);
-    wake(for_bytes);
+    std::byte* to = reserve(length);
+    if (!to) return write_records(pieces, events);
+    for (const std::span<const std::byte> piece : pieces) {
+      copy_payload(to, piece.data(), piece.size());
+      to += piece.size();
+    }
+    commit(length);
     return true;
   }
 
-  void expect_write() const { out_.claim_polled_lines(); }
+  [[gnu::flatten]] void expect_write() override { out_.claim_polled_lines(); }
+
+  [[gnu::flatten]] std::byte* reserve(std::size_t bytes) override {
+    return bytes < shortest_streamed ? out_.reserve(bytes) : nullptr;
+  }
+
+  [[gnu::flatten]] void commit(std::size_t bytes) override {
+    out_.commit(bytes);
+    has_written_ = true;
+    wake(for_bytes);
+  }
+
+  [[gnu::flatten]] std::span<const std::byte> peek() override {
+    in_.look_ahead();
+    if (!in_.has_record()) return {};
+    const ring_reader::record next = in_.front();
+    return next.kind == record_kind::bytes ? next.bytes : std::span<const std::byte>();
+  }
+
+  [[gnu::flatten]] void skip() override { pop(in_.front()); }
 
   bool has_work() {
     in_.look_ahead();
@@ -97,7 +119,8 @@ class pipe {
 
   [[gnu::noinline, gnu::flatten]] bool write_records(
       std::span<const std::span<const std::byte>> pieces, coppice::transport_events& events) {
-    if (std::ranges::none_of(pieces, lender::is_long) || !events.may_lend(peer_.rank)) {
+    has_written_ = true;
+    if (lender_.first_long(pieces) == pieces.size() || !events.may_lend(peer_.rank)) {
       out_.begin(pieces);
     } else if (lender_.is_wanted()) {
       lender_.begin(pieces);
@@ -130,14 +153,18 @@ class pipe {
     const ring_reader::record next = in_.front();
     if (next.kind != record_kind::bytes) return read_long(next, events);
     deliver(next, events);
-    // Ranks that have taken turns are likely to go on so, and the line comes while this one thinks.
-    if (next.ends_write && std::exchange(has_written_, false)) out_.claim_polled_lines();
     return next.ends_write;
   }
 
   void deliver(const ring_reader::record& next, coppice::transport_events& events) {
     if (!next.bytes.empty()) events.received(peer_.rank, next.bytes);
-    if (in_.pop(next)) wake(for_room);
+    pop(next);
+  }
+
+  void pop(const ring_reader::record& used) {
+    if (in_.pop(used)) wake(for_room);
+    // Ranks that have taken turns are likely to go on so, and the line comes while this one thinks.
+    if (used.ends_write && std::exchange(has_written_, false)) out_.claim_polled_lines();
   }
 
   [[gnu::noinline]] bool read_long(const ring_reader::record& next,
@@ -169,10 +196,11 @@ class pipe {
   /// If the socket is full the peer will wake anyway, and if it is broken that is heard elsewhere.
   void wake(wake_reason why) {
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    if ((in_.wake_writer().load(std::memory_order_relaxed) & why) == 0 ||
-        in_.wake_writer().exchange(0) == 0)
-      return;
-    ::send(peer_.doorbell, "", 1, MSG_NOSIGNAL);
+    if ((in_.wake_writer().load(std::memory_order_relaxed) & why) != 0) ring_doorbell();
+  }
+
+  [[gnu::cold, gnu::noinline]] void ring_doorbell() {
+    if (in_.wake_writer().exchange(0) != 0) ::send(peer_.doorbell, "", 1, MSG_NOSIGNAL);
   }
 
   ring_writer out_;

@@ -97,13 +97,20 @@ class ring_end {
   static bool is_bulky(std::size_t length) { return length > sizeof(cell::bytes); }
   static std::size_t padded(std::size_t length) { return (length + cache_line - 1) & -cache_line; }
 
+  /// A reader's processor fetches beyond the end of a message of some KiB, and would take the lines
+  /// that the next is being written to. So a gap follows it.
+  static std::size_t room_for(std::size_t length, bool ends_write) {
+    constexpr std::size_t gap = 1024;
+    return padded(length) + (ends_write && length > gap && length < 8 * gap ? gap : 0);
+  }
+
   std::span<std::byte> bulk_ahead() const { return bulk_.subspan(bulk_used_ & (bulk_.size() - 1)); }
   std::uint32_t next_number() const { return static_cast<std::uint32_t>(cells_used_ + 1); }
 
   void rewind() { bulk_used_ = (bulk_used_ + bulk_.size() - 1) & -bulk_.size(); }
 
-  void pass(std::size_t length) {
-    if (is_bulky(length)) bulk_used_ += padded(length);
+  void pass(std::size_t length, bool ends_write) {
+    if (is_bulky(length)) bulk_used_ += room_for(length, ends_write);
     is_near_miss_ = is_bulky(length) && length <= 2 * cache_line;
     ++cells_used_;
     if (++cell_ == head_->cells.data() + ring_head::cell_count) cell_ = head_->cells.data();
@@ -171,22 +178,18 @@ class ring_writer : public ring_end {
     if (left_ == 0 && is_bulky(length) && !past_cache) claim_bulk_ahead(length);
   }
 
-  /// Makes a whole write of `length` bytes at once, if it is one record and is known to fit.
-  bool put_whole(std::span<const std::span<const std::byte>> pieces, std::size_t length) {
-    if (cells_used_ - cells_read_ >= ring_head::cell_count) return false;
-    std::byte* to = cell_->bytes.data();
-    if (is_bulky(length)) {
-      if (length > least_record || bulk_used_ >= next_rewind_ || length > free_ahead().size())
-        return false;
-      to = free_ahead().data();
-    }
-    for (const std::span<const std::byte> piece : pieces) {
-      copy_payload(to, piece.data(), piece.size());
-      to += piece.size();
-    }
+  /// Where a short write can be put as one record, or null if it is not known to fit.
+  std::byte* reserve(std::size_t length) const {
+    if (cells_used_ - cells_read_ >= ring_head::cell_count) return nullptr;
+    if (!is_bulky(length)) return cell_->bytes.data();
+    const std::span<std::byte> free = free_ahead();
+    return bulk_used_ < next_rewind_ && room_for(length, true) <= free.size() ? free.data()
+                                                                              : nullptr;
+  }
+
+  void commit(std::size_t length) {
     publish({static_cast<std::uint32_t>(length), 0, 0, 1});
     if (is_bulky(length)) claim_bulk_ahead(length);
-    return true;
   }
 
  private:
@@ -196,7 +199,7 @@ class ring_writer : public ring_end {
   void publish(cell::label about) {
     cell_->about = about;
     cell_->number.store(next_number(), std::memory_order_release);
-    pass(about.length);
+    pass(about.length, about.ends_write != 0);
     claim_cell_ahead();
   }
 
@@ -210,7 +213,8 @@ class ring_writer : public ring_end {
   void claim_cell_ahead() const {
     constexpr std::size_t ahead = 2;
     if (cells_used_ + ahead - cells_read_ >= ring_head::cell_count) return;
-    claim_line(&head_->cells[(cells_used_ + ahead) % ring_head::cell_count]);
+    const std::size_t index = static_cast<std::size_t>(cell_ - head_->cells.data()) + ahead;
+    if (index < ring_head::cell_count) claim_line(cell_ + ahead);
   }
 
   /// The next write is likely to be as long as the last. Further on, the processor fetches ahead
@@ -241,7 +245,8 @@ class ring_writer : public ring_end {
 
   bool fits() const {
     return cells_used_ - cells_read_ < ring_head::cell_count &&
-           bulk_used_ - bulk_read_ + padded(next_length()) <= bulk_.size();
+           bulk_used_ - bulk_read_ + room_for(next_length(), next_length() == left_) <=
+               bulk_.size();
   }
 
   const std::span<const std::byte>* piece_ = nullptr;
@@ -288,7 +293,7 @@ class ring_reader : public ring_end {
 
   /// Returns whether the writer was told of new room, which after short records it seldom is.
   bool pop(const record& taken) {
-    pass(taken.bytes.size());
+    pass(taken.bytes.size(), taken.ends_write);
     if (!is_bulky(taken.bytes.size()) && cells_used_ % 64 != 0) return false;
     head_->bulk_read.store(bulk_used_, std::memory_order_release);
     head_->cells_read.store(cells_used_, std::memory_order_release);

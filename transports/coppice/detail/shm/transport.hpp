@@ -34,10 +34,8 @@ class shm_transport final : public coppice::transport {
     return connector_.pipe_to(peer).write(pieces, *events_);
   }
 
-  [[gnu::flatten]] void expect_write(int peer) override { connector_.pipe_to(peer).expect_write(); }
-
-  /// A loan costs both ranks a turn on the processor.
-  std::size_t longest_piece() override { return connector_.shares_processors() ? 4U << 20U : 0; }
+  mapped_pipe* mapping_of(int peer) override { return &connector_.pipe_to(peer); }
+  std::size_t longest_piece() override { return connector_.shares_processors() ? longest_turn : 0; }
 
   [[gnu::flatten]] bool poll() override {
     bool happened = --polls_until_sockets_ == 0 && poll_sockets();
