@@ -2,9 +2,11 @@
 
 #include <doctest/doctest.h>
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "../../examples/cp/wire.hpp"
@@ -68,6 +70,19 @@ TEST_CASE("a rank that a latecomer has overtaken does not write where that one d
   all.chair.hear(2, {cp::topic::seen, 0, all.last.at(2).number, cp::packed(cp::sighting::here)});
   all.chair.work();
   CHECK(all.told(1) == ruling::follow);
+}
+
+TEST_CASE("a rank of a large job may be silent for longer") {
+  using namespace std::chrono_literals;
+  meeting few;
+  meeting many;
+  for (int rank = 1; rank < 64; ++rank) few.chair.admit(rank);
+  const cp::instant began = cp::now();
+  for (int rank = 1; rank < 65; ++rank) many.chair.admit(rank);
+  std::this_thread::sleep_for(1600ms);
+  CHECK(few.chair.rows().back().is_silent);
+  const bool is_silent = many.chair.rows().back().is_silent;
+  CHECK((!is_silent || cp::now() - began > 4500ms));
 }
 
 TEST_CASE("a lost rank keeps a late one out only if it may wake, or its copy stands") {
