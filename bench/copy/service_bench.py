@@ -5,7 +5,9 @@ Needs root, GNU time, rsync and aria2. Exits with 1 if a copy fails or is wrong.
 """
 
 import argparse
+import collections
 import contextlib
+import itertools
 import os
 import resource
 import secrets
@@ -18,6 +20,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "testbed"))
@@ -166,31 +169,30 @@ def race(name: str, source: Path, size: int, rivals: Sequence[str]) -> None:
         print_row(f"`{name}`, {label}", f"{max(times):.1f} s", f"{ratio}; {seen}")
 
 
-def copy_here(source: Path, receivers: int, **env: str) -> tuple[float, float, float]:
-    """Gives the seconds, the processor seconds of all ranks, and the MiB of the largest."""
-    copies = fresh_copies(source, receivers)
-    peaks = source.with_name("peaks")
+def copy_here(sources: Sequence[Path], receivers: int, **env: str) -> tuple[float, float, float]:
+    """Runs a job for each source, all at once.
+
+    Gives the seconds, the processor seconds of all ranks, and the MiB of the largest.
+    """
+    copies = {source: fresh_copies(source, receivers) for source in sources}
+    peaks = sources[0].with_name("peaks")
     peaks.unlink(missing_ok=True)
-    rank = 'exec time --format=%M --append --output="$0" "$1" --no-progress "$2" "$3$RANK"'
-    words: list[str | Path] = [peaks, program(), source, source.with_name("copy")]
-    launch = [
-        str(built("bench/command/coppice")),
-        "run",
-        "-n",
-        str(receivers + 1),
-        "sh",
-        "-c",
-        rank,
-    ]
     env = {"COPPICE_INTERFACE": "lo", "COPPICE_KEY": secrets.token_hex(32), **env}
-    seconds, spent = timed(["env", *(f"{k}={v}" for k, v in env.items()), *launch, *words])
-    verify(source, copies)
+    launch: list[str | Path] = ["env", *(f"{name}={value}" for name, value in env.items())]
+    launch += [built("bench/command/coppice"), "run", "-n", str(receivers + 1), "sh", "-c"]
+    launch += ['exec time --format=%M --append --output="$0" "$1" --no-progress "$2" "$3$RANK"']
+    jobs = [[*launch, peaks, program(), source, source.with_name("copy")] for source in sources]
+    seconds, spent = timed(jobs)
+    for source, made in copies.items():
+        verify(source, made)
     return seconds, spent, max(map(int, peaks.read_text().split())) / 1024
 
 
-def timed(command: Sequence[str | Path]) -> tuple[float, float]:
+def timed(commands: Sequence[Sequence[str | Path]]) -> tuple[float, float]:
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-    if subprocess.run(command, stdout=subprocess.DEVNULL).returncode != 0:
+    running = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
+    codes = [each.wait() for each in running]
+    if any(codes):
         raise TestbedError("a copy failed")
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     spent = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
@@ -200,23 +202,38 @@ def timed(command: Sequence[str | Path]) -> tuple[float, float]:
 def time_processor(source: Path, size: int) -> None:
     network = source.with_name("two-sites.toml")
     network.write_text(TWO_SITES)
-    ours, theirs = [], []
+
+    def with_tls() -> float:
+        return copy_here([source], 1, COPPICE_NETWORK=str(network), COPPICE_ENCRYPT="all")[1]
+
+    def local() -> float:
+        return timed([["rsync", "--archive", f"{source}/", *fresh_copies(source, 1)]])[1]
+
+    tools = {"coppice-cp with TLS, both ranks": with_tls, "Local rsync, unencrypted": local}
+    spent: dict[str, list[float]] = collections.defaultdict(list)
     for _ in range(7):  # in turns, since the kernel's share varies much from run to run
-        ours.append(copy_here(source, 1, COPPICE_NETWORK=str(network), COPPICE_ENCRYPT="all")[1])
-        theirs.append(timed(["rsync", "--archive", f"{source}/", *fresh_copies(source, 1)])[1])
-    cases = {"coppice-cp with TLS, both ranks": ours, "Local rsync, unencrypted": theirs}
-    for case, spent in cases.items():
-        each = sorted(seconds / size * 1e9 for seconds in spent)
-        spread = f"{each[0]:.2f} to {each[-1]:.2f}"
+        for memory, (name, tool) in itertools.product(["idle", "used"], tools.items()):
+            fresh_copies(source, 1)
+            # A virtual machine may give idle memory back, and pays its host for the next touch.
+            if memory == "used":
+                bytearray(b"x").ljust(2 * size)
+            else:
+                time.sleep(3)
+            spent[f"{name}, into {memory} memory"].append(tool() / size * 1e9)
+    for case, each in spent.items():
+        spread = f"{min(each):.2f} to {max(each):.2f}"
         print_row(case, f"{statistics.median(each):.2f} CPU-s per GB", spread)
 
 
-def print_growth(what: str, count: int, measure: Callable[[int], tuple[float, ...]]) -> None:
-    tenth, whole = measure(count // 10), measure(count)
-    factors = ", ".join(f"{large / small:.1f}" for small, large in zip(tenth, whole, strict=True))
-    for amount, figures, result in [(count // 10, tenth, ""), (count, whole, f"times {factors}")]:
+def print_growth(cases: dict[str, Callable[[], tuple[float, ...]]]) -> None:
+    """Compares each case with the first."""
+    first: tuple[float, ...] = ()
+    for case, measure in cases.items():
+        figures = measure()
+        first = first or figures
+        factors = ", ".join(f"{now / was:.1f}" for was, now in zip(first, figures, strict=True))
         text = "{:.1f} s, {:.1f} CPU-s, {:.0f} MiB at the largest rank".format(*figures)
-        print_row(f"{amount:,} {what}", text, result)
+        print_row(case, text, "" if figures is first else f"times {factors}")
 
 
 def main() -> int:
@@ -244,20 +261,31 @@ def main() -> int:
             source.mkdir()
             yield source, make(source, amount)
 
-    def to_receivers(count: int) -> tuple[float, ...]:
-        with source_of(make_large, args.receivers_size) as (source, _):
-            return copy_here(source, count, COPPICE_TRANSPORT="tcp")
+    def to_receivers(count: int, jobs: int = 1) -> tuple[float, ...]:
+        with contextlib.ExitStack() as stack:
+            made = [source_of(make_large, args.receivers_size) for _ in range(jobs)]
+            sources = [stack.enter_context(each)[0] for each in made]
+            return copy_here(sources, count, COPPICE_TRANSPORT="tcp")
 
     def of_files(count: int) -> tuple[float, ...]:
         with source_of(make_small, count) as (source, _):
-            return copy_here(source, 1)
+            return copy_here([source], 1)
 
     print("| Case | Figure | Result |\n|---|--:|---|")
     for case in args.cases:
         if case == "receivers":
-            print_growth("receivers", args.receivers, to_receivers)
+            few = args.receivers // 10
+            print_growth(
+                {
+                    f"{few:,} receivers": partial(to_receivers, few),
+                    f"{args.receivers:,} receivers": partial(to_receivers, args.receivers),
+                    # Exactly ten times the work, which shows what the machine adds.
+                    f"Ten jobs of {few:,} at once": partial(to_receivers, few, 10),
+                }
+            )
         elif case == "files":
-            print_growth("files", args.files, of_files)
+            counts = [args.files // 10, args.files]
+            print_growth({f"{count:,} files": partial(of_files, count) for count in counts})
         else:
             with source_of(make_large, args.cpu_size if case == "cpu" else args.size) as made:
                 if case == "stragglers":
