@@ -188,9 +188,7 @@ class short_path {
   shortcut& slot_for(const group& among, const invocation& made) {
     const std::uint64_t size = made.input.size() + made.output.size();
     const std::uint64_t kind = static_cast<std::uint64_t>(made.kind) + (made.sends ? 1 : 0);
-    const reduction_id& id = made.reduction.id;
-    const std::uint64_t op = static_cast<std::uint64_t>(id.op) | std::uint64_t{id.number} << 8U;
-    const std::uint64_t rest = among.id + size + (op << 20U);
+    const std::uint64_t rest = among.id + size + (std::uint64_t{made.reduction.id.bits()} << 20U);
     return shortcuts_[(kind + 11 * static_cast<std::uint64_t>(made.root) +
                        (rest * 0x9e37'79b9'7f4a'7c15U >> 58U)) %
                       slots];
