@@ -388,14 +388,13 @@ TEST_CASE("replication: one who stands in for the progress thread does its work,
   const std::shared_ptr<detail::event_source> job = backend_of(comm).events();
   std::atomic<bool> done = false;
   std::promise<void> called;
-  const auto start = [&](auto callback) {
-    job->stand_in(done, 0s, 20ms);
-    comm.ibarrier().then(callback);
-  };
-  start([&](std::error_code /*code*/) { done = true; });
-  job->stand_in(done, 30s, 20ms);
+  job->stand_in(done, 0s, 1h);
+  comm.ibarrier().then([&](std::error_code /*code*/) { done = true; });
+  job->stand_in(done, 30s, 1h);
   CHECK(done);
-  start([&](std::error_code /*code*/) { called.set_value(); });
+  job->stand_in(done, 0s, 0s);
+  job->stand_in(done, 0s, 20ms);
+  comm.ibarrier().then([&](std::error_code /*code*/) { called.set_value(); });
   CHECK(called.get_future().wait_for(30s) == std::future_status::ready);
   comm.close();
 }
