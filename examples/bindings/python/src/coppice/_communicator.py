@@ -1,13 +1,6 @@
-import atexit
 import contextlib
 import functools
 import math
-import multiprocessing
-import multiprocessing.util
-import os
-import sys
-import threading
-import weakref
 from collections.abc import Callable, Iterable
 from typing import Concatenate, Final, ParamSpec, Self, Unpack
 
@@ -31,6 +24,7 @@ from ._arguments import (
 )
 from ._core import Call
 from ._errors import Error
+from ._process import communicators
 from ._requests import Received, Request, running
 
 ANY_RANK: Final[int] = _core.ANY_RANK
@@ -76,7 +70,7 @@ class Communicator:
         self._store = store  # which `grow` uses
         self._rank = native.rank()
         self._is_open = True
-        _open.add(self)
+        communicators.add(self)
 
     @property
     def rank(self) -> int:
@@ -465,46 +459,3 @@ class Communicator:
         with contextlib.suppress(Error, TypeError, ValueError):
             only_key, none = options_of({"key": how.get("key", 0)}), blocks_of(None)
             self._native.move(Call.broadcast, NOTHING, NOTHING, 1, -1, [], none, none, only_key)
-
-
-_open: weakref.WeakSet[Communicator] = weakref.WeakSet()
-
-
-@atexit.register
-def _end_all() -> None:
-    """The library must be done with all buffers before the interpreter frees them."""
-    crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-    crashed = crashed or isinstance(sys.exception(), Exception)  # in a child of multiprocessing
-    left = [comm for comm in _open if comm._is_open]
-    running.stop_all()
-    try:
-        for comm in () if crashed else left:
-            comm._close_quietly()
-    finally:
-        for comm in left:
-            if comm._is_open:  # its peers will see the process end
-                comm._is_open = False
-                with contextlib.suppress(Error):
-                    comm.use_progress_thread(False)
-                comm._native.abandon()
-
-
-def end_with_the_process() -> None:
-    """A process that multiprocessing has forked leaves by os._exit, which skips atexit."""
-    if multiprocessing.parent_process() and multiprocessing.get_start_method() != "spawn":
-        multiprocessing.util.Finalize(None, _end_all_if_alone, exitpriority=0)
-
-
-def _end_all_if_alone() -> None:
-    """It comes before the wait for other threads, which may have calls still to make."""
-    if sum(not thread.daemon for thread in threading.enumerate()) == 1:
-        _end_all()
-
-
-def _disown_all() -> None:
-    running.disown_all()
-    for comm in _open:
-        comm._is_open = False
-
-
-os.register_at_fork(after_in_child=_disown_all)

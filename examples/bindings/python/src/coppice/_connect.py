@@ -2,7 +2,8 @@ import os
 from typing import Protocol
 
 from . import _core
-from ._communicator import Communicator, end_with_the_process
+from ._communicator import Communicator
+from ._process import end_with_the_process
 
 
 class Store(Protocol):
