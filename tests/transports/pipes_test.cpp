@@ -295,8 +295,13 @@ TEST_CASE("bulk data has no short last part") {
   awkward_fabric wire(all);
   fabric* const rail = &wire;
   const coppice::detail::bulk_transfer bulk({&rail, 1}, fabric_transfer::role::bulk_in, 1, 0, 1);
-  for (std::size_t size = 65536; size < 64U << 20U; size += 20011)
-    REQUIRE((size - 1) % bulk.part_size_for(size) + 1 >= 65536);
+  for (std::size_t size = 65536; size < 64U << 20U; size += 20011) {
+    for (const std::size_t longest : {254U << 10U, 64U << 20U}) {
+      const std::size_t part = bulk.part_size_for(size, longest);
+      REQUIRE(part <= longest);
+      REQUIRE((size - 1) % part + 1 >= 65536);
+    }
+  }
 }
 
 TEST_CASE("without a seal, what is read after its sender closed is taken for data") {

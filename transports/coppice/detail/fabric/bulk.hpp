@@ -40,14 +40,14 @@ class bulk_transfer {
   }
 
   /// Parts are short enough to fill every rail and to be passed on early, and no shorter.
-  std::size_t part_size_for(std::size_t size) const {
+  std::size_t part_size_for(std::size_t size, std::size_t longest) const {
     const auto share = [&](std::size_t ways) { return (size + ways - 1) / ways; };
     constexpr std::size_t shortest = 128U << 10U;
     // Where software moves the bytes, each part has a handshake that nothing overlaps.
     const bool in_software = rails_.front()->limits().longest_piece == fabric::short_piece;
     const std::size_t usual = in_software ? 1U << 20U : 512U << 10U;
-    const std::size_t length =
-        std::max(share(most_parts), std::clamp(share(rails_.size()), shortest, usual));
+    const std::size_t length = std::min(
+        longest, std::max(share(most_parts), std::clamp(share(rails_.size()), shortest, usual)));
     // A short last part would go as eager fragments, whose receive UCX cannot cancel.
     return size > length && (size - 1) % length < shortest / 2 ? share(share(length)) : length;
   }

@@ -369,7 +369,7 @@ class fabric_pipe {
     cts_due_ = true;
     cleared_ = size > 0;
     if (!cleared_) return;
-    bulk_in_.cut(size, std::min(bulk_in_.part_size_for(size), longest_part_));
+    bulk_in_.cut(size, bulk_in_.part_size_for(size, longest_part_));
     sealed_ = request.kind() == type::sealed_rts;
     bulk_awaits_ = sealed_ ? 2 : 1;
     reported_ = 0;
