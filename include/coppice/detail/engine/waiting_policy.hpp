@@ -23,6 +23,7 @@ class waiting_policy {
   waiting_policy(waiting manner, int ranks) : manner_(manner), ranks_(ranks) {}
 
   bool has_own_processor() const { return manner_ == waiting::spins; }
+  bool takes_turns() const { return manner_ == waiting::takes_turns; }
 
   /// The bytes that a call copies at a stretch. While its peers do the same, waits are longer.
   void add_load(std::uint64_t bytes) { load_ += bytes; }

@@ -231,13 +231,17 @@ class pump : public event_source {
   void work_until(const condition& done, bool may_linger) {
     instant time = now();
     if (!working_ && time - last_poll_ >= longest_neglect) poll_pipes(time);
+    bool has_heard = true;
     for (instant busy_at = time;; time = now()) {
       bool more = !working_ && advance(time);
       more |= run_callbacks();
       if (done() || time >= done.limit) break;
+      // A poll that found work may have left some, which is not to wait for another turn.
+      more |= std::exchange(has_heard, false) && engine_.idling().takes_turns();
       if (more) busy_at = time;
       if (!working_ && (more || (may_linger && engine_.idling().lingers(time, time - busy_at)))) {
-        if (poll_pipes(time)) busy_at = time;
+        has_heard = poll_pipes(time);
+        if (has_heard) busy_at = time;
         give_way();
       } else if (working_ || asleep_ || engine_.is_stopped()) {
         follow(done);

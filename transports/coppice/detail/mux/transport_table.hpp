@@ -90,8 +90,13 @@ class transport_table final : public transport_set {
   }
 
   coppice::transport* carrier_of(int peer) override { return by_peer_[peer]; }
-  void open(int peer) override { by_peer_[peer]->open(peer); }
   bool let_go(int peer) override { return by_peer_[peer]->let_go(peer); }
+
+  void open(int peer) override {
+    by_peer_[peer]->open(peer);
+    next_look_ = {};
+    between_looks_ = {};
+  }
 
   bool write(int peer, std::span<const const_bytes> pieces) override {
     return by_peer_[peer]->write(peer, pieces);
@@ -121,14 +126,18 @@ class transport_table final : public transport_set {
     return all;
   }
 
-  /// While TCP carries no payload, the loop's system call is made only now and then.
+  /// While TCP carries no payload, the loop's system call is made ever more seldom. A rank that
+  /// takes turns on a processor would otherwise make it in each.
   bool poll() override {
+    using namespace std::chrono_literals;
     bool happened = false;
     if (uses_tcp_ || polled_.empty()) {
       happened = own_.loop->poll();
     } else if (const instant time = clock::now(); time >= next_look_) {
       happened = own_.loop->poll();
-      next_look_ = happened ? time : time + std::chrono::microseconds(100);
+      between_looks_ =
+          happened ? duration{0} : std::clamp<duration>(2 * between_looks_, 100us, 3ms);
+      next_look_ = time + between_looks_;
     }
     return poll_others() || happened;
   }
@@ -138,7 +147,11 @@ class transport_table final : public transport_set {
     poll_others();
   }
 
-  bool arm(instant& until) override { return arm_others(until) && !own_.loop->poll(); }
+  bool arm(instant& until) override {
+    next_look_ = {};  // for whatever ends the sleep
+    return arm_others(until) && !own_.loop->poll();
+  }
+
   int descriptor() override { return own_.loop->descriptor(); }
   void wake() override { own_.loop->wake(); }
 
@@ -224,6 +237,7 @@ class transport_table final : public transport_set {
   std::vector<coppice::transport*> polled_;  // those whose work the loop does not do
   bool uses_tcp_ = false;
   instant next_look_{};
+  duration between_looks_{0};
   io::watch shm_watch_{*own_.loop, [this](std::uint32_t /*events*/) { own_.shm->expect_news(); }};
   /// A fabric's descriptor may stay readable until it is next armed.
   io::watch fabric_watch_{*own_.loop, [this](std::uint32_t /*events*/) { fabric_watch_.clear(); }};
