@@ -289,7 +289,7 @@ def test_a_silent_stranger_is_sent_away(scenario):
 @pytest.mark.parametrize(
     ("theirs", "cause"),
     [
-        (greeting(JOIN, version=1), "version 1, and this rank version 4"),
+        (greeting(JOIN, version=1), "version 1, and this rank version 5"),
         (greeting(JOIN, order=">"), "another byte order"),
     ],
     ids=["version", "order"],

@@ -147,13 +147,42 @@ class random_traffic {
   int total_ = 0;
 };
 
+struct counter final : detail::traffic_observer {
+  void received(int /*peer*/, std::size_t bytes) override { total += bytes; }
+  std::size_t total = 0;
+};
+
+/// What rank 0 reads of an alltoall while it is still in the gather before, for which one is late.
+std::size_t bytes_read_early(duration lateness) {
+  dice roll(1);
+  simulated_job job(detail::assumed_network({{"h", "m"}, {"h", "m"}, {"h", "m"}}), roll);
+  job.longest_delay = 10us;
+  job.postpones = true;
+  counter early;
+  REQUIRE(job.run([&](communicator& comm) {
+    const ints mine(60'000, comm.rank());
+    ints all(60'000);
+    ints ranks(3);
+    comm.alltoall(mine, all);
+    job.serve(comm, 100ms);
+    if (comm.rank() == 2) job.compute(lateness);
+    if (comm.rank() == 0) backend_of(comm).observe(&early);
+    comm.gather(ints{comm.rank()}, ranks, 0);
+    backend_of(comm).observe(nullptr);
+    comm.alltoall(mine, all);
+    CHECK(all.back() == 2);
+  }));
+  return early.total;
+}
+
 }  // namespace
 
+TEST_CASE("bytes for the next collective may stay in their pipe, but not for long") {
+  CHECK(bytes_read_early(5ms) < 1000);
+  CHECK(bytes_read_early(50ms) > 80'000);
+}
+
 TEST_CASE("within a host, a long message waits for its receive rather than be copied aside") {
-  struct counter final : detail::traffic_observer {
-    void received(int /*peer*/, std::size_t bytes) override { total += bytes; }
-    std::size_t total = 0;
-  };
   dice roll(1);
   simulated_job job(detail::assumed_network({{"h", "m"}, {"h", "m"}}), roll);
   REQUIRE(job.run([&](communicator& comm) {

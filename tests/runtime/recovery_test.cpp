@@ -40,7 +40,7 @@ void kill_some(simulated_job& job, dice& roll, int ranks, duration within) {
 
 /// Each step adds the ranks' numbers, in place. A rank's history has what counted.
 struct training {
-  explicit training(simulated_job& whole) : job(whole) {}
+  explicit training(simulated_job& whole) : job(whole) { job.postpones = true; }
 
   void operator()(communicator& comm) {
     const int me = comm.rank();

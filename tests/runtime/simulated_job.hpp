@@ -32,6 +32,7 @@ class simulated_job {
 
   duration longest_delay = std::chrono::milliseconds(3);
   bool loses_notices = false;  // those that go beside the pipes
+  bool postpones = false;      // what the engine calls early, as shared memory does
 
   simulated_job(const coppice::network& net, dice& roll,
                 coppice::detail::job_settings settings = {})
@@ -283,6 +284,12 @@ class simulated_job {
     bool any = false;
     for (std::size_t queue = 0; queue < me.incoming.size(); ++queue) {
       for (auto& parcels = me.incoming[queue]; !parcels.empty() && parcels.front().due <= now_;) {
+        if (parcel& first = parcels.front();
+            postpones && first.what == parcel::type::data &&
+            me.events->may_postpone(static_cast<int>(queue / 3), first.content)) {
+          first.due = now_ + std::chrono::milliseconds(1);
+          break;
+        }
         const parcel next = std::move(parcels.front());
         parcels.pop_front();
         deliver(static_cast<int>(queue / 3), rank, next);

@@ -32,7 +32,8 @@ bool can_read(peer_memory& from, const std::uint64_t& mark) {
 }
 
 bool can_read(pid_t process, const std::uint64_t& mark) {
-  peer_memory memory(process);
+  seccomp_check filter;
+  peer_memory memory(process, filter);
   return can_read(memory, mark);
 }
 
@@ -118,6 +119,28 @@ TEST_CASE("a write that fits in the ring finishes though its reader takes nothin
   }
 }
 
+TEST_CASE("a long write that is early stays in the pipe, whose reader may nap") {
+  const conformance::subject tested{make_crowded, support::is_readable, 30s};
+  conformance::job ranks(tested, 2);
+  for (const int rank : {0, 1}) ranks.start(rank);
+  ranks.connect(0, 1);
+  ranks.settle({0, 1});
+  conformance::rank::pipe& in = ranks[1].to(0);
+  in.is_early = true;
+  ranks.write(0, 1, {40, 100'000});
+  for (int round = 0; round < 2; ++round) {
+    CHECK_FALSE(ranks[1].poll());
+    std::this_thread::sleep_for(2ms);
+    CHECK(ranks[1].tested().arm());
+    CHECK(ranks[1].tested().longest_sleep() <= 1ms);
+  }
+  CHECK(in.arrived == 0);
+  in.is_early = false;
+  CHECK_FALSE(ranks[1].tested().arm());
+  ranks.drain(0, 1);
+  CHECK(in.arrived == 100'040);
+}
+
 struct listener final : transport_events {
   std::vector<std::byte> buffer = std::vector<std::byte>(long_piece);
   std::function<void()> before_reading;
@@ -144,14 +167,18 @@ TEST_CASE("bytes that are read while their loan is called in neither count nor s
   out.put();
   listener events;
   events.before_reading = [&] { writer.call_in(); };
-  CHECK(borrower(in.loans(), ::getpid(), false).take(in.front().bytes, 0, events).ends_loan);
+  seccomp_check filter;
+  CHECK(borrower(in.loans(), {::getpid(), filter}, false)
+            .take(in.front().bytes, 0, events)
+            .ends_loan);
   CHECK(events.arrived == 0);
   CHECK(std::ranges::count(events.buffer, std::byte{1}) == 0);
 }
 
 TEST_CASE("a process without the peer's landmark is never read again") {
   std::uint64_t mark = 7;
-  peer_memory memory(::getpid());
+  seccomp_check filter;
+  peer_memory memory(::getpid(), filter);
   std::array<std::byte, 8> bytes{};
   CHECK_FALSE(memory.read(bytes, address_of(&mark), {address_of(&mark), mark + 1}));
   CHECK_FALSE(can_read(memory, mark));
@@ -159,7 +186,8 @@ TEST_CASE("a process without the peer's landmark is never read again") {
 
 TEST_CASE("memory that cannot be read spoils only its own loan" * doctest::skip(is_forbidden)) {
   const std::uint64_t mark = 7;
-  peer_memory memory(::getpid());
+  seccomp_check filter;
+  peer_memory memory(::getpid(), filter);
   std::array<std::byte, 8> bytes{};
   CHECK_FALSE(memory.read(bytes, 0, {address_of(&mark), mark}));
   CHECK(can_read(memory, mark));
@@ -179,7 +207,7 @@ TEST_CASE("a forked child does not pass for its parent" * doctest::skip(is_forbi
   ::waitpid(child, nullptr, 0);
 }
 
-TEST_CASE("a process whose seccomp filter would kill it does not try to read") {
+TEST_CASE("a process stops reading once it has a seccomp filter that would kill it") {
   std::array<sock_filter, 4> rules{{
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
@@ -190,8 +218,10 @@ TEST_CASE("a process whose seccomp filter would kill it does not try to read") {
   const pid_t child = ::fork();
   REQUIRE(child >= 0);
   if (child == 0) {
+    begun_loan loan;
     const bool is_set = ::prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0 &&
                         ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
+    loan.ranks.drain(0, 1);
     std::_Exit(is_set && can_read(::getpid(), 7) ? 1 : 0);
   }
   int status = -1;

@@ -45,6 +45,10 @@ class transport_events {
   /// where they lie, rather than be copied at once. This may be asked from `write`.
   virtual bool may_lend(int /*peer*/) { return true; }
 
+  /// Whether the peer's `next` bytes are early, and had better stay in the pipe than be copied
+  /// aside. This may be asked from `arm` too. A yes holds for one poll, or a millisecond's sleep.
+  virtual bool may_postpone(int /*peer*/, std::span<const std::byte> /*next*/) { return false; }
+
   /// So many of the peer's bytes have now arrived out of order, and wait in the transport. Saying
   /// so is optional. It keeps a measurement from taking their release for a burst of speed.
   virtual void holding(int /*peer*/, std::size_t /*bytes*/) {}

@@ -68,6 +68,7 @@ class rank final : public transport_events {
     std::vector<std::byte> old_out;  // which the transport is to let go of
     std::vector<std::byte> old_in;
     bool room_withdrawn = false;
+    bool is_early = false;  // what comes, so the transport may leave it
   };
 
   rank(std::unique_ptr<transport> tested, int number, int size, const pattern& bytes)
@@ -201,6 +202,10 @@ class rank final : public transport_events {
 
   void received(int peer, std::span<const std::byte> bytes) override {
     if (admit(peer, "received")) take(peer, bytes);
+  }
+
+  bool may_postpone(int peer, std::span<const std::byte> /*next*/) override {
+    return pipes_[peer].is_early;
   }
 
   void lost(int peer, std::string_view how) override {

@@ -19,6 +19,7 @@
 #include <coppice/detail/engine/transport_set.hpp>
 
 #include <algorithm>
+#include <chrono>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -115,9 +116,24 @@ class dispatcher : public engine_events, control_handler, match_handler {
     const std::span cargoes = peers_.at(rank).out.frames.cargoes();
     return !cargoes.empty() && std::ranges::all_of(cargoes, [&](const batch::cargo& each) {
       return each.op != nullptr && !each.op->reduces() &&
-             (idling_.has_own_processor() ||
-              sender::waits_in_any_case(*each.op, each.task, each.op->blocking));
+             (idling_.has_own_processor() || sender::waits_in_any_case(*each.op, each.task));
     });
+  }
+
+  /// Frames for the collective after the one that the program is in, which needs nothing more of
+  /// that peer. Not for long, since a probe or a notice may be behind them.
+  bool may_postpone(int rank, const_bytes next) override {
+    const peer& from = peers_.at(rank);
+    if (!from.is_between_frames() || next.size() < sizeof(frame_header)) return false;
+    operation_id before = frame_header::from(next.data()).id();
+    --before.sequence;
+    if (is_message(before.channel)) return false;
+    if (operations_.empty()) return short_path_.awaits_only_others(before, from);
+    const operation& op = *operations_.all().front();
+    if (operations_.all().size() > 1 || op.entry.id != before || !op.blocking) return false;
+    const operation_link mine = from.business(before);
+    return context_.now - op.started < std::chrono::milliseconds(10) &&
+           (mine.op == nullptr || !op.needs(mine.link));
   }
 
   /// The rest of the room stays lent.

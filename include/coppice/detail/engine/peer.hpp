@@ -156,6 +156,10 @@ struct peer {  // NOLINT(clang-analyzer-optin.performance.Padding): members are 
 
   void note_absence(instant now) { absent_since = std::min(absent_since, now); }
 
+  bool is_between_frames() const {
+    return in.header_bytes == 0 && in.payload_left == 0 && !is_expelled();
+  }
+
   bool takes_long_pieces() const { return carrier != nullptr && carrier->longest_piece() > 0; }
   bool takes_frames() const { return !is_lost() && goodbye == parting::not_yet; }
 

@@ -29,8 +29,8 @@ class sender {
   /// Whether a long stream's sender cannot finish before its receiver has begun: the usual credit
   /// is too little, or the two exchange data. After a request's start it may compute instead, and
   /// the receiver must not have to wait for that.
-  static bool waits_in_any_case(const operation& op, int id, bool blocking) {
-    return waits_in_any_case(op.code(), id, *op.among, blocking && !op.reduces());
+  static bool waits_in_any_case(const operation& op, int id) {
+    return waits_in_any_case(op.code(), id, *op.among, op.blocking && !op.reduces());
   }
 
   static bool waits_in_any_case(const program& code, int id, const group& among,
@@ -41,8 +41,7 @@ class sender {
     const task& work = code.tasks[id];
     if (work.length <= longest_prompt) return false;
     const program::link& link = code.links[work.link];
-    return work.length > initial_allowance + usual_allowance ||
-           (may_exchange && !link.sends.empty() && !link.receives.empty());
+    return exceeds_credit(work) || (may_exchange && !link.sends.empty() && !link.receives.empty());
   }
 
   rate pace_of(const program::link& link) const {
@@ -166,16 +165,19 @@ class sender {
     return stream.ready > stream.granted && stream.moved < op.task_at(id).length;
   }
 
-  static bool awaits_first_grant(const operation& op, int id, bool blocking) {
-    return op.states[id].granted == 0 && waits_in_any_case(op, id, blocking);
+  static bool exceeds_credit(const task& work) {
+    return work.length > initial_allowance + usual_allowance;
+  }
+
+  static bool awaits_first_grant(const operation& op, int id) {
+    return op.states[id].granted == 0 && exceeds_credit(op.task_at(id));
   }
 
   /// Short streams fit in the credit, so they cost no extra message.
   static bool grant_is_due(const peer& from, const operation& op, int id) {
     const task& work = op.task_at(id);
     const operation::task_state& stream = op.states[id];
-    // The sender's call may be a blocking one, whatever this one is.
-    if (from.in.pressed() || awaits_first_grant(op, id, true)) return true;
+    if (from.in.pressed() || awaits_first_grant(op, id)) return true;
     if (work.window > 0) {
       return stream.ready == work.length || stream.moved >= stream.granted ||
              stream.ready - stream.granted >= work.window / 4;
@@ -314,7 +316,7 @@ class sender {
   /// A few go ahead all the same, so that a mismatch shows at once.
   static choice hold_back(const peer& to, choice next) {
     constexpr std::uint64_t few = 256;
-    if (!to.is_near || !awaits_first_grant(*next.op, next.task, next.op->blocking)) return next;
+    if (!to.is_near || !awaits_first_grant(*next.op, next.task)) return next;
     next.op->states[next.task].windowed = true;
     next.bytes = std::min(next.bytes, few);
     return next;

@@ -65,11 +65,10 @@ class short_path {
     if (call.plan->short_form.empty() || is_uneven(made.kind)) return;
     for (const program::link& link : call.plan->code.links) {
       if (sender_.pace_of(link).limited() || link.peer == among.rank) return;
-      const auto is_granted = [&](int id) {
+      const auto is_long = [&](int id) {
         return sender::waits_in_any_case(call.plan->code, id, among, true);
       };
-      if (std::ranges::any_of(link.sends, is_granted) ||
-          std::ranges::any_of(link.receives, is_granted))
+      if (std::ranges::any_of(link.sends, is_long) || std::ranges::any_of(link.receives, is_long))
         return;
       peers_.at(among.members[link.peer]);
     }
@@ -137,13 +136,21 @@ class short_path {
 
   /// Takes the frames that the running call waits for off the front, and says if that was all.
   bool catch_frames(peer& from, const_bytes& bytes) {
-    if (wanted_ == 0 || !is_between_frames(from)) return false;
+    if (wanted_ == 0 || !from.is_between_frames()) return false;
     while (const std::size_t size =
                &from == partial_.from ? catch_rest(bytes) : catch_frame(from, bytes)) {
       bytes = bytes.subspan(size);
       if (bytes.empty()) return true;
     }
     return false;
+  }
+
+  /// Whether that call is polling for receives, of which none is from that peer.
+  bool awaits_only_others(operation_id call, const peer& from) const {
+    for (std::uint64_t rest = wanted_ & ~done_; rest != 0; rest &= rest - 1) {
+      if (steps_[std::countr_zero(rest)].other == &from) return false;
+    }
+    return wanted_ != 0 && running_->entry.id == call;
   }
 
   const prepared& last_plan() const { return *running_->call.plan; }
@@ -321,17 +328,13 @@ class short_path {
     return false;
   }
 
-  static bool is_between_frames(const peer& from) {
-    return from.in.header_bytes == 0 && from.in.payload_left == 0 && !from.is_expelled();
-  }
-
   /// Watches one pipe for a moment, and takes the receive's frame if it is the next there. A poll
   /// would have to find out whose it is after it has come.
   bool take_in_place(int id) {
     const short_step& step = steps_[id];
     peer& from = *step.other;
     if (step.length > longest_in_place || !from.mapping || from.is_lost() ||
-        !is_between_frames(from) || from.in.unexpected.held() > 0)
+        !from.is_between_frames() || from.in.unexpected.held() > 0)
       return false;
     const_bytes bytes = from.mapping->peek();
     for (int looks = 1; bytes.empty() && looks < idling_.polls_per_look(); ++looks)

@@ -30,7 +30,7 @@ struct message {
   static constexpr std::string_view magic = "coppice\n";
   static constexpr std::uint16_t our_byte_order =
       std::endian::native == std::endian::little ? 0x0102 : 0x0201;
-  static constexpr std::uint16_t our_version = 4;
+  static constexpr std::uint16_t our_version = 5;
 
   purpose why = purpose::join;
   bool encrypt = false;  // whether the sender wants a link's data encrypted

@@ -101,6 +101,7 @@ class connector {
   /// It comes before any pipe opens.
   void share_processors() { shares_processors_ = true; }
   bool shares_processors() const { return shares_processors_; }
+  seccomp_check& seccomp() { return seccomp_; }
 
   void let_go(int peer) {
     if (peer < std::ssize(peers_) && peers_[peer]) peers_[peer]->rings.let_go();
@@ -277,8 +278,9 @@ class connector {
   void open_if_complete(int peer) {
     peer_state& to = *peers_[peer];
     if (!to.handed_over || !to.theirs.mapped()) return;
-    to.rings = pipe({peer, to.dialled.get(), other_end_of(to.accepted).pid, shares_processors_},
-                    to.ours.memory(), to.theirs.memory());
+    to.rings = pipe(
+        {peer, to.dialled.get(), {other_end_of(to.accepted).pid, seccomp_}, shares_processors_},
+        to.ours.memory(), to.theirs.memory());
     open_.push_back(&to.rings);
     reported_ = true;
     events_->writable(peer);
@@ -311,6 +313,7 @@ class connector {
   std::vector<int> to_dial_;
   std::vector<owned_descriptor> unidentified_;  // who have not said who they are
   coppice::transport_events* events_ = nullptr;
+  seccomp_check seccomp_;
   bool reported_ = false;
   bool shares_processors_ = false;
 };

@@ -34,7 +34,7 @@ struct offer {
   std::uint64_t word = 0;  // at first
   std::uint64_t address = 0;
   std::uint64_t size = 0;
-  std::uint64_t mark_address = 0;
+  landmark proof{};
 };
 
 class lender {
@@ -67,7 +67,7 @@ class lender {
     if (is_lent_) return follow_loan(out);
     const std::size_t count = first_long(rest_);
     if (count == 0) return lend(out);
-    out.begin(rest_.first(count));
+    out.begin(rest_.first(count), count < rest_.size() ? record_kind::prelude : record_kind::bytes);
     rest_ = rest_.subspan(count);
   }
 
@@ -86,10 +86,12 @@ class lender {
 
   void lend(ring_writer& out) {
     seen_ = offer_.word + (std::uint64_t{1} << 32U);
-    offer_ = {seen_, reinterpret_cast<std::uintptr_t>(rest_.front().data()), rest_.front().size(),
-              reinterpret_cast<std::uintptr_t>(&desk_->mark)};
+    offer_ = {seen_,
+              reinterpret_cast<std::uintptr_t>(rest_.front().data()),
+              rest_.front().size(),
+              {reinterpret_cast<std::uintptr_t>(&desk_->mark), desk_->mark}};
     desk_->word.store(seen_, std::memory_order_release);
-    seen_at_ = clock::now();
+    if (!patient_) seen_at_ = clock::now();
     is_lent_ = true;
     offer_bytes_ = std::as_bytes(std::span(&offer_, 1));
     out.begin({&offer_bytes_, 1}, record_kind::offer);
@@ -98,7 +100,7 @@ class lender {
   void follow_loan(ring_writer& out) {
     if (!has_news() && is_neglected()) call_in();
     seen_ = desk_->word.load(std::memory_order_acquire);
-    seen_at_ = clock::now();
+    if (!patient_) seen_at_ = clock::now();
     const std::size_t taken = seen_ & offer::taken;
     if (taken < offer_.size) {
       if ((seen_ & offer::ended) == 0) return;
@@ -129,7 +131,7 @@ class borrower {
 
   /// In short parts, the writer sees progress before it would fall asleep, and the reader can pass
   /// them on. Neither helps ranks that take turns on a processor.
-  borrower(loan_desk& desk, pid_t writer, bool takes_turns)
+  borrower(loan_desk& desk, const peer_memory& writer, bool takes_turns)
       : desk_(&desk), memory_(writer), longest_part_(takes_turns ? longest_turn : 256U << 10U) {}
 
   void ask_for_loans(bool wanted) {
@@ -149,7 +151,7 @@ class borrower {
     std::span<std::byte> room = events.room(peer);
     room = room.first(std::min({room.size(), left, longest_part_}));
     if (room.size() >= std::min(left, shortest_part)) {
-      if (memory_.read(room, lent.address + taken, {lent.mark_address, desk_->mark}) &&
+      if (memory_.read(room, lent.address + taken, lent.proof) &&
           desk_->word.compare_exchange_strong(word, word + room.size())) {
         events.filled(peer, room.size());
         return {room.size(), room.size() == left};

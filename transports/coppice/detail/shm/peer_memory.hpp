@@ -9,6 +9,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 namespace coppice::detail::shm {
@@ -19,12 +20,27 @@ struct landmark {
   std::uint64_t value = 0;
 };
 
+/// A seccomp filter may answer a read by killing the process, and cannot be asked beforehand.
+class seccomp_check {
+ public:
+  bool is_filtered() {
+    if (!answer_) answer_ = ::prctl(PR_GET_SECCOMP) > 0;
+    return *answer_;
+  }
+
+  /// The program has run since, and may have set one.
+  void expire() { answer_.reset(); }
+
+ private:
+  std::optional<bool> answer_;
+};
+
 class peer_memory {
  public:
   peer_memory() = default;
 
   /// `process` is its number in this process's namespace, or 0 if it has none there.
-  explicit peer_memory(pid_t process) : process_(process) {}
+  peer_memory(pid_t process, seccomp_check& filter) : process_(process), filter_(&filter) {}
 
   bool may_be_read() const { return process_ > 0; }
 
@@ -32,7 +48,7 @@ class peer_memory {
   /// even if the peer has died and another process has its number. Without that proof, as when Yama
   /// forbids the call, the peer is never read again. After a failure `to` may hold anything.
   bool read(std::span<std::byte> to, std::uint64_t from, const landmark& proof) {
-    if (is_filtered()) process_ = 0;
+    if (filter_->is_filtered()) process_ = 0;
     if (!may_be_read()) return false;
     std::uint64_t found = ~proof.value;
     const std::array here{iovec{&found, sizeof found}, iovec{to.data(), to.size()}};
@@ -44,14 +60,12 @@ class peer_memory {
   }
 
  private:
-  /// A seccomp filter may answer the call by killing the process, and cannot be asked beforehand.
-  static bool is_filtered() { return ::prctl(PR_GET_SECCOMP) > 0; }
-
   static iovec remote(std::uint64_t address, std::size_t size) {
     return {reinterpret_cast<void*>(address), size};  // NOLINT(performance-no-int-to-ptr)
   }
 
   pid_t process_ = 0;
+  seccomp_check* filter_ = nullptr;
 };
 
 }  // namespace coppice::detail::shm

@@ -18,7 +18,7 @@ namespace coppice::detail::shm {
 struct neighbour {
   int rank = -1;
   int doorbell = -1;  // a socket on which to wake it
-  pid_t process = 0;
+  peer_memory memory{};
   bool shares_processor = false;  // or may do, since ranks outnumber them
 };
 
@@ -32,7 +32,7 @@ class pipe final : public mapped_pipe {
         in_(in),
         peer_(peer),
         lender_(out_.loans(), peer.shares_processor),
-        borrower_(in_.loans(), peer.process, peer.shares_processor) {
+        borrower_(in_.loans(), peer.memory, peer.shares_processor) {
     state_wish();
   }
 
@@ -76,17 +76,28 @@ class pipe final : public mapped_pipe {
     return in_.has_record() || can_write();
   }
 
-  /// Reads and writes by turns. It stops where one of the peer's writes ends, since the next may be
-  /// for a call that has not begun here, and would have to be copied aside.
-  [[gnu::noinline, gnu::flatten]] void work(coppice::transport_events& events) {
+  /// Whether that work is only a long write that is better read later.
+  bool may_rest(coppice::transport_events& events) { return is_early(events) && !can_write(); }
+
+  /// Reads and writes by turns, and returns whether it did either. It stops where one of the peer's
+  /// writes ends, since the next may be for a call that has not begun here, and would have to be
+  /// copied aside.
+  [[gnu::noinline, gnu::flatten]] bool work(coppice::transport_events& events) {
     constexpr int most_turns = 8;
+    bool has_moved = false;
     bool more = true;
     for (int turn = 0; turn < most_turns && more; ++turn) {
-      more = in_.has_record() && !read(events);
+      const bool reads = in_.has_record() && !is_early(events);
+      has_moved |= reads;
+      more = reads && !read(events);
       if (!can_write()) continue;
       write_some();
-      if (!is_writing()) return events.writable(peer_.rank);
+      has_moved = true;
+      if (is_writing()) continue;
+      events.writable(peer_.rank);
+      break;
     }
+    return has_moved;
   }
 
   void let_go() { lender_.call_in(); }
@@ -113,6 +124,15 @@ class pipe final : public mapped_pipe {
   using clock = std::chrono::steady_clock;
 
   static constexpr std::size_t shortest_streamed = 4096;
+  static constexpr std::size_t shortest_postponed = 4096;
+
+  /// An offer is never put off, since the frame that it belongs to has begun.
+  bool is_early(coppice::transport_events& events) {
+    if (!in_.has_record()) return false;
+    const ring_reader::record next = in_.front();
+    return (next.kind == record_kind::prelude || next.bytes.size() >= shortest_postponed) &&
+           events.may_postpone(peer_.rank, next.bytes);
+  }
 
   bool is_writing() const { return out_.unfinished() || lender_.unfinished(); }
   bool can_write() { return out_.unfinished() ? out_.has_room() : lender_.can_go_on(); }
@@ -169,12 +189,18 @@ class pipe final : public mapped_pipe {
 
   [[gnu::noinline]] bool read_long(const ring_reader::record& next,
                                    coppice::transport_events& events) {
-    if (timed_bytes_ == 0) timed_since_ = clock::now();
+    if (next.kind == record_kind::prelude) {
+      deliver(next, events);
+      return false;
+    }
+    if (timed_bytes_ == 0 && !peer_.shares_processor) timed_since_ = clock::now();
     const bool lent = next.kind == record_kind::offer;
     if (!lent) deliver(next, events);
     if (!lent) timed_bytes_ += next.bytes.size();
     if (!(lent ? borrow(next, events) : next.ends_write)) return false;
-    trials_.note(lent, std::exchange(timed_bytes_, 0), clock::now() - timed_since_);
+    const std::size_t bytes = std::exchange(timed_bytes_, 0);
+    if (!peer_.shares_processor && bytes > 0)
+      trials_.note(lent, bytes, clock::now() - timed_since_);
     state_wish();
     return true;
   }

@@ -39,6 +39,7 @@ inline void fetch_line(const void* line) {
 enum class record_kind : std::uint8_t {
   bytes,
   unlent_bytes,  // of a write that could have been lent
+  prelude,       // the bytes of a write that come before an offer
   offer,         // see lending.hpp
 };
 
@@ -59,9 +60,9 @@ struct alignas(cache_line) cell {
 enum wake_reason : std::uint32_t { for_bytes = 1, for_room = 2 };
 
 /// See lending.hpp.
-struct loan_desk {
-  alignas(2 * cache_line) std::atomic<std::uint64_t> word;
-  alignas(2 * cache_line) std::atomic<std::uint32_t> wanted;  // by the reader
+struct alignas(2 * cache_line) loan_desk {
+  std::atomic<std::uint64_t> word;
+  std::atomic<std::uint32_t> wanted;  // by the reader
   std::uint64_t mark;  // tells this ring from whatever else a process has at its address
 };
 

@@ -5,7 +5,6 @@
 #include <coppice/detail/shm/pipe.hpp>
 #include <coppice/runtime/transport.hpp>
 
-#include <algorithm>
 #include <chrono>
 #include <span>
 #include <string>
@@ -38,12 +37,12 @@ class shm_transport final : public coppice::transport {
   std::size_t longest_piece() override { return connector_.shares_processors() ? longest_turn : 0; }
 
   [[gnu::flatten]] bool poll() override {
+    connector_.seccomp().expire();
     bool happened = --polls_until_sockets_ == 0 && poll_sockets();
     for (pipe* open : connector_.open_pipes()) {
       if (!open->has_work()) continue;
       if (armed_) stay_awake();
-      open->work(*events_);
-      happened = true;
+      happened |= open->work(*events_);
     }
     return happened;
   }
@@ -60,7 +59,12 @@ class shm_transport final : public coppice::transport {
       has_asked |= open->ask_to_be_woken();
     }
     if (has_asked) second_look_ = last_look_ + pause;
-    return std::ranges::none_of(connector_.open_pipes(), &pipe::has_work);
+    for (pipe* open : connector_.open_pipes()) {
+      if (!open->has_work()) continue;
+      if (!open->may_rest(*events_)) return false;
+      second_look_ = last_look_ + pause;
+    }
+    return true;
   }
 
   /// Writers use no fence, which would wait for the cell's line each time. So one may miss a
