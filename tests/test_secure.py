@@ -43,7 +43,7 @@ def assert_error(outcome, code, *words):
         assert word in outcome.text
 
 
-def greeting(purpose, *, order="=", version=4, length=0):
+def greeting(purpose, *, order="=", version=5, length=0):
     fields = (b"coppice\n", 0x0102, version, purpose, 0, 0, 0, 12345, 1, length)
     return struct.pack(order + "8sHHBBBBQiI", *fields)
 
