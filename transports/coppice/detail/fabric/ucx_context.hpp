@@ -125,9 +125,6 @@ class context {
 
   bool can_wake() const { return can_wake_; }
 
-  /// A message that fills one of TCP's segments and needs no rendezvous, or 0 if those are short.
-  std::size_t longest_in_one_go() const { return longest_in_one_go_; }
-
   bool has_rdma() const {
     return has(" rc_") || has(" dc_") || has(" ud_") || has(" srd/") || has(" ugni_");
   }
@@ -175,18 +172,15 @@ class context {
     if (has_rdma() && locking_limit() != no_locking_limit)
       suggest("UCX_RCACHE_MAX_SIZE", std::to_string(pinning_budget()).c_str());
     // A receive that an eager message in fragments has met cannot be ended if its sender freezes.
+    // Long ones of one segment each are quicker, but 1.13 may crash when a frozen receiver wakes.
     const char* rendezvous_from = "32K";
-    longest_in_one_go_ = 0;
     if (has_fragile_tcp()) {
       suggest("UCX_ZCOPY_THRESH", "inf");
       // Each segment that is copied costs its own system calls at both ends.
       if (!std::getenv("UCX_TCP_TX_SEG_SIZE") && !std::getenv("UCX_TCP_RX_SEG_SIZE")) {
         set("TX_SEG_SIZE", "256K");
         set("RX_SEG_SIZE", "256K");
-        if (!has_rings()) {
-          rendezvous_from = "255K";
-          longest_in_one_go_ = 254U << 10U;
-        }
+        if (!has_rings()) rendezvous_from = "255K";
       }
     }
     suggest("UCX_RNDV_THRESH", rendezvous_from);
@@ -225,7 +219,6 @@ class context {
   ucp_context_h handle_ = nullptr;
   std::string resources_;
   bool can_wake_ = true;
-  std::size_t longest_in_one_go_ = 0;
 };
 
 }  // namespace coppice::detail::ucx

@@ -24,9 +24,6 @@ class worker final : public fabric {
     limits_.outlives_close =
         context_.has(" cma/") || context_.has(" knem/") || context_.has(" xpmem/");
     if (limits_.outlives_close || !context_.has_rdma()) limits_.longest_piece = short_piece;
-    // The receives for bulk data are posted before it is sent, so a rendezvous would add nothing.
-    if (context_.longest_in_one_go() > 0 && !limits_.outlives_close)
-      limits_.longest_message = context_.longest_in_one_go();
     registers_ = context_.has_rdma();
     endpoints_.assign(wishes.size, nullptr);
 
