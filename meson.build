@@ -24,8 +24,13 @@ meson.override_dependency('coppice-core', coppice_core_dep)
 # A parent project that wants only the core need not have any of these.
 transports = get_option('transports')
 required = transports.auto() and not meson.is_subproject() ? true : transports
+# Meson 1.13 overlooks a Boost that has only headers, which is all that is needed.
+has_boost_headers = meson.get_compiler('cpp').compiles(
+  '#include <boost/version.hpp>\nstatic_assert(BOOST_VERSION >= 107400);',
+)
+boost = dependency('boost', version: '>=1.74', required: has_boost_headers ? false : required)
 libraries = [
-  dependency('boost', version: '>=1.74', required: required),
+  has_boost_headers and not boost.found() ? declare_dependency() : boost,
   dependency('dl', required: required),
   dependency('openssl', version: '>=1.1.1', required: required, allow_fallback: true),
   dependency('pugixml', required: required, allow_fallback: true),

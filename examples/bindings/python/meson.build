@@ -15,8 +15,13 @@ python = import('python').find_installation(pure: false)
 if get_option('prebuilt')
   library = dependency('coppice-compiled', version: meson.project_version())
 else
+  # Meson 1.13 overlooks a Boost that has only headers, which is all that is needed.
+  has_boost_headers = meson.get_compiler('cpp').compiles(
+    '#include <boost/version.hpp>\nstatic_assert(BOOST_VERSION >= 107400);',
+  )
+  boost = dependency('boost', version: '>=1.74', required: not has_boost_headers)
   needed = [
-    dependency('boost', version: '>=1.74'),
+    boost,
     dependency('dl'),
     dependency('openssl', version: '>=1.1.1'),
     dependency('pugixml'),
