@@ -170,7 +170,12 @@ def test_a_progress_thread_survives_a_killed_peer(programs, forced):
 
 @pytest.mark.parametrize(
     ("name", "victim", "steps"),
-    [("frozen-sender", 0, 1), ("frozen-sender", 0, 3), ("frozen-receiver", 1, 1)],
+    [
+        ("frozen-sender", 0, 1),
+        ("frozen-sender", 0, 3),
+        ("frozen-receiver", 1, 1),
+        ("frozen-receiver", 1, 2),
+    ],
 )
 def test_a_peer_that_freezes_in_a_long_message_takes_no_other_along(
     carriers, forced, name, victim, steps

@@ -323,7 +323,7 @@ class fabric_pipe {
   }
 
   void on_cts(std::size_t length, std::size_t part_size) {
-    if (stage_ != stage::requested || length > offered_ ||
+    if (stage_ != stage::requested || length > offered_ || part_size > longest_part_ ||
         length > bulk_transfer::most_parts * part_size) {
       return fail("it asked for bytes that were not offered");
     }

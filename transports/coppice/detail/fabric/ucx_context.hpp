@@ -125,6 +125,11 @@ class context {
 
   bool can_wake() const { return can_wake_; }
 
+  /// What one segment carries with no rendezvous, if all goes over a fragile TCP; or else 0.
+  std::size_t segment_payload() const { return segment_payload_; }
+
+  bool reads_peers() const { return has(" cma/") || has(" knem/") || has(" xpmem/"); }
+
   bool has_rdma() const {
     return has(" rc_") || has(" dc_") || has(" ud_") || has(" srd/") || has(" ugni_");
   }
@@ -145,12 +150,14 @@ class context {
 
   /// It completes a zero-copy send twice if the peer dies halfway, and aborts. 1.13 does, and 1.22
   /// does not.
-  bool has_fragile_tcp() const {
+  bool has_fragile_tcp() const { return has(" tcp/") && !has_rdma() && is_older_than(22); }
+
+  bool is_older_than(unsigned minor_of_one) const {
     unsigned major = 0;
     unsigned minor = 0;
     unsigned release = 0;
     api_.ucp_get_version(&major, &minor, &release);
-    return has(" tcp/") && !has_rdma() && major == 1 && minor < 22;
+    return major == 1 && minor < minor_of_one;
   }
 
   ucs_status_t start(const fabric_wishes& wishes, const std::string& devices) {
@@ -172,15 +179,19 @@ class context {
     if (has_rdma() && locking_limit() != no_locking_limit)
       suggest("UCX_RCACHE_MAX_SIZE", std::to_string(pinning_budget()).c_str());
     // A receive that an eager message in fragments has met cannot be ended if its sender freezes.
-    // Long ones of one segment each are quicker, but 1.13 may crash when a frozen receiver wakes.
     const char* rendezvous_from = "32K";
+    segment_payload_ = 0;
     if (has_fragile_tcp()) {
       suggest("UCX_ZCOPY_THRESH", "inf");
-      // Each segment that is copied costs its own system calls at both ends.
-      if (!std::getenv("UCX_TCP_TX_SEG_SIZE") && !std::getenv("UCX_TCP_RX_SEG_SIZE")) {
+      // Each segment that is copied costs its own system calls at both ends. Later versions may
+      // know these settings by other names.
+      if (is_older_than(14) && !std::getenv("UCX_TCP_TX_SEG_SIZE") &&
+          !std::getenv("UCX_TCP_RX_SEG_SIZE")) {
         set("TX_SEG_SIZE", "256K");
         set("RX_SEG_SIZE", "256K");
         if (!has_rings()) rendezvous_from = "255K";
+        if (!has_rings() && !reads_peers() && !std::getenv("UCX_RNDV_THRESH"))
+          segment_payload_ = 254U << 10U;
       }
     }
     suggest("UCX_RNDV_THRESH", rendezvous_from);
@@ -219,6 +230,7 @@ class context {
   ucp_context_h handle_ = nullptr;
   std::string resources_;
   bool can_wake_ = true;
+  std::size_t segment_payload_ = 0;
 };
 
 }  // namespace coppice::detail::ucx

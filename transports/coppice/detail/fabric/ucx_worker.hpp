@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cstring>
 #include <vector>
 
 #ifdef COPPICE_DETAIL_UCX
@@ -21,11 +22,13 @@ class worker final : public fabric {
   /// Apart from construction, so that a failure halfway is cleaned up.
   void open(const fabric_wishes& wishes) {
     context_.open(wishes);
-    limits_.outlives_close =
-        context_.has(" cma/") || context_.has(" knem/") || context_.has(" xpmem/");
+    limits_.outlives_close = context_.reads_peers();
     if (limits_.outlives_close || !context_.has_rdma()) limits_.longest_piece = short_piece;
     registers_ = context_.has_rdma();
     endpoints_.assign(wishes.size, nullptr);
+    staged_.assign(wishes.size, nullptr);
+    holds_receive_.assign(wishes.size, false);
+    if (sends_segments()) limits_.longest_message = context_.segment_payload();
 
     ucp_worker_params_t wanted{};
     wanted.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
@@ -83,6 +86,8 @@ class worker final : public fabric {
   }
 
   outcome send(std::uint64_t tag, fabric_transfer& message) override {
+    if (message.purpose == fabric_transfer::role::bulk_out && sends_segments())
+      return send_segment(tag, message);
     ucp_request_param_t how;  // NOLINT(*-member-init): the mask says which fields count
     how.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
     how.cb.send = on_sent;
@@ -103,18 +108,11 @@ class worker final : public fabric {
 
   void cancel(fabric_transfer& message) override {
     if (message.handle) api_.ucp_request_cancel(worker_, message.handle);
+    if (message.handle) holds_receive_[message.peer] = true;
   }
 
   bool disconnect(int peer) override {
-    if (!endpoints_[peer]) return false;
-    fabric_transfer& closing = make(fabric_transfer::role::alarm, peer);
-    ucp_request_param_t how{};
-    how.op_attr_mask =
-        UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS;
-    how.flags = UCP_EP_CLOSE_FLAG_FORCE;
-    how.cb.send = on_sent;
-    how.user_data = begin(closing);
-    posted(closing, api_.ucp_ep_close_nbx(std::exchange(endpoints_[peer], nullptr), &how));
+    if (!sends_segments() || holds_receive_[peer]) close_endpoint(peer);
     return false;
   }
 
@@ -153,6 +151,45 @@ class worker final : public fabric {
            ::madvise(first, 1, populate_write) == 0 || ::madvise(first, 0, populate_write) != 0;
   }
 
+  /// UCX then never holds a caller's buffer, so no endpoint has to be closed to get one back. 1.13
+  /// crashes if both ends close one whose socket was full. It also saves the rendezvous.
+  bool sends_segments() const { return context_.segment_payload() > 0; }
+
+  /// One that cannot go at once is sent from a copy, and the next waits for that.
+  outcome send_segment(std::uint64_t tag, fabric_transfer& part) {
+    fabric_transfer*& copy = staged_[part.peer];
+    if (copy && copy->handle) return outcome::try_again;
+    ucp_request_param_t how{};
+    how.op_attr_mask = UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
+    const auto send_from = [&](const std::byte* data) {
+      return api_.ucp_tag_send_nbx(endpoints_[part.peer], data, part.size, tag, &how);
+    };
+    ucs_status_ptr_t request = send_from(part.data);
+    if (UCS_PTR_STATUS(request) != UCS_ERR_NO_RESOURCE) return posted(part, request);
+    if (!copy) copy = &make(fabric_transfer::role::bulk_out, part.peer);
+    copy->buffer.reserve(limits_.longest_message);
+    std::memcpy(copy->buffer.data(), part.data, part.size);
+    how.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+    how.cb.send = on_copy_sent;
+    how.user_data = begin(*copy);
+    request = send_from(copy->buffer.data());
+    if (UCS_PTR_IS_ERR(request)) return posted(part, request);
+    copy->handle = request;
+    return outcome::done;
+  }
+
+  void close_endpoint(int peer) {
+    if (!endpoints_[peer]) return;
+    fabric_transfer& closing = make(fabric_transfer::role::alarm, peer);
+    ucp_request_param_t how{};
+    how.op_attr_mask =
+        UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS;
+    how.flags = UCP_EP_CLOSE_FLAG_FORCE;
+    how.cb.send = on_sent;
+    how.user_data = begin(closing);
+    posted(closing, api_.ucp_ep_close_nbx(std::exchange(endpoints_[peer], nullptr), &how));
+  }
+
   void* begin(fabric_transfer& message) {
     message.scratch[0] = this;
     message.pending = true;
@@ -177,6 +214,13 @@ class worker final : public fabric {
     self.finish(message, status == UCS_OK ? nullptr : self.api_.ucs_status_string(status));
   }
 
+  /// If it failed, so has the endpoint, whose alarm says why.
+  static void on_copy_sent(void* request, ucs_status_t /*status*/, void* data) {
+    fabric_transfer& copy = *static_cast<fabric_transfer*>(data);
+    copy.handle = nullptr;
+    static_cast<worker*>(copy.scratch[0])->api_.ucp_request_free(request);
+  }
+
   static void on_received(void* request, ucs_status_t status, const ucp_tag_recv_info_t* what,
                           void* data) {
     if (status == UCS_OK) static_cast<fabric_transfer*>(data)->size = what->length;
@@ -189,7 +233,7 @@ class worker final : public fabric {
 
   /// Forced closes need nothing from the peer. The deadline is for requests that UCX never ends.
   void drop_requests() {
-    for (int peer = 0; peer < std::ssize(endpoints_); ++peer) disconnect(peer);
+    for (int peer = 0; peer < std::ssize(endpoints_); ++peer) close_endpoint(peer);
     for (const fabric_transfer& each : transfers_) {
       if (each.handle) api_.ucp_request_cancel(worker_, each.handle);
     }
@@ -205,6 +249,8 @@ class worker final : public fabric {
   ucp_worker_h worker_ = nullptr;
   int descriptor_ = -1;
   std::vector<ucp_ep_h> endpoints_;
+  std::vector<fabric_transfer*> staged_;  // by peer: see send_segment
+  std::vector<bool> holds_receive_;       // by peer: its rendezvous has met one that was cancelled
   std::string address_;
   std::size_t pinnable_ = pinning_budget();
   bool registers_ = false;
