@@ -212,7 +212,6 @@ void freeze(communicator& comm, int victim, long steps) {
   });
   if (comm.rank() == victim) return;
   communicator rest = go_on(comm);
-  ::usleep(300'000);  // so that one poll meets all that the victim did on waking
   for (int turn = 0; turn < 300; ++turn) {
     rest.barrier();
     ::usleep(1000);
